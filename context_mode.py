@@ -1,0 +1,9958 @@
+#!/usr/bin/env python3
+"""context-mode keeps a coding agent's context window for the work.
+
+Large tool output goes into a local SQLite store and the agent gets the lines that matter. After
+compaction, and in the next conversation, it gets back what it was doing and what was decided.
+
+This file is the whole product and needs only the standard library. A section uses only those above it:
+
+    Preamble        limits, errors, records
+    Text            decoding, terminal clean-up, cuts, words
+    Secrets         masking
+    JSON            reading JSON as people save it, with positions
+    Places          the data folder, settings, the project, private files, the log
+    Shell           a command line as the programs it runs
+    Signals         what one line of output says: severity, shape, location
+    Structure       the shape of JSON and tables
+    Digest          choosing lines within a budget
+    Chunking        Markdown, JSON and text as passages
+    HTML            a page as Markdown
+    Database        connections, migrations, recovery
+    Store           keeping and reading sources
+    Index           the full-text index, made on demand
+    Search          ranking and snippets
+    Policy          the user's permission rules
+    Processes       starting, capturing, confining and ending programs
+    Runtimes        one row per language
+    Files           indexing files and folders
+    Fetch           address checks and bounded downloads
+    Sessions        the event log and its extractors
+    Guide           working state, rebuilt after compaction
+    Ledger          bytes withheld and bytes spent
+    Retention       the cache's age and size, and purging
+    Memory          decisions
+    Bootstrap       facts read from a project's files
+    Dialects        each host's wire format
+    Shims           the plugins that forward to `hook`
+    Hosts           one row per host
+    Routing         what stays whole, and what is sent to our tools
+    Hooks           normalise, decide, render
+    Config editing  reversible edits of settings files
+    Install         the durable copy and the hosts' entries
+    Upkeep          doctor and upgrade
+    Calls           what the tools do
+    Tools           one row per tool
+    MCP             the server and the proxy
+    Command line    the commands
+
+MIT License. Copyright (c) 2026 The context-mode authors.
+"""
+
+# ==== Preamble ====
+# A hook starts a process per tool call, so only light modules are imported here; the others are
+# imported by the functions that need them.
+
+from __future__ import annotations
+
+import sys
+
+# A Python too old to parse the next line shows it, comment included, in its syntax error.
+if (PYTHON := sys.version_info[:2]) < (3, 11):  # context-mode needs Python 3.11 or later
+    sys.stderr.write("context-mode needs Python 3.11 or later; this is {}.{}.\n".format(*PYTHON))
+    sys.exit(0 if sys.argv[1:2] == ["hook"] else 1)
+
+import codecs
+import json
+import os
+import re
+import time
+from collections import Counter
+from functools import lru_cache
+from itertools import chain, islice, takewhile
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import argparse
+    import http.client
+    import sqlite3
+    import subprocess
+    import threading
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from typing import IO, Any, TypeVar, dataclass_transform
+
+    T = TypeVar("T")
+    Json = dict[str, Any]
+else:
+
+    def dataclass_transform():
+        return lambda cls: cls
+
+
+__version__ = "0.1.0"
+NAME = "context-mode"
+
+KB = 1000
+MB = 1000 * KB
+DAY = 24 * 60 * 60
+
+WHOLE_BYTES = 8 * KB  # output up to here costs less than the turn that a digest might force
+WHOLE_WITH_INTENT_BYTES = 5 * KB  # an intent says that the agent wants less
+DIGEST_AIM_BYTES = 2 * KB
+DIGEST_MAX_BYTES = 4096  # reached only by distinct failures
+READ_BYTES = 16 * KB  # one page of ctx_read
+MAX_REPLY_BYTES = 200 * KB  # the most that `budget` can ask for
+MAX_OUTPUT_BYTES = 256 * MB  # a run is stopped here; also the largest file that is indexed
+MAX_MESSAGE_BYTES = 64 * MB  # one JSON-RPC line, or one hook's input
+MAX_PAGE_BYTES = 50 * MB  # a download, after decompression
+MAX_QUERY_CHARS = 20_000
+MAX_NESTING = 200  # of JSON, and of HTML elements
+MAX_STRUCTURED_CHARS = 8 * MB  # larger text is handled by lines, which keeps memory flat
+REGEX_SECONDS = 3  # for ctx_read's grep, and one more for each 10 MB of the source
+CACHE_DAYS = 14
+BLOCK_CHARS = 64 * 1024  # text moves and is stored in blocks of about this size
+
+
+class Problem(Exception):
+    """Something that the user or the agent can act on. The message names the cause and the way out."""
+
+
+@dataclass_transform()
+class Record:
+    """A class with annotated fields and defaults. Importing `dataclasses` would double a hook's time."""
+
+    def __init__(self, *values: object, **named: object) -> None:
+        self.__dict__.update(zip(type(self).__annotations__, values), **named)
+
+    def but(self: T, **changes: object) -> T:
+        """A copy with some fields changed."""
+        return type(self)(**{**self.__dict__, **changes})
+
+
+class LazyPattern:
+    """Compiles on first use: a hook needs only a few of this file's patterns."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(re.compile(self.source), name)
+        setattr(self, name, value)
+        return value
+
+
+def regex(source: str) -> re.Pattern[str]:
+    return LazyPattern(source)  # type: ignore[return-value]
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# ==== Text ====
+
+BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+BINARY_KINDS = (
+    (b"%PDF-", "PDF"),
+    (b"\x89PNG", "PNG image"),
+    (b"\xff\xd8\xff", "JPEG image"),
+    (b"GIF89a", "GIF image"),
+    (b"PK\x03\x04", "ZIP archive"),
+    (b"\x1f\x8b", "gzip data"),
+    (b"\x7fELF", "ELF program"),
+    (b"SQLite format 3\0", "SQLite database"),
+)
+CONTROL_BYTES = bytes([*range(7), *range(14, 27), *range(28, 32)])
+SNIFF_BYTES = 8192
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    stray = error.object[error.start : error.end]
+    return stray.decode("cp1252", "replace") if error.encoding == "utf-8" else "\ufffd", error.end
+
+
+codecs.register_error("context-mode", _as_windows_1252)
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding of text that starts with `head`. Bytes that are not UTF-8 are read as Latin-1."""
+    for mark, name in BOMS:
+        if head.startswith(mark):
+            return name
+    even, odd = head[0:SNIFF_BYTES:2], head[1:SNIFF_BYTES:2]
+    for high, low, name in (odd, even, "utf-16-le"), (even, odd, "utf-16-be"):
+        if len(high) > 1 and high.count(0) > len(high) * 0.6 and low.count(0) < len(low) * 0.05:
+            return name
+    return "utf-8"
+
+
+def binary_kind(head: bytes) -> str:
+    """A name for binary data that starts with `head`, or "" for text."""
+    head = head[:SNIFF_BYTES]
+    for magic, name in BINARY_KINDS:
+        if head.startswith(magic):
+            return name
+    if not head or encoding_of(head) != "utf-8":
+        return ""
+    controls = 1 - len(head.translate(None, CONTROL_BYTES)) / len(head)
+    invalid = head.decode(errors="replace").count("\ufffd") / len(head)
+    return "binary data" if controls > 0.3 or (controls > 0.02 and invalid > 0.02) else ""
+
+
+def decode(data: bytes) -> str:
+    return data.decode(encoding_of(data), "context-mode").lstrip("\ufeff")
+
+
+def decode_stream(pieces: Iterable[bytes]) -> Iterator[str]:
+    decoder = None
+    for piece in pieces:
+        if decoder is None:
+            decoder = codecs.getincrementaldecoder(encoding_of(piece))("context-mode")
+            yield decoder.decode(piece).lstrip("\ufeff")
+        else:
+            yield decoder.decode(piece)
+    if decoder:
+        yield decoder.decode(b"", final=True)
+
+
+def well_formed(text: str) -> str:
+    """Without the lone surrogates that JSON can carry and UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def byte_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def slices(text: str) -> Iterator[str]:
+    return (text[at : at + BLOCK_CHARS] for at in range(0, len(text), BLOCK_CHARS))
+
+
+def as_blocks(pieces: Iterable[str]) -> Iterator[str]:
+    """Regroups text into blocks that end at a line's end. Only a very long line spans blocks."""
+    pending = ""
+    for piece in pieces:
+        pending += piece
+        if len(pending) < BLOCK_CHARS:
+            continue
+        end = pending.rfind("\n") + 1
+        if not end and len(pending) >= 4 * BLOCK_CHARS:
+            # Cut between records or words, so that no secret is split.
+            cuts = (pending.rfind(mark, -BLOCK_CHARS, -1) + 1 for mark in ("\r", ",", " "))
+            end = next(filter(None, cuts), len(pending))
+        if end:
+            yield pending[:end]
+            pending = pending[end:]
+    if pending:
+        yield pending
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+ESCAPE = regex(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|[ -/]{0,2}[0-~])?")
+CURSOR_UP = regex(r"\x1b\[(\d{0,3})[AF]")
+ERASE = regex(r"\x1b\[[0-2]?[JK]")
+CURSOR_HOME = regex(r"\x1b\[[01]?G")
+OVERSTRUCK = regex(r"[^\x08\n]\x08")
+PROGRESS = regex(r"\d ?%|\d/\d+ |[kMG]i?B/s|[━█▉▊▌░▒⠀-⣿]|[#=]{3}|--:--|^[\W_]*$")
+WITHOUT_DIGITS = dict.fromkeys(range(ord("0"), ord("9") + 1))
+
+
+def _last_frames(line: str) -> list[str]:
+    """A line redrawn with carriage returns, less the frames that only showed progress."""
+    frames = [frame for frame in line.split("\r") if frame.strip()] or [""]
+    kept = []
+    for frame, following in zip(frames, frames[1:]):
+        counts_up = frame.translate(WITHOUT_DIGITS) == following.translate(WITHOUT_DIGITS)
+        is_row = "," in frame or "\t" in frame
+        if not (PROGRESS.search(frame) or following.startswith(frame) or (counts_up and not is_row)):
+            kept.append(frame)
+    return [*kept, frames[-1]]
+
+
+def clean_terminal(text: str) -> str:
+    """What a terminal would be left showing: no colour codes, spinners or redrawn lines."""
+    text = text.replace("\0", "␀")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n")
+    if "\x1b" not in text and "\r" not in text and "\b" not in text:
+        return text
+    lines: list[str] = []
+    for line in text.split("\n"):
+        if "\x1b" in line:
+            if ERASE.search(line):
+                erased = sum(int(count or 1) for count in CURSOR_UP.findall(line))
+                del lines[max(0, len(lines) - erased) :]
+            line = ESCAPE.sub("", CURSOR_HOME.sub("\r", line))
+        if "\b" in line:
+            line = OVERSTRUCK.sub("", line).replace("\b", "")
+        lines += _last_frames(line) if "\r" in line else [line]
+    return "\n".join(lines)
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` bytes, cut between characters and marked with an ellipsis."""
+    if len(text) <= limit and byte_size(text) <= limit:
+        return text
+    return text[:limit].encode(errors="replace")[: max(0, limit - 3)].decode(errors="ignore") + "…"
+
+
+def one_line(text: str, limit: int) -> str:
+    return clip(" ".join(text[: limit * 4].split()), limit)
+
+
+def human_size(size: float) -> str:
+    if abs(size) < KB:
+        return f"{size:.0f} B"
+    value, unit = (size / KB, "KB") if abs(size) < MB else (size / MB, "MB")
+    return f"{value:.1f} {unit}" if abs(value) < 10 else f"{value:,.0f} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def dated(when: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
+
+
+def fingerprint(text: str) -> str:
+    """Sixteen hex digits that name `text`. `hashlib` loads OpenSSL, which is too slow for a hook."""
+    number = int.from_bytes(b"\1" + text.encode(errors="replace"), "big")
+    return f"{number % 0xE3A1_9C4D_57B2_F1CF:016x}"  # a 64-bit prime
+
+
+CJK = "\u1100-\u11ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+CJK_RUN = regex(f"[{CJK}]+")
+WORD = regex(r"[^\W_]+")
+CAMEL_HUMP = regex(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+ACCENT = regex("[\u0300-\u036f]")
+SUFFIX = regex(r"(?:ations?|ings?|ions?|ers?|ies|ied|ed|es|ly|(?<!s)s|e|y)$")
+STOP_WORDS = word_set(
+    "a about after all also am an and any are as at be been before being but by can could did do does "
+    "doing for from had has have how i if in into is it its me my of on or our should so some such than "
+    "that the their them then there these they this those to us was we were what when where which who why "
+    "will with would you your"
+)
+
+
+def _character_pairs(run: re.Match[str]) -> str:
+    text = run[0]
+    return f" {' '.join(text[at : at + 2] for at in range(max(1, len(text) - 1)))} "
+
+
+def searchable(text: str) -> str:
+    """Without accents, and with Chinese, Japanese and Korean as overlapping pairs of characters."""
+    if text.isascii():
+        return text
+    from unicodedata import normalize
+
+    return CJK_RUN.sub(_character_pairs, normalize("NFC", ACCENT.sub("", normalize("NFKD", text))))
+
+
+def words_of(text: str) -> list[str]:
+    """Lower-case words; camelCase and snake_case both give their parts."""
+    return WORD.findall(CAMEL_HUMP.sub(" ", searchable(text)).lower())
+
+
+@lru_cache(maxsize=20_000)
+def stem(word: str) -> str:
+    """The start that the forms of an English word share."""
+    base = SUFFIX.sub("", word) if len(word) < 30 else word
+    if len(base) < 3:
+        return word
+    return base[:-1] if len(base) > 3 and base[-1] == base[-2] and base != word else base
+
+
+def key_words(text: str) -> list[str]:
+    return [stem(word) for word in words_of(text) if word not in STOP_WORDS]
+
+
+def relevance(query: str, texts: Sequence[str]) -> list[float]:
+    """The BM25 score of each text."""
+    from math import log
+
+    wanted = set(key_words(query))
+    documents = [key_words(text) for text in texts]
+    matches = [Counter(word for word in words if word in wanted) for words in documents]
+    spread = Counter(chain.from_iterable(matches))
+    average = sum(map(len, documents)) / max(1, len(documents)) or 1
+    scores = []
+    for words, found in zip(documents, matches):
+        damping = 0.3 + 0.9 * len(words) / average
+        weights = (log(1 + len(texts) / spread[word]) * n / (n + damping) for word, n in found.items())
+        scores.append(sum(weights, 0.0))
+    return scores
+
+
+def edit_distance(first: str, second: str) -> int:
+    """Insertions, deletions, substitutions and swaps of neighbours."""
+    older: list[int] = []
+    previous = list(range(len(second) + 1))
+    for row, one in enumerate(first, 1):
+        current = [row]
+        for column, other in enumerate(second, 1):
+            cost = min(previous[column] + 1, current[-1] + 1, previous[column - 1] + (one != other))
+            if row > 1 and column > 1 and one == second[column - 2] and other == first[row - 2]:
+                cost = min(cost, older[column - 2] + 1)
+            current.append(cost)
+        older, previous = previous, current
+    return previous[-1]
+
+
+# ==== Secrets ====
+
+MASK = "[masked]"
+PRIVATE_KEY_CHARS = 16 * KB  # an 8192-bit key in PEM takes about 6,400
+TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+SECRET_NAME = (
+    r"(?i:(?:secret|token|passw(?:or)?d|passphrase|(?<=_)pwd|(?<=_)pass|credentials?|"
+    r"(?:(?<=api)|(?<=api[_-])|(?<=access)|(?<=access[_-])|(?<=private)|(?<=private[_-])|(?<=account)|"
+    r"(?<=secret)|(?<=secret[_-])|(?<=signing[_-])|(?<=encryption[_-])|(?<=master[_-])|(?<=auth[_-]))key)"
+    r"(?:_(?:base|value|\d+))?)"
+)
+NAMED_SECRET = regex(
+    SECRET_NAME + r"""(?:\\?["']\]?)?(?P<sign>[ \t]{0,8}(?:=>|:=|[=:])[ \t]{0,8}|[ ](?=\S{0,40}\d))"""
+    r"""(?:\\?(?P<quote>["'])|(?!=))(?P<secret>(?(quote)[^"'\n\\]{4,2000}|[^\s"'\\,;&]{4,2000}))"""
+)
+NOT_A_VALUE = regex(
+    r"(?i)[$%<{(\[*/~]|\.\.?/|(?:true|false|null|none|nil|undefined|string|required|optional)\W*$|"
+    r"\d{1,5}\W*$|\d+\.\d+|[\^>=]+\d|https?://"
+)
+CODE_EXPRESSION = regex(r"[A-Za-z_]\w*(?:[(\[<]|(?:\??\.|::|->)[A-Za-z_])|[A-Za-z_-]+\W*$")
+
+
+def _token(body: str) -> re.Pattern[str]:
+    return regex(f"{TOKEN_START}(?P<secret>{body})")
+
+
+# A row is the lower-case text at which a secret can start, and the pattern that must match there.
+# Looking for the text first keeps masking fast, and lets a hook compile only the patterns it needs.
+SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
+    (("akia", "asia"), _token(r"A[KS]IA[0-9A-Z]{16}\b")),
+    (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), _token(r"g[a-z_]{2,9}_\w{20,255}")),
+    (("glpat-", "pypi-", "xox", "xapp-"), _token(r"(?:glpat|pypi(?=-AgE)|xox[a-z]|xapp)-[\w-]{10,500}")),
+    (("sk-",), _token(r"sk-(?=[\w-]{0,60}[\dA-Z])[\w-]{20,400}")),
+    (("sk_", "rk_", "whsec_"), _token(r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{10,255}")),
+    (("npm_", "hf_", "shpat_", "dop_v1_", "gsk_"), _token(r"[a-z]{2,5}_(?:v1_)?[A-Za-z0-9]{30,255}")),
+    (("aiza", "ya29."), _token(r"AIza[\w-]{30,50}|ya29\.[\w.-]{20,2000}")),
+    (("sg.",), _token(r"SG\.[\w-]{16,40}\.[\w-]{16,80}")),
+    (("eyj",), _token(r"eyJ[\w-]{8,600}\.[\w-]{8,8000}\.[\w-]{8,2000}")),
+    (("slack.com/services/",), regex(r"slack\.com/services/(?P<secret>[\w/]{20,100})")),
+    (("://",), regex(r"://[^\s/:@\"']{0,200}:(?![$%{<])(?P<secret>[^\s/\"']{1,300})@")),
+    (
+        ("authorization", "cookie"),
+        regex(
+            r"""(?i)(?:authorization|(?<![a-z.])cookie)\\?["']?[ \t]{0,8}[:=][ \t]{0,8}\\?["']?"""
+            r"""(?:(?:bearer|basic|token|digest|apikey) {1,4}|(?=[^\s(]{0,60}[\d=]))"""
+            r"""(?P<secret>[\w.~+/=:%-]{6,8000}(?:; ?[\w.~+/=:%-]{3,2000}){0,20})"""
+        ),
+    ),
+    (("bearer ",), regex(r"(?i)bearer (?P<secret>(?=[\w.~+/-]{0,40}\d)[\w.~+/=-]{16,8000})")),
+    (("curl ",), regex(r"curl [^\n|;]{0,300}?(?<= )(?:-u|--user) ?[\"']?[^\s:]{1,100}:(?P<secret>[^\s\"'$]{3,300})")),
+    (("secret", "token", "pass", "pwd", "credential", "key"), NAMED_SECRET),
+    (
+        ("private key",),
+        regex(
+            r"PRIVATE KEY(?: BLOCK)?-----(?<!END PRIVATE KEY-----)(?:\s|\\[rn]){0,8}"
+            r"(?P<secret>(?:[^-]|-(?!----)){16,%d}(?=-----END)|"
+            % PRIVATE_KEY_CHARS
+            + r"(?:[A-Za-z0-9+/=]{16,200}(?:\s|\\[rn]){0,20}){1,200})"
+        ),
+    ),
+)
+
+
+def _holds_a_value(found: re.Match[str]) -> bool:
+    """Whether a secret-named variable is given a secret here, and not an expression or a placeholder."""
+    value, sign, name = found["secret"], found["sign"], found.string[found.start() : found.start() + 3]
+    before = found.string[max(0, found.start() - 30) : found.start()].rpartition(" ")[2]
+    if NOT_A_VALUE.match(value) or (sign == " " and not before.startswith("--")):
+        return False
+    is_password = name.lower() in ("pas", "pwd")
+    if found["quote"]:
+        return is_password or (len(value) >= 8 and " " not in value)
+    if sign == "=" and name.isupper() and "(" not in value and "[" not in value:
+        return True
+    if is_password and value.isalpha() and not re.search("(?i)pass|pwd", value):
+        # In a settings file the value ends the line; in code and prose, more follows or it names a type.
+        return len(value) >= 6 and found.string[found.end() : found.end() + 1] in ("", "\n", "\r")
+    return len(value) >= (6 if is_password else 8) and not CODE_EXPRESSION.match(value)
+
+
+def mask_secrets(text: str) -> str:
+    """Replaces secrets, keeping the number of lines."""
+    lowered = text.encode("ascii", "replace").lower().decode()  # the same offsets as `text`
+    spans = []
+    for starts, pattern in SECRET_RULES:
+        for start in starts:
+            at = lowered.find(start)
+            while at >= 0:
+                found = pattern.match(text, at)
+                if found and (pattern is not NAMED_SECRET or _holds_a_value(found)):
+                    spans.append(found.span("secret"))
+                at = lowered.find(start, found.end() if found else at + 1)
+    pieces, done = [], 0
+    for begin, end in sorted(spans):
+        if begin >= done:
+            pieces += [text[done:begin], MASK]
+        pieces.append("\n" * text.count("\n", max(begin, done), end))
+        done = max(done, end)
+    return "".join([*pieces, text[done:]]) if spans else text
+
+
+def mask_blocks(blocks: Iterable[str]) -> Iterator[str]:
+    """Masks a stream, holding back a private key that goes on in the next block."""
+    held = ""
+    for block in blocks:
+        block = held + block
+        begin = block.rfind("-----BEGIN", -PRIVATE_KEY_CHARS)
+        is_open = begin >= 0 and block.find("-----END", begin) < 0
+        end = (block.rfind("\n", 0, begin) + 1 or begin) if is_open else len(block)
+        held = block[end:]
+        if end:
+            yield mask_secrets(block[:end])
+    if held:
+        yield mask_secrets(held)
+
+
+# ==== JSON ====
+
+JSON_GAP = regex(r"(?:\s+|//[^\n\r]*|/\*[\s\S]*?(?:\*/|\Z))*")
+JSON_ATOM = regex(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w$+.-]+""")
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON. Raises ValueError, also for nesting that Python cannot follow."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_NESTING} levels deep") from None
+
+
+def to_json(value: object) -> str:
+    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def dig(value: Any, *paths: str) -> Any:
+    """The value at the first of the dotted paths that has one."""
+    for path in paths:
+        found = value
+        for key in path.split("."):
+            if isinstance(found, list) and key.isdigit():
+                found = found[int(key)] if int(key) < len(found) else None
+            else:
+                found = found.get(key) if isinstance(found, dict) else None
+        if found is not None and found != "":
+            return found
+    return None
+
+
+def dig_text(value: Any, *paths: str) -> str:
+    found = (dig(value, path) for path in paths)
+    return well_formed(next((item for item in found if isinstance(item, str)), ""))
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_items(value: Any) -> list[Any]:
+    """A list argument as models send it: a list, a list encoded as JSON, or one bare item."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        try:
+            return as_list(parse_json(value))
+        except ValueError:
+            return [value]
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def as_dict(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+class Member(Record):
+    """One entry of an object or array, by its offsets in the text."""
+
+    key: str | int
+    start: int
+    value_start: int
+    end: int
+    comma: int  # the offset of the comma that follows, or -1
+
+
+class JsonText:
+    """JSON with comments, trailing commas, bare keys or single quotes, and where each value stands."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.root = self.skip(0)
+        self.strict = True
+        try:
+            self.value = parse_json(text)
+        except ValueError:
+            self.strict = False
+            self.value, end = self._read(self.root, 0) if self.root < len(text) else ({}, self.root)
+            if self.skip(end) < len(text):
+                raise self._error(self.skip(end), "text after the end") from None
+
+    def skip(self, at: int) -> int:
+        gap = JSON_GAP.match(self.text, at)
+        return gap.end() if gap else at
+
+    def members(self, at: int) -> tuple[list[Member], int]:
+        """The entries of the object or array that opens at `at`, and the offset where it closes."""
+        entries, close = self._entries(at, 0)
+        return [member for member, _ in entries], close
+
+    def _error(self, at: int, what: str) -> ValueError:
+        line = self.text.count("\n", 0, at) + 1
+        return ValueError(f"{what} on line {line}")
+
+    def _read(self, at: int, depth: int) -> tuple[Any, int]:
+        if self.strict:
+            return json.JSONDecoder().raw_decode(self.text, at)
+        if self.text.startswith(("{", "["), at):
+            entries, close = self._entries(at, depth + 1)
+            values = {member.key: value for member, value in entries}
+            return values if self.text[at] == "{" else list(values.values()), close + 1
+        return self._atom(at, bare=False)
+
+    def _atom(self, at: int, bare: bool) -> tuple[Any, int]:
+        found = JSON_ATOM.match(self.text, at)
+        token = found[0] if found else ""
+        end = at + len(token)
+        if token.startswith("'"):
+            token = '"' + re.sub(r'(?<!\\)"', r"\"", token[1:-1]).replace("\\'", "'") + '"'
+        if bare and token and token[0] != '"':
+            return token, end
+        try:
+            return json.loads(token, strict=False), end
+        except ValueError:
+            raise self._error(at, "a missing or malformed value") from None
+
+    def _entries(self, at: int, depth: int) -> tuple[list[tuple[Member, Any]], int]:
+        if depth > MAX_NESTING:
+            raise self._error(at, f"more than {MAX_NESTING} levels of nesting")
+        closer = "}" if self.text[at] == "{" else "]"
+        entries: list[tuple[Member, Any]] = []
+        at = self.skip(at + 1)
+        while not self.text.startswith(closer, at):
+            start, key = at, len(entries)
+            if closer == "}":
+                key, at = self._atom(at, bare=True)
+                if not self.text.startswith(":", self.skip(at)):
+                    raise self._error(at, "a missing colon")
+                at = self.skip(self.skip(at) + 1)
+            value, end = self._read(at, depth)
+            after = self.skip(end)
+            has_comma = self.text.startswith(",", after)
+            if not has_comma and not self.text.startswith(closer, after):
+                raise self._error(after, f"a missing comma or {closer}")
+            entries.append((Member(key, start, at, end, after if has_comma else -1), value))
+            at = self.skip(after + 1) if has_comma else after
+        return entries, at
+
+
+# ==== Places ====
+
+LOG_BYTES = 200 * KB
+
+
+def home() -> str:
+    return os.path.expanduser("~")
+
+
+def data_path(*parts: str) -> str:
+    folder = os.environ.get("CONTEXT_MODE_DIR") or os.path.join(
+        os.environ.get("CONTEXT_MODE_DATA_DIR") or home(), ".context-mode"
+    )
+    return os.path.join(os.path.abspath(os.path.expanduser(folder)), *parts)
+
+
+def make_folder(path: str) -> None:
+    """Creates the folder and any missing parents, all private."""
+    if not os.path.isdir(path):
+        if os.path.dirname(path) != path:
+            make_folder(os.path.dirname(path))
+        os.makedirs(path, 0o700, exist_ok=True)
+
+
+def open_private(path: str, mode: str) -> IO[bytes]:
+    make_folder(os.path.dirname(path))
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def write_file(path: str, data: bytes, mode: int | None = None, durable: bool = False) -> None:
+    """Replaces a file atomically, through symlinks. It keeps its mode; a new one is private."""
+    path = os.path.realpath(path)
+    old = os.stat(path) if os.path.exists(path) else None
+    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    try:
+        with open_private(draft, "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        if sys.platform != "win32" and old and os.geteuid() == 0:
+            os.chown(draft, old.st_uid, old.st_gid)
+        os.chmod(draft, mode or (old.st_mode & 0o7777 if old else 0o600))
+        os.replace(draft, path)
+    finally:
+        remove_file(draft)
+
+
+def remove_file(path: str) -> None:
+    try:
+        os.remove(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+
+
+def read_bytes(path: str) -> bytes:
+    """A file's content; a missing file is empty."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return b""
+
+
+def read_text(path: str) -> str:
+    return unix_lines(decode(read_bytes(path)))
+
+
+def read_json(path: str) -> Json:
+    """A settings file; a missing or empty one has no keys."""
+    try:
+        value = JsonText(read_text(path)).value
+    except (ValueError, OSError) as error:
+        raise Problem(f"Cannot read {path}: {error}. Repair that file, then try again.") from None
+    if not isinstance(value, dict):
+        raise Problem(f"Cannot read {path}: it is not a JSON object. Repair that file, then try again.")
+    return value
+
+
+def file_pieces(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(BLOCK_CHARS), b"")
+
+
+def list_folder(path: str) -> list[str]:
+    """Full paths, sorted; a missing folder is empty."""
+    try:
+        return [os.path.join(path, name) for name in sorted(os.listdir(path))]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def is_inside(path: str, folder: str) -> bool:
+    path, folder = (os.path.normcase(os.path.realpath(item)) for item in (path, folder))
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def log_error(where: str, error: BaseException) -> None:
+    """Keeps a line for `doctor`, or prints it if even that fails."""
+    place = error.__traceback__
+    while place and place.tb_next and place.tb_next.tb_frame.f_globals is globals():
+        place = place.tb_next
+    message = one_line(mask_secrets(f"{type(error).__name__}: {error}"), 400)
+    line = f"{dated(time.time())} {where}: {message} (line {place.tb_lineno if place else 0})\n"
+    path = data_path("errors.log")
+    try:
+        is_full = os.path.exists(path) and os.path.getsize(path) > LOG_BYTES
+        with open_private(path, "wb" if is_full else "ab") as file:
+            file.write(line.encode(errors="replace"))
+    except OSError:
+        sys.stderr.write(f"{NAME}: {line}")
+
+
+class Settings(Record):
+    """Each field is a key of config.toml, and CONTEXT_MODE_<KEY> in the environment overrides it."""
+
+    routing: str = "auto"
+    keep_whole: tuple[str, ...] = ()
+    disable: tuple[str, ...] = ()
+    timeout_ms: int = 120_000
+    fetch_timeout_ms: int = 30_000
+    cache_mb: int = 1000
+    sandbox: str = "off"
+    sandbox_paths: tuple[str, ...] = ()
+    search_window_ms: int = 60_000
+    search_max_results_after: int = 3
+    search_block_after: int = 8
+
+
+SETTING_CHOICES = {
+    "routing": ("auto", "strict", "off"),
+    "sandbox": ("off", "workspace", "offline"),
+    "disable": ("digests", "sessions", "memory"),
+}
+
+
+def _setting(key: str, value: Any, origin: str) -> Any:
+    default = getattr(Settings, key)
+    if isinstance(default, int):
+        if not str(value).strip().isdecimal():
+            raise Problem(f"{origin} is {value!r}; give a whole number, such as {default}.")
+        return int(value)
+    items = value if isinstance(value, list) else str(value).split(",")
+    names = tuple(filter(None, (str(item).strip() for item in items)))
+    choices = SETTING_CHOICES.get(key)
+    if choices:
+        names = tuple(name.lower() for name in names)
+        if not set(names) <= set(choices) or (isinstance(default, str) and len(names) != 1):
+            raise Problem(f"{origin} is {value!r}; choose from {', '.join(choices)}.")
+    return names[0] if isinstance(default, str) else names
+
+
+@lru_cache(maxsize=1)
+def _parse_config(text: str, path: str) -> Json:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise Problem(f'Cannot read {path}: {error}. Lines look like: routing = "auto"') from None
+
+
+def configured() -> Json:
+    path = data_path("config.toml")
+    text = read_text(path) if os.access(path, os.F_OK) else ""
+    return _parse_config(text, path) if text.strip() else {}
+
+
+def load_settings() -> Settings:
+    values, from_file = {}, configured()
+    for key in Settings.__annotations__:
+        variable = f"CONTEXT_MODE_{key.upper()}"
+        if os.environ.get(variable):
+            values[key] = _setting(key, os.environ[variable], variable)
+        elif key in from_file:
+            values[key] = _setting(key, from_file[key], f"{key} in {data_path('config.toml')}")
+    return Settings(**values)
+
+
+PROJECT_VARIABLES = (
+    "CLAUDE_PROJECT_DIR",
+    "GEMINI_PROJECT_DIR",
+    "CURSOR_PROJECT_DIR",
+    "COPILOT_PROJECT_DIR",
+    "QWEN_PROJECT_DIR",
+    "OPENCODE_PROJECT_DIR",
+    "PI_WORKSPACE_DIR",
+    "PI_PROJECT_DIR",
+    "CURSOR_CWD",
+    "CONTEXT_MODE_PROJECT_DIR",
+)
+LAUNCH_VARIABLES = ("VSCODE_CWD", "IDEA_INITIAL_DIRECTORY")  # where an editor was started: a last resort
+
+
+class Project(Record):
+    folder: str  # where commands run
+    root: str  # the top of the worktree, or the folder
+    repository: str  # what all worktrees of one repository share
+    known: bool  # false where a host started us in a folder that says nothing
+
+    @property
+    def key(self) -> str:
+        name = os.path.basename(self.repository.removesuffix(os.sep + ".git"))
+        readable = "".join(letter if letter.isalnum() else "-" for letter in name[:30])
+        return f"{readable}-{fingerprint(os.path.normcase(self.repository))}"
+
+    def cache(self, *parts: str) -> str:
+        return data_path("projects", self.key, *parts)
+
+    def path(self, given: str) -> str:
+        return os.path.normpath(os.path.join(self.folder, os.path.expanduser(given)))
+
+    def relative(self, path: str) -> str:
+        inside = os.path.isabs(path) and is_inside(path, self.root)
+        return os.path.relpath(os.path.realpath(path), self.root).replace(os.sep, "/") if inside else path
+
+
+def project_at(folder: str) -> Project:
+    folder = root = os.path.realpath(folder)
+    says_nothing = folder in (os.path.realpath(home()), os.path.dirname(folder))
+    known = not says_nothing and not is_inside(folder, data_path("app"))
+    while not os.path.exists(marker := os.path.join(root, ".git")):
+        root = os.path.dirname(root)
+        # A home folder kept in git does not make one project of everything under it.
+        if root in (os.path.dirname(root), os.path.realpath(home())):
+            return Project(folder, folder, folder, known)
+    if os.path.isdir(marker):
+        return Project(folder, root, root, known)
+    own = os.path.join(root, read_text(marker).removeprefix("gitdir:").strip())
+    shared = os.path.realpath(os.path.join(own, read_text(os.path.join(own, "commondir")).strip()))
+    return Project(folder, root, shared.removesuffix(os.sep + ".git"), known)
+
+
+def find_project(given: str = "", cwd: str = "", variables: Sequence[str] = PROJECT_VARIABLES) -> Project:
+    """The one resolver: an explicit folder, then the host's variables, then the working directory."""
+    named = (given, *(os.environ.get(name, "") for name in variables))
+    folder = next((item for item in named if os.path.isdir(item)), "")
+    if folder:
+        return project_at(folder).but(known=True)
+    project = project_at(cwd or os.getcwd())
+    launched = (os.environ.get(name, "") for name in LAUNCH_VARIABLES)
+    folder = "" if project.known else next(filter(os.path.isdir, launched), "")
+    return project_at(folder) if folder else project
+
+
+def in_worktree(project: Project, cwd: str) -> Project:
+    """The project as seen from `cwd`, if that is another worktree of the same repository."""
+    if not cwd or cwd == project.folder or not os.path.isdir(cwd):
+        return project
+    other = project_at(cwd)
+    moved = other.repository == project.repository and other.root != project.root
+    return other.but(folder=other.root) if moved else project
+
+
+def leave_notice(text: str) -> None:
+    """Keeps a message for the next reply that the agent gets."""
+    with open_private(data_path("notices"), "ab") as file:
+        file.write(f"{NAME}: {text}\n".encode(errors="replace"))
+
+
+def take_notices() -> str:
+    taken = data_path(f"notices.{os.urandom(4).hex()}")
+    try:
+        os.rename(data_path("notices"), taken)
+    except OSError:
+        return ""
+    text = read_text(taken)
+    remove_file(taken)
+    return text.strip()
+
+
+# ==== Shell ====
+
+MAX_SHELL_DEPTH = 40
+SHELLS = word_set("sh bash zsh dash ksh ash fish")
+SHELL_KEYWORDS = word_set("if then elif else fi while until do done ! { } esac coproc")
+OPERATORS = ("&>>", "<<<", "<<-", ";;&", "&&", "||", "|&", ";;", ";&", "&>", ">>", "<<", ">&", "<&", ">|", "<>")
+PLAIN_RUN = regex(r"[^\s;&|<>()'\"\\$`]+")
+QUOTED_RUN = regex(r"[^\"\\$`]+")
+ASSIGNMENT = regex(r"[A-Za-z_]\w*\+?=")
+ANSI_C_QUOTED = regex(r"\$'((?:[^'\\]|\\[\s\S])*)'?")
+
+# Programs that run the rest of their arguments: their options that take a value, and how many
+# other arguments come before the command.
+WRAPPERS: dict[str, tuple[str, int]] = {
+    "builtin": ("", 0),
+    "busybox": ("", 0),
+    "chronic": ("", 0),
+    "command": ("", 0),
+    "doas": ("-u -C", 0),
+    "env": ("-u -C --unset --chdir", 0),
+    "exec": ("-a", 0),
+    "flock": ("-w -E", 1),
+    "ionice": ("-c -n", 0),
+    "nice": ("-n --adjustment", 0),
+    "nohup": ("", 0),
+    "setsid": ("", 0),
+    "stdbuf": ("-i -o -e", 0),
+    "sudo": ("-u -g -h -p -C -D -R -T -U --user --group", 0),
+    "time": ("-f -o", 0),
+    "timeout": ("-s -k --signal --kill-after", 1),
+    "watch": ("-n", 0),
+    "xargs": ("-I -n -P -L -d -s -a -E --max-args --max-procs --delimiter --arg-file", 0),
+}
+
+
+class Command(Record):
+    """One program with its arguments, unquoted."""
+
+    words: list[str]
+    writes: list[str]  # the files that its standard output goes to
+    reads: list[str]
+    stdin: str = ""  # a here-document or here-string
+    piped_from: Command | None = None
+    piped: bool = False
+    captured: bool = False  # inside $(...), so its output is not shown
+
+    @property
+    def program(self) -> str:
+        name = self.words[0].replace("\\", "/").rpartition("/")[2] if self.words else ""
+        return name.removesuffix(".exe")
+
+    @property
+    def operands(self) -> list[str]:
+        return [word for word in self.words[1:] if not word.startswith("-")]
+
+    @property
+    def prints(self) -> bool:
+        return not (self.piped or self.captured or self.writes)
+
+
+class ShellSplitter:
+    """Finds the simple commands in POSIX shell text, however they are nested. It expands nothing."""
+
+    def __init__(self, text: str, depth: int = 0) -> None:
+        self.text, self.at, self.depth = text, 0, depth
+        self.found: list[Command] = []
+        self.heredocs: list[tuple[Command, str, bool]] = []
+
+    def commands(self, closer: str = "", captured: bool = False) -> list[Command]:
+        self.depth += 1
+        if self.depth > MAX_SHELL_DEPTH:
+            raise Problem(f"The command is nested more than {MAX_SHELL_DEPTH} levels deep; simplify it.")
+        current = Command([], [], [], captured=captured)
+        in_pattern = False  # between `case x in`, or `;;`, and the next `)`
+        while token := self._operator_or_word(current):
+            words = current.words
+            if token == "word":
+                if words[0] == "case" and words[2:] == ["in"]:
+                    in_pattern = True
+                    words.clear()
+                elif words[0] in SHELL_KEYWORDS or (words[0] == "function" and len(words) == 2):
+                    in_pattern = in_pattern and words[0] != "esac"
+                    words.clear()
+            elif in_pattern:
+                in_pattern = token != ")"
+                words.clear()
+            elif token == "(":
+                self._group(current)
+            elif token == closer:
+                break
+            elif token != "redirect":
+                current.piped = token in ("|", "|&")
+                in_pattern = token in (";;", ";&", ";;&")
+                self._finish(current)
+                current = Command([], [], [], "", current if current.piped else None, False, captured)
+        self._finish(current)
+        self.depth -= 1
+        return self.found
+
+    def _group(self, current: Command) -> None:
+        first = len(self.found)
+        is_array = bool(current.words) and current.words[-1].endswith("=")
+        if self.text.startswith(")", self.at):
+            current.words.clear()  # the name of a function being defined
+        self.commands(")", current.captured)
+        if is_array:
+            self.found[first:] = [command for command in self.found[first:] if command.captured]
+
+    def _finish(self, command: Command) -> None:
+        if (command.words or command.writes) and command.words[:1] not in (["for"], ["select"]):
+            self.found.append(command)
+
+    def _operator_or_word(self, current: Command) -> str:
+        text = self.text
+        while text.startswith((" ", "\t", "\r", "\\\n"), self.at):
+            self.at += 2 if text[self.at] == "\\" else 1
+        if text.startswith("#", self.at):
+            self.at = self._find("\n", self.at)
+        if self.at >= len(text):
+            return ""
+        start = self.at
+        if text[start] not in ";&|<>()\n" or text.startswith(("<(", ">("), start):
+            word = self._word()
+            if not (word.isdigit() and text.startswith(("<", ">"), self.at)):
+                current.words.append(word)
+                return "word"
+        descriptor = text[start : self.at]
+        operator = next((item for item in OPERATORS if text.startswith(item, self.at)), text[self.at])
+        self.at += len(operator)
+        if operator == "\n":
+            self._heredoc_bodies()
+        if "<" not in operator and ">" not in operator:
+            return operator
+        self._redirect(current, descriptor, operator)
+        return "redirect"
+
+    def _redirect(self, current: Command, descriptor: str, operator: str) -> None:
+        while self.text.startswith((" ", "\t"), self.at):
+            self.at += 1
+        start = self.at
+        target = self._word()
+        if operator == "<<<":
+            current.stdin = target
+        elif operator in ("<<", "<<-"):
+            self.heredocs.append((current, target, self.text[start : self.at] == target))
+        elif operator == "<":
+            current.reads.append(target)
+        elif descriptor in ("", "1") and not operator.endswith("&"):
+            current.writes.append(target)
+
+    def _heredoc_bodies(self) -> None:
+        pending, self.heredocs = self.heredocs, []
+        for command, delimiter, expands in pending:
+            start = end = self.at
+            while self.at < len(self.text):
+                line_end = self._find("\n", self.at)
+                line, self.at = self.text[self.at : line_end], line_end + 1
+                if line.strip() == delimiter:
+                    break
+                end = self.at
+            command.stdin = self.text[start:end]
+            if expands:
+                body = ShellSplitter(command.stdin, self.depth)
+                while body.at < len(body.text):
+                    body._double_quoted()
+                self.found += body.found
+
+    def _find(self, mark: str, start: int) -> int:
+        at = self.text.find(mark, start)
+        return len(self.text) if at < 0 else at
+
+    def _word(self) -> str:
+        text, parts = self.text, []
+        while self.at < len(text):
+            start = self.at
+            if run := PLAIN_RUN.match(text, start):
+                parts.append(run[0])
+                self.at = run.end()
+            elif text[start] == "'":
+                self.at = self._find("'", start + 1) + 1
+                parts.append(text[start + 1 : self.at - 1])
+            elif text[start] == '"':
+                self.at += 1
+                parts.append(self._double_quoted())
+            elif text.startswith("$'", start) and (quoted := ANSI_C_QUOTED.match(text, start)):
+                parts.append(quoted[1].replace("\\n", "\n").replace("\\t", "\t").replace("\\'", "'"))
+                self.at = quoted.end()
+            elif text[start] in "\\$`" or text.startswith(("<(", ">("), start):
+                parts.append(self._special())
+            elif text[start] in " \t\r\n;&|<>()":
+                break
+            else:
+                parts.append(text[start])  # a kind of space that the shell does not split at
+                self.at += 1
+        return "".join(parts)
+
+    def _double_quoted(self) -> str:
+        parts = []
+        while self.at < len(self.text) and self.text[self.at] != '"':
+            if run := QUOTED_RUN.match(self.text, self.at):
+                parts.append(run[0])
+                self.at = run.end()
+            else:
+                escaped = self.text[self.at : self.at + 2]
+                stays = escaped[0] == "\\" and escaped[1:] not in '"\\$`\n'
+                parts.append(("\\" if stays else "") + self._special())
+        self.at += 1
+        return "".join(parts)
+
+    def _special(self) -> str:
+        """An escape, a substitution or a lone dollar sign."""
+        text, start = self.text, self.at
+        if text[start] == "\\":
+            self.at += 2
+            return text[start + 1 : start + 2].replace("\n", "")
+        if text[start] == "`":
+            self.at = self._find("`", start + 1) + 1
+            inner = ShellSplitter(text[start + 1 : self.at - 1], self.depth)
+            self.found += inner.commands(captured=True)
+        elif text.startswith("(", start + 1):
+            self.at += 2
+            self.commands(")", captured=True)
+        else:
+            self.at += 1
+        return text[start : self.at]
+
+
+def _unwrapped(command: Command) -> list[str]:
+    """The words of the command that this one starts, if it is only a prefix."""
+    words = command.words
+    at = next((at for at, word in enumerate(words) if "=" not in word or not ASSIGNMENT.match(word)), len(words))
+    if at:
+        return words[at:]
+    if command.program not in WRAPPERS or words[:2] in (["command", "-v"], ["command", "-V"]):
+        return []
+    valued, leading = WRAPPERS[command.program]
+    at = 1
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in valued.split() else 1
+    return words[at + leading :]
+
+
+def _scripts_of(command: Command) -> list[str]:
+    """Shell text that this command runs."""
+    words, program = command.words, command.program
+    if program in ("eval", "trap", "watch") or (program == "env" and "-S" in words):
+        return [" ".join(command.operands[:1] if program == "trap" else command.operands)]
+    if program not in SHELLS and program != "su":
+        return []
+    for at, word in enumerate(words):
+        if word.startswith("-") and not word.startswith("--") and "c" in word:
+            return [item for item in words[at + 1 :] if not item.startswith("-")][:1]
+    source = command.piped_from
+    if source and source.program in ("echo", "printf", "cat"):
+        return [source.stdin or " ".join(source.operands)]
+    return [command.stdin]
+
+
+def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
+    """The command and each one that it starts, with whether it is the innermost."""
+    if depth > MAX_SHELL_DEPTH:
+        raise Problem(f"The command is nested more than {MAX_SHELL_DEPTH} levels deep; simplify it.")
+    inner = [command.but(words=words)] if (words := _unwrapped(command)) else []
+    for script in _scripts_of(command):
+        for nested in ShellSplitter(script, depth).commands(captured=command.captured):
+            inner.append(nested.but(writes=nested.writes or command.writes, piped=nested.piped or command.piped))
+    if command.program == "find":
+        starts = [at + 1 for at, word in enumerate(command.words) if word in ("-exec", "-execdir", "-ok")]
+        inner += [command.but(words=command.words[at : end - 1]) for at, end in zip(starts, [*starts[1:], 0])]
+    yield command, not inner
+    for nested in inner:
+        yield from _layers(nested, depth + 1)
+
+
+def shell_commands(text: str, wrappers: bool = False) -> list[Command]:
+    """What a command line runs, seen through prefixes and `bash -c`; with `wrappers`, those as well."""
+    layers = chain.from_iterable(_layers(command, 0) for command in ShellSplitter(text).commands())
+    return [command for command, innermost in layers if innermost or wrappers]
+
+
+def git_action(command: Command) -> list[str]:
+    """A git command's subcommand and arguments, without the options before it."""
+    at = 1
+    while at < len(command.words) and command.words[at].startswith("-"):
+        at += 2 if command.words[at] in ("-C", "-c") else 1
+    return command.words[at:] if command.program == "git" else []
+
+
+# ==== Signals ====
+# General signs of what a line means. Each pattern sees at most SIGNAL_CHARS of a line.
+
+SIGNAL_CHARS = 600
+PASSING, PLAIN, TROUBLE, WARNING, ERROR, FATAL = range(-1, 5)
+
+PASSED = regex(
+    r"^\s*(?:[✓✔√]|ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))"
+    r"|\bPASSED\b|\.\.\. ?(?:ok|OK)\s*$|\.{3} *Passed\b|\"Action\":\"(?:pass|run)\""
+)
+EXCERPT = regex(
+    r"\s*(?:>?\s*\d+\s*[|│]|[|│]|\d* ?[-+] {2}|\d+ [-+] |(?:except|class|catch|raise|def|throw|if|return) )"
+)
+LEVEL = regex(
+    r"(?<![\w/.-])(TRACE|DEBUG|INFO|NOTICE|LOG|WARN(?:ING)?|ERROR|ERR|SEVERE|FATAL|CRIT(?:ICAL)?|PANIC|EMERG)"
+    r"(?![\w/-]|\.\w)"
+    r"|(?i:(?:level|severity|lvl)(?:name)?\"?[=:] ?\"?(\w+)"
+    r"|[\[<:](debug|info|notice|warn(?:ing)?|error|err|crit|alert|emerg|fatal)[\]>]"
+    r"|(?:^\s*|[:)\]] +|- |\d  +|npm |[│╷] )(?:parse |syntax |php )?(warning|warn|error|fatal|panic|note|help|hint)"
+    r"(?=:|\[|  | [A-Z]+\d+| error| in | at |(?<=npm error)|(?<=npm warn)))"
+    r"|^([IWEF])\d{4} |^([we]): |^[\d-]{5} [\d:.]+ +\d+ +\d+ ([VDIWEF]) "
+)
+LEVEL_NAMES = {
+    **dict.fromkeys(("warn", "warning", "w", "40"), WARNING),
+    **dict.fromkeys(("error", "err", "severe", "e", "50"), ERROR),
+    **dict.fromkeys(("fatal", "crit", "critical", "panic", "emerg", "alert", "f", "60"), FATAL),
+}
+LOUD_FAILURE = regex(
+    r"(?<![\w/.-])(?:FAIL(?:ED|URES?)?|CONFLICT|ABORT(?:ED|ING)|SIG(?:SEGV|ABRT|BUS|KILL|ILL)|UNREACHABLE)(?![\w/-])"
+    r"|\" 5\d\d |(?i:status(?:_?code)?\"?[=:] ?\"?(?:5\d\d\b|fail|error))|\"Action\":\"fail\""
+    r"|\b(?:GET|POST|PUT|PATCH|DELETE) \S{1,200} (?:-> )?5\d\d\b"
+)
+FAILURE = regex(
+    r"^\s*(?:not ok\b|[✕✗✘×✖●❌⨯]|E {2,}\S|\(fail\)|\d+\) \S|Caused by|Traceback \(|Failed\b|Failure\b|"
+    r"Unhandled|Uncaught|\[-\]|!{2,} )"
+    r"|(?<![\w'\"`(])[\w.$]{0,120}(?:Error|Exception|Failure|Fault)(?: \[\w+\])?(?::| in thread|\)|$)"
+    r"|\*\*\* ?[\[A-Za-z]|panicked at|[Aa]ssertion .{0,80}failed|undefined (?:reference|symbol)"
+    r"|(?i:segmentation fault|core dumped|out of memory|stack overflow|command not found|data race|"
+    r"invalid (?:read|write|free)|definitely lost: [1-9]|oomkilled|crashloop|backoff\b|deadlock)"
+)
+CLIENT_ERROR = regex(r"\" 4\d\d |(?i:status(?:_?code)?\"?[=:] ?\"?4\d\d\b)|\w+Warning:|⚠")
+TROUBLE_WORD = regex(
+    r"(?i)(?<![\w/.-])(?<!\b0 )(?<!\bno )(?:errors?|fail\w{0,4}|exception|cannot|can't|could ?n[o']t|unable|"
+    r"denied|refused|rejected|not (?:found|defined|permitted)|no such|undefined|unresolved|timed out|timeout|"
+    r"(?:un)?expected|invalid|illegal|missing|mismatch\w{0,2}|unmerged|conflicts?|both (?:modified|added|deleted)|"
+    r"killed|crash\w{0,2}|abort\w{0,2}|corrupt\w{0,3}|broken|unhealthy|unreachable|vulnerab\w+|critical|unmet)"
+    r"(?![\w/-]|\.\w|[=:] ?0\b)"
+)
+DETAIL = regex(
+    r"(?i)\b(?:expected|received|actual|got|want(?:ed)?|left|right|assert\w*|detail|reason|cause|message|"
+    r"symbol|found|required)\b|[!=]==? |^\s*(?:>|→|[-+] \S)"
+)
+LOCATION = regex(r"\w\.[A-Za-z]\w{0,6}(?::\d+|\(\d+[,)]|\", line \d+| line \d+| on line \d+|:\[\d+|:line \d+)|file:\d+")
+LEADING_LOCATION = regex(r"\s*[\w./\\@~:-]{1,200}\.[A-Za-z]\w{0,6}(?::\d+|\(\d+,\d+\))\S*\s+\S|\s*\d+:\d+\s+\S")
+POINTER = regex(r"\s*(?:-->|╭─|┌─|In \S+ line \d)")
+LIBRARY = regex(
+    r"site-packages|dist-packages|node_modules|node:|/rustc/|/\.cargo/|/lib/python\d|<frozen|<doctest|/gems/|"
+    r"/usr/(?:local/)?(?:lib|go|include|share)|/pkg/mod/|/vendor/|\d: +<?(?:core|std|__rustc)::|"
+    r"\bat (?:java|jdk|sun|kotlin|scala|System|Microsoft|org\.(?:junit|springframework|apache\.maven|gradle))\b"
+)
+TALLY = regex(
+    r"(?i)(?<![\w.:/-])\d+ (?:\w+ )?(?:passed|passing|failed|failing|errors?|warnings?|tests?|problems?|failures?|"
+    r"examples?|issues?|offenses?|packages|vulnerabilit\w+|files? changed|to add)\b"
+    r"|^\W*(?:tests?(?: run)?|pass(?:ed)?|fail(?:ed|ures)?|total)\W{1,4}\d|\b(?:failures|errors|failed)=\d|"
+    r"\bBUILD (?:SUCC|FAIL)|^Successfully\b"
+)
+FAILING_TALLY = regex(r"(?i)(?<![\w.])[1-9]\d* (?:fail|error)|\b(?:fail(?:ed|ures?)?|errors?)[=: ]+[1-9]")
+TIMESTAMP = regex(r"\d\d:\d\d:\d\d|\"(?:time|ts|timestamp)\": ?\d{10}|^\[ *\d+\.\d{6}\]")
+VARIABLE_PART = regex(
+    r"(?<![\w\"])'[^'\n]{0,80}'|`[^`\n]{0,80}`|‘[^’\n]{0,80}’|(?<=\s)\"[^\"\s]{0,80}\"(?!:)|"
+    r"(?<![\w./\\-])(?:[\w.-]{0,80}[/\\][\w./\\-]*|[\w.-]{0,80}\d[\w.-]*)|"
+    r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\b"
+)
+HTTP_REQUEST = regex(r'"([A-Z]{3,7}) ([^ ?]{1,200})\S{0,300} HTTP/[\d.]+" (\d{3}) ')
+LETTERS = regex(r"[^\W\d]{2,}")
+DIFF_START = regex(r"(?m)^(?:diff --git |@@ -\d+(?:,\d+)? \+\d)")
+
+
+def severity(line: str) -> int:
+    line = line[:SIGNAL_CHARS]
+    if EXCERPT.match(line):
+        return PLAIN
+    if PASSED.search(line) and not FAILING_TALLY.search(line):
+        return PASSING
+    stated = LEVEL.search(line, 0, 200)
+    level = LEVEL_NAMES.get(stated[stated.lastindex or 0].lower(), PLAIN) if stated else PLAIN
+    if level > WARNING:
+        return level
+    if LOUD_FAILURE.search(line) or (not stated and FAILURE.search(line)):
+        return ERROR
+    if level == WARNING or CLIENT_ERROR.search(line):
+        return WARNING
+    return TROUBLE if TROUBLE_WORD.search(line) else PLAIN
+
+
+def shape_of(line: str) -> tuple[str, ...]:
+    """The words that stay the same when a program prints this line again with other values."""
+    if request := HTTP_REQUEST.search(line, 0, SIGNAL_CHARS):
+        return (request[1], request[3], *LETTERS.findall(request[2])[:3])
+    return tuple(LETTERS.findall(VARIABLE_PART.sub(" ", line[:300]))[:24])
+
+
+def own_location(line: str) -> bool:
+    """Whether the line points into the user's code."""
+    line = line[:SIGNAL_CHARS]
+    return bool(LOCATION.search(line) and not LIBRARY.search(line))
+
+
+def indent_of(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def is_timestamped(lines: Sequence[str]) -> bool:
+    sample = [line for line in lines[:: max(1, len(lines) // 200)] if line.strip()]
+    return sum(bool(TIMESTAMP.search(line, 0, 100)) for line in sample) > 0.35 * len(sample)
+
+
+def is_diff(text: str) -> bool:
+    return bool(DIFF_START.search(text, 0, 2000))
+
+
+def failure_line(text: str) -> str:
+    """The one line that best says why a command failed."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    lines = lines if len(lines) <= 300 else lines[:100] + lines[-200:]
+
+    def telling(line: str) -> tuple[int, bool]:
+        return min(severity(line), ERROR), ": " in line and not line.startswith("Traceback")
+
+    best = max(lines, key=telling, default="")
+    return best if severity(best) > PLAIN or not lines else lines[-1]
+
+
+# ==== Structure ====
+
+SHAPE_BYTES = 900
+SHAPE_RECORDS = 50_000
+
+
+def _describe_values(values: Sequence[Any], depth: int) -> str:
+    """What values at one place have in common: fields, a range, or the few that occur."""
+    objects = [value for value in values if isinstance(value, dict)]
+    arrays = [value for value in values if isinstance(value, list)]
+    if objects:
+        return _describe_objects(objects, depth)
+    if arrays:
+        items = list(islice(chain.from_iterable(arrays), SHAPE_RECORDS))
+        count = f"{len(arrays[0]):,} × " if len(arrays) == 1 else ""
+        return f"[{count}{_describe_values(items, depth) if items and depth >= 0 else '…'}]"
+    present = [value for value in values if value is not None]
+    absent = f", {len(values) - len(present):,} null" if 0 < len(present) < len(values) else ""
+    tally = Counter(present)
+    if len(tally) <= 1:
+        return clip(to_json(present[0] if present else None), 60) + absent
+    if len(tally) <= min(6, len(present) // 3):
+        return " | ".join(f"{clip(to_json(item), 30)} ×{n:,}" for item, n in tally.most_common()) + absent
+    if all(isinstance(value, (int, float)) for value in tally):
+        return f"{min(tally)}..{max(tally)}{absent}"
+    return "text" + absent
+
+
+def _describe_objects(objects: Sequence[Json], depth: int) -> str:
+    if depth <= 0:
+        return "{…}"
+    fields: dict[str, list[Any]] = {}
+    for item in objects:
+        for key, value in item.items():
+            fields.setdefault(key, []).append(value)
+    values = list(islice(chain.from_iterable(fields.values()), SHAPE_RECORDS))
+    if len(fields) > 40 and len(set(map(type, values))) == 1:
+        example = clip(to_json(next(filter(None, fields))), 40)
+        return f"{{{len(fields):,} keys like {example}: {_describe_values(values, depth - 1)}}}"
+    described = [
+        f"{key}{'?' if len(found) < len(objects) else ''}: {_describe_values(found, depth - 1)}"
+        for key, found in islice(fields.items(), 40)
+    ]
+    return "{" + ", ".join(described) + (f", {len(fields) - 40:,} more" if len(fields) > 40 else "") + "}"
+
+
+def describe(value: Any) -> str:
+    """The deepest description that fits."""
+    for depth in 4, 3, 2, 1:
+        try:
+            text = _describe_values([value], depth)
+        except RecursionError:
+            return "deeply nested arrays"
+        if byte_size(text) <= SHAPE_BYTES:
+            return text
+    records = value if isinstance(value, list) else [value]
+    names = list(dict.fromkeys(key for record in records for key in as_dict(record)))
+    return clip(f"{len(records):,} × {{{', '.join(names)}}}" if names else text, SHAPE_BYTES)
+
+
+def alarming_values(value: Any) -> list[str]:
+    """Strings inside JSON that report a failure, by key path."""
+    found: dict[tuple[str, ...], str] = {}
+    pending: list[tuple[str, Any]] = [("", value)]
+    for path, item in pending:
+        if isinstance(item, dict) and len(pending) < SHAPE_RECORDS:
+            pending += [(f"{path}.{key}", child) for key, child in item.items()]
+        elif isinstance(item, list) and len(pending) < SHAPE_RECORDS:
+            pending += [(f"{path}[{at}]", child) for at, child in enumerate(item[:SHAPE_RECORDS])]
+        elif isinstance(item, str) and len(found) < 4 and item.strip():
+            is_named = path.lower().endswith((".error", ".exception")) or item.lower() in ("failed", "error")
+            if is_named or (" " in item and severity(item) >= ERROR):
+                found.setdefault(shape_of(item), f"{clip(path, 80)} = {clip(to_json(item), 200)}")
+    return list(found.values())
+
+
+def _leading_records(text: str) -> list[Any]:
+    """The first records of a JSON array that is too large to parse whole."""
+    records: list[Any] = []
+    start = re.compile(r"\[\s*(?=\{)").search(text, 0, 2000)
+    while start and len(records) < 200:
+        try:
+            record, end = json.JSONDecoder().raw_decode(text, start.end())
+        except (ValueError, RecursionError):
+            break
+        records.append(record)
+        start = re.compile(r"\s*,\s*").match(text, end)
+    return records
+
+
+def _json_lines(lines: Sequence[str]) -> list[Any]:
+    records = []
+    for line in lines:
+        try:
+            records += [parse_json(line)] if line.startswith("{") else []
+        except ValueError:
+            continue
+    return records if len(records) > max(2, 0.8 * len(lines)) else []
+
+
+def _as_number(cell: str) -> Any:
+    try:
+        return (float(cell) if "." in cell else int(cell)) if cell else None
+    except ValueError:
+        return cell
+
+
+def _table(lines: Sequence[str]) -> list[Json]:
+    """The rows of delimited text under its header, or none if it is not a table."""
+    import csv
+
+    for delimiter in "\t,;|":
+        if len(lines) < 5 or delimiter not in lines[0]:
+            continue
+        try:
+            header, *rows = csv.reader(islice(lines, SHAPE_RECORDS), delimiter=delimiter)
+        except csv.Error:
+            continue
+        names = [name.strip() for name in header]
+        regular = [row for row in rows if len(row) == len(names)]
+        are_names = all(len(name) < 60 and not name[:1].isdigit() for name in names)
+        if are_names and len(names) > 1 and len(regular) > 0.95 * len(rows) and header not in rows[:20]:
+            return [dict(zip(names, (_as_number(cell.strip()) for cell in row))) for row in regular]
+    return []
+
+
+def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
+    """Whether text is "json", "jsonl" or a "table", and lines that describe it.
+
+    If it is not `complete`, `text` is only the start.
+    """
+    scope = "" if complete else " (from its start)"
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            value = parse_json(text)
+        except ValueError:
+            value = None
+        if value is not None:
+            return "json", [f"JSON: {describe(value)}", *alarming_values(value)]
+    lines = text.split("\n", SHAPE_RECORDS)
+    scope = " (from its start)" if len(lines) > SHAPE_RECORDS else scope
+    lines = [line for line in lines[: SHAPE_RECORDS if complete else -1] if line.strip()]
+    if records := _json_lines(lines):
+        return "jsonl", [clip(f"JSON Lines{scope}: {describe(records)}", SHAPE_BYTES * 2 // 3)]
+    if not complete and text.lstrip().startswith(("{", "[")) and (records := _leading_records(text)):
+        return "json", [f"JSON records{scope}: {describe(records)}"]
+    if rows := _table(lines):
+        return "table", [f"Table{scope}: {describe(rows)}"]
+    return "", []
+
+
+def is_machine_output(text: str) -> bool:
+    """Whether text is a log, data or a tool's report, and not source or prose."""
+    head = text[: 4 * BLOCK_CHARS]
+    lines = [line for line in head.split("\n") if line.strip()]
+    if structure_of(head, complete=len(head) == len(text))[0] or is_timestamped(lines):
+        return True
+    sample = lines[:1000]
+    reports = sum(bool(severity(line) not in (PLAIN, TROUBLE) or LOCATION.search(line, 0, 300)) for line in sample)
+    return reports > 0.15 * len(sample) or len(set(map(shape_of, sample))) < 0.25 * len(sample)
+
+
+# ==== Digest ====
+# A Sample reduces output of any size to a bounded set of lines. Each signal then nominates lines with
+# a priority, and the best nominations that fit are shown in their order.
+
+STDERR_MARK = "[stderr]"
+SAMPLE_ALL_CHARS = 500 * KB  # up to here every line is scored
+SAMPLE_ALL_LINES = 12_000
+SAMPLE_EDGE_LINES = 120
+SAMPLE_LINES = 4000  # each of: alarming lines, novel lines
+SAMPLE_SHAPES = 50_000
+SAMPLE_LINE_CHARS = 3000
+ALARM_STEMS = "err fail fatal panic exception traceback warn crit severe fault killed denied refused abort !5 ✕ ✗ × ●"
+SERVER_ERROR = regex(r"50(?<=[ :=]50)[0-4]?[ ,}\n]")  # a status or a numeric log level
+LINE_WIDTH, FAILURE_WIDTH, LEAD_FAILURE_WIDTH = 200, 300, 620
+
+
+class Sample:
+    """Watches text go by, block by block, in constant memory."""
+
+    def __init__(self, intent: str = "") -> None:
+        self.intent = intent
+        self.size = 0
+        self.head: list[str] = []  # the blocks up to MAX_STRUCTURED_CHARS
+        self.complete = True
+        self.newlines = 0
+        self.in_line = False  # the last block ended inside a line
+        self._stems = (*ALARM_STEMS.split(), "not ok", *islice(dict.fromkeys(key_words(intent)), 12))
+        self._kept: dict[int, str] = {}
+        self._ending: dict[int, str] = {}
+        self._shapes: Counter[bytes] = Counter()
+        self._alarms: Counter[tuple[str, ...]] = Counter()
+        self._room = {"alarms": SAMPLE_LINES, "novel": SAMPLE_LINES}
+
+    @property
+    def line_count(self) -> int:
+        return self.newlines + self.in_line
+
+    def watch(self, blocks: Iterable[str]) -> Iterator[str]:
+        for block in filter(None, blocks):
+            self.size += byte_size(block)
+            self.complete = self.size <= MAX_STRUCTURED_CHARS
+            if self.complete:
+                self.head.append(block)
+            else:
+                del self.head[4:]
+            self._sift(block)
+            self.newlines += block.count("\n")
+            self.in_line = not block.endswith("\n")
+            yield block
+
+    @staticmethod
+    def _rough_shapes(text: str) -> list[bytes]:
+        marked = SERVER_ERROR.sub("!!", text).encode(errors="replace")
+        return marked.translate(None, b"0123456789abcdef").split(b"\n")
+
+    def _sift(self, block: str) -> None:
+        """Keeps the edges, the alarming lines with their surroundings, and lines of a new shape."""
+        first = self.newlines + 1
+        if self.in_line:
+            block, first = block.partition("\n")[2], first + 1
+        if not block:
+            return
+        lines = block.removesuffix("\n").split("\n")
+        shapes = self._rough_shapes(block)[: len(lines)]
+        counts = Counter(shapes)
+        new = [shape for shape in counts if shape not in self._shapes]
+        is_full = len(self._shapes) > SAMPLE_SHAPES
+        self._shapes.update({key: counts[key] for key in counts.keys() & self._shapes.keys()} if is_full else counts)
+        places = dict(zip(reversed(shapes), range(len(shapes) - 1, -1, -1))) if new else {}
+        novel = [places[shape] for shape in new]
+        keep = set(range(max(0, SAMPLE_EDGE_LINES - first + 1)))
+        if len(novel) <= 40 and self._room["novel"] > 0:
+            keep.update(novel)
+            self._room["novel"] -= len(novel)
+        for at in self._alarming(lines, novel):
+            shape = shape_of(lines[at])
+            if self._alarms[shape] < 3 and self._room["alarms"] > (0 if severity(lines[at]) > WARNING else 2000):
+                self._alarms[shape] += 1
+                keep.update(range(at - 4, at + 12))
+                self._room["alarms"] -= 8
+        self._kept.update((first + at, lines[at][:SAMPLE_LINE_CHARS]) for at in keep if 0 <= at < len(lines))
+        ending = enumerate(lines[-SAMPLE_EDGE_LINES:], first + max(0, len(lines) - SAMPLE_EDGE_LINES))
+        recent = [*self._ending.items(), *((number, line[:SAMPLE_LINE_CHARS]) for number, line in ending)]
+        self._ending = dict(recent[-SAMPLE_EDGE_LINES:])
+
+    def _alarming(self, lines: list[str], novel: list[int]) -> list[int]:
+        """The novel lines that hold a word of alarm or of the intent; a few for each word."""
+        text = SERVER_ERROR.sub("!5", "\n".join([lines[at][:SIGNAL_CHARS] for at in novel])).lower()
+        found = set()
+        for word in self._stems:
+            at, line, counted_to = text.find(word), 0, 0
+            for _ in range(6):
+                if at < 0:
+                    break
+                line, counted_to = line + text.count("\n", counted_to, at), at
+                found.add(novel[line])
+                at = text.find(word, at + 1)
+        # An intent often names a number, which a shape leaves out.
+        for word in (word for word in self._stems if word.isalnum() and not word.isalpha()):
+            found.update(islice((at for at, line in enumerate(lines) if word in line), 3))
+        return sorted(found)
+
+    def lines(self) -> list[tuple[int, str, float]]:
+        """Number, text, and how many lines of the output each stands for."""
+        if self.size <= SAMPLE_ALL_CHARS and self.line_count <= SAMPLE_ALL_LINES:
+            every = "".join(self.head).removesuffix("\n").split("\n")
+            return [(number, line, 1) for number, line in enumerate(every, 1)]
+        kept = sorted({**self._kept, **self._ending}.items())
+        shapes = self._rough_shapes("".join(line + "\n" for _, line in kept))
+        shown = Counter(shapes)
+        return [(*item, max(1, self._shapes[key] / shown[key])) for item, key in zip(kept, shapes)]
+
+
+class Line(Record):
+    number: int
+    text: str
+    weight: float
+    level: int
+    shape: tuple[str, ...]
+
+
+class Nomination(Record):
+    priority: float
+    line: Line
+    grows: bool = False  # may take the digest past its aim
+    width: int = LINE_WIDTH
+    repeats: int = 0
+    needs: int = 0  # the number of a line without which this one makes no sense
+    focus: int = 0  # the offset to show, if the line is too long
+
+
+def _is_informative(text: str) -> bool:
+    return bool(WORD.search(text, 0, SIGNAL_CHARS))
+
+
+def _graded(sample: Sample, kind: str) -> list[Line]:
+    lines = []
+    known: dict[str, tuple[int, tuple[str, ...]]] = {}
+    for number, text, weight in sample.lines():
+        if text not in known:
+            known[text] = (PLAIN, ()) if kind in ("json", "diff") else (severity(text), shape_of(text))
+        lines.append(Line(number, text, weight, *known[text]))
+    return lines
+
+
+def _promote_findings(lines: Sequence[Line]) -> None:
+    """Where a run failed, a message at a place in the code is a finding even with no word of severity."""
+    for line, following in zip(lines, [*lines[1:], lines[-1]]):
+        is_placed = LEADING_LOCATION.match(line.text) and not LIBRARY.search(line.text, 0, SIGNAL_CHARS)
+        is_bare = line.level in (PLAIN, TROUBLE) and not LEVEL.search(line.text, 0, 200)
+        if is_bare and (is_placed or POINTER.match(following.text)):
+            line.level = ERROR if line.level == TROUBLE else WARNING
+
+
+def _heading_above(lines: Sequence[Line], at: int) -> list[Line]:
+    """The less indented line that a finding stands under, such as its file."""
+    indent = indent_of(lines[at].text)
+    for line in reversed(lines[max(0, at - 300) : at] if indent else []):
+        if _is_informative(line.text) and not indent_of(line.text):
+            is_heading = len(line.text.split()) <= 2 or line.text.endswith(":")
+            return [line] if is_heading and line.level != PASSING else []
+    return []
+
+
+def _block_below(lines: Sequence[Line], at: int) -> Iterator[Line]:
+    anchor = lines[at]
+    is_entry = bool(TIMESTAMP.search(anchor.text, 0, 100))
+    for distance, line in enumerate(lines[at + 1 : at + 40], 1):
+        is_next_finding = line.level >= WARNING and (line.shape[:2] == anchor.shape[:2] or line.level == WARNING)
+        if line.number != anchor.number + distance or line.level == PASSING or is_next_finding:
+            return
+        if is_entry and TIMESTAMP.search(line.text, 0, 100) and not (distance == 1 and "DETAIL" in line.text):
+            return
+        if _is_informative(line.text):
+            yield line
+
+
+def _companions(lines: Sequence[Line], at: int) -> list[Line]:
+    """The lines that explain a failure, best first: its place, its message, its values."""
+    anchor = lines[at]
+    below = list(_block_below(lines, at))
+    above = [line for line in reversed(lines[max(0, at - 12) : at]) if anchor.number - line.number <= 12]
+    placed = own_location(anchor.text)
+    places = []
+    if not placed and not LEADING_LOCATION.match(anchor.text):
+        # A Python traceback ends with its message; most others begin with it.
+        frames = [line for line in above if line.text.lstrip().startswith('File "')]
+        is_last = bool(frames) and indent_of(anchor.text) < indent_of(frames[0].text)
+        nearby = frames if is_last else [*below, *above[:4]]
+        places = [line for line in nearby if own_location(line.text)][:1]
+        if is_last:
+            return [*(places or frames[:1]), *(line for line in above[:2] if LETTERS.search(line.text))]
+    details = [
+        line
+        for line in below[:12]
+        if (DETAIL.search(line.text, 0, 200) or line.level >= TROUBLE)
+        and not LIBRARY.search(line.text, 0, SIGNAL_CHARS)
+        and not (EXCERPT.match(line.text) and not re.search(r"[\^~]\s+\w|^\s*>", line.text[:200]))
+    ]
+    message = [line for line in below[:1] if line.number - anchor.number <= 2 and not LIBRARY.search(line.text)]
+    said_before = list(takewhile(lambda line: LEADING_LOCATION.match(line.text) and line.level < WARNING, above))
+    return [*_heading_above(lines, at), *places, *message, *details[:4], *said_before[::-1][:4]]
+
+
+def _families(lines: Sequence[Line], levels: Sequence[int]) -> list[list[int]]:
+    """The positions of the lines at these levels, grouped by shape."""
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for at, line in enumerate(lines):
+        if line.level in levels:
+            groups.setdefault(line.shape, []).append(at)
+    return list(groups.values())
+
+
+def _weight(lines: Sequence[Line], family: Iterable[int]) -> int:
+    return round(sum(lines[at].weight for at in family))
+
+
+def _nominate_failures(lines: Sequence[Line], levels: Sequence[int], is_log: bool) -> Iterator[Nomination]:
+    """One failure of each shape first, then further ones of the same shapes."""
+    families = _families(lines, levels)
+    # The first failure is often the cause and the last the verdict; between them the rare ones lead.
+    edges = families[:3] + families[-2:]
+    families.sort(key=lambda family: (-lines[family[0]].level, family not in edges, len(family) > 3))
+    for order, family in enumerate(families[:200]):
+        repeats = _weight(lines, family)
+        messages: Counter[str] = Counter()
+        texts = list({lines[at].text.strip(): at for at in reversed(family)}.values())
+        for rank, at in enumerate(sorted(texts)[:60]):
+            line = lines[at]
+            message = line.text[:SIGNAL_CHARS].translate(WITHOUT_DIGITS)
+            again = rank if is_log else messages[message]
+            messages[message] += 1
+            if is_log and rank > 1:
+                break
+            priority = 90 - min(order, 40) * 0.4 - 7 * rank**0.5 - (30 if is_log else 6) * min(again, 3)
+            grows = again < (1 if is_log else 3)
+            folds = not rank and repeats > (1 if is_log else 5)
+            width = LEAD_FAILURE_WIDTH if order < 2 and not rank else FAILURE_WIDTH
+            yield Nomination(priority, line, grows, width, repeats if folds else 0)
+            for place, companion in enumerate(_companions(lines, at)):
+                cost = 0.1 if not place else 2 + 2.5 * place
+                yield Nomination(priority - cost, companion, grows, needs=line.number)
+
+
+def _nominate_warnings(lines: Sequence[Line], is_log: bool, failed: bool) -> Iterator[Nomination]:
+    """A warning that fills a log is part of the story; after those, each kind once."""
+    families = sorted(_families(lines, [WARNING]), key=lambda family: -_weight(lines, family))
+    for order, family in enumerate(families[:60]):
+        line, repeats = lines[family[0]], _weight(lines, family)
+        leads = is_log and order < 4 and repeats > 10
+        priority = (80 if leads else 45 if order < 3 else 40 + 1 / repeats) - order / 100
+        yield Nomination(priority, line, leads, FAILURE_WIDTH, repeats if repeats > 1 else 0)
+        for companion in [] if is_log or own_location(line.text) else _companions(lines, family[0])[:1]:
+            yield Nomination(priority - 0.001, companion, needs=line.number)
+    troubled = _families(lines, [TROUBLE])
+    if failed or is_log or sum(map(len, troubled)) <= 12:
+        for family in sorted(troubled, key=len)[:30]:
+            repeats = _weight(lines, family)
+            for rank, at in enumerate(family[: 1 if is_log or repeats > 5 else 5]):
+                yield Nomination(47 - rank - min(repeats, 10), lines[at], repeats=repeats * (repeats > 5))
+
+
+def _nominate_rare(lines: Sequence[Line]) -> Iterator[Nomination]:
+    """In repetitive output, the few lines that fit none of its patterns, and a sample of each pattern."""
+    spread: dict[str, float] = {}
+    for line in lines:
+        for word in set(line.shape):
+            spread[word] = spread.get(word, 0) + line.weight
+    total = sum(line.weight for line in lines)
+    common = max(4, total / 50)
+    patterns: dict[tuple[str, ...], list[int]] = {}
+    for at, line in enumerate(lines):
+        if line.level != PASSING and line.shape:
+            pattern = tuple(word for word in line.shape if spread[word] >= common)
+            patterns.setdefault(pattern or ("", *line.shape[:1]), []).append(at)
+    rare = [family for family in patterns.values() if _weight(lines, family) <= max(3, total / 200)]
+    if not rare or sum(map(len, rare)) > max(10, total / 12):
+        return
+    for family in rare:
+        for rank, at in enumerate(list({lines[at].shape: at for at in family}.values())[:4]):
+            if not EXCERPT.match(lines[at].text) and not LIBRARY.search(lines[at].text, 0, SIGNAL_CHARS):
+                novelty = sum(spread[word] < 3 for word in lines[at].shape)
+                yield Nomination(34 + min(novelty, 5) - rank - min(len(family), 5), lines[at])
+    for family in sorted(_families(lines, [PLAIN]), key=lambda family: -_weight(lines, family))[:3]:
+        if _weight(lines, family) > total / 10 and lines[family[0]].shape:
+            yield Nomination(38, lines[family[0]], repeats=_weight(lines, family))
+
+
+def _nominate_edges(lines: Sequence[Line]) -> Iterator[Nomination]:
+    """How the output starts and ends, its tallies, and standard error."""
+    texts = [line for line in lines if _is_informative(line.text)]
+    split = next((at for at, line in enumerate(texts) if line.text == STDERR_MARK), len(texts))
+    for stream in texts[:split], texts[split + 1 :]:
+        for rank, line in enumerate(reversed(stream[-4:])):
+            if not rank or line.level != PASSING:
+                yield Nomination(100 if not rank else 50 - 8 * rank, line, width=FAILURE_WIDTH)
+        tallies = [line for line in reversed(stream) if line.level != PASSING or line is stream[-1]]
+        tallies = [line for line in tallies[:400] if TALLY.search(line.text, 0, 300)]
+        near_end = [line for line in tallies if stream[-1].number - line.number < 30][:5]
+        failing = [line for line in tallies if FAILING_TALLY.search(line.text, 0, 300)][:2]
+        yield from (Nomination(95, line) for line in failing + near_end)
+        yield from (Nomination(60 - 12 * rank, line) for rank, line in enumerate(stream[:3]))
+    errors = texts[split:]
+    is_short = sum(len(line.text) for line in errors) < 600
+    yield from (Nomination(96, line, width=FAILURE_WIDTH) for line in (errors if is_short else errors[:2]))
+
+
+def _nominate_intent(lines: Sequence[Line], intent: str) -> Iterator[Nomination]:
+    stems = list(dict.fromkeys(key_words(intent[:MAX_QUERY_CHARS])))[:40]
+    folded = [searchable(line.text).lower() for line in lines]
+    scores: dict[int, float] = {}
+    focus: dict[int, int] = {}
+    holders = {word: [at for at, text in enumerate(folded) if word in text] for word in stems}
+    for word in sorted(stems, key=lambda word: len(holders[word])):
+        for at in holders[word]:
+            scores[at] = scores.get(at, 0) + len(holders[word]) ** -0.5
+            focus.setdefault(at, folded[at].find(word))
+    for rank, at in enumerate(sorted(scores, key=lambda at: -scores[at])[:20]):
+        priority = (92 if rank < 4 else 62) - rank
+        yield Nomination(priority, lines[at], width=FAILURE_WIDTH, focus=focus[at])
+        for line in lines[max(0, at - 1) : at + 3] if rank < 3 else []:
+            yield Nomination(58 - rank, line, needs=lines[at].number)
+
+
+def _nominate_head_and_tail(lines: Sequence[Line], room: int) -> Iterator[Nomination]:
+    """The first 60% and the last 40% of the room; both ends advance together."""
+    width = max(LINE_WIDTH, room // min(max(2, len(lines) + 1), 8))
+    for share, ordered in (0.6, lines), (0.4, lines[::-1]):
+        used, previous = 0, 0
+        for line in ordered:
+            if used > room * share:
+                break
+            yield Nomination(20 - 20 * used / (room * share), line, width=width, needs=previous)
+            used += min(width, byte_size(line.text)) + len(str(line.number)) + 3
+            previous = line.number if _is_informative(line.text) else previous
+
+
+def _nominations(lines: Sequence[Line], kind: str, failed: bool, aim: int) -> list[Nomination]:
+    is_log = is_timestamped([line.text for line in lines])
+    has_errors = any(line.level >= ERROR and not TALLY.search(line.text, 0, 300) for line in lines)
+    found = []
+    if failed and not has_errors and not is_log:
+        # What a linter prints when it fails is its findings, whatever it calls them.
+        _promote_findings(lines)
+        findings = _nominate_failures(lines, (WARNING,), is_log)
+        found += [item.but(priority=item.priority - 12) for item in findings]
+    found += _nominate_failures(lines, (ERROR, FATAL), is_log)
+    found += _nominate_warnings(lines, is_log, failed)
+    if kind == "diff":
+        marks = (("diff ", 70), ("commit ", 70), ("@@ ", 30))
+        found += [
+            Nomination(rank, line, rank > 50) for line in lines for mark, rank in marks if line.text.startswith(mark)
+        ]
+    elif kind in ("", "jsonl"):
+        found += _nominate_rare(lines)
+    stands_out = any(item.line.level >= WARNING for item in found) and (failed or is_log)
+    is_uniform = kind in ("json", "table") or sum(line.level == PASSING for line in lines) > len(lines) / 3
+    if aim > DIGEST_AIM_BYTES or not stands_out:
+        found += _nominate_head_and_tail(lines, aim // 3 if is_uniform and aim == DIGEST_AIM_BYTES else aim)
+    return [*found, *_nominate_edges(lines)]
+
+
+def _quoted(item: Nomination) -> str:
+    """A numbered line, word for word; an ellipsis marks where a long one is cut."""
+    text, focus = item.line.text, item.focus
+    if not focus and len(text) > item.width and item.line.level >= TROUBLE:
+        found = FAILURE.search(text, 0, SIGNAL_CHARS) or TROUBLE_WORD.search(text, 0, SIGNAL_CHARS)
+        focus = found.start() if found else 0
+    if len(text) > item.width and focus > item.width * 0.6:
+        text = "…" + text[focus - item.width // 4 :]
+    fold = f"\n  (×{item.repeats:,} like it)" if item.repeats else ""
+    return f"{item.line.number}: {clip(text, item.width)}{fold}"
+
+
+def _gap(before: int, after: int) -> str:
+    return f"… {counted(after - before - 1, 'line')}\n" if after - before > 1 else ""
+
+
+def _choose(nominations: Iterable[Nomination], last: int, aim: int, limit: int) -> str:
+    from bisect import bisect
+
+    shown = {0: ""}
+    numbers = [0, last + 1]
+    texts = set()
+    used = byte_size(_gap(0, last + 1))
+    for item in sorted(nominations, key=lambda item: -item.priority):
+        number, text = item.line.number, item.line.text.strip()
+        is_repeat = text in texts and item.priority > 20 and not item.needs and number != last
+        if item.needs not in shown or (is_repeat and number not in shown):
+            continue
+        quoted = _quoted(item) + "\n"
+        if number in shown:
+            cost = byte_size(quoted) - byte_size(shown[number])
+        else:
+            at = bisect(numbers, number)
+            before, after = numbers[at - 1], numbers[at]
+            cost = byte_size(quoted + _gap(before, number) + _gap(number, after)) - byte_size(_gap(before, after))
+        if (number in shown and cost <= 0) or used + cost > (limit if item.grows else aim):
+            continue
+        if number not in shown:
+            numbers.insert(at, number)
+        shown[number] = quoted
+        texts.add(text)
+        used += cost
+    return "".join(shown[number] + _gap(number, after) for number, after in zip(numbers, numbers[1:]))
+
+
+def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
+    """Words that would narrow a search: long, and neither unique nor everywhere."""
+    spread = Counter(word for text in texts for word in set(LETTERS.findall(text[:SIGNAL_CHARS])))
+    ceiling = max(3, max(spread.values(), default=0) // 10)
+    words = [
+        word for word, n in spread.items() if 4 < len(word) < 30 and n <= ceiling and word.lower() not in STOP_WORDS
+    ]
+    return sorted(words, key=lambda word: -min(spread[word], 4) * min(len(word), 12))[:most]
+
+
+def digest(sample: Sample, title: str, failed: bool, budget: int = 0) -> str:
+    """The title, then the lines that matter. It aims at 2 KB, or at `budget` if that is more."""
+    start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
+    kind, described = ("diff", []) if is_diff(start) else structure_of(start, sample.complete)
+    lines = _graded(sample, kind)
+    top = [title, *(mask_secrets(well_formed(line)) for line in described)]
+    bottom = ""
+    aim, limit = max(DIGEST_AIM_BYTES, budget), max(DIGEST_MAX_BYTES, budget)
+    nominations = _nominations(lines, kind, failed, aim)
+    if sample.intent:
+        nominations += _nominate_intent(lines, sample.intent)
+        words = distinctive_words((line.text for line in lines), 8)
+        bottom = f"Words to search for: {', '.join(words)}" if words else ""
+    fixed = byte_size("\n".join([*top, bottom]))
+    body = _choose(nominations, sample.line_count, max(aim - fixed, min(800, limit - fixed)), limit - fixed)
+    return ("\n".join([*top, body]) + bottom).rstrip("\n")
+
+
+# ==== Chunking ====
+
+CHUNK_CHARS = 1500  # of code, data and output
+SECTION_CHARS = 2800  # of prose; a code fence may take up to FENCE_CHARS
+FENCE_CHARS = 8000
+HEADING = regex(r" {0,3}(#{1,6})[ \t]+(\S.*)")
+UNDERLINE = regex(r"(?:={3,}|-{3,})\s*$")
+FENCE = regex(r"[\s>]*(`{3,}|~{3,})(.*)")
+MARKDOWN_LINK = regex(r"\]\([^()\s]{0,500}\)|<[^<>]{0,200}>|\{#[\w-]+\}")
+DEFINITION = regex(r"(?m)^[ \t]{0,4}(?:\w+ ){0,2}(?:def|class|function|fn|func|struct|interface|impl) (\w+)")
+PROSE_EXTENSIONS = word_set(".md .mdx .markdown .txt .rst .adoc .org .tex")
+SOURCE_EXTENSIONS = word_set(
+    ".py .pyi .js .jsx .mjs .cjs .ts .tsx .mts .go .rs .rb .php .pl .pm .r .ex .exs .erl .java .kt .kts .scala "
+    ".swift .c .h .cc .cpp .hpp .cs .m .lua .dart .zig .hs .ml .clj .jl .sh .bash .zsh .ps1 .sql .css .scss "
+    ".html .vue .svelte .proto .graphql .tf .gradle .cmake .mk .nix .yaml .yml .toml .ini .cfg .diff .patch"
+)
+
+
+class Chunk(Record):
+    start: int  # offsets in the text
+    end: int
+    title: str
+    is_code: bool
+
+
+def extension(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def _cuts(text: str, start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
+    """Ranges of at most `size`, cut at a blank line, a line's end or a space if there is one."""
+    while start < end:
+        cut = min(start + size, end)
+        if cut < end:
+            places = ((text.rfind(mark, start + size // 3, cut), mark) for mark in ("\n\n", "\n", "。", " ", ","))
+            cut = next((at + len(mark) for at, mark in places if at >= 0), cut)
+        yield start, cut
+        start = cut
+
+
+def chunk_lines(text: str, is_code: bool) -> Iterator[Chunk]:
+    for start, end in _cuts(text, 0, len(text), CHUNK_CHARS):
+        names = DEFINITION.findall(text, start, end) if is_code else []
+        yield Chunk(start, end, " ".join(names[:6]), is_code)
+
+
+def _closes_fence(line: str, opener: str) -> bool:
+    fence = FENCE.match(line)
+    return bool(fence and fence[1].startswith(opener) and not fence[2].strip())
+
+
+def paragraphs(text: str) -> Iterator[tuple[int, int, bool]]:
+    """The ranges of Markdown's paragraphs, headings and code fences, and whether each is a fence."""
+    start = at = 0
+    opener = ""
+    for line in text.split("\n"):
+        end = min(at + len(line) + 1, len(text))
+        fence = FENCE.match(line)
+        if opener:
+            if _closes_fence(line, opener):
+                yield start, end, True
+                start, opener = end, ""
+        elif (fence and "`" not in fence[2]) or HEADING.match(line) or not line.strip():
+            if start < at:
+                yield start, at, False
+            start = at if line.strip() else end
+            if fence:
+                opener = fence[1]
+            elif line.strip():
+                yield at, end, False
+                start = end
+        elif UNDERLINE.match(line) and start < at and text.find("\n", start) == at - 1:
+            yield start, end, False
+            start = end
+        at = end
+    if start < len(text):
+        yield start, len(text), bool(opener)
+
+
+def heading_of(paragraph: str) -> tuple[int, str]:
+    """The level and text of a heading, or level 0."""
+    first, _, rest = paragraph.rstrip("\n").partition("\n")
+    if found := HEADING.match(first):
+        level, title = len(found[1]), found[2].rstrip("# \t")
+    elif UNDERLINE.match(rest) and not UNDERLINE.match(first):
+        level, title = (1 if rest[0] == "=" else 2), first
+    else:
+        return 0, ""
+    return level, one_line(MARKDOWN_LINK.sub("", title[:1000]).replace("[", "").replace("`", ""), 150)
+
+
+def chunk_markdown(text: str) -> Iterator[Chunk]:
+    trail: dict[int, str] = {}
+    current, has_body = Chunk(0, 0, "", False), False
+    for start, end, is_fence in paragraphs(text):
+        level, heading = (0, "") if is_fence else heading_of(text[start:end])
+        if level:
+            # A heading with nothing under it joins its first subsection.
+            joins = not has_body and level > max(trail, default=0)
+            if not joins and current.end > current.start:
+                yield current
+            trail = {**{depth: title for depth, title in trail.items() if depth < level}, level: heading}
+            current = Chunk(current.start if joins else start, end, " > ".join(trail.values()), False)
+            has_body = False
+            continue
+        for begin, stop in _cuts(text, start, end, FENCE_CHARS if is_fence else SECTION_CHARS):
+            if has_body and stop - current.start > SECTION_CHARS:
+                yield current
+                current = Chunk(begin, stop, current.title, False)
+            current.end, current.is_code, has_body = stop, current.is_code or is_fence, True
+    if current.end > current.start:
+        yield current
+
+
+def _chunk_value(document: JsonText, at: int, path: str, depth: int) -> Iterator[Chunk]:
+    """Runs of small members share a chunk; a large member is cut by its own members."""
+    run: list[Member] = []
+
+    def name(member: Member) -> str:
+        return f"{path}[{member.key}]" if isinstance(member.key, int) else f"{path}.{member.key}".lstrip(".")
+
+    def flush() -> Iterator[Chunk]:
+        if run:
+            title = name(run[0]) + (f" … {run[-1].key}" if len(run) > 1 else "")
+            for start, end in _cuts(document.text, run[0].start, run[-1].end, CHUNK_CHARS):
+                yield Chunk(start, end, one_line(title, 200), True)
+        run.clear()
+
+    for member in document.members(at)[0]:
+        is_named_record = isinstance(member.key, str) and member.end - member.start > CHUNK_CHARS / 10
+        if run and (is_named_record or member.end - run[0].start > CHUNK_CHARS / 2):
+            yield from flush()
+        if member.end - member.start > CHUNK_CHARS and document.text[member.value_start] in "[{" and depth < 12:
+            yield from _chunk_value(document, member.value_start, name(member), depth + 1)
+        else:
+            run.append(member)
+            yield from flush() if is_named_record else ()
+    yield from flush()
+
+
+def chunk_json(text: str) -> list[Chunk]:
+    """By key path; text that is not JSON after all is cut by lines."""
+    try:
+        document = JsonText(text)
+        is_container = text.startswith(("{", "["), document.root)
+        chunks = list(_chunk_value(document, document.root, "", 0)) if is_container else []
+    except (ValueError, RecursionError):
+        chunks = []
+    # What stands between members, such as a comment, belongs to the next one.
+    for chunk, start in zip(chunks, [0, *(chunk.end for chunk in chunks)]):
+        gap = text[start : chunk.start]
+        if len(gap) < CHUNK_CHARS and "/" in gap:
+            chunk.start = start + (gap.find("\n") + 1 if start else 0)
+    return chunks or list(chunk_lines(text, True))
+
+
+# ==== HTML ====
+
+HTML_TOKEN = regex(
+    r"<!--[\s\S]*?(?:-->|\Z)|<[!?][^>]*>?|"
+    r"""<(/?)([A-Za-z][^\s/<>]*)((?:=\s?"[^"]{0,100000}"|=\s?'[^']{0,100000}'|[^<>])*)>?"""
+)
+HTML_ATTRIBUTE = regex(r"""([^\s=/]+)(?:\s?=\s?(?:"([^"]*)"|'([^']*)'|(\S*)))?""")
+VOID_TAGS = word_set("area base br col embed hr img input link meta source track wbr")
+RAW_TAGS = word_set("script style textarea title")
+BLOCK_TAGS = word_set(
+    "address article aside blockquote body details div dl dd dt fieldset figcaption figure footer form h1 h2 "
+    "h3 h4 h5 h6 header hr li main nav ol p pre section summary table ul caption"
+)
+CLOSED_BY = {"li": "li", "dt": "dt dd", "dd": "dt dd", "tr": "tr td th", "td": "td th", "th": "td th"}
+UNSEEN_TAGS = word_set("script style title template noscript svg iframe button select textarea dialog nav")
+CHROME_ROLES = word_set("navigation banner contentinfo search complementary dialog menu menubar")
+CHROME_NAMES = regex(
+    r"(?i)(?:^|[\s_-])(?:nav|navbar|navigation|nav(?:header|footer)|sidebar|sphinxsidebar|\w*breadcrumbs?|toc|"
+    r"footer|pagination|skip|headerlink|hash-link|cookie|sr-only|visually-hidden|editsection|linenos)(?:$|[\s_-])"
+)
+SPACES = regex(r"\s+")
+
+
+class Element(Record):
+    tag: str
+    attributes: dict[str, str]
+    children: list[Element | str]
+    size: int = 0  # characters of visible text within
+
+    def descendants(self) -> Iterator[Element]:
+        pending = [self]
+        while pending:
+            element = pending.pop()
+            yield element
+            pending += [child for child in reversed(element.children) if isinstance(child, Element)]
+
+
+def _close(stack: list[Element], depth: int) -> None:
+    while len(stack) > depth:
+        closed = stack.pop()
+        stack[-1].size += 0 if closed.tag in UNSEEN_TAGS else closed.size
+
+
+def parse_html(text: str) -> Element:
+    from html import unescape
+
+    stack = [Element("root", {}, [])]
+    at = 0
+    while at < len(text):
+        token = HTML_TOKEN.search(text, at)
+        if words := unescape(text[at : token.start() if token else None]):
+            stack[-1].children.append(words)
+            stack[-1].size += len(words.strip())
+        if not token:
+            break
+        at, tag = token.end(), (token[2] or "").lower()
+        if token[1]:
+            _close(stack, next((n for n in range(len(stack) - 1, 0, -1) if stack[n].tag == tag), len(stack)))
+        elif tag:
+            implied = CLOSED_BY.get(tag, "").split() + (["p"] if tag in BLOCK_TAGS or tag in CLOSED_BY else [])
+            while stack[-1].tag in implied or (stack[-1].tag == "head" and tag == "body"):
+                _close(stack, len(stack) - 1)
+            pairs = HTML_ATTRIBUTE.findall(token[3])
+            element = Element(tag, {name.lower(): unescape("".join(value)) for name, *value in pairs}, [])
+            stack[-1].children.append(element)
+            if tag in RAW_TAGS and not token[3].endswith("/"):
+                closer = re.compile(f"(?i)</{tag}").search(text, at)
+                end = closer.start() if closer else len(text)
+                element.children.append(unescape(text[at:end]) if tag == "title" else "")
+                at = end
+            elif tag not in VOID_TAGS and not token[3].endswith(('"/', " /")) and len(stack) < MAX_NESTING:
+                stack.append(element)
+    _close(stack, 1)
+    return stack[0]
+
+
+class MarkdownWriter:
+    """Writes the content of a page, and leaves out what surrounds it."""
+
+    def __init__(self, page: Element, url: str) -> None:
+        self.url = url
+        elements = list(page.descendants())
+        mains = [item for item in elements if item.tag == "main" or item.attributes.get("role") == "main"]
+        articles = [item for item in elements if item.tag == "article" and item.size > page.size / 2]
+        main = max(mains or articles or [page], key=lambda item: item.size)
+        self.content = main if main.size > page.size / 20 else page
+
+    def _is_chrome(self, element: Element) -> bool:
+        attributes, tag = element.attributes, element.tag
+        if tag in UNSEEN_TAGS:
+            return True
+        if element.size > self.content.size / 2 or tag in ("h1", "h2", "h3", "h4", "h5", "h6"):
+            return False
+        is_hidden = "hidden" in attributes or "display:none" in attributes.get("style", "").replace(" ", "")
+        if attributes.get("aria-hidden") == "true" or (is_hidden and attributes.get("role") != "tabpanel"):
+            return True
+        # An id on a section is made from its heading, so it says nothing of the section's role.
+        names = attributes.get("class", "") + " " + (attributes.get("id", "") if tag in ("div", "ul") else "")
+        if attributes.get("role") in CHROME_ROLES or (CHROME_NAMES.search(names) and "section" not in names):
+            return True
+        if tag not in ("header", "aside"):
+            return tag == "footer"
+        links, titles = (sum(item.size for item in element.descendants() if item.tag == name) for name in ("a", "h1"))
+        return links - titles > element.size * 0.4
+
+    def _plain(self, element: Element) -> str:
+        parts = []
+        for child in element.children:
+            if isinstance(child, str):
+                parts.append(child)
+            elif not self._is_chrome(child):
+                text = self._plain(child)
+                ends_line = child.tag in ("br", "div") and not text.endswith("\n")
+                parts.append(text + "\n" * ends_line)
+        return "".join(parts)
+
+    def inside(self, element: Element) -> str:
+        parts: list[str] = []
+        for child in element.children:
+            text = SPACES.sub(" ", child) if isinstance(child, str) else self._element(child)
+            if text := text.lstrip(" ") if parts and parts[-1].endswith(("\n", " ")) else text:
+                if text.startswith("\n\n") and parts and parts[-1].endswith("\n\n"):
+                    text = text[2:]
+                parts.append(text)
+        return "".join(parts)
+
+    def _element(self, element: Element) -> str:
+        tag = element.tag
+        if self._is_chrome(element):
+            return ""
+        if tag == "pre":
+            return self._fence(element)
+        if tag == "table":
+            return self._table(element)
+        if tag in ("ul", "ol"):
+            return self._list(element)
+        if tag in ("code", "kbd", "samp", "tt"):
+            code = SPACES.sub(" ", self._plain(element))
+            return f"`{code}`" if code.strip() and "`" not in code else code
+        if tag in ("br", "img"):
+            return "\n" if tag == "br" else SPACES.sub(" ", element.attributes.get("alt", ""))
+        text = self.inside(element)
+        if tag == "a":
+            return self._link(text, element.attributes.get("href", ""))
+        if not text.strip() or tag not in BLOCK_TAGS:
+            return text
+        if tag[0] == "h" and tag[1].isdigit():
+            text = f"{'#' * int(tag[1])} {' '.join(text.split())}"
+        elif tag == "blockquote":
+            text = "> " + text.strip().replace("\n", "\n> ")
+        return f"\n\n{text.strip()}\n\n"
+
+    def _link(self, text: str, target: str) -> str:
+        from urllib.parse import urljoin
+
+        if text.strip() in ("#", "¶", "§", "🔗", "\u200b"):
+            return ""
+        if not text.strip() or "\n" in text or target.startswith(("#", "javascript:", "data:")) or not target:
+            return text
+        try:
+            link = f"[{text.strip()}]({urljoin(self.url, target.strip()).replace(' ', '%20')})"
+        except ValueError:
+            return text
+        return " " * text.startswith(" ") + link + " " * text.endswith(" ")
+
+    def _fence(self, element: Element) -> str:
+        code = self._plain(element).strip("\n")
+        classes = " ".join(item.attributes.get("class", "") for item in islice(element.descendants(), 3))
+        language = re.search(r"\blang(?:uage)?-([\w+#-]+)", classes)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", code))])
+        return f"\n\n{fence}{language[1] if language else ''}\n{code}\n{fence}\n\n"
+
+    def _list(self, element: Element) -> str:
+        items: list[str] = []
+        for child in element.children:
+            if text := (child if isinstance(child, str) else self._element(child)).strip():
+                marker = f"{len(items) + 1}. " if element.tag == "ol" else "- "
+                items.append(marker + text.replace("\n", "\n" + " " * len(marker)))
+        return "\n\n" + "\n".join(items) + "\n\n" if items else ""
+
+    def _table(self, table: Element) -> str:
+        def parts(element: Element, *tags: str) -> list[Element]:
+            return [child for child in element.children if isinstance(child, Element) and child.tag in tags]
+
+        rows = [row for group in [table, *parts(table, "thead", "tbody", "tfoot")] for row in parts(group, "tr")]
+        cells = [[self.inside(cell).strip() for cell in parts(row, "td", "th")] for row in rows]
+        caption = "".join(map(self._element, parts(table, "caption")))
+        if not any(cells):
+            return self.inside(table)
+        if any("```" in cell or cell.startswith("#") and "\n" in cell for row in cells for cell in row):
+            return caption + "\n\n" + "\n\n".join(chain.from_iterable(cells)) + "\n\n"  # used for layout
+        lines = ["| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in row) + " |" for row in cells]
+        lines.insert(1, "|" + " --- |" * len(cells[0]))
+        return caption + "\n\n" + "\n".join(lines) + "\n\n"
+
+
+def html_to_markdown(html: str, url: str) -> tuple[str, str]:
+    """The page's content, and a warning if it is only a login or a shell for scripts."""
+    page = parse_html(unix_lines(html))
+    writer = MarkdownWriter(page, url)
+    lines = (line.rstrip() for line in writer.inside(writer.content).split("\n"))
+    text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+    elements = list(page.descendants())
+    warning = ""
+    if len(text) < 1500 and any(item.attributes.get("type") == "password" for item in elements):
+        warning = "it is a login page; use a tool that has your credentials"
+    elif writer.content.size < 100 and any(item.tag == "script" for item in elements):
+        warning = "it is an empty shell that needs JavaScript; use a browser tool, or fetch its API or source"
+    title = next(
+        (" ".join(str(item.children[0]).split()) for item in elements if item.tag == "title" and item.children), ""
+    )
+    has_title = text.startswith("# ") or "\n# " in text
+    return (f"# {title}\n\n" if title and not has_title else "") + text + "\n", warning
+
+
+# ==== Database ====
+
+LOCK_WAIT_SECONDS = 15.0
+SQLITE_CORRUPT, SQLITE_NOTADB = 11, 26
+
+
+class Damaged(Problem):
+    """A database was found damaged and has been set aside; the work can be tried again."""
+
+
+class StoreError(Problem):
+    """A database cannot be used just now: it is locked, full, read-only or from a newer release."""
+
+
+class Schema(Record):
+    name: str  # for messages
+    migrations: tuple[str, ...]  # number N takes the format from N-1 to N; never edit a released one
+    precious: bool = False  # synced to disk, with a last good copy beside it
+
+
+class Database:
+    """One short-lived connection, so that a file that was removed or replaced is simply opened anew."""
+
+    def __init__(self, path: str, schema: Schema, wait: float = LOCK_WAIT_SECONDS) -> None:
+        self.path, self.schema, self.wait = path, schema, wait
+        self.backup = path + ".last-good"
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+
+    def __enter__(self) -> Database:
+        for is_retry in False, True:
+            try:
+                self._open()
+                break
+            except BaseException as error:
+                failure = self._failure(error)
+                if is_retry or not isinstance(failure, Damaged):
+                    raise failure from None
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None and (failure := self._failure(error)) is not error:
+            raise failure from None
+        self._close()
+
+    def _close(self) -> None:
+        if self._connection:
+            self._connection.close()  # rolls back what was not committed
+            self._connection = None
+
+    def _failure(self, error: BaseException) -> BaseException:
+        import sqlite3
+
+        was_open = self._connection is not None and not isinstance(error, OSError)
+        is_opening = self._connection is None
+        self._close()
+        if not (isinstance(error, sqlite3.Error) or (is_opening and isinstance(error, OSError))):
+            return error
+        if was_open and getattr(error, "sqlite_errorcode", 0) & 0xFF in (SQLITE_CORRUPT, SQLITE_NOTADB):
+            return self._set_aside()
+        if "fts5" in str(error) and "no such module" in str(error) or "no such tokenizer" in str(error):
+            return StoreError("Search needs SQLite 3.34 or later with FTS5; use a Python from python.org or uv.")
+        return StoreError(f"Cannot use the {self.schema.name} at {self.path}: {error}. `{NAME} doctor` may help.")
+
+    def _set_aside(self) -> Problem:
+        aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        outcome = "restored from its last good copy" if os.path.exists(self.backup) else "started empty"
+        message = f"The {self.schema.name} was damaged. It is kept as {aside}, and was {outcome}."
+        try:
+            if os.path.exists(self.path) and os.stat(self.path).st_ino == self._inode:
+                for suffix in "-wal", "-shm", "-journal", "":
+                    if os.path.exists(self.path + suffix):
+                        os.replace(self.path + suffix, aside + suffix)
+                leave_notice(message)
+        except OSError as error:
+            return StoreError(f"The {self.schema.name} at {self.path} is damaged and cannot be moved: {error}.")
+        return Damaged(message)
+
+    def _open(self) -> None:
+        import sqlite3
+
+        if not os.path.exists(self.path):
+            # Closing any descriptor of a file drops this process's locks on it, so it is made under another name.
+            draft = f"{self.path}.{os.urandom(4).hex()}.tmp"
+            write_file(draft, read_bytes(self.backup), durable=self.schema.precious)
+            try:
+                os.link(draft, self.path)
+            except OSError:
+                if not os.path.exists(self.path):  # a file system without links
+                    os.replace(draft, self.path)
+            remove_file(draft)
+        self._inode = os.stat(self.path).st_ino
+        self._connection = sqlite3.connect(self.path, self.wait, isolation_level=None)
+        self.run(f"PRAGMA synchronous = {'FULL' if self.schema.precious else 'NORMAL'}")
+        version = self.one("PRAGMA user_version")
+        if version > len(self.schema.migrations):
+            raise StoreError(f"The {self.schema.name} at {self.path} is from a newer release; upgrade {NAME}.")
+        if version < len(self.schema.migrations):
+            self._migrate()
+        if self.schema.precious:
+            self.run("PRAGMA secure_delete = ON")
+
+    def _migrate(self) -> None:
+        import sqlite3
+
+        self.run("PRAGMA auto_vacuum = FULL")
+        self.begin()
+        version = self.one("PRAGMA user_version")
+        if not version and os.path.exists(self.backup):
+            raise self._emptied()
+        for number, script in enumerate(self.schema.migrations[version:], version + 1):
+            for statement in script.split(";"):
+                self.run(statement)
+            self.run(f"PRAGMA user_version = {number}")
+        self.commit()
+        deadline = time.monotonic() + self.wait
+        while not self.schema.precious:
+            try:
+                self.run("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError:  # this pragma does not wait for a lock by itself
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(0.01)
+
+    def _emptied(self) -> Problem:
+        """A file with a last good copy but no tables was cut to nothing."""
+        self._close()
+        return self._set_aside()
+
+    def run(self, sql: str, *values: object) -> sqlite3.Cursor:
+        assert self._connection
+        return self._connection.execute(sql, values)
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        assert self._connection
+        self._connection.executemany(sql, rows)
+
+    def all(self, sql: str, *values: object) -> list[Any]:
+        return self.run(sql, *values).fetchall()
+
+    def one(self, sql: str, *values: object) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.all(sql, *values)
+        return rows[0][0] if rows else None
+
+    def begin(self) -> None:
+        self.run("BEGIN IMMEDIATE")
+
+    def commit(self) -> None:
+        self.run("COMMIT")
+
+    def save_copy(self) -> None:
+        """Renews the last good copy. The read lock keeps writers out, so the newest copy lands last."""
+        import sqlite3
+
+        assert self._connection
+        draft = f"{self.backup}.{os.urandom(4).hex()}.tmp"
+        self.run("BEGIN")
+        try:
+            if self.one("PRAGMA quick_check") != "ok":
+                raise self._emptied()
+            open_private(draft, "wb").close()
+            copy = sqlite3.connect(draft)
+            self._connection.backup(copy)
+            copy.close()
+            os.replace(draft, self.backup)
+        finally:
+            remove_file(draft)
+        self.commit()
+
+    def scrub(self) -> None:
+        """Leaves no trace of deleted rows in the file or its log."""
+        self.run("VACUUM")
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def despite_damage(work: Callable[[], T]) -> T:
+    """Does the work again if a damaged database was set aside in the middle of it."""
+    try:
+        return work()
+    except Damaged:
+        return work()
+
+
+# ==== Store ====
+
+STORE = Schema(
+    "store",
+    (
+        """CREATE TABLE sources (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            uid TEXT NOT NULL,
+            label TEXT UNIQUE,
+            kind TEXT NOT NULL,
+            format TEXT NOT NULL,
+            origin TEXT NOT NULL,
+            stamp TEXT NOT NULL,
+            session TEXT NOT NULL,
+            created REAL NOT NULL,
+            size INTEGER NOT NULL DEFAULT 0,
+            lines INTEGER NOT NULL DEFAULT 0);
+        CREATE TABLE blocks (
+            source INTEGER NOT NULL, start INTEGER NOT NULL, line INTEGER NOT NULL, text TEXT NOT NULL);
+        CREATE UNIQUE INDEX blocks_by_start ON blocks (source, start)""",
+    ),
+)
+BLOCKS_PER_COMMIT = 32  # about 2 MB, so that no other writer waits long
+
+
+class Source(Record):
+    """Stored text. It has no label, and so is unseen, until all of it is written."""
+
+    label: str = ""
+    kind: str = "output"  # output, text, file or page
+    format: str = "lines"  # lines, code, markdown or json
+    origin: str = ""  # a command, a path or a URL
+    stamp: str = ""  # a file's size and time when it was read
+    session: str = ""
+    created: float = 0
+    size: int = 0
+    lines: int = 0
+    id: int = 0
+    uid: str = ""  # names this very text in the index
+
+
+SOURCE_COLUMNS = ", ".join(Source.__annotations__)
+
+
+def open_store(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
+    return Database(project.cache("store.db"), STORE, wait)
+
+
+def select_sources(store: Database, condition: str = "1", *values: object) -> list[Source]:
+    query = f"SELECT {SOURCE_COLUMNS} FROM sources WHERE label IS NOT NULL AND {condition} ORDER BY id DESC"
+    return [Source(*row) for row in store.all(query, *values)]
+
+
+def matching_sources(store: Database, label: str) -> list[Source]:
+    """The source with exactly this label, or else those whose label contains it."""
+    label = mask_secrets(label)
+    exact = select_sources(store, "label = ?", label)
+    # An expired handle must not stand for a later one: out-1 is no part of out-17.
+    is_handle = label.removeprefix("out-").isdigit() and label.startswith("out-")
+    if exact or is_handle:
+        return exact
+    partial = "instr(lower(label), lower(?1)) OR (kind = 'output' AND instr(lower(origin), lower(?1)))"
+    return select_sources(store, f"({partial})", label)
+
+
+def delete_sources(store: Database, condition: str, *values: object) -> int:
+    store.run(f"DELETE FROM blocks WHERE source IN (SELECT id FROM sources WHERE {condition})", *values)
+    return store.run(f"DELETE FROM sources WHERE {condition}", *values).rowcount
+
+
+def keep(store: Database, source: Source, blocks: Iterable[str]) -> Source:
+    """Stores masked text. An earlier source of the same label is replaced in the last transaction."""
+    source = source.but(uid=os.urandom(8).hex(), created=time.time(), size=0, lines=0)
+    source.origin, source.label = mask_secrets(source.origin), mask_secrets(source.label)
+    blocks = filter(None, blocks)
+    batch = list(islice(blocks, BLOCKS_PER_COMMIT))
+    store.begin()
+    described = (source.uid, source.kind, source.format, source.origin, source.stamp, source.session, source.created)
+    insert = "INSERT INTO sources (uid, kind, format, origin, stamp, session, created) VALUES (?, ?, ?, ?, ?, ?, ?)"
+    source.id = store.run(insert, *described).lastrowid or 0
+    start, in_line = 0, False
+    while batch:
+        for block in batch:
+            store.run("INSERT INTO blocks VALUES (?, ?, ?, ?)", source.id, start, source.lines + 1, block)
+            start, in_line = start + len(block), not block.endswith("\n")
+            source.size += byte_size(block)
+            source.lines += block.count("\n")
+        if len(batch) < BLOCKS_PER_COMMIT:
+            break
+        store.commit()
+        batch = list(islice(blocks, BLOCKS_PER_COMMIT))
+        store.begin()
+    source.lines += in_line
+    if not source.label:
+        source.label = f"out-{source.id}"
+        source.label += "-" + source.uid[:4] if select_sources(store, "label = ?", source.label) else ""
+    delete_sources(store, "label = ?", source.label)
+    update = "UPDATE sources SET label = ?, size = ?, lines = ? WHERE id = ?"
+    if not store.run(update, source.label, source.size, source.lines, source.id).rowcount:
+        raise StoreError("The store was purged while this was being written; try again.")
+    store.commit()
+    return source
+
+
+def keep_text(store: Database, source: Source, text: str) -> Source:
+    return keep(store, source, mask_blocks(as_blocks(slices(unix_lines(well_formed(text)).replace("\0", "␀")))))
+
+
+def stored_blocks(store: Database, source: Source, start: int = 0) -> Iterator[tuple[int, int, str]]:
+    """Offset, first line and text of each block, from the one that holds the offset `start`."""
+    query = "SELECT start, line, text FROM blocks WHERE source = ? AND start {} ? ORDER BY start {} LIMIT 1"
+    rows = store.all(query.format("<=", "DESC"), source.id, start)
+    while rows:
+        yield rows[0]
+        rows = store.all(query.format(">", "ASC"), source.id, rows[0][0])
+
+
+def stored_range(store: Database, source: Source, start: int, end: int) -> str:
+    parts = []
+    for offset, _, text in stored_blocks(store, source, start):
+        parts.append(text[max(0, start - offset) : end - offset])
+        if offset + len(text) >= end:
+            break
+    return "".join(parts)
+
+
+def line_pieces(store: Database, source: Source, first: int) -> Iterator[tuple[int, int, str]]:
+    """Line number, column and text, from line `first`. A line longer than a block comes in pieces."""
+    start = store.one("SELECT max(start) FROM blocks WHERE source = ? AND line < ?", source.id, first)
+    column = 0
+    for _, line, text in stored_blocks(store, source, start or 0):
+        pieces = text.removesuffix("\n").split("\n")
+        for number, piece in islice(enumerate(pieces, line), max(0, first - line), None):
+            yield number, column if number == line else 0, piece
+        column = 0 if text.endswith("\n") else len(pieces[-1]) + (column if len(pieces) == 1 else 0)
+
+
+def line_range(text: str, total: int) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{0,12})\s*(?:([-–:,]|\.\.)\s*(\d{0,12}))?\s*", text)
+    if not found:
+        raise Problem(f'lines is "{clip(text, 40)}"; give a range such as "120-180", or "120-" for the rest.')
+    first = max(1, int(found[1] or 1))
+    last = int(found[3] or total) if found[2] or not found[1] else first
+    if first > total or first > last:
+        raise Problem(f"There are no lines {text}; this source has lines 1-{total}.")
+    return first, min(last, total)
+
+
+def read_lines(store: Database, source: Source, wanted: str, offset: int, limit: int) -> str:
+    """Exact numbered lines, from `offset` characters into the first, and how to go on."""
+    first, last = line_range(wanted, source.lines)
+    title = f'source="{clip(source.label, 200)}" · {counted(source.lines, "line")}'
+    room = limit - byte_size(title) - 100
+    shown: dict[int, str] = {}
+    for number, column, piece in line_pieces(store, source, first):
+        if number > last:
+            break
+        piece = piece[max(0, offset - column) :] if number == first else piece
+        room -= byte_size(piece) + (0 if number in shown else len(str(number)) + 3)
+        shown[number] = shown.get(number, "") + piece
+        if room < 0:
+            more = f'lines="{number}-{last}"'
+            if number == first:
+                shown[number] = shown[number].encode()[:room].decode(errors="ignore")
+                more += f" offset={offset + len(shown[number])}"
+            else:
+                del shown[number]
+            return "\n".join([title, *(f"{n}: {text}" for n, text in shown.items()), f"… go on with {more}"])
+    return "\n".join([title, *(f"{number}: {text}" for number, text in shown.items())])
+
+
+def grep_lines(store: Database, source: Source, pattern: str, context: int, wanted: str, limit: int) -> str:
+    from collections import deque
+
+    first, last = line_range(wanted, source.lines)
+    search = re.compile(pattern).search
+    before: deque[tuple[int, str]] = deque(maxlen=context)
+    shown: list[str] = []
+    matches, previous, show_until = 0, 0, 0
+    room, more = limit - byte_size(source.label) - 200, ""
+    width = room // 4
+    for number, column, piece in line_pieces(store, source, first):
+        if number > last:
+            break
+        found = search(piece)
+        if found and len(piece) + column > width:
+            start = max(0, found.start() - 200)
+            piece = f"…{piece[start : start + 600]}… (offset={column + start})"
+        elif not found and (column or number > show_until):
+            before.extend([] if column else [(number, piece)])
+            continue
+        group = [*before, (number, piece)]
+        lines = ["…"] * bool(previous and context and group[0][0] > previous + 1)
+        lines += [f"{n}: {clip(text, width)}" for n, text in group]
+        while not shown and len(lines) > 1 and byte_size("\n".join(lines)) > room:
+            del lines[0]
+        room -= byte_size("\n".join(lines)) + 1
+        if room < 0 and shown:
+            more = f'… go on with the same grep and lines="{number}-{last}"'
+            break
+        shown += lines
+        before.clear()
+        previous, matches = number, matches + bool(found)
+        show_until = number + context if found else show_until
+    title = f'source="{source.label}" · {counted(matches, "matching line")}{" so far" if more else ""}'
+    return "\n".join(filter(None, [title, *shown, more]))
+
+
+def describe_sources(sources: Sequence[Source], most: int) -> str:
+    lines = []
+    for source in sources[:most]:
+        origin = f" · {one_line(source.origin, 70)}" if source.origin and source.origin not in source.label else ""
+        lines.append(
+            f'"{clip(source.label, 200)}" · {counted(source.lines, "line")}, {human_size(source.size)}{origin}'
+        )
+    return "\n".join(lines + ([f"… and {len(sources) - most:,} older"] if len(sources) > most else []))
+
+
+class Output(Record):
+    """What a command or a tool printed, to be shown whole or digested."""
+
+    blocks: Callable[[], Iterable[str]]  # cleaned text; may be called again
+    status: str
+    failed: bool = False
+    origin: str = ""
+    intent: str = ""
+    budget: int = 0
+
+
+def text_output(text: str, status: str) -> Output:
+    return Output(lambda: map(clean_terminal, as_blocks(slices(well_formed(text)))), status)
+
+
+def clean_blocks(pieces: Iterable[bytes]) -> Iterator[str]:
+    return map(clean_terminal, as_blocks(decode_stream(pieces)))
+
+
+def whole_text(output: Output, limit: int) -> str | None:
+    """The cleaned text, if it is no larger than the limit."""
+    text = ""
+    for block in output.blocks():
+        text += block
+        if byte_size(text) > limit:
+            return None
+    return text
+
+
+def store_output(project: Project, session: str, output: Output, wait: float) -> tuple[str, Source]:
+    """Stores the output and returns its digest. Raises StoreError if it cannot be stored."""
+
+    def attempt() -> tuple[str, Source]:
+        sample = Sample(output.intent)
+        blocks = sample.watch(mask_blocks(output.blocks()))
+        with open_store(project, wait) as store:
+            source = keep(store, Source(origin=clip(mask_secrets(output.origin), 500), session=session), blocks)
+        return _digest_of(sample, output, f'source="{source.label}" (the rest: ctx_read, ctx_search)'), source
+
+    return despite_damage(attempt)
+
+
+def digest_unstored(output: Output, reason: Problem) -> str:
+    sample = Sample(output.intent)
+    for _ in sample.watch(mask_blocks(output.blocks())):
+        continue
+    return _digest_of(sample, output, f"NOT STORED, so the rest cannot be read later. {clip(str(reason), 400)}")
+
+
+def _digest_of(sample: Sample, output: Output, handle: str) -> str:
+    title = f"{output.status} · {counted(sample.line_count, 'line')}, {human_size(sample.size)} · {handle}"
+    return digest(sample, title, output.failed, output.budget)
+
+
+# ==== Index ====
+# The index is a database of its own, made from the store when a source is first searched. Its FTS5
+# tables keep no text and cannot forget a row, so rows of dropped sources stay, unreachable, until
+# they outnumber the others; then the index is emptied and made again on demand.
+
+INDEX = Schema(
+    "search index",
+    (
+        """CREATE TABLE progress (uid TEXT PRIMARY KEY, reached INTEGER NOT NULL, done INTEGER NOT NULL);
+        CREATE TABLE chunks (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            uid TEXT NOT NULL,
+            start INTEGER NOT NULL,
+            end INTEGER NOT NULL,
+            line INTEGER NOT NULL,
+            title TEXT NOT NULL,
+            is_code INTEGER NOT NULL);
+        CREATE INDEX chunks_by_source ON chunks (uid);
+        CREATE TABLE words (word TEXT PRIMARY KEY, chunks INTEGER NOT NULL) WITHOUT ROWID;
+        CREATE VIRTUAL TABLE porter USING fts5(title, body, content='', tokenize='porter unicode61');
+        CREATE VIRTUAL TABLE trigram USING fts5(title, body, content='', tokenize='trigram')""",
+    ),
+)
+NAME_CHARACTERS = bytes(byte if chr(byte).isalnum() or byte == 95 or byte > 127 else 32 for byte in range(256))
+
+
+def open_index(project: Project) -> Database:
+    return Database(project.cache("index.db"), INDEX, 4 * LOCK_WAIT_SECONDS)
+
+
+@lru_cache(maxsize=20_000)
+def _name_forms(name: bytes) -> tuple[str, str]:
+    """An identifier in one piece, and its camelCase parts. Numbers and hashes have neither."""
+    text = name.decode(errors="ignore")
+    joined = text.replace("_", "").lower()
+    if not 3 <= len(joined) <= 60 or len(joined) - len(joined.translate(WITHOUT_DIGITS)) > 2:
+        return "", ""
+    parts = CAMEL_HUMP.sub(" ", text)
+    return joined, parts if parts != text else ""
+
+
+def _index_forms(text: str) -> tuple[str, list[str]]:
+    """Text for the porter index, and the distinct names in it for the trigram index."""
+    text = searchable(text)
+    names = set(text.encode().translate(NAME_CHARACTERS).split())
+    forms = [_name_forms(name) for name in names if not name.isdigit()]
+    parts = sorted(parts for _, parts in forms if parts)
+    return "\n".join([text, *parts]), sorted({joined for joined, _ in forms if joined})
+
+
+def _passages(store: Database, source: Source, start: int) -> tuple[list[tuple[Chunk, int, str]], int, bool]:
+    """The next chunks with their first line and text, the offset reached, and whether that is the end."""
+    is_small = source.size <= MAX_STRUCTURED_CHARS
+    count = MAX_STRUCTURED_CHARS if is_small else BLOCKS_PER_COMMIT
+    blocks = list(islice((block for block in stored_blocks(store, source, start) if block[0] >= start), count))
+    text = "".join(block[2] for block in blocks)
+    is_json = source.format == "json" or (source.kind == "output" and text.startswith(("{\n", "[\n", "[{", '{"')))
+    chunks: Iterable[Chunk]
+    if is_small and source.format == "markdown":
+        chunks = chunk_markdown(text)
+    elif is_small and is_json:
+        chunks = chunk_json(text)
+    else:
+        chunks = chunk_lines(text, source.format in ("code", "json"))
+    passages, line, counted_to = [], blocks[0][1] if blocks else 1, 0
+    for chunk in chunks:
+        line, counted_to = line + text.count("\n", counted_to, chunk.start), chunk.start
+        body = text[chunk.start : chunk.end]
+        chunk.start, chunk.end = chunk.start + start, chunk.end + start
+        passages.append((chunk, line, body))
+    return passages, start + len(text), len(blocks) < count
+
+
+def _index_batch(store: Database, index: Database, source: Source, spread: Counter[str]) -> bool:
+    """Indexes the next part of a source, inside the caller's transaction. True when it is all done."""
+    start, done = (index.all("SELECT reached, done FROM progress WHERE uid = ?", source.uid) or [(0, 0)])[0]
+    if done:
+        return True
+    passages, reached, done = _passages(store, source, start)
+    porter_rows, trigram_rows = [], []
+    for chunk, line, body in passages:
+        insert = "INSERT INTO chunks (uid, start, end, line, title, is_code) VALUES (?, ?, ?, ?, ?, ?)"
+        row = index.run(insert, source.uid, chunk.start, chunk.end, line, chunk.title, chunk.is_code).lastrowid
+        title, title_names = _index_forms(chunk.title) if chunk.title else ("", [])
+        text, names = _index_forms(body)
+        porter_rows.append((row, title, text))
+        trigram_rows.append((row, " ".join(title_names), " ".join(names)))
+        spread.update(names)
+    index.run_many("INSERT INTO porter (rowid, title, body) VALUES (?, ?, ?)", porter_rows)
+    index.run_many("INSERT INTO trigram (rowid, title, body) VALUES (?, ?, ?)", trigram_rows)
+    index.run("INSERT OR REPLACE INTO progress VALUES (?, ?, ?)", source.uid, reached, done)
+    return bool(done)
+
+
+def update_index(store: Database, index: Database, sources: Sequence[Source], check: Callable[[], None]) -> None:
+    """Indexes what is missing, in transactions that another process can carry on from."""
+    finished = {uid for (uid,) in index.all("SELECT uid FROM progress WHERE done")}
+    pending = [source for source in sources if source.uid not in finished]
+    while pending:
+        check()
+        index.begin()
+        spread: Counter[str] = Counter()
+        size = 0
+        while pending and size < BLOCKS_PER_COMMIT * BLOCK_CHARS:
+            size += pending[-1].size
+            if _index_batch(store, index, pending[-1], spread):
+                pending.pop()
+        upsert = "INSERT INTO words VALUES (?, ?) ON CONFLICT DO UPDATE SET chunks = chunks + excluded.chunks"
+        index.run_many(
+            upsert.replace("CONFLICT", "CONFLICT (word)"), (item for item in spread.items() if item[0].isalpha())
+        )
+        index.commit()
+
+
+def empty_index(index: Database) -> None:
+    for table in "porter", "trigram":
+        index.run(f"INSERT INTO {table} ({table}) VALUES ('delete-all')")
+    for table in "chunks", "progress", "words":
+        index.run(f"DELETE FROM {table}")
+
+
+def prune_index(store: Database, index: Database) -> None:
+    indexed = {uid for (uid,) in index.all("SELECT uid FROM progress")}
+    dropped = [(uid,) for uid in indexed - {uid for (uid,) in store.all("SELECT uid FROM sources")}]
+    if dropped:
+        index.begin()
+        index.run_many("DELETE FROM chunks WHERE uid = ?", dropped)
+        index.run_many("DELETE FROM progress WHERE uid = ?", dropped)
+        if index.one("SELECT count(*) FROM porter_docsize") > 2 * index.one("SELECT count(*) FROM chunks"):
+            empty_index(index)
+        index.commit()
+
+
+# ==== Search ====
+
+TITLE_WEIGHT = 5.0
+FUSION_K = 60
+CANDIDATES = 24  # from each ranking, at the least
+MAX_TERMS = 150
+SNIPPET_BYTES = (1100, 600, 420)  # for the first hit, the second, and each further one
+CODE_BLOCK_BYTES = 1500  # a matching code block up to here is shown whole
+QUERY_TOKEN = regex(r"\w+(?:[-./:@]\w+)*")
+UNSPACED_STOP_WORDS = regex("为什么|是什么|怎么样|什么|怎么|怎样|如何|哪些|可以|会不会|[的了吗呢]")
+
+
+class Term(Record):
+    """A word, or the parts of one name."""
+
+    parts: tuple[str, ...]
+    weight: float = 1  # its rarity, times how often the query has it
+    repeats: int = 1
+    partial: bool = False  # found only inside longer names
+
+    @property
+    def needle(self) -> str:
+        """What to look for in `haystack(text)`."""
+        if len(self.parts) > 1:
+            return " " + " ".join(self.parts)
+        word = self.parts[0]
+        if self.partial or CJK_RUN.match(word):
+            return word
+        return f" {word} " if word.isdigit() or len(word) < 3 else " " + stem(word)
+
+
+def haystack(text: str) -> str:
+    """The words of the text: names in parts, then in one piece."""
+    joined = [name.lower().replace("_", "") for name in re.findall(r"\b[^\W_]+(?:_|(?<=[a-z])[A-Z])\w+", text)]
+    return f" {' '.join(words_of(text) + joined)} "
+
+
+class Hit(Record):
+    source: Source
+    chunk: Chunk
+    line: int
+    score: float
+    text: str = ""
+
+
+def quote_fts(words: Iterable[str]) -> str:
+    return '"' + " ".join(words).replace('"', '""') + '"'
+
+
+def query_terms(query: str) -> list[Term]:
+    found: list[tuple[str, ...]] = []
+    for token in QUERY_TOKEN.findall(searchable(UNSPACED_STOP_WORDS.sub(" ", query))):
+        names = [tuple(words_of(name)) for name in re.split(r"[-./:@]", token)]
+        parts = tuple(chain.from_iterable(names))
+        found += [name for name in dict.fromkeys([*names, parts]) if len(name) > 1]
+        found += [(part,) for part in parts]
+    found = found or [(word,) for word in words_of(query)]
+    telling = [parts for parts in found if len(parts) > 1 or parts[0] not in STOP_WORDS]
+    return [Term(parts, repeats=min(count, 3)) for parts, count in Counter(telling or found).most_common(MAX_TERMS)]
+
+
+class Searcher:
+    """Ranks the chunks of some sources."""
+
+    def __init__(self, store: Database, index: Database, sources: Sequence[Source], content_type: str) -> None:
+        self.store, self.index = store, index
+        self.sources = {source.uid: source for source in sources}
+        index.run("PRAGMA temp_store = MEMORY")
+        index.run("CREATE TEMP TABLE scope (id INTEGER PRIMARY KEY)")
+        kinds = {"code": "is_code", "prose": "NOT is_code"}.get(content_type, "1")
+        index.run("BEGIN")
+        index.run_many(f"INSERT INTO scope SELECT id FROM chunks WHERE uid = ? AND {kinds}", zip(self.sources))
+        self.total: int = index.one("SELECT count(*) FROM scope")
+
+    def _count(self, table: str, match: str) -> int:
+        return int(self.index.one(f"SELECT count(*) FROM {table} WHERE {table} MATCH ? AND +rowid IN scope", match))
+
+    def _ranked(self, table: str, matches: Sequence[str], most: int) -> list[int]:
+        order = f"bm25({table}, {TITLE_WEIGHT}, 1.0)"
+        query = f"SELECT rowid FROM {table} WHERE {table} MATCH ? AND +rowid IN scope ORDER BY {order} LIMIT ?"
+        return [row for (row,) in self.index.all(query, " OR ".join(matches), most)] if matches else []
+
+    def _porter_match(self, term: Term) -> str:
+        word = term.parts[0]
+        if len(term.parts) > 1:
+            return f"({quote_fts(term.parts)} OR {quote_fts([''.join(term.parts)])})"
+        is_start = (len(word) == 1 and CJK_RUN.match(word)) or (len(word) > 5 and not word.isalpha())
+        return quote_fts(term.parts) + ("*" if is_start and not word.isdigit() else "")
+
+    def _corrected(self, word: str) -> str:
+        allowed = 1 if len(word) <= 5 else 2 if len(word) <= 12 else 3
+        query = "SELECT word, chunks FROM words WHERE length(word) BETWEEN ? AND ?"
+        letters = set(word)
+        near = sorted(
+            (edit_distance(word, other), -count, other)
+            for other, count in self.index.all(query, len(word) - allowed, len(word) + allowed)
+            if len(letters.symmetric_difference(other)) <= allowed + 1
+        )
+        close = (other for distance, _, other in near if distance <= allowed)
+        return next((other for other in close if self._count("porter", quote_fts([other]))), "")
+
+    def weigh(self, query: str) -> tuple[list[Term], list[str]]:
+        """The query's terms that occur, by rarity, and the typos that were corrected."""
+        from math import log
+
+        terms: list[Term] = []
+        corrections: list[str] = []
+        for term in query_terms(query):
+            word = "".join(term.parts)
+            count = self._count("porter", self._porter_match(term))
+            if not count and len(word) >= 3:
+                count, term.partial = self._count("trigram", quote_fts([word])), True
+            is_word = len(term.parts) == 1 and 3 < len(word) < 40 and word.isalpha()
+            if not count and is_word and len(corrections) < 8 and (better := self._corrected(word)):
+                corrections.append(f"{word} → {better}")
+                term = Term((better,))
+                count = self._count("porter", self._porter_match(term))
+            if count:
+                terms.append(term.but(weight=log(1 + (self.total + 1 - count) / (count + 0.5)) * term.repeats))
+        return terms, corrections
+
+    def hits(self, terms: Sequence[Term], most: int) -> list[Hit]:
+        depth = max(CANDIDATES, 2 * most)
+        porter = [self._porter_match(term) for term in terms for _ in range(term.repeats)]
+        names = ["".join(term.parts) for term in terms]
+        trigram = [quote_fts([name]) for name in names if len(name) >= 3]
+        # Trigrams find parts of names; for whole words they only add a second opinion.
+        trust = 1.0 if any(term.partial or len(term.parts) > 1 for term in terms) else 0.2
+        scores: dict[int, float] = {}
+        for weight, rows in (
+            (1.0, self._ranked("porter", porter, depth)),
+            (trust, self._ranked("trigram", trigram, depth)),
+        ):
+            for rank, row in enumerate(rows):
+                scores[row] = scores.get(row, 0) + weight / (FUSION_K + rank) * FUSION_K / (1 + trust)
+        hits = []
+        for row in sorted(scores, key=lambda row: -scores[row])[:depth]:
+            uid, line, *chunk = self.index.all(
+                "SELECT uid, line, start, end, title, is_code FROM chunks WHERE id = ?", row
+            )[0]
+            hit = Hit(self.sources[uid], Chunk(*chunk), line, scores[row])
+            hit.text = stored_range(self.store, hit.source, hit.chunk.start, hit.chunk.end)
+            hit.score += _closeness(hit, terms)
+            hits.append(hit)
+        return sorted((hit for hit in hits if hit.text), key=lambda hit: -hit.score)
+
+    def words_to_try(self) -> list[str]:
+        query = "SELECT word FROM words WHERE length(word) > 4 AND chunks <= ? ORDER BY chunks DESC LIMIT 200"
+        words = (word for (word,) in self.index.all(query, max(2, self.total // 5)) if word not in STOP_WORDS)
+        return list(islice((word for word in words if self._count("porter", quote_fts([word]))), 12))
+
+
+def _share(text: str, terms: Sequence[Term]) -> float:
+    """How much of the query's weight the text holds."""
+    words = haystack(text)
+    return sum(term.weight for term in terms if term.needle in words) / (sum(term.weight for term in terms) or 1)
+
+
+def _units(hit: Hit) -> list[tuple[int, int, bool]]:
+    """What a snippet is made of: paragraphs and whole code blocks, or lines."""
+    text, units = hit.text, []
+    for start, end, is_fence in paragraphs(text) if hit.source.format == "markdown" else [(0, len(text), False)]:
+        is_prose = hit.source.format == "markdown" and not is_fence
+        if hit.source.format == "markdown" and end - start <= (CODE_BLOCK_BYTES if is_fence else 500):
+            units.append((start, end, is_fence))
+        elif is_prose and not text.startswith("|", start):
+            units += [(*cut, False) for cut in _cuts(text, start, end, 350)]
+        else:
+            for line in re.compile(r".+\n?").finditer(text, start, end):
+                units += [(*cut, False) for cut in _cuts(text, *line.span(), 400)]
+    return units
+
+
+def _closeness(hit: Hit, terms: Sequence[Term]) -> float:
+    """A bonus for holding the terms at all, near each other, and in the heading."""
+    if hit.source.format == "markdown":
+        parts = [hit.text[start:end] for start, end in _cuts(hit.text, 0, len(hit.text), 400)]
+    else:
+        parts = hit.text.split("\n")
+    needles = [(term.needle, term.weight) for term in terms]
+    total = sum(weight for _, weight in needles) or 1
+    heading = haystack(hit.chunk.title.rpartition(" > ")[2])
+    stacks = [heading, *(haystack(part) for part in parts)]
+    present = [{needle for needle, _ in needles if needle in stack} for stack in stacks]
+
+    def share(found: set[str]) -> float:
+        return sum(weight for needle, weight in needles if needle in found) / total
+
+    return W[0] * share(set().union(*present)) + W[1] * max(map(share, present)) + W[2] * share(present[0])
+
+
+W = [0.3, 0.3, 0.15]
+
+
+def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, int]]:
+    """The ranges to show: the best matches, then what follows and precedes them."""
+    units = _units(hit)
+    texts = [hit.text[start:end] for start, end, _ in units]
+    is_prose = hit.source.format == "markdown"
+    # The hit's title already shows the heading, and an anchor says nothing.
+    usable = [
+        at
+        for at, text in enumerate(texts)
+        if not is_prose or (MARKDOWN_LINK.sub("", text).strip() and not heading_of(text)[0])
+    ]
+    usable = usable or list(range(len(units)))
+    scores = {at: _share(texts[at], terms) for at in usable}
+    if not scores:
+        return []
+    if is_prose:
+        scores = {at: score * (0.8 if units[at][2] else 1) for at, score in scores.items()}
+        scores[usable[0]] += 0.1 + 0.6 * _share(hit.chunk.title.rpartition(" > ")[2], terms)
+    best = max(scores.values())
+    leaders = [at for at in usable if scores[at] >= best * (0.5 if is_prose else 0.75)]
+
+    def worth(at: int) -> float:
+        near = (scores[lead] * (0.55 if at > lead else 0.4) ** abs(at - lead) for lead in leaders[:20])
+        return max(scores[at], *near)
+
+    chosen: list[int] = []
+    for at in sorted(usable, key=lambda at: -worth(at)):
+        size = byte_size(texts[at]) + 6
+        is_matching_code = units[at][2] and at in leaders and len(chosen) < 2 and room > SNIPPET_BYTES[1]
+        if not chosen or is_matching_code or (size <= room and (is_prose or worth(at) > best / 8 or not best)):
+            chosen.append(at)
+            room -= size
+    ranges: list[tuple[int, int]] = []
+    for at in sorted(chosen):
+        start = ranges.pop()[0] if ranges and at - 1 in chosen else units[at][0]
+        ranges.append((start, units[at][1]))
+    return ranges
+
+
+def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
+    """A hit under a line that names its source and lines. With no room, only its best line."""
+    ranges = _best_units(hit, terms, room) or [(0, len(hit.text))]
+    pieces = [(hit.line + hit.text.count("\n", 0, start), hit.text[start:end].rstrip("\n")) for start, end in ranges]
+    numbered = [item for first, text in pieces for item in enumerate(text.split("\n"), first)]
+    if not room:
+        number, line = max(numbered, key=lambda item: _share(item[1], terms))
+        numbered = pieces = [(number, clip(line, 240))]
+    if hit.source.format == "markdown":
+        body = "\n…\n".join(text for _, text in pieces)
+    else:
+        body = "\n".join(f"{number}: {line}" for number, line in numbered)
+    title = f" · {clip(' > '.join(hit.chunk.title.split(' > ')[-2:]), 120)}" if hit.chunk.title else ""
+    return f'[source="{hit.source.label}" lines {numbered[0][0]}-{numbered[-1][0]}{title}]\n{body}'
+
+
+# ==== Policy ====
+# The user's `deny` and `ask` rules, in Claude Code's settings format. A guard rail, not a boundary.
+
+MANAGED_SETTINGS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
+FILE_PRINTERS = word_set("cat bat head tail sed awk nl less more tac type cut")
+FILE_SEARCHERS = word_set("grep egrep fgrep rg ag ack")
+STRING_LITERAL = regex(r""""((?:[^"\\\n]|\\.){0,4000})"|'((?:[^'\\\n]|\\.){0,4000})'|`([^`]{0,4000})`""")
+PROCESS_CALL = regex(
+    r"(?:\b(?:system2?|popen|Popen|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|shell_exec|passthru|proc_open|"
+    r"check_output|check_call|getoutput|getstatusoutput|capture[23]e?|Command(?:::new)?|Process\.Start)|"
+    r"\b(?:subprocess|sp)\.(?:run|call)|\bSystem\.(?:cmd|shell)|:os\.cmd|\$(?=`))"
+    r"""[\s(\[]{0,20}(?:c\(|args=\[?|[frb])?(?=["'`])"""
+)
+ARGUMENT_GLUE = regex(r"[\s,\[\]()&]{0,40}(?:\.args?\([&\[]{0,2}|c\()?")
+BACKTICKS = regex(r"`([^`]{1,4000})`|(?:%x|\bqx)[({\[]([^)}\]]{1,4000})")
+
+
+class Rule(Record):
+    verdict: str  # deny or ask
+    tool: str
+    pattern: str  # "" matches everything
+    file: str
+    anchor: str  # what a leading slash in a path stands for
+
+    def __str__(self) -> str:
+        return f"{self.tool}({self.pattern})" if self.pattern else self.tool
+
+
+def claude_folder() -> str:
+    return os.environ.get("CLAUDE_CONFIG_DIR") or os.path.join(home(), ".claude")
+
+
+def load_rules(project: Project) -> list[Rule]:
+    """Deny rules first. An unreadable file raises, as its rules might forbid the call."""
+    managed = MANAGED_SETTINGS.get(sys.platform, "/etc/claude-code")
+    paths = [os.path.join(managed, "managed-settings.json"), *list_folder(os.path.join(managed, "managed-settings.d"))]
+    files = {path: project.root for path in paths if path.endswith(".json")}
+    files[os.path.join(claude_folder(), "settings.json")] = claude_folder()
+    for folder in project.repository, project.root, project.folder:
+        for name in "settings.json", "settings.local.json":
+            anchor = project.root if folder == project.repository else folder
+            files.setdefault(os.path.join(folder, ".claude", name), anchor)
+    rules = []
+    for path, anchor in files.items():
+        permissions = as_dict(read_json(path).get("permissions")) if os.path.exists(path) else {}
+        for verdict in "deny", "ask":
+            for entry in as_list(permissions.get(verdict)):
+                tool, _, pattern = str(entry).strip().partition("(")
+                rules.append(Rule(verdict, tool, pattern.removesuffix(")"), path, anchor))
+    return sorted(rules, key=lambda rule: rule.verdict != "deny")
+
+
+def wildcard_match(pattern: str, text: str) -> bool:
+    """Only `*` is special."""
+    first, *rest = pattern.split("*")
+    if not rest or not text.startswith(first):
+        return text == pattern
+    at = len(first)
+    for part in rest[:-1]:
+        at = text.find(part, at)
+        if at < 0:
+            return False
+        at += len(part)
+    return text[at:].endswith(rest[-1])
+
+
+def command_matches(pattern: str, command: Command) -> bool:
+    pattern = " ".join(re.sub(r":\*$", " *", pattern).split())
+    spellings = (command.words, [command.program, *command.words[1:]], ["git", *git_action(command)])
+    lines = (" ".join(words) for words in spellings[: 3 if command.program == "git" else 2])
+    return any(wildcard_match(pattern, line) or f"{line} *" == pattern for line in lines)
+
+
+@lru_cache(maxsize=2000)
+def path_pattern(glob: str) -> re.Pattern[str]:
+    """A pattern in the syntax of .gitignore, for relative paths with forward slashes."""
+    glob = glob.rstrip("/")
+    parts = [] if "/" in glob else ["(?:.*/)?"]
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    for token in re.findall(r"\*\*/?|\[!?\w[\w-]*\]|\\.|.", re.sub(r"\*{3,}", "**", glob.lstrip("/"))):
+        if len(token) > 2 and token[0] == "[":
+            parts.append(token.replace("[!", "[^"))
+        else:
+            parts.append(wildcards.get(token) or re.escape(token[-1]))
+    try:
+        return re.compile("".join(parts) + r"(?P<below>/.*)?\Z", re.S)
+    except re.error:  # a range that runs backwards
+        return re.compile(re.escape(glob) + r"(?P<below>/.*)?\Z")
+
+
+def _path_matches(rule: Rule, path: str, project: Project) -> bool:
+    starts = (("//", os.path.abspath(os.sep)), ("~/", home()), ("./", project.folder), ("/", rule.anchor))
+    start, base = next((item for item in starts if rule.pattern.startswith(item[0])), ("", project.folder))
+    glob = "/" * bool(start) + rule.pattern[len(start) :]
+    if glob.startswith("../"):
+        base, glob = os.path.dirname(base), glob[2:]
+    # A slash is also taken as the top of the disk, and a name or **/ as anywhere on it: users mean that.
+    anywhere = start == "/" or (not start and ("/" not in glob or glob.startswith("**/")))
+    bases = {base, os.path.realpath(base), *([os.path.abspath(os.sep)] if anywhere else [])}
+    for spelling in {path, os.path.realpath(path)}:
+        for folder in (item.rstrip(os.sep) + os.sep for item in bases):
+            if spelling.startswith(folder) and path_pattern(glob).match(spelling[len(folder) :].replace(os.sep, "/")):
+                return True
+    return False
+
+
+def rule_for_path(rules: Sequence[Rule], path: str, project: Project) -> Rule | None:
+    reads = (rule for rule in rules if rule.tool == "Read")
+    return next((rule for rule in reads if not rule.pattern or _path_matches(rule, path, project)), None)
+
+
+def rule_for_url(rules: Sequence[Rule], url: str) -> Rule | None:
+    from urllib.parse import urlsplit
+
+    try:
+        host = (urlsplit(url).hostname or "").rstrip(".")
+    except ValueError:
+        return None
+    fetches = ((rule, rule.pattern.removeprefix("domain:").lower()) for rule in rules if rule.tool == "WebFetch")
+    return next((rule for rule, domain in fetches if wildcard_match(domain or "*", host)), None)
+
+
+def embedded_shell(language: str, code: str) -> list[str]:
+    """Command lines that code in another language plainly runs."""
+    from shlex import join
+
+    code = re.sub(r"(?m)^[ \t]*(?:#|//).*", "", code)
+    lines = []
+    for call in PROCESS_CALL.finditer(code):
+        words: list[str] = []
+        at = call.end()
+        while (literal := STRING_LITERAL.match(code, at)) and len(words) < 50:
+            words.append(re.sub(r"\\([\"'])", r"\1", literal[literal.lastindex or 0]))
+            glue = ARGUMENT_GLUE.match(code, literal.end())
+            at = glue.end() if glue else literal.end()
+        lines += [*words[:1], join(words)]
+    if language in ("ruby", "rb", "perl", "pl", "php"):
+        lines += ["".join(groups) for groups in BACKTICKS.findall(code)]
+    return lines
+
+
+def rule_for_code(rules: Sequence[Rule], language: str, code: str, project: Project) -> Rule | None:
+    if not rules:
+        return None
+    scripts = [code] if language == "shell" else embedded_shell(language, code)
+    commands = [command for script in scripts for command in shell_commands(script, wrappers=True)]
+    readers = FILE_PRINTERS | FILE_SEARCHERS
+    paths = [word for item in commands for word in item.reads + item.operands * (item.program in readers)]
+    for rule in rules:
+        if rule.tool == "Bash" and any(command_matches(rule.pattern or "*", command) for command in commands):
+            return rule
+        spans_commands = rule.tool == "Bash" and any(mark in rule.pattern for mark in "|;&>")
+        if spans_commands and any(wildcard_match(rule.pattern, script.strip()) for script in scripts):
+            return rule
+        if rule.pattern and any(rule_for_path([rule], project.path(path), project) for path in paths):
+            return rule
+    return None
+
+
+def rule_for_call(rules: Sequence[Rule], args: Json, project: Project) -> Rule | None:
+    """The strictest rule that the arguments of one of our tools meet."""
+    if not rules:
+        return None
+    found = []
+    if code := dig_text(args, "code"):
+        language = dig_text(args, "language").strip().lower()
+        found.append(rule_for_code(rules, "shell" if language in SHELLS else language, code, project))
+    for item in as_items(args.get("commands")):
+        found.append(
+            rule_for_code(rules, "shell", item if isinstance(item, str) else dig_text(item, "command"), project)
+        )
+    if path := dig_text(args, "path"):
+        found.append(rule_for_path(rules, project.path(path), project))
+    for item in as_items(args.get("requests")) or as_items(args.get("url")):
+        found.append(rule_for_url(rules, item if isinstance(item, str) else dig_text(item, "url")))
+    return min(filter(None, found), key=lambda rule: rule.verdict != "deny", default=None)
+
+
+def approval_key(args: Json) -> str:
+    """Names a call that a hook has put to the user, so that the server may then run it."""
+    return "asked " + fingerprint(json.dumps(args, sort_keys=True))
+
+
+def refusal(rule: Rule) -> Problem:
+    if rule.verdict == "deny":
+        return Problem(f"Denied by the user's rule {rule} in {rule.file}. Nothing was run or read.")
+    return Problem(
+        f"The user's rule {rule} in {rule.file} needs their approval, which cannot be asked for here. "
+        "Use the host's own shell or tool for this, so that the user is asked."
+    )
+
+
+# ==== Processes ====
+
+SPOOL_MEMORY_BYTES = MB
+RUN_MARK = "CONTEXT_MODE_RUN"  # in the environment of all that a run starts, so that strays can be found
+STARTUP_CODE_VARIABLES = word_set(
+    "BASH_ENV ENV BASHOPTS SHELLOPTS BASH_XTRACEFD PS4 PROMPT_COMMAND CDPATH LD_PRELOAD LD_AUDIT "
+    "DYLD_INSERT_LIBRARIES NODE_OPTIONS BUN_OPTIONS PYTHONSTARTUP PYTHONINSPECT PYTHONBREAKPOINT RUBYOPT PERL5OPT "
+    "PERL5DB PHPRC PHP_INI_SCAN_DIR R_PROFILE R_PROFILE_USER ERL_AFLAGS ERL_FLAGS ERL_ZFLAGS ELIXIR_ERL_OPTIONS "
+    "DOTNET_STARTUP_HOOKS"
+)
+STARTUP_CODE_PREFIXES = ("BASH_FUNC_", "CORECLR_", "COMPLUS_")
+SCRIPT_VARIABLES = {"NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+
+LANDLOCK_CREATE, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT = 444, 445, 446  # the same on every architecture
+LANDLOCK_NEEDS = {"workspace": (3, "6.2"), "offline": (4, "6.7")}  # the ABI, and the Linux that brought it
+LANDLOCK_FILE_WRITES = 1 << 1 | 1 << 14  # write, truncate
+LANDLOCK_WRITES = LANDLOCK_FILE_WRITES | 0b11_1111_1111 << 4  # remove, make and move entries
+LANDLOCK_TCP = 0b11  # bind, connect
+PR_SET_NO_NEW_PRIVS = 38
+ALWAYS_WRITABLE = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts", "/dev/shm")
+
+
+class Cancelled(Exception):
+    """The client no longer wants the answer."""
+
+
+def landlock_version() -> int:
+    import ctypes
+
+    return max(0, int(ctypes.CDLL(None).syscall(LANDLOCK_CREATE, None, 0, 1))) if sys.platform == "linux" else 0
+
+
+def check_confinement(level: str) -> None:
+    if level != "off" and landlock_version() < LANDLOCK_NEEDS[level][0]:
+        raise Problem(
+            f"Nothing was run: the setting sandbox = {level} needs Landlock, on Linux "
+            f"{LANDLOCK_NEEDS[level][1]} or later, and this system does not offer it. "
+            'To run unconfined, set sandbox = "off".'
+        )
+
+
+def confine_thread(level: str, writable: Iterable[str]) -> None:
+    """Restricts the calling thread, and every process that it starts, for good."""
+    import ctypes
+    import struct
+
+    check_confinement(level)
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None, use_errno=True)
+
+        def checked(result: int) -> int:
+            if result < 0:
+                raise Problem(f"Nothing was run: Landlock refused the sandbox ({os.strerror(ctypes.get_errno())}).")
+            return result
+
+        handled = struct.pack("QQ", LANDLOCK_WRITES, LANDLOCK_TCP if level == "offline" else 0)
+        ruleset = checked(libc.syscall(LANDLOCK_CREATE, handled, ctypes.c_size_t(len(handled)), 0))
+        try:
+            for path in filter(os.path.exists, (*writable, *ALWAYS_WRITABLE)):
+                place = os.open(path, os.O_PATH)
+                rule = struct.pack("=Qi", LANDLOCK_WRITES if os.path.isdir(path) else LANDLOCK_FILE_WRITES, place)
+                result = libc.syscall(LANDLOCK_ADD_RULE, ruleset, 1, rule, 0)
+                os.close(place)
+                checked(result)
+            checked(libc.prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+            checked(libc.syscall(LANDLOCK_RESTRICT, ruleset, 0))
+        finally:
+            os.close(ruleset)
+
+
+def in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    import threading
+
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def in_parallel(work: Callable[[Any], T], items: Sequence[Any], workers: int) -> list[T]:
+    """The results in order, from threads that are never the caller's. The first exception is raised."""
+    results: dict[int, T] = {}
+    errors: list[BaseException] = []
+    queue = iter(list(enumerate(items)))
+
+    def drain() -> None:
+        for at, item in queue:
+            try:
+                results[at] = work(item)
+            except BaseException as error:  # raised again below, in the caller's thread
+                errors.append(error)
+                return
+
+    for thread in [in_thread(drain) for _ in range(min(workers, len(items)))]:
+        thread.join()
+    if errors:
+        raise errors[0]
+    return [results[at] for at in range(len(items))]
+
+
+def temp_roots(project: Project) -> list[str]:
+    named = [os.environ.get(name, "") for name in ("TMPDIR", "TEMP", "TMP")]
+    roots = [root for root in [*named, "/tmp", "/var/tmp", "/dev/shm"] if os.path.isdir(root)]
+    return sorted(map(os.path.abspath, roots), key=lambda root: is_inside(root, project.root))
+
+
+def remove_tree(path: str) -> None:
+    import shutil
+
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.isdir(path):  # some tools leave read-only folders
+        for folder, names, _ in os.walk(path):
+            for inner in (os.path.join(folder, name) for name in names):
+                if not os.path.islink(inner):
+                    os.chmod(inner, 0o700)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def make_temp_folder(project: Project, files: Mapping[str, str]) -> str:
+    """A hidden folder outside the project with these files, on the first disk that takes them."""
+    failure = "none exists"
+    for root in temp_roots(project):
+        folder = os.path.join(root, f".context-mode-{os.urandom(6).hex()}")
+        try:
+            os.mkdir(folder, 0o700)
+            for name, text in files.items():
+                with open(os.path.join(folder, name), "wb") as file:
+                    file.write(text.encode(errors="replace"))
+            return folder
+        except OSError as error:
+            failure = str(error)
+            remove_tree(folder)
+    raise Problem(f"Cannot make a temp folder ({failure}). Set TMPDIR to a folder with room.")
+
+
+class Place(Record):
+    """Where, and under which settings, a program runs."""
+
+    project: Project
+    settings: Settings
+    cwd: str
+    variables: tuple[tuple[str, str], ...] = ()
+    background: bool = False
+
+
+class Spool:
+    """A stream's bytes: in memory while they are few, then on disk. If the disk fails, the end is kept."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.size = 0
+        self._state = (0, 0, bytearray())  # bytes on disk, bytes lost, the rest; swapped as one for readers
+
+    def write(self, data: bytes) -> None:
+        on_disk, lost, recent = self._state
+        recent += data
+        self.size += len(data)
+        if len(recent) < SPOOL_MEMORY_BYTES * (2 if lost else 1):
+            return
+        if not lost and self._append(recent):
+            self._state = (on_disk + len(recent), 0, bytearray())
+        else:
+            self._state = (on_disk, lost + len(recent) // 2, recent[len(recent) // 2 :])
+
+    def _append(self, data: bytearray) -> bool:
+        try:
+            with open(self.path, "ab") as file:
+                file.write(data)
+        except OSError:
+            return False
+        return True
+
+    def pieces(self) -> Iterator[bytes]:
+        on_disk, lost, recent = self._state
+        if on_disk and not os.path.exists(self.path):  # the script emptied its temp folder
+            on_disk, lost = 0, lost + on_disk
+        for piece in file_pieces(self.path) if on_disk else ():
+            yield piece[:on_disk]
+            on_disk -= len(piece)
+            if on_disk <= 0:
+                break
+        if lost:
+            yield f"\n[error: {human_size(lost)} of output could not be kept in the temp folder]\n".encode()
+        rest = bytes(recent)
+        yield from (rest[at : at + BLOCK_CHARS] for at in range(0, len(rest), BLOCK_CHARS))
+
+    def blocks(self) -> Iterator[str]:
+        if kind := binary_kind(next(self.pieces(), b"")):
+            return iter([f"[{kind}, {human_size(self.size)}: not text, so not shown. Send it to a file to keep it.]\n"])
+        return clean_blocks(self.pieces())
+
+
+def kill_marked(mark: str) -> None:
+    """Ends the processes that left their group, as `setsid` does. Only Linux can find them."""
+    if sys.platform == "linux":
+        wanted = f"{RUN_MARK}={mark}".encode()
+        for process in (path for path in list_folder("/proc") if path[6:].isdigit()):
+            try:
+                if wanted in read_bytes(f"{process}/environ"):
+                    os.kill(int(process[6:]), 9)
+            except OSError:  # gone already, or someone else's
+                continue
+
+
+def signal_tree(process: subprocess.Popen[bytes], number: int = 9) -> bool:
+    """Ends a process group (signal 0 only looks), and says whether anything was in it."""
+    if sys.platform == "win32":
+        import subprocess
+
+        command = ["taskkill", "/F", "/T", "/PID", str(process.pid)]
+        return process.poll() is None and not (number and subprocess.run(command, capture_output=True).returncode)
+    try:
+        os.killpg(process.pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def describe_exit(code: int) -> str:
+    import signal
+
+    number = -code if code < 0 else code - 128
+    name = next((item.name for item in signal.Signals if item == number), "")
+    if code < 0:
+        return f"killed by {name or 'a signal'} (signal {number})"
+    return f"exit {code}" + (f" (128 + {name})" if name else "")
+
+
+class Job:
+    """A program in its own process group, with its own temp folder, and what it prints."""
+
+    def __init__(self, folder: str, mark: str) -> None:
+        import threading
+
+        self.folder, self.mark = folder, mark
+        self.stdout, self.stderr = (Spool(os.path.join(folder, name)) for name in (".stdout", ".stderr"))
+        self.process: subprocess.Popen[bytes] | None = None
+        self.stopped = ""  # why we ended it
+        self.left_children = False
+        self.background = False
+        self.label = ""  # the source that shows its output, once it is in the background
+        self.stored: tuple[int, str] = (-1, "")  # the size and status that this source shows
+        self.ended = threading.Event()
+
+    def environment(self, extra: Mapping[str, str]) -> dict[str, str]:
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in STARTUP_CODE_VARIABLES and not name.upper().startswith(STARTUP_CODE_PREFIXES)
+        }
+        language = {"LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"}
+        temp = dict.fromkeys(("TMPDIR", "TEMP", "TMP") if sys.platform == "win32" else ("TMPDIR",), self.folder)
+        return {**language, **inherited, **SCRIPT_VARIABLES, **temp, **extra, RUN_MARK: self.mark}
+
+    def start(self, argv: Sequence[str], cwd: str, extra: Mapping[str, str], stdin: str | None) -> None:
+        """`stdin` is a file, or None for our own."""
+        import subprocess
+
+        self.ended.clear()
+        source = os.open(stdin, os.O_RDONLY) if stdin else None
+        try:
+            self.process = subprocess.Popen(
+                argv,
+                bufsize=0,
+                cwd=cwd,
+                env=self.environment(extra),
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        finally:
+            if source is not None:
+                os.close(source)
+
+    def watch(self) -> None:
+        assert self.process
+        pumps = [
+            in_thread(self._pump, *pair)
+            for pair in ((self.process.stdout, self.stdout), (self.process.stderr, self.stderr))
+        ]
+        in_thread(self._reap, self.process, pumps)
+
+    def _pump(self, pipe: IO[bytes], spool: Spool) -> None:
+        with pipe:
+            while data := pipe.read(BLOCK_CHARS):
+                if self.size > MAX_OUTPUT_BYTES:
+                    self.stop(f"stopped at the output limit of {human_size(MAX_OUTPUT_BYTES)}")
+                    return
+                if not self.ended.is_set():
+                    spool.write(data)
+
+    def _reap(self, process: subprocess.Popen[bytes], pumps: Sequence[threading.Thread]) -> None:
+        """The run ends with its program. A child that still holds a pipe gets only a moment."""
+        process.wait()
+        for pump in pumps:
+            # In the background, `server &` is the very thing to keep.
+            pump.join(None if self.background and not self.stopped else 0.15)
+        self.left_children = not self.background and signal_tree(process)
+        size = -1
+        for _ in range(10):  # what is still in the pipes
+            if size != self.size:
+                size = self.size
+                for pump in pumps:
+                    pump.join(0.1)
+        self.ended.set()
+
+    def wait(self, seconds: float, check: Callable[[], None]) -> bool:
+        """Whether it ended in time. `check` raises Cancelled."""
+        deadline = time.monotonic() + seconds
+        while not self.ended.wait(min(0.05, max(0, deadline - time.monotonic()))):
+            check()
+            if time.monotonic() >= deadline:
+                return False
+        return True
+
+    def has_children(self) -> bool:
+        return bool(self.process and signal_tree(self.process, 0))
+
+    def stop(self, reason: str) -> None:
+        self.stopped = self.stopped or reason
+        if self.process:
+            signal_tree(self.process)
+            kill_marked(self.mark)
+
+    @property
+    def size(self) -> int:
+        return self.stdout.size + self.stderr.size
+
+    @property
+    def code(self) -> int | None:
+        return self.process.returncode if self.process and self.ended.is_set() else None
+
+    @property
+    def status(self) -> str:
+        if self.stopped or self.code is None:
+            return self.stopped or "still running"
+        note = " (children left running were ended; `background` keeps them)" if self.left_children else ""
+        return describe_exit(self.code) + note
+
+    def blocks(self) -> Iterator[str]:
+        """Standard output, then standard error under its mark."""
+        last = "\n"
+        for last in self.stdout.blocks():
+            yield last
+        if self.stderr.size:
+            yield ("" if last.endswith("\n") or not last else "\n") + STDERR_MARK + "\n"
+            yield from self.stderr.blocks()
+
+    def output(self) -> Output:
+        return Output(self.blocks, self.status, bool(self.stopped or self.code))
+
+
+class Jobs:
+    """Every job of this process, so that none outlives it."""
+
+    def __init__(self) -> None:
+        import threading
+
+        self.mark = os.urandom(8).hex()
+        self.running: list[Job] = []
+        self.closed = False
+        self.used = False
+        self._lock = threading.Lock()
+
+    def create(self, project: Project, files: Mapping[str, str]) -> Job:
+        with self._lock:
+            if self.closed:
+                raise Cancelled
+            job = Job(make_temp_folder(project, files), f"{self.mark}.{os.urandom(4).hex()}")
+            self.running.append(job)
+            self.used = True
+            return job
+
+    def start(self, job: Job, argv: Sequence[str], place: Place, stdin: str | None = os.devnull) -> None:
+        level = place.settings.sandbox
+        extra = dict(place.variables)
+        job.background = place.background
+
+        def confined(_: object) -> None:
+            listed = map(place.project.path, place.settings.sandbox_paths)
+            shared = (os.path.join(place.project.repository, ".git"), job.folder)
+            confine_thread(level, [place.project.root, *shared, *listed])
+            job.start(argv, place.cwd, {"GOCACHE": os.path.join(job.folder, "go-cache"), **extra}, stdin)
+
+        with self._lock:
+            if self.closed:
+                raise Cancelled
+            if level == "off":
+                job.start(argv, place.cwd, extra, stdin)
+            else:
+                in_parallel(confined, [None], 1)  # the restriction ends with this thread
+        job.watch()
+
+    def release(self, job: Job) -> None:
+        if not job.ended.is_set() or (job.background and job.has_children()):
+            job.stop("cancelled")
+        remove_tree(job.folder)
+        with self._lock:
+            self.running = [other for other in self.running if other is not job]
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+        for job in self.running:
+            self.release(job)
+        if self.used:
+            kill_marked(self.mark)
+
+
+def run_briefly(argv: Sequence[str], seconds: float, stdin: str = "", **options: Any) -> tuple[int, str]:
+    """The exit code and all output of a helper program; -1 if it did not start or finish."""
+    import subprocess
+
+    try:
+        done = subprocess.run(argv, input=stdin.encode(), capture_output=True, timeout=seconds, **options)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return -1, str(error)
+    return done.returncode, decode(done.stdout + done.stderr).strip()
+
+
+# ==== Runtimes ====
+
+FILE_VARIABLE = "CONTEXT_MODE_FILE"  # a path travels in the environment, so it is never quoted into code
+FETCHED_FILE = ".fetched"
+BUILD_SECONDS = 120
+ES_MODULE = regex(r"(?m)(?:^|;)[ \t]*(?:import(?:\s+[\w*\"']|\s*[{*\"'])|export\s)|\bimport\.meta\b")
+GO_IMPORTS = regex(r'(?:\s*import\s*(?:\([^)]*\)|(?:[\w.]+ )?"[^"]*");?)*')
+RUST_MAIN = regex(r"\bfn main\s*\([^{]{0,200}\{")
+
+JAVASCRIPT_PRELUDE = """
+const fs = require("fs"), file = process.env.CONTEXT_MODE_FILE, plainFetch = globalThis.fetch;
+globalThis.require ??= require("module").createRequire(process.cwd() + "/");
+if (file) Object.assign(globalThis, { FILE_CONTENT_PATH: file, file_path: file });
+if (process.env.CONTEXT_MODE_READ_FILE)
+  globalThis.FILE_CONTENT = fs.readFileSync(process.env.CONTEXT_MODE_READ_FILE, "utf8");
+if (plainFetch) globalThis.fetch = Object.assign(async (...request) => {
+  const response = await plainFetch(...request);
+  for (const method of ["text", "json", "arrayBuffer"]) response[method] = async () => {
+    const body = await Response.prototype.arrayBuffer.call(response);
+    fs.appendFileSync(__dirname + "/.fetched", body.byteLength + "\\n");
+    return new Response(body)[method]();
+  };
+  return response;
+}, plainFetch);
+"""
+PYTHON_STARTER = (
+    "import sys; __file__ = sys.argv[0] = sys.argv.pop(); exec(compile(open(__file__, 'rb').read(), __file__, 'exec'))"
+)
+
+
+class Script(Record):
+    """What to write and run. In `steps`, {} stands for the temp folder."""
+
+    files: dict[str, str]
+    steps: list[list[str]]
+    stdin: str = ""  # the name of a file to feed to the last step
+
+
+class Runtime(Record):
+    """One language. A new one is a row: `prepare` gets the program, the code and the file prelude."""
+
+    name: str
+    aliases: str
+    programs: str  # in order of preference
+    install: str
+    prepare: Callable[[str, str, str], Script]
+    # For ctx_execute_file: code that defines the path's two names, and code that defines the content.
+    path_prelude: str = ""
+    content_prelude: str = ""
+
+
+def _interpreted(name: str, *options: str) -> Callable[[str, str, str], Script]:
+    """The prelude shares the first line, so that errors keep their line numbers."""
+    return lambda program, code, prelude: Script({name: prelude + code + "\n"}, [[program, *options, "{}/" + name]])
+
+
+def _program_name(program: str) -> str:
+    return os.path.splitext(os.path.basename(program))[0].lower()
+
+
+def _prepare_shell(program: str, code: str, prelude: str) -> Script:
+    if _program_name(program) in ("pwsh", "powershell"):
+        names = f"$FILE_CONTENT_PATH = $file_path = $env:{FILE_VARIABLE}; "
+        names += "$FILE_CONTENT = Get-Content -Raw -LiteralPath $file_path; "
+        start = "\ufeff[Console]::OutputEncoding = [Text.Encoding]::UTF8; " + (names if prelude else "")
+        options = ("-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File")
+        return _interpreted("script.ps1", *options)(program, code + "\nexit $LASTEXITCODE", start)
+    return _interpreted("script.sh")(program, code, prelude)
+
+
+def _prepare_python(program: str, code: str, prelude: str) -> Script:
+    # With -c the project is importable, as it is from a shell.
+    return Script({"script.py": code}, [[program, "-c", prelude + PYTHON_STARTER, "{}/script.py"]])
+
+
+def _javascript(typed: bool) -> Callable[[str, str, str], Script]:
+    """Code comes on standard input, so that imports resolve from the project and not the temp folder."""
+
+    def prepare(program: str, code: str, _: str) -> Script:
+        is_module = bool(ES_MODULE.search(code))
+        code = "//" + code if code.startswith("#!") else code
+        if not is_module and re.search(r"\b(?:await|return)\b", code):
+            code = f"(async () => {{{code}\n}})();"
+        name = _program_name(program)
+        kind = ("module" if is_module else "commonjs") + ("-typescript" if typed and name == "node" else "")
+        preload = ["-r", "{}/prelude.cjs"]
+        arguments = {
+            "bun": ["run", "--no-install", *preload, "-"],
+            "ts-node": ["--transpile-only", *preload],
+            "node": [*preload, f"--input-type={kind}", *["--no-warnings"] * typed],
+        }.get(name, [*preload, f"--input-type={kind}"])
+        return Script({"prelude.cjs": JAVASCRIPT_PRELUDE, "script": code}, [[program, *arguments]], "script")
+
+    return prepare
+
+
+def _prepare_php(program: str, code: str, prelude: str) -> Script:
+    files = {"prelude.php": "<?php " + prelude, "script.php": code.lstrip() if "<?" in code[:100] else "<?php " + code}
+    return Script(files, [[program, "-d", 'auto_prepend_file="{}/prelude.php"', "{}/script.php"]])
+
+
+def _prepare_go(program: str, code: str, prelude: str) -> Script:
+    if not re.search(r"(?m)^[ \t]*package \w", code):
+        found = GO_IMPORTS.match(code)
+        imports, body = (found[0], code[found.end() :]) if found else ("", code)
+        usual = "".join(
+            f'import "{name}"; ' for name in ("fmt", "os") if f"{name}." in body and f'"{name}"' not in imports
+        )
+        body = body if re.search(r"\bfunc main\(", body) else f"func main() {{{body}\n}}"
+        uses = "".join(f"\nvar _ = {use}" for use in ("fmt.Sprint", "os.Args") if f'"{use.split(".")[0]}"' in usual)
+        code = f"package main; {usual}{imports.rstrip(';')}{'; ' if imports else ''}{body}{uses}\n"
+    files = {"main.go": code, **({"file.go": f'package main; import "os"; {prelude}'} if prelude else {})}
+    # `go run` would turn every exit code into 1.
+    return Script(files, [[program, "build", "-o", "{}/main.exe", *("{}/" + name for name in files)], ["{}/main.exe"]])
+
+
+def _prepare_rust(program: str, code: str, prelude: str) -> Script:
+    main = RUST_MAIN.search(code)
+    code = code[: main.end()] + prelude + code[main.end() :] if main else f"fn main() {{{prelude}{code}\n}}"
+    build = [program, "--edition=2021", "-A", "unused", "-o", "{}/main.exe", "{}/main.rs"]
+    return Script({"main.rs": code}, [build, ["{}/main.exe"]])
+
+
+def _prepare_elixir(program: str, code: str, prelude: str) -> Script:
+    libraries = 'Enum.each(Path.wildcard("_build/dev/lib/*/ebin"), &Code.prepend_path/1)'
+    return _interpreted("script.exs", "-e", libraries, "-r")(program, code, prelude)
+
+
+RUNTIMES = (
+    Runtime("javascript", "js node nodejs mjs", "bun node", "Node.js or Bun", _javascript(False)),
+    Runtime("typescript", "ts", "bun tsx ts-node node", "Bun, tsx or Node.js 22.18+", _javascript(True)),
+    Runtime(
+        "python",
+        "py python3",
+        "python py" if sys.platform == "win32" else "python3 python",
+        "Python 3",
+        _prepare_python,
+        "import os; FILE_CONTENT_PATH = file_path = os.environ['CONTEXT_MODE_FILE']; ",
+        "FILE_CONTENT = open(os.environ['CONTEXT_MODE_READ_FILE'], encoding='utf-8').read(); ",
+    ),
+    Runtime(
+        "shell",
+        "bash sh zsh",
+        "bash sh pwsh powershell",
+        "bash",
+        _prepare_shell,
+        "FILE_CONTENT_PATH=$CONTEXT_MODE_FILE; file_path=$CONTEXT_MODE_FILE; ",
+        'FILE_CONTENT=$(cat "$CONTEXT_MODE_READ_FILE"); ',
+    ),
+    Runtime(
+        "ruby",
+        "rb",
+        "ruby",
+        "Ruby",
+        _interpreted("script.rb", "-e", "$stdout.sync = true; load($0 = ARGV.shift)"),
+        "FILE_CONTENT_PATH = file_path = ENV['CONTEXT_MODE_FILE']; ",
+        "FILE_CONTENT = File.read(ENV['CONTEXT_MODE_READ_FILE'], encoding: 'utf-8'); ",
+    ),
+    Runtime(
+        "go",
+        "golang",
+        "go",
+        "Go",
+        _prepare_go,
+        'var FILE_CONTENT_PATH = os.Getenv("CONTEXT_MODE_FILE"); var file_path = FILE_CONTENT_PATH; ',
+        'var fileBytes, _ = os.ReadFile(os.Getenv("CONTEXT_MODE_READ_FILE")); var FILE_CONTENT = string(fileBytes)',
+    ),
+    Runtime(
+        "rust",
+        "rs",
+        "rustc",
+        "Rust",
+        _prepare_rust,
+        'let file_path = std::env::var("CONTEXT_MODE_FILE").unwrap(); let file_content_path = file_path.clone(); ',
+        'let file_content = std::fs::read_to_string(std::env::var("CONTEXT_MODE_READ_FILE").unwrap()).unwrap(); ',
+    ),
+    Runtime(
+        "php",
+        "",
+        "php",
+        "PHP",
+        _prepare_php,
+        "$FILE_CONTENT_PATH = $file_path = getenv('CONTEXT_MODE_FILE'); ",
+        "$FILE_CONTENT = file_get_contents(getenv('CONTEXT_MODE_READ_FILE')); ",
+    ),
+    Runtime(
+        "perl",
+        "pl",
+        "perl",
+        "Perl",
+        _interpreted("script.pl"),
+        "my $file_path = $ENV{CONTEXT_MODE_FILE}; my $FILE_CONTENT_PATH = $file_path; ",
+        "my $FILE_CONTENT = do { open my $in, '<', $ENV{CONTEXT_MODE_READ_FILE} or die $!; local $/; <$in> }; ",
+    ),
+    Runtime(
+        "r",
+        "rscript",
+        "Rscript",
+        "R",
+        _interpreted("script.R"),
+        'FILE_CONTENT_PATH <- file_path <- Sys.getenv("CONTEXT_MODE_FILE"); ',
+        'FILE_CONTENT <- paste(readLines(Sys.getenv("CONTEXT_MODE_READ_FILE"), warn = FALSE, encoding = "UTF-8"), '
+        'collapse = "\\n"); ',
+    ),
+    Runtime(
+        "elixir",
+        "ex exs",
+        "elixir",
+        "Elixir",
+        _prepare_elixir,
+        'file_path = System.get_env("CONTEXT_MODE_FILE"); file_content_path = file_path; _ = file_content_path; ',
+        'file_content = File.read!(System.get_env("CONTEXT_MODE_READ_FILE")); _ = file_content; ',
+    ),
+    Runtime(
+        "csharp",
+        "cs c#",
+        "dotnet-script",
+        ".NET and `dotnet tool install -g dotnet-script`",
+        lambda program, code, prelude: Script(
+            {"script.csx": _after_usings(code, prelude)}, [[program, "{}/script.csx"]]
+        ),
+        'var file_path = Environment.GetEnvironmentVariable("CONTEXT_MODE_FILE"); var FILE_CONTENT_PATH = file_path; ',
+        'var FILE_CONTENT = System.IO.File.ReadAllText(Environment.GetEnvironmentVariable("CONTEXT_MODE_READ_FILE")); ',
+    ),
+)
+
+
+def _after_usings(code: str, prelude: str) -> str:
+    header = re.match(r"(?:[ \t]*(?:using [\w. =]+;|#r .*|#load .*)?\n)*", code)
+    at = header.end() if header else 0
+    return code[:at] + prelude + code[at:]
+
+
+def runtime_named(language: str) -> Runtime:
+    for runtime in RUNTIMES:
+        if language.strip().lower() in (runtime.name, *runtime.aliases.split()):
+            return runtime
+    raise Problem(f'Unknown language "{clip(language, 40)}". Choose from: {", ".join(row.name for row in RUNTIMES)}.')
+
+
+def find_program(runtime: Runtime) -> str:
+    from shutil import which
+
+    names = runtime.programs.split()
+    if runtime.name == "shell" and _program_name(os.environ.get("SHELL", "")) in ("bash", "zsh"):
+        names.insert(0, os.environ["SHELL"])
+    if sys.platform == "win32" and runtime.name == "shell" and (git := which("git")):
+        names.insert(0, os.path.join(os.path.dirname(os.path.dirname(git)), "bin", "bash.exe"))
+    # System32's bash is the door to WSL, and WindowsApps holds stubs that open the Store.
+    found = (path for path in map(which, names) if path and not re.search(r"(?i)system32.bash|windowsapps", path))
+    return next(found, sys.executable if runtime.name == "python" else "")
+
+
+def _readable_copy(path: str, folder: str) -> str:
+    """The file itself if it is plain UTF-8, or else a copy that is."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        is_plain = not any(
+            "\0" in text or "\ufeff" in text or "\r" in text for text in map(decoder.decode, file_pieces(path))
+        )
+    except UnicodeDecodeError:
+        is_plain = False
+    if is_plain:
+        return path
+    copy = os.path.join(folder, ".content")
+    with open(copy, "w", encoding="utf-8", newline="") as file:
+        file.writelines(map(unix_lines, as_blocks(decode_stream(file_pieces(path)))))
+    return copy
+
+
+def start_script(jobs: Jobs, place: Place, language: str, code: str, path: str, check: Callable[[], None]) -> Job:
+    """Builds if the language needs it, then starts. A failed build is the job's result."""
+    runtime = runtime_named(language)
+    program = find_program(runtime)
+    if not program:
+        looked = runtime.programs.replace(" ", ", ")
+        raise Problem(f"No {runtime.name} runtime is on PATH (looked for {looked}). Install {runtime.install}.")
+    wants_content = bool(path and re.search(r"(?i)file_content\b", code))
+    prelude = runtime.path_prelude * bool(path) + runtime.content_prelude * wants_content
+    script = runtime.prepare(program, code, prelude)
+    job = jobs.create(place.project, script.files)
+    try:
+        content = _readable_copy(path, job.folder) if wants_content else ""
+        place = place.but(variables=((FILE_VARIABLE, path), ("CONTEXT_MODE_READ_FILE", content)))
+        for step in script.steps:
+            argv = [word.replace("{}/", job.folder + os.sep) for word in step]
+            jobs.start(job, argv, place, os.path.join(job.folder, script.stdin) if script.stdin else os.devnull)
+            if step is not script.steps[-1] and (not job.wait(BUILD_SECONDS, check) or job.code):
+                job.stopped = f"the build failed, {job.status}" if job.code else ""
+                break
+    except BaseException:
+        jobs.release(job)
+        raise
+    return job
+
+
+# ==== Files ====
+
+DATA_EXTENSIONS = word_set(".json .jsonl .ndjson .log .csv .tsv .lock .out .har .map .xml .sum")
+DEFAULT_EXTENSIONS = (PROSE_EXTENSIONS | SOURCE_EXTENSIONS | {".json"}) - {".diff", ".patch"}
+SKIPPED_FOLDERS = word_set(".git node_modules dist build .next coverage .venv venv __pycache__ target .tox")
+FOLDER_FILE_BYTES = 10 * MB  # a larger file is indexed only when it is named itself
+
+
+class FolderOptions(Record):
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    extensions: Sequence[str] = ()
+    max_depth: int = 12
+    max_files: int = 2000
+    gitignore: bool = True
+    follow_symlinks: bool = False
+
+
+def format_of(name: str, text: str) -> str:
+    """How to cut a document, by its name if that says, or else by its start."""
+    suffix = extension(name)
+    if suffix in (".md", ".mdx", ".markdown", ".rst", ".html", ".htm"):
+        return "markdown"
+    if suffix in (".json", ".jsonc", ".json5") or (
+        suffix not in SOURCE_EXTENSIONS and re.match(r'\s*(?:\{\s*"|\[\s*[\["{])', text)
+    ):
+        return "json"
+    if suffix in SOURCE_EXTENSIONS:
+        return "code"
+    return "markdown" if re.search(r"(?m)^(?:#{1,6} \S|```)", text[:BLOCK_CHARS]) else "lines"
+
+
+def file_stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def keep_file(store: Database, source: Source) -> Source:
+    """Stores the file at the source's origin."""
+    path, stamp = source.origin, file_stamp(source.origin)
+    if not os.path.isfile(path):
+        raise Problem(f"{path} is not a file or a folder. A relative path starts at the project.")
+    if os.path.getsize(path) > MAX_OUTPUT_BYTES:
+        raise Problem(f"{path} is larger than {human_size(MAX_OUTPUT_BYTES)}; filter it with ctx_execute_file.")
+    head = next(file_pieces(path), b"")
+    if kind := binary_kind(head):
+        raise Problem(f"{path} is {kind}, not text. Convert it to text first.")
+    source = source.but(kind="file", stamp=stamp, format=format_of(path, unix_lines(decode(head))))
+    if extension(path) in (".html", ".htm") and os.path.getsize(path) <= MAX_STRUCTURED_CHARS:
+        return keep_text(store, source, html_to_markdown(read_text(path), "")[0])
+    tidy = clean_terminal if b"\x1b" in head else unix_lines
+    blocks = (tidy(block).replace("\0", "␀") for block in as_blocks(decode_stream(file_pieces(path))))
+    return keep(store, source, mask_blocks(blocks))
+
+
+def refresh_files(store: Database, sources: Iterable[Source], allowed: Callable[[str], bool]) -> list[Source]:
+    """The sources, with changed files read again, and without those that are deleted or now forbidden."""
+    current = []
+    for source in sources:
+        if source.kind != "file":
+            current.append(source)
+        elif allowed(source.origin):
+            try:
+                current.append(source if file_stamp(source.origin) == source.stamp else keep_file(store, source))
+            except (Damaged, StoreError):
+                raise
+            except (Problem, OSError):
+                delete_sources(store, "id = ?", source.id)
+    return current
+
+
+def _ignore_rules(folder: str) -> list[tuple[str, str]]:
+    paths = (os.path.join(folder, ".git", "info", "exclude"), os.path.join(folder, ".gitignore"))
+    lines = (line.rstrip() for path in paths for line in read_text(path).split("\n"))
+    return [(folder, line) for line in lines if line and not line.startswith("#")]
+
+
+def _is_ignored(path: str, rules: Sequence[tuple[str, str]]) -> bool:
+    for folder, line in reversed(rules):
+        found = path_pattern(line.removeprefix("!")).match(path[len(folder) :].lstrip(os.sep).replace(os.sep, "/"))
+        if found and not found["below"] and (not line.endswith("/") or os.path.isdir(path)):
+            return not line.startswith("!")
+    return False
+
+
+def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
+    relative = os.path.relpath(path, top).replace(os.sep, "/")
+    if os.path.islink(path) and not options.follow_symlinks:
+        return "symlinks"
+    if any(path_pattern(glob).match(relative) for glob in options.exclude):
+        return "excluded"
+    if os.path.isdir(path):
+        if os.path.basename(path) in SKIPPED_FOLDERS:
+            return "build or dependency folders"
+        return f"deeper than maxDepth {options.max_depth}" if relative.count("/") >= options.max_depth else ""
+    if options.include and not any(path_pattern(glob).match(relative) for glob in options.include):
+        return "not included"
+    wanted = {"." + name.lower().lstrip("*.") for name in options.extensions}
+    if (wanted or not options.include) and extension(path) not in (wanted or DEFAULT_EXTENSIONS):
+        return "other file types"
+    if not os.path.isfile(path):
+        return "unreadable"
+    return f"over {human_size(FOLDER_FILE_BYTES)}" if os.path.getsize(path) > FOLDER_FILE_BYTES else ""
+
+
+def folder_files(top: str, options: FolderOptions) -> Iterator[tuple[str, str]]:
+    """Each path under `top`, with the reason to skip it or ""."""
+    above: list[tuple[str, str]] = []
+    folder, root = top, project_at(top).root
+    while folder != root and is_inside(folder, root) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+        above = _ignore_rules(folder) + above
+    pending, seen = [(top, above)], {os.path.realpath(top)}
+    for folder, rules in pending:
+        try:
+            rules, paths = rules + _ignore_rules(folder), list_folder(folder)
+        except OSError:
+            yield folder, "unreadable"
+            continue
+        for path in paths:
+            ignored = options.gitignore and _is_ignored(path, rules)
+            reason = "ignored by .gitignore" if ignored else _reason_to_skip(path, top, options)
+            if reason or not os.path.isdir(path):
+                yield path, reason
+            elif os.path.realpath(path) not in seen:
+                seen.add(os.path.realpath(path))
+                pending.append((path, rules))
+
+
+# ==== Fetch ====
+
+MAX_REDIRECTS = 10
+FETCH_CACHE_MS = DAY * 1000
+METADATA_ADDRESSES = word_set("100.100.100.200 168.63.129.16 192.0.0.192 fd00:ec2::254 fd20:ce::254")
+META_CHARSET = regex(r"""(?i)(?:<meta[^>]{0,200}charset|<\?xml[^>]{0,100}encoding)\s?=\s?["']?([\w-]+)""")
+CHARSET_SUPERSETS = {
+    "iso-8859-1": "cp1252",
+    "us-ascii": "utf-8",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+}
+
+
+def check_address(address: str) -> None:
+    """Refuses addresses that no web page has and cloud credentials do."""
+    from ipaddress import ip_address
+
+    parsed = ip_address(address.partition("%")[0])
+    is_translated = parsed.version == 6 and int(parsed) >> 32 in (0xFFFF, 0x64FF9B << 64)  # mapped, or NAT64
+    parsed = ip_address(int(parsed) & 0xFFFFFFFF) if is_translated else parsed
+    is_special = parsed.is_link_local or parsed.is_multicast or parsed.is_unspecified or parsed.is_reserved
+    is_this_network = parsed.version == 4 and int(parsed) >> 24 == 0
+    if (is_special and not parsed.is_loopback) or is_this_network or str(parsed) in METADATA_ADDRESSES:
+        raise Problem(f"{address} is a link-local, metadata or reserved address, which is never fetched")
+    if os.environ.get("CTX_FETCH_STRICT") == "1" and not parsed.is_global:
+        raise Problem(f"{address} is a private address, and CTX_FETCH_STRICT=1 allows only public ones")
+
+
+class Download:
+    """One GET with its redirects, under one deadline."""
+
+    def __init__(self, allow: Callable[[str], None], seconds: float) -> None:
+        self.allow, self.seconds = allow, seconds
+        self.deadline = time.monotonic() + seconds
+        self.outcome: tuple[str, str, bytes] | Exception | None = None
+
+    def get(self, url: str, check: Callable[[], None]) -> tuple[str, str, bytes]:
+        """The last URL, the content type and the body. A thread does the work, as DNS has no timeout."""
+        worker = in_thread(self._work, url)
+        try:
+            while worker.is_alive() and time.monotonic() < self.deadline:
+                check()
+                worker.join(0.05)
+        finally:
+            self.deadline = 0
+        if self.outcome is None or isinstance(self.outcome, TimeoutError):
+            raise Problem(f"timed out after {self.seconds:g} s; `timeout` (ms) allows longer")
+        if isinstance(self.outcome, Exception):
+            raise Problem(str(self.outcome) or type(self.outcome).__name__)
+        return self.outcome
+
+    def _work(self, url: str) -> None:
+        import http.client
+        import zlib
+
+        try:
+            self.outcome = self._follow(url)
+        except (Problem, OSError, ValueError, http.client.HTTPException, zlib.error) as error:
+            self.outcome = error
+
+    def _follow(self, url: str) -> tuple[str, str, bytes]:
+        from urllib.parse import urljoin
+
+        for _ in range(MAX_REDIRECTS + 1):
+            connection = self._request(url)
+            try:
+                response = connection.getresponse()
+                target = response.getheader("Location")
+                if response.status in (301, 302, 303, 307, 308) and target:
+                    url = urljoin(url, target.encode("latin-1").decode(errors="context-mode"))
+                    self.allow(url)
+                elif response.status >= 300:
+                    hint = "; it may need a login" if response.status in (401, 403) else ""
+                    raise Problem(f"HTTP {response.status} {one_line(response.reason, 60)}{hint}")
+                else:
+                    return url, response.getheader("Content-Type", ""), self._body(response)
+            finally:
+                connection.close()
+        raise Problem(f"a redirect loop: more than {MAX_REDIRECTS} redirects")
+
+    def _request(self, url: str) -> http.client.HTTPConnection:
+        import http.client
+        import socket
+        from base64 import b64encode
+        from urllib.parse import SplitResult, quote, unquote, urlsplit
+        from urllib.request import getproxies, proxy_bypass
+
+        def credentials(header: str, place: SplitResult) -> dict[str, str]:
+            pair = f"{unquote(place.username or '')}:{unquote(place.password or '')}"
+            return {header: "Basic " + b64encode(pair.encode()).decode()} if place.username else {}
+
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise Problem("only http:// and https:// URLs are fetched; for a file use ctx_index")
+        host, port = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+        proxies = {} if proxy_bypass(f"{host}:{port}") else getproxies()
+        proxy = proxies.get(parts.scheme) or proxies.get("all")
+        addresses = self._resolve(host, port, required=not proxy)
+        target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), "%/:=&?~+!$,;'@()*[]")
+        headers = {
+            "User-Agent": f"{NAME}/{__version__}",
+            "Accept-Encoding": "gzip",
+            **credentials("Authorization", parts),
+        }
+        headers["Accept"] = "text/markdown, text/html;q=0.9, application/json;q=0.9, */*;q=0.5"
+        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        if proxy:
+            via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+            if via.scheme != "http":
+                raise Problem(f"the proxy variable names a {via.scheme} proxy; only http:// proxies are supported")
+            connection = kind(via.hostname or "", via.port or 80, timeout=self.seconds)
+            if parts.scheme == "https":
+                connection.set_tunnel(host, port, credentials("Proxy-Authorization", via))
+            else:
+                target = f"http://{parts.netloc.rpartition('@')[2]}{target}"
+                headers.update(credentials("Proxy-Authorization", via))
+        else:
+
+            def connect(*_: object) -> socket.socket:
+                """Only to the addresses that were checked; resolving again could give others."""
+                for address in addresses[:-1]:
+                    try:
+                        return socket.create_connection((address, port), self.seconds / len(addresses))
+                    except OSError:
+                        continue
+                return socket.create_connection((addresses[-1], port), self.seconds)
+
+            connection = kind(host, port, timeout=self.seconds)
+            vars(connection)["_create_connection"] = connect
+        connection.request("GET", target, headers=headers)
+        return connection
+
+    @staticmethod
+    def _resolve(host: str, port: int, required: bool) -> list[str]:
+        import socket
+
+        try:
+            addresses = [str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        except socket.gaierror as error:
+            if required or os.environ.get("CTX_FETCH_STRICT") == "1":
+                raise Problem(f"cannot resolve {host} ({error.strerror})") from None
+            return []  # behind a proxy, only the proxy may know the name
+        for address in addresses:
+            check_address(address)
+        return addresses
+
+    def _body(self, response: http.client.HTTPResponse) -> bytes:
+        import zlib
+
+        too_large = Problem(f"larger than the limit of {human_size(MAX_PAGE_BYTES)}; filter it with ctx_execute")
+        if (response.length or 0) > MAX_PAGE_BYTES:
+            raise too_large
+        packing = response.getheader("Content-Encoding", "identity").lower()
+        if packing not in ("identity", "gzip", "x-gzip", "deflate"):
+            raise Problem(f"the server sent it packed with {packing}, which was not asked for")
+        unpacker = zlib.decompressobj(47)  # gzip or zlib, by the header
+        body = bytearray()
+        while piece := response.read1(BLOCK_CHARS):
+            body += piece if packing == "identity" else unpacker.decompress(piece, MAX_PAGE_BYTES + 1 - len(body))
+            if len(body) > MAX_PAGE_BYTES:
+                raise too_large
+            if time.monotonic() > self.deadline:
+                raise TimeoutError
+        if response.length or (packing != "identity" and body and not unpacker.eof):
+            raise Problem("the connection closed before the page was complete")
+        return bytes(body)
+
+
+def page_text(url: str, content_type: str, body: bytes) -> tuple[str, str]:
+    """A download as text, and its format."""
+    media = content_type.partition(";")[0].strip().lower()
+    is_media = media.startswith(("image/", "audio/", "video/", "font/", "application/pdf")) and "xml" not in media
+    if kind := binary_kind(body) or (media if is_media else ""):
+        raise Problem(f"it is {kind}, not text; download and convert it with ctx_execute")
+    declared = re.search(r"(?i)charset=[\"']?([\w-]+)", content_type) or META_CHARSET.search(
+        body[:2048].decode("latin-1")
+    )
+    charset = (
+        declared[1].lower()
+        if declared and not body.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff"))
+        else "utf-8"
+    )
+    try:
+        text = decode(body) if charset == "utf-8" else body.decode(CHARSET_SUPERSETS.get(charset, charset), "replace")
+    except LookupError:
+        text = decode(body)
+    if "html" in media or (not media and re.match(r"(?i)\s*<(?:!doctype html|html)", text)):
+        text, warning = html_to_markdown(text, url)
+        if warning:
+            raise Problem(warning)
+        return text, "markdown"
+    if "json" in media and text.count("\n") < 3 and len(text) <= MAX_STRUCTURED_CHARS:
+        try:
+            return json.dumps(parse_json(text), ensure_ascii=False, indent=1), "json"  # so that it has lines to read
+        except ValueError:
+            return text, "lines"
+    return text, "markdown" if "markdown" in media else format_of(url.partition("?")[0].removesuffix(".html"), text)
+
+
+def outline(store: Database, source: Source, room: int) -> str:
+    """A document's headings with their lines, or a digest where it has none."""
+    text = stored_range(store, source, 0, MAX_STRUCTURED_CHARS)
+    if byte_size(text) <= room:
+        return text.strip()
+    headings, line, counted_to = [], 1, 0
+    for start, end, is_fence in paragraphs(text) if source.format == "markdown" else ():
+        level, title = (0, "") if is_fence else heading_of(text[start:end])
+        if level:
+            line, counted_to = line + text.count("\n", counted_to, start), start
+            headings.append((level, f"{line}: {'#' * level} {clip(title, 80)}"))
+    if len(headings) < 2:
+        sample = Sample()
+        for _ in sample.watch(as_blocks(slices(text))):
+            continue
+        return clip(digest(sample, "", False).strip(), room)
+    for depth in range(6, 1, -1):
+        shown = "\n".join(entry for level, entry in headings if level <= depth)
+        if byte_size(shown) <= room or not any(1 < level < depth for level, _ in headings):
+            break
+    return clip(shown, room)
+
+
+# ==== Sessions ====
+
+SESSIONS = Schema(
+    "session log",
+    (
+        """CREATE TABLE sessions (
+            id TEXT PRIMARY KEY,
+            host TEXT NOT NULL,
+            seen REAL NOT NULL,
+            greeted INTEGER NOT NULL DEFAULT 0,
+            compacted INTEGER NOT NULL DEFAULT 0,
+            transcript_read INTEGER NOT NULL DEFAULT 0);
+        CREATE TABLE events (
+            id INTEGER PRIMARY KEY,
+            session TEXT NOT NULL,
+            time REAL NOT NULL,
+            kind TEXT NOT NULL,
+            key TEXT NOT NULL,
+            text TEXT NOT NULL);
+        CREATE INDEX events_by_kind ON events (session, kind);
+        CREATE INDEX events_by_key ON events (session, key) WHERE key != '';
+        CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL, time REAL NOT NULL) WITHOUT ROWID;
+        CREATE TABLE ledger (
+            session TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            bytes INTEGER NOT NULL,
+            calls INTEGER NOT NULL,
+            PRIMARY KEY (session, tool, kind)) WITHOUT ROWID""",
+    ),
+)
+EVENT_BYTES = 4000
+PASTE_BYTES = 3000
+
+
+class Result(Record):
+    """What a tool returned, as a hook sees it."""
+
+    text: str = ""
+    code: int | None = None  # a shell's exit code, where the host gives it
+    failed: bool = False
+    status: str = ""  # the host's own words for an end that is no exit code
+    overflow: str = ""  # a file in which the host saved all of it
+    cut: bool = False  # the host does not deliver all of it
+    delivered: int = 0  # bytes that the model would get, if that is not all of `text`
+    fixed: bool = False  # it cannot be replaced, or not without loss
+    background: bool = False  # the command is still running
+
+
+class Event(Record):
+    """One hook call, in no host's terms."""
+
+    kind: str  # start, prompt, pre, post, precompact or subagent
+    session: str
+    project: Project
+    payload: Json
+    args: Json
+    result: Result
+    name: str = ""  # the host's name for the event
+    tool: str = ""
+    role: str = ""  # what the tool does: a key of EXTRACTORS
+    prompt: str = ""
+    source: str = ""  # why a conversation starts
+    agent: str = ""
+    cwd: str = ""
+
+    @property
+    def command(self) -> str:
+        return dig_text(self.args, "command", "cmd", "CommandLine") if self.role == "shell" else ""
+
+    @property
+    def path(self) -> str:
+        return dig_text(self.args, "file_path", "filePath", "path", "notebook_path", "AbsolutePath", "TargetFile")
+
+    def in_project(self, path: str) -> str:
+        return self.project.relative(os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path))))
+
+
+class Fact(Record):
+    kind: str
+    text: str
+    key: str = ""  # a later fact of the same kind and key replaces this one
+
+
+HOST_NOTICE = regex(
+    r"\s*(?:<(?:task-notification|system-reminder|local-command-\w+|command-\w+|bash-\w+|turn_aborted|"
+    r"subagent_notification|environment_context|system_notification)\b|\[Request interrupted|"
+    r"/(?:compact|clear|compress)\b|This session is being continued from|Continue if you have next steps)"
+)
+WRAPPED_CONTEXT = regex(r"\s*<(hook_context|system-reminder|ide_\w+)>[\s\S]*?</\1>\s*")
+ASSENT = word_set(
+    "ok okay k yes yeah yep y no sure thanks thank you thx go on ahead continue proceed please do it good great "
+    "fine nice cool sounds looks lgtm keep going next right done perfect that hi hello hey again try carry"
+)
+SENTENCE_END = regex(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
+INSTRUCTION = regex(
+    r"(?i)(?:^|[,;:] |\b(?:please|and|but|also|you should|we) )(?:always|never(?! ?mind)|don'?t|do not|avoid|"
+    r"stop \w+ing|only (?:ever )?use|make sure|remember to|prefer)\b|\b(?:from now on|going forward|must(?: not)?|"
+    r"instead(?: of)?|rather than)\b|^(?:no|nope|actually|wrong|correction)\b[,:.! -]+\S+ \S|"
+    r"\b(?:use|keep|call it) .{1,60}\bnot\b|不要|必须|总是|永远"
+)
+PASSING_REMARK = regex(
+    r"(?i)\b(?:for now|for the moment|this time|just this once|right now|yet|today|don'?t (?:worry|know|think|"
+    r"understand|see|mind|care)|must (?:be a|have been))\b|\?\s*$"
+)
+WITHDRAWAL = regex(
+    r"(?i)\b(?:never ?mind|scratch that|(?:forget|ignore|disregard) (?:that|what I|about|my|the \w+ rule)|"
+    r"I take (?:that|it) back|no longer|you (?:can|may) .{0,80}(?:now|after all|again)|you (?:can|may) now|"
+    r"it'?s (?:fine|ok(?:ay)?) to)\b"
+)
+ROLE = regex(r"(?i)^(?:you are an?|you're an?|act as|behave like)\b")
+INTENTS = (
+    ("review", word_set("review audit")),
+    ("fix", word_set("fix debug bug broken failing repair")),
+    ("investigate", word_set("why explain investigate understand analyse analyze")),
+    ("build", word_set("add implement create build write refactor")),
+)
+RULE_FILES = word_set("CLAUDE.md CLAUDE.local.md AGENTS.md GEMINI.md .cursorrules .rules copilot-instructions.md")
+PATCHED_FILE = regex(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$")
+QUIET_PROGRAMS = (
+    FILE_PRINTERS
+    | FILE_SEARCHERS
+    | word_set("cd echo printf export set source . test [ [[ true ls pwd which diff find wc sleep sort tee")
+)
+INSTALLERS = word_set("pip pip3 uv poetry npm pnpm yarn bun cargo go gem bundle apt apt-get brew conda nvm pyenv")
+GIT_CHANGES = word_set(
+    "commit checkout switch merge rebase reset stash push pull cherry-pick revert tag worktree restore"
+)
+DONE_STATES = word_set("completed done cancelled canceled deleted")
+
+
+def real_prompt(text: str) -> str:
+    """The user's own words: without what the host put in front, and "" for the host's notices."""
+    while wrapped := WRAPPED_CONTEXT.match(text):
+        text = text[wrapped.end() :]
+    return "" if HOST_NOTICE.match(text) else text.strip()
+
+
+def both_ends(text: str, limit: int) -> str:
+    """A request often follows what was pasted, so a long text keeps its end as well."""
+    if byte_size(text) <= limit:
+        return text
+    return clip(text, limit * 2 // 3) + " " + clip(text[::-1], limit // 3 - 1)[::-1]
+
+
+def _prompt_facts(event: Event) -> Iterator[Fact]:
+    if not event.prompt:
+        return
+    size = byte_size(event.prompt)
+    text = both_ends(mask_secrets(event.prompt), EVENT_BYTES)
+    words = WORD.findall(text[:400].lower())
+    if set(words) <= ASSENT:
+        yield Fact("assent", text)
+        return
+    yield Fact("prompt", text)
+    if size > PASTE_BYTES:
+        yield Fact("data", f"{human_size(size)} pasted, starting: {one_line(text, 100)}")
+    if intent := next((name for name, signs in INTENTS if signs.intersection(words)), ""):
+        yield Fact("intent", intent, "intent")
+    spoken = "".join(text.split("```")[::2])
+    # In a long paste, only the first and the last lines are likely to be the user's.
+    lines = spoken.split("\n") if size <= PASTE_BYTES else [spoken.partition("\n")[0], spoken.rpartition("\n")[2]]
+    for sentence in SENTENCE_END.split("\n".join(line for line in lines if not line.startswith((">", "    ", "\t")))):
+        sentence = sentence.strip(" -*").replace("’", "'")
+        if not 0 < len(sentence) <= 400:
+            continue
+        if ROLE.match(sentence):
+            yield Fact("role", sentence, "role")
+        elif WITHDRAWAL.search(sentence):
+            yield Fact("withdrawal", sentence)
+        elif INSTRUCTION.search(sentence) and not PASSING_REMARK.search(sentence) and not LEVEL.search(sentence):
+            yield Fact("instruction", sentence)
+
+
+def _file_facts(event: Event, kind: str, paths: Iterable[str]) -> Iterator[Fact]:
+    for path in islice(filter(None, paths), 50):
+        shown = event.in_project(path)
+        yield Fact("rules" if kind == "read" and os.path.basename(path) in RULE_FILES else kind, shown, shown)
+
+
+def _read_facts(event: Event) -> Iterable[Fact]:
+    return () if event.result.failed else _file_facts(event, "read", [event.path])
+
+
+def _edit_facts(event: Event) -> Iterator[Fact]:
+    patch = dig_text(event.args, "command", "input", "patch", "patchText")
+    several = (dig_text(item, "filePath") for item in as_list(event.args.get("replacements")))
+    paths = [event.path, *several, *(PATCHED_FILE.findall(patch) if patch else ())]
+    for fact in _file_facts(event, "changed", paths):
+        if event.result.failed:
+            yield Fact("error", f"editing {fact.text}: {one_line(event.result.text, 200)}", f"edit {fact.text}")
+        else:
+            yield from (fact, Fact("success", "", f"edit {fact.text}"))
+
+
+def _files_changed_by(command: Command) -> list[str]:
+    program, operands, action = command.program, command.operands, git_action(command)
+    in_place = any(word.startswith(("-i", "-pi", "--in-place")) for word in command.words[1:])
+    if program in ("sed", "perl") and in_place:
+        scripts = {after for word, after in zip(command.words, command.words[1:]) if word in ("-e", "-f", "-pe")}
+        changed = [word for word in operands if word not in scripts] if scripts else list(filter(None, operands))[1:]
+    elif program in ("tee", "touch", "rm", "mv"):
+        changed = operands
+    elif action[:1] in (["mv"], ["rm"]):
+        changed = [word for word in action[1:] if not word.startswith("-")]
+    else:
+        changed = operands[-1:] if program == "cp" else []
+    return [path for path in changed + command.writes if not path.startswith("/dev/") and not set(path) & set("$`*")]
+
+
+def _command_key(commands: Sequence[Command]) -> str:
+    """What a command line is there to do, so that a later run can be known as the same."""
+    keys = []
+    for command in commands:
+        if command.words and command.program not in QUIET_PROGRAMS and not command.captured:
+            words = [command.program.rstrip("0123456789."), *command.operands]
+            for launcher in (["uv", "run"], ["poetry", "run"], ["npx"], ["python"]):
+                words = words[len(launcher) :] if words[: len(launcher)] == launcher and words != launcher else words
+            keys.append(" ".join(words)[:200].rstrip("/"))
+    return "\n".join(keys[:8])
+
+
+def command_facts(event: Event, line: str) -> Iterator[Fact]:
+    commands, result = shell_commands(line[: 100 * KB]), event.result
+    # A pipe into `tail`, or a host that gives no exit code, hides a failure that the tally still shows.
+    is_hidden = result.code is None or any(command.piped for command in commands) or "||" in line
+    ending = result.text[-400:].lower()
+    failed = result.failed or (is_hidden and ("fail" in ending or "error" in ending) and FAILING_TALLY.search(ending))
+    key = _command_key(commands)
+    if key and failed:
+        why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
+        yield Fact("error", f"`{one_line(mask_secrets(line), 120)}` → {why or describe_exit(result.code or 1)}", key)
+    elif key:
+        yield Fact("success", "", key)
+    for at, command in enumerate(commands):
+        if command.program == "cd" and command.operands:
+            event = event.but(cwd=os.path.join(event.cwd, command.operands[0]))
+        if result.failed and at == len(commands) - 1:
+            break
+        changed = _files_changed_by(command)
+        # The host may report the folder that a `cd` led to; after a failure, only what exists is sure.
+        sure = [path for path in changed if not result.failed or os.path.exists(os.path.join(event.cwd, path))]
+        facts = _file_facts(event, "changed", sure)
+        yield from (fact for fact in facts if not os.path.isabs(fact.text))
+        if command.program in FILE_PRINTERS and not changed:
+            yield from _file_facts(
+                event, "read", (word for word in command.operands if os.path.isfile(os.path.join(event.cwd, word)))
+            )
+        installs = command.program in INSTALLERS and {"install", "add", "use", "activate", "get"} & set(
+            command.operands[:2]
+        )
+        if not result.failed and set(git_action(command)[:1]) & GIT_CHANGES:
+            yield Fact("git", " ".join(command.words))
+        elif not result.failed and (installs or command.program in ("export", "source")):
+            yield Fact(
+                "environment",
+                " ".join(word.partition("=")[0] if command.program == "export" else word for word in command.words),
+            )
+
+
+def _todo_facts(event: Event) -> Iterator[Fact]:
+    items = dig(event.args, "todos", "plan", "todoList")
+    if isinstance(items, list) and not event.agent and not event.result.failed:
+        still_open = [item for item in items if dig_text(item, "status") not in DONE_STATES]
+        titles = [one_line(dig_text(item, "content", "description", "step", "title"), 150) for item in still_open]
+        yield Fact("tasks", "\n".join(titles), "list")
+
+
+def _task_facts(event: Event) -> Iterator[Fact]:
+    number = str(dig(event.payload, "tool_input.taskId", "tool_response.task.id") or "")
+    subject = dig_text(event.args, "subject")
+    if dig_text(event.args, "status") in DONE_STATES:
+        yield Fact("tasks", "", f"task {number}")
+    elif subject and not event.result.failed:
+        yield Fact("tasks", one_line(subject, 150), f"task {number or subject}")
+
+
+def _sql_task_facts(event: Event) -> Iterator[Fact]:
+    """Copilot CLI keeps its todos as rows."""
+    query = dig_text(event.args, "query")[:EVENT_BYTES]
+    if re.match(r"(?i)\s*insert .{0,20}into todos", query):
+        for name, title in re.findall(r"\(\s*'([^']*)'\s*,\s*'((?:[^']|'')*)'", query):
+            yield Fact("tasks", title.replace("''", "'"), f"task {name}")
+    elif re.match(r"(?i)\s*(?:update todos set status\s*=\s*'done'|delete from todos)", query):
+        for name in re.findall(r"'([^']*)'", query.rpartition(" id")[2]):
+            yield Fact("tasks", "", f"task {name}")
+
+
+def _answer_facts(event: Event) -> Iterator[Fact]:
+    answers = as_dict(dig(event.payload, "tool_response.answers", "tool_input.answers"))
+    asked = dig_text(event.args, "questions.0.question", "question")
+    for question, answer in answers.items() or [(asked, event.result.text)]:
+        yield Fact("answer", f"{one_line(question, 150)} → {one_line(mask_secrets(str(answer)), 200)}")
+
+
+def _agent_facts(event: Event) -> Iterator[Fact]:
+    purpose = dig_text(event.args, "description", "prompt")
+    yield Fact("subagent", f"{one_line(purpose, 100)} → {event.result.text[:EVENT_BYTES] or 'started'}")
+
+
+def _own_tool_facts(event: Event) -> Iterable[Fact]:
+    """Shell code run through our tools fails, is fixed and changes files like any other."""
+    is_shell = dig_text(event.args, "language") in ("shell", "bash", "sh")
+    status = re.search(r"^\W*(?:exit (\d+)|killed by|timed out)", event.result.text[:200])
+    if not is_shell or not status:
+        return ()
+    result = event.result.but(code=int(status[1] or 1), failed=status[1] != "0")
+    return command_facts(event.but(result=result), dig_text(event.args, "code"))
+
+
+# What to remember of each kind of tool. A new kind is a row, and a name in the hosts' tool tables.
+EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
+    "shell": lambda event: command_facts(event, event.command),
+    "read": _read_facts,
+    "edit": _edit_facts,
+    "todo": _todo_facts,
+    "task": _task_facts,
+    "sql": _sql_task_facts,
+    "plan": lambda event: [] if event.result.failed else [Fact("plan", dig_text(event.args, "plan"), "plan")],
+    "ask": _answer_facts,
+    "agent": _agent_facts,
+    "skill": lambda event: [Fact("skill", name, name) for name in [dig_text(event.args, "skill", "name", "id")]],
+    "fetch": lambda event: [Fact("mcp", f"{event.tool} {dig_text(event.args, 'url', 'urls.0')}")],
+    "mcp": lambda event: [Fact("mcp", f"{event.tool} {to_json(event.args)}")],
+    "ours": _own_tool_facts,
+}
+
+
+def facts_of(event: Event) -> list[Fact]:
+    if event.kind == "prompt":
+        return list(_prompt_facts(event))
+    return list(EXTRACTORS[event.role](event)) if event.kind == "post" and event.role in EXTRACTORS else []
+
+
+def open_sessions(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
+    return Database(project.cache("sessions.db"), SESSIONS, wait)
+
+
+def _storable(fact: Fact) -> tuple[str, str, str]:
+    text = clip(mask_secrets(well_formed(fact.text[: 2 * EVENT_BYTES])), EVENT_BYTES)
+    return fact.kind, mask_secrets(well_formed(fact.key[:2000])), text
+
+
+def _mark_fixed(log: Database, session: str, succeeded: str) -> None:
+    """A run fixes the failure of the same command, or of a narrower one such as a single test."""
+    query = "SELECT id, key FROM events WHERE session = ? AND kind = 'error' ORDER BY id DESC LIMIT 200"
+    ran = succeeded.split("\n")
+    for row, key in log.all(query, session):
+        last = key.rpartition("\n")[2]
+        if any(last == done or (last.startswith(done) and last[len(done)] in " /:") for done in ran):
+            log.run("UPDATE events SET kind = 'fixed' WHERE id = ?", row)
+
+
+def record(log: Database, session: str, facts: Iterable[Fact], when: float = 0) -> None:
+    """Adds facts inside the caller's transaction."""
+    for kind, key, text in map(_storable, facts):
+        if kind == "success":
+            _mark_fixed(log, session, key)
+            continue
+        if key:
+            log.run("DELETE FROM events WHERE session = ? AND key = ? AND key != '' AND +kind = ?", session, key, kind)
+        insert = "INSERT INTO events (session, time, kind, key, text) VALUES (?, ?, ?, ?, ?)"
+        if text:
+            log.run(insert, session, when or time.time(), kind, key, text)
+
+
+def defer(project: Project, session: str, facts: Iterable[Fact]) -> None:
+    """Keeps facts in a file while the log is locked; the next writer takes them in."""
+    entry = {"session": session, "time": time.time(), "facts": [_storable(fact) for fact in facts]}
+    write_file(project.cache("deferred", f"{time.time_ns()}-{os.getpid()}.json"), to_json(entry).encode())
+
+
+def touch_session(log: Database, session: str, host: str) -> None:
+    seen = "ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, host = max(host, excluded.host)"
+    log.run(f"INSERT INTO sessions (id, host, seen) VALUES (?, ?, ?) {seen}", session, host, time.time())
+
+
+def use_claim(log: Database, key: str) -> bool:
+    return bool(log.run("DELETE FROM claims WHERE key = ?", key).rowcount)
+
+
+def claim(log: Database, key: str, owner: str = "") -> bool:
+    """True only for the first caller with this key."""
+    return bool(log.run("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", key, owner, time.time()).rowcount)
+
+
+def in_session_log(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
+    """Does the work in one transaction, after any facts that were deferred."""
+
+    def attempt() -> T:
+        with open_sessions(project, wait) as log:
+            log.begin()
+            deferred = [path for path in list_folder(project.cache("deferred")) if path.endswith(".json")]
+            for path in deferred:
+                entry = read_json(path)
+                if entry and claim(log, os.path.basename(path)):
+                    record(
+                        log,
+                        entry["session"],
+                        (Fact(kind, text, key) for kind, key, text in entry["facts"]),
+                        entry["time"],
+                    )
+            outcome = work(log)
+            log.commit()
+        for path in deferred:
+            remove_file(path)
+        return outcome
+
+    return despite_damage(attempt)
+
+
+EVENT_CATEGORIES = {"user-prompt": "prompt", "decision": "instruction", "file": "changed", "task": "tasks"}
+
+
+def search_events(log: Database, query: str, category: str, limit: int, by_time: bool) -> list[str]:
+    """Dated lines from all conversations of the project."""
+    stems = list(dict.fromkeys(key_words(query) or words_of(query)))[:40]
+    holds = " OR ".join(["instr(lower(text), ?)"] * len(stems)) or "0"
+    kind = EVENT_CATEGORIES.get(category, category)
+    select = (
+        f"SELECT time, session, kind, text FROM events WHERE (? IN ('', kind)) AND kind != 'snapshot' AND ({holds})"
+    )
+    rows = log.all(select + " ORDER BY id DESC LIMIT 2000", kind, *stems)
+    scores = relevance(query, [row[3] for row in rows])
+    best = [rows[at] for at in sorted(range(len(rows)), key=lambda at: -scores[at])[:limit]]
+    return [
+        f"[{dated(when)} · conversation {session[:40]} · {kind}] {one_line(text, 500)}"
+        for when, session, kind, text in (sorted(best) if by_time else best)
+    ]
+
+
+# ==== Guide ====
+
+GUIDE_AIM_BYTES = 2000
+GUIDE_MAX_BYTES = 4000  # reached only by first-rank items
+GUIDE_EVENTS = 300  # the latest of each kind are considered
+
+
+class Part(Record):
+    kind: str
+    title: str
+    rank: int
+    width: int  # bytes for one item
+    share: int = 400  # bytes for all of them, before leftover room is dealt out
+    joined: bool = False  # items share a line
+
+
+GUIDE_PARTS = (
+    Part("task", "Task", 1, 700, 720),
+    Part("request", "Last request", 1, 600, 620),
+    Part("tasks", "Open tasks", 1, 150, 550),
+    Part("instruction", "The user's standing instructions", 1, 250, 600),
+    Part("changed", "Files changed", 1, 160, 450, joined=True),
+    Part("error", "Unresolved errors", 1, 340, 500),
+    Part("branch", "Git", 1, 100, 260, joined=True),
+    Part("answer", "The user's answers", 2, 250),
+    Part("plan", "Plan", 2, 380),
+    Part("output", "Stored outputs (ctx_read)", 2, 110, 330),
+    Part("earlier", "Earlier requests", 2, 140),
+    Part("subagent", "Subagents", 2, 220),
+    Part("role", "Role", 2, 150),
+    Part("rules", "Rule files read", 2, 100, joined=True),
+    Part("git", "Git operations", 3, 80, 200, joined=True),
+    Part("environment", "Environment", 3, 80, 200, joined=True),
+    Part("skill", "Skills", 3, 60, 150, joined=True),
+    Part("read", "Files read", 3, 100, 250, joined=True),
+    Part("data", "Pasted data", 3, 130, 150),
+    Part("mcp", "Other tools", 3, 90, 200),
+    Part("intent", "Intent", 3, 20),
+)
+INSTRUCTION_FILLER = frozenset(
+    key_words(
+        "always never not don t use using please now actually instead rule said forget ignore mind scratch again fine"
+    )
+)
+
+
+def standing_instructions(said: Iterable[tuple[str, str]]) -> list[str]:
+    """Of instructions and withdrawals in the order said, the instructions that still hold."""
+    standing: list[tuple[str, set[str]]] = []
+    for kind, text in said:
+        subject = set(key_words(text)) - INSTRUCTION_FILLER
+        if kind == "withdrawal":
+            overlaps = [len(subject & words) for _, words in standing]
+            if any(overlaps):
+                standing = [item for item, overlap in zip(standing, overlaps) if overlap < max(overlaps)]
+            elif re.search(
+                r"(?i)\b(?:scratch|forget|ignore|disregard|take) (?:that|it)\b|never ?mind\W*$|what I said\W*$", text
+            ):
+                del standing[-1:]
+            if not re.search(r"(?i)\b(?:instead|from now on|always)\b", text):
+                continue
+        # The same subject again is a repeat or a reversal; either way the later one holds.
+        standing = [item for item in standing if len(subject & item[1]) <= 0.7 * len(subject | item[1]) or not subject]
+        standing.append((text, subject))
+    return [text for text, _ in standing]
+
+
+def git_state(project: Project) -> list[str]:
+    if not os.path.exists(os.path.join(project.root, ".git")):
+        return []
+    git = ["git", "-C", project.root]
+    branch = run_briefly([*git, "branch", "--show-current"], 2)
+    commits = run_briefly([*git, "log", "-3", "--no-show-signature", "--format=%h %s"], 2)
+    named = [f"branch {branch[1] or '(detached)'}"] if branch[0] == 0 else []
+    return named + (mask_secrets(commits[1]).split("\n") if commits[0] == 0 else [])
+
+
+def working_state(log: Database, session: str) -> dict[str, list[str]]:
+    """The items for each part of the guide, newest first."""
+    latest = "SELECT id, kind, text FROM events WHERE session = ? AND kind = ? ORDER BY id DESC LIMIT ?"
+    kinds = {part.kind for part in GUIDE_PARTS} | {"prompt", "withdrawal"}
+    rows = {kind: log.all(latest, session, kind, GUIDE_EVENTS) for kind in kinds}
+    state = {kind: [text for _, _, text in found] for kind, found in rows.items()}
+    first = log.all(latest.replace("DESC", "ASC"), session, "prompt", 2)
+    state["task"] = [text for _, _, text in first[:1]]
+    later = [text for row, _, text in rows["prompt"] if row != first[0][0]]
+    state["request"] = later[:1]
+    # What the first prompt says is the task, and not a rule.
+    since = first[1][0] if len(first) > 1 else float("inf")
+    said = sorted(row for row in rows["instruction"] + rows["withdrawal"] if row[0] > since)
+    state["instruction"] = standing_instructions((kind, text) for _, kind, text in said)[::-1]
+    remarks = [text for _, _, text in said]
+    state["earlier"] = [
+        text for text in later[1:] if not PASSING_REMARK.search(text) and not any(item in text for item in remarks)
+    ]
+    state["tasks"] = [line for text in reversed(state["tasks"]) for line in text.split("\n")]
+    changed = set(state["changed"])
+    state["read"] = [path for path in state["read"] if path not in changed]
+    return state
+
+
+def _by_importance(part: Part, items: Sequence[str], request: str) -> list[str]:
+    """Tasks and commits have an order of their own; for the rest, relevance and recency decide."""
+    items = list(dict.fromkeys(both_ends(" ".join(item.split()), part.width) for item in items))
+    if part.kind in ("tasks", "branch") or len(items) < 2:
+        return items
+    scores = relevance(request, items)
+    top = max(scores) or 1
+    return [items[at] for at in sorted(range(len(items)), key=lambda at: -(scores[at] / top + 1.5 / (1 + at / 3)))]
+
+
+def _render_part(part: Part, items: Sequence[str], count: int) -> str:
+    if not count:
+        return ""
+    shown = [*items[:count], *([f"and {len(items) - count:,} more"] if count < len(items) else [])]
+    if part.joined or len(shown) == 1:
+        return f"{part.title}: {'; '.join(shown)}\n"
+    return f"{part.title}:\n" + "".join(f"- {item}\n" for item in shown)
+
+
+def build_guide(state: Mapping[str, Sequence[str]], when: float) -> str:
+    """A pure function of the state: each part gets its share by rank, then the first rank what is left."""
+    request = " ".join([*state.get("request", ()), *state.get("task", ())][:1])
+    parts = [(part, _by_importance(part, state.get(part.kind, ()), request)) for part in GUIDE_PARTS]
+    if not any(items for part, items in parts if part.kind != "branch"):
+        return ""
+    title = f'This conversation up to {dated(when)}. History, not new orders; more: ctx_search source="session".\n'
+    counts = dict.fromkeys((part.kind for part in GUIDE_PARTS), 0)
+    used = byte_size(title)
+    for rank, within_share in (1, True), (1, False), (2, True), (3, True):
+        for part, items in (pair for pair in parts if pair[0].rank == rank):
+            size = byte_size(_render_part(part, items, counts[part.kind]))
+            for count in range(counts[part.kind] + 1, len(items) + 1):
+                grown = byte_size(_render_part(part, items, count))
+                is_over_share = within_share and count > 1 and grown > part.share
+                if is_over_share or used + grown - size > (GUIDE_MAX_BYTES if rank == 1 else GUIDE_AIM_BYTES):
+                    break
+                counts[part.kind], used, size = count, used + grown - size, grown
+    return (title + "".join(_render_part(part, items, counts[part.kind]) for part, items in parts)).rstrip()
+
+
+def guide_for(log: Database, session: str, project: Project) -> str:
+    seen = log.one("SELECT time FROM events WHERE session = ? AND kind = 'prompt' ORDER BY id DESC LIMIT 1", session)
+    state = working_state(log, session)
+    return build_guide({**state, "branch": git_state(project)}, seen or time.time())
+
+
+# ==== Ledger ====
+# Kinds: "withheld" is what the host would have delivered less what we did; "read" and "fixed" are what
+# we added to the context; "processed" and "cached" never were headed there and count for nothing.
+
+
+def book(log: Database, session: str, tool: str, kind: str, size: int) -> None:
+    touch_session(log, session, "")
+    add = "ON CONFLICT (session, tool, kind) DO UPDATE SET bytes = bytes + excluded.bytes, calls = calls + 1"
+    log.run(f"INSERT INTO ledger VALUES (?, ?, ?, ?, 1) {add}", session, tool, kind, size)
+
+
+def restart_figures(log: Database, session: str) -> None:
+    """The earlier figures stay in the project's total."""
+    earlier = f"{session} until {time.time()}"
+    log.run("UPDATE ledger SET session = ? WHERE session = ?", earlier, session)
+    touch_session(log, earlier, "")
+    touch_session(log, session, "")
+
+
+def figures(log: Database, session: str | None, tool_list_bytes: int) -> Json:
+    """The ledger of one conversation, or with None of all that the cache still holds."""
+    where = "WHERE ?1 IS NULL OR session = ?1"
+    rows = log.all(
+        f"SELECT tool, kind, sum(bytes), sum(calls) FROM ledger {where} GROUP BY 1, 2 ORDER BY 3 DESC", session
+    )
+    conversations = 1 if session else max(1, log.one("SELECT count(*) FROM sessions"))
+    rows.append(("tool list", "fixed", conversations * tool_list_bytes, conversations))
+    totals = {
+        kind: sum(row[2] for row in rows if row[1] == kind)
+        for kind in ("withheld", "read", "fixed", "processed", "cached")
+    }
+    net = totals["withheld"] - totals["read"] - totals["fixed"]
+    return {
+        "net_bytes": net,
+        "estimated_tokens": round(net / 4),
+        **{f"{kind}_bytes": size for kind, size in totals.items()},
+        "tools": [dict(zip(("tool", "kind", "bytes", "calls"), row)) for row in rows],
+        "events": dict(log.all(f"SELECT kind, count(*) FROM events {where} GROUP BY 1 ORDER BY 2 DESC", session)),
+    }
+
+
+def stats_line(numbers: Json) -> str:
+    net = numbers["net_bytes"]
+    return f"{human_size(net)} kept out of context" if net >= 0 else f"{human_size(-net)} added to context (a loss)"
+
+
+def stats_report(title: str, numbers: Json, chart: bool) -> str:
+    lines = [f"{title}: {stats_line(numbers)}, net; an estimated {abs(numbers['estimated_tokens']):,} tokens."]
+    signs = {"withheld": 1, "read": -1, "fixed": -1}
+    words = {
+        "withheld": "withheld",
+        "read": "read back",
+        "fixed": "our own text",
+        "processed": "read or fetched",
+        "cached": "cache hits",
+    }
+    counting = [row for row in numbers["tools"] if row["kind"] in signs]
+    largest = max((abs(row["bytes"]) for row in counting), default=0) or 1
+    for row in counting:
+        size = row["bytes"] * signs[row["kind"]]
+        bar = "  " + ("█" if size > 0 else "░") * max(1, round(24 * abs(size) / largest)) if chart else ""
+        lines.append(
+            f"{'+' * (size > 0) + human_size(size):>9}  {row['tool']} ×{row['calls']}, {words[row['kind']]}".ljust(
+                52 * chart
+            )
+            + bar
+        )
+    apart = [
+        f"{row['tool']} ×{row['calls']}, {human_size(row['bytes'])} {words[row['kind']]}"
+        for row in numbers["tools"]
+        if row["kind"] not in signs
+    ]
+    if apart:
+        lines.append("Not counted as saved: " + "; ".join(apart))
+    if numbers["events"]:
+        lines.append("Events: " + ", ".join(f"{count:,} {kind}" for kind, count in numbers["events"].items()))
+    return "\n".join(lines)
+
+
+# ==== Retention ====
+
+TIDY_SECONDS = 3600
+EVENTS_SHARE = 0.1  # of the cache's cap, for one project's events
+CACHE_FILES = ("store.db", "index.db", "sessions.db")
+
+
+def _size_of(paths: Iterable[str]) -> int:
+    return sum(int(file_stamp(path).partition(":")[0] or 0) for path in paths)
+
+
+def cache_size() -> int:
+    names = [name + suffix for name in CACHE_FILES for suffix in ("", "-wal")]
+    return _size_of(os.path.join(folder, name) for folder in list_folder(data_path("projects")) for name in names)
+
+
+def _drop_sources(folder: str, condition: str, *values: object) -> None:
+    store_path, index_path = (os.path.join(folder, name) for name in CACHE_FILES[:2])
+    if not os.path.exists(store_path):
+        return
+    with Database(store_path, STORE, 2) as store:
+        store.begin()
+        dropped = delete_sources(store, condition, *values)
+        store.commit()
+        if dropped:
+            store.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        if dropped and os.path.exists(index_path):
+            with Database(index_path, INDEX, 2) as index:
+                prune_index(store, index)
+                index.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _expire_events(path: str, oldest: float, cap: float) -> None:
+    with Database(path, SESSIONS, 2) as log:
+        log.begin()
+        # A conversation that is still alive keeps its first prompt, however old that is.
+        log.run("DELETE FROM sessions WHERE seen < ?", oldest)
+        log.run("DELETE FROM events WHERE time < ? AND session NOT IN (SELECT id FROM sessions)", oldest)
+        log.run("DELETE FROM ledger WHERE session NOT IN (SELECT id FROM sessions)")
+        log.run("DELETE FROM claims WHERE time < ?", time.time() - DAY)
+        excess = 1 - cap / max(1, log.one("PRAGMA page_count") * log.one("PRAGMA page_size"))
+        if excess > 0:
+            tasks = "SELECT min(id) FROM events WHERE kind = 'prompt' GROUP BY session"
+            count = int(log.one("SELECT count(*) FROM events") * min(1, excess + 0.2))
+            log.run(f"DELETE FROM events WHERE id IN (SELECT id FROM events WHERE id NOT IN ({tasks}) LIMIT ?)", count)
+        log.commit()
+        log.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _evict(cap: int) -> None:
+    """Drops the oldest sources of all projects. The newest stays: its handle was just given out."""
+    found = []
+    for folder in list_folder(data_path("projects")):
+        if os.path.exists(path := os.path.join(folder, "store.db")):
+            with Database(path, STORE, 2) as store:
+                found += [(source.created, folder, source.size) for source in select_sources(store)]
+    found = sorted(found)[:-1]
+    while found and (excess := cache_size() - cap * 0.8) > 0:
+        newest_to_drop = {}
+        while found and excess > 0:
+            created, folder, size = found.pop(0)
+            newest_to_drop[folder], excess = created, excess - 2 * size  # text and index
+        for folder, created in newest_to_drop.items():
+            _drop_sources(folder, "label IS NOT NULL AND created <= ?", created)
+
+
+def tidy(settings: Settings) -> None:
+    """Keeps the cache within its age and its size. It never touches decisions, and never fails its caller."""
+    stamp, cap, now = data_path("tidied"), settings.cache_mb * MB, time.time()
+    oldest = now - CACHE_DAYS * DAY
+    try:
+        is_due = not os.path.exists(stamp) or abs(now - os.path.getmtime(stamp)) > TIDY_SECONDS
+        if not os.path.isdir(data_path("projects")) or not (is_due or cache_size() > cap):
+            return
+        write_file(stamp, b"")
+        for path in list_folder(data_path("live")):
+            if os.path.getmtime(path) < oldest:
+                remove_file(path)
+        for folder in list_folder(data_path("projects")):
+            _tidy_project(folder, oldest, cap)
+        if cache_size() > cap:
+            _evict(cap)
+    except (Problem, OSError) as error:
+        log_error("tidy", error)
+
+
+def _tidy_project(folder: str, oldest: float, cap: int) -> None:
+    try:
+        _drop_sources(folder, "created < ? OR (label IS NULL AND created < ?)", oldest, time.time() - TIDY_SECONDS)
+        if os.path.exists(path := os.path.join(folder, "sessions.db")):
+            _expire_events(path, oldest, cap * EVENTS_SHARE)
+    except Problem as error:  # one project's store must not stop the others' clean-up
+        log_error("tidy", error)
+
+
+def purge(project: Project, session: str | None) -> str:
+    """Deletes the cache of one conversation, or with None of the project, leaving no copy."""
+    mine = "?1 IS NULL OR session = ?1"
+    with open_store(project) as store:
+        store.begin()
+        sources = delete_sources(store, mine, session)
+        store.commit()
+        store.scrub()
+    with open_index(project) as index:
+        index.begin()
+        empty_index(index)
+        index.commit()
+        index.scrub()
+
+    def forget_events(log: Database) -> int:
+        log.run(f"DELETE FROM ledger WHERE {mine}", session)
+        log.run("DELETE FROM claims")
+        return log.run(f"DELETE FROM events WHERE {mine}", session).rowcount
+
+    events = in_session_log(project, forget_events)
+    with open_sessions(project) as log:
+        log.scrub()
+    for path in [*list_folder(project.cache()), data_path("errors.log")] if session is None else []:
+        if ".damaged-" in path or path.endswith("errors.log"):
+            remove_file(path)
+    return f"Purged {counted(sources, 'source')} and {counted(events, 'event')}."
+
+
+# ==== Memory ====
+
+MEMORY = Schema(
+    "decisions database",
+    (
+        """CREATE TABLE decisions (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            type TEXT NOT NULL,
+            content TEXT NOT NULL,
+            created REAL NOT NULL,
+            session TEXT NOT NULL,
+            replaced_by INTEGER NOT NULL DEFAULT 0,
+            words TEXT NOT NULL);
+        CREATE INDEX decisions_by_type ON decisions (replaced_by, type)""",
+    ),
+    precious=True,
+)
+DECISION_TYPES = ("constraint", "convention", "architecture", "pattern")
+RULE_TYPES = DECISION_TYPES[:2]  # given at every start
+DECISION_BYTES = 8000
+RULES_BYTES = 2000
+RECALL_LATEST, RECALL_MOST = 10, 25
+DUPLICATE_OVERLAP = 0.7
+QUALIFIERS = word_set("never not no don dont avoid without stop except unless only cannot forbidden shouldn mustn")
+ORDERING_WORDS = word_set("over instead than before after not from to then")
+EMPHASIS = frozenset(key_words("always must please every use using t sure make"))
+ASKS_FOR_DECISIONS = regex(
+    r"(?i)\b(?:why|rationale|reason (?:for|behind|we)|decided|decisions?|"
+    r"did we (?:decide|choose|pick|agree|settle))\b|为什么|决定"
+)
+QUESTION_WORDS = regex(
+    r"(?i)\b(?:why|rationale|reasons?|decided?|decisions?|choose|chose|pick(?:ed)?|agreed?|us(?:e|ing)|made?|far|so)\b"
+)
+EXPORT_NOTE = regex(r"<!-- (\{.*\}) -->\s*$")
+
+
+class Decision(Record):
+    type: str
+    content: str
+    created: float = 0
+    session: str = ""
+    replaced_by: int = 0
+    id: int = 0
+
+    def __str__(self) -> str:
+        history = f", replaced by #{self.replaced_by}" if self.replaced_by else ""
+        return f"#{self.id} [{self.type}, {dated(self.created)[:10]}{history}] {self.content}"
+
+
+def memory_path(project: Project) -> str:
+    return data_path("decisions", project.key + ".db")
+
+
+def has_memory(project: Project) -> bool:
+    return os.path.exists(memory_path(project)) or os.path.exists(memory_path(project) + ".last-good")
+
+
+def select_decisions(memory: Database, condition: str = "1", *values: object, most: int = -1) -> list[Decision]:
+    query = f"SELECT {', '.join(Decision.__annotations__)} FROM decisions WHERE {condition} ORDER BY id DESC LIMIT ?"
+    return [Decision(*row) for row in memory.all(query, *values, most)]
+
+
+def read_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
+    def attempt() -> T:
+        with Database(memory_path(project), MEMORY, wait) as memory:
+            return work(memory)
+
+    return despite_damage(attempt)
+
+
+def change_memory(project: Project, work: Callable[[Database], T]) -> T:
+    """One transaction; it is acknowledged only once the last good copy has it too."""
+
+    def change(memory: Database) -> T:
+        memory.begin()
+        outcome = work(memory)
+        memory.commit()
+        memory.save_copy()
+        return outcome
+
+    return read_memory(project, change)
+
+
+def _insert(memory: Database, decision: Decision) -> Decision:
+    words = f" {' '.join(key_words(decision.content))} "
+    values = (
+        decision.id or None,
+        decision.type,
+        decision.content,
+        decision.created,
+        decision.session,
+        decision.replaced_by,
+        words,
+    )
+    return decision.but(id=memory.run("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", *values).lastrowid)
+
+
+def _overlap(first: set[str], second: set[str]) -> float:
+    return len(first & second) / max(1, len(first), len(second))
+
+
+def says_the_same(old: str, new: str) -> bool:
+    """A near-duplicate: most words shared, and none negated, exchanged or put the other way round."""
+    before, after = words_of(old), words_of(new)
+    kept, given = ([word for word in key_words(text) if word not in EMPHASIS] for text in (old, new))
+    if max(_overlap(set(before), set(after)), _overlap(set(kept), set(given))) <= DUPLICATE_OVERLAP:
+        return False
+    changed = set(before) ^ set(after)
+    signs = [re.findall(r"[<>]=?|[+#]+|\d[\d.]*\d|\d", text) for text in (old, new)]
+    opposites = {"before", "after"} <= changed or {"on", "off"} <= changed
+    if changed & QUALIFIERS or opposites or signs[0] != signs[1] or (set(kept) - set(given) and set(given) - set(kept)):
+        return False
+    orders = [[word for word in dict.fromkeys(words) if word in kept and word in given] for words in (kept, given)]
+    return orders[0] == orders[1] or not (ORDERING_WORDS | QUALIFIERS).intersection(before)
+
+
+def checked_decision(kind: str, content: str, session: str) -> Decision:
+    content = mask_secrets(unix_lines(well_formed(content))).strip()
+    if not content or byte_size(content) > DECISION_BYTES:
+        raise Problem(f"`content` must hold the decision and its reason, in at most {DECISION_BYTES:,} bytes.")
+    if kind not in DECISION_TYPES:
+        raise Problem(f'The type "{clip(kind, 40)}" is unknown. Choose from: {", ".join(DECISION_TYPES)}.')
+    return Decision(kind, content, time.time(), session)
+
+
+def decision_numbered(memory: Database, number: int) -> Decision:
+    found = select_decisions(memory, "id = ?", number)
+    if not found:
+        raise Problem(f"There is no decision #{number}; ctx_recall lists them with their ids.")
+    return found[0]
+
+
+def remember(memory: Database, kind: str, content: str, session: str, replaces: int) -> str:
+    old = decision_numbered(memory, replaces) if replaces else None
+    if old and old.replaced_by:
+        raise Problem(f"#{old.id} was already replaced by #{old.replaced_by}; replace that one.")
+    decision = checked_decision(kind or (old.type if old else "architecture"), content, session)
+    words = set(key_words(decision.content))
+    current = memory.all("SELECT id, content, words FROM decisions WHERE NOT replaced_by AND id != ?", replaces)
+    near = [
+        (row, text)
+        for row, text, stored in current
+        if _overlap(words, set(stored.split())) >= 0.4 or text == decision.content
+    ]
+    same = next((row for row, text in near if text == decision.content or says_the_same(text, decision.content)), 0)
+    saved = decision_numbered(memory, same) if same else _insert(memory, decision)
+    if old:
+        memory.run("UPDATE decisions SET replaced_by = ? WHERE id = ?", saved.id, old.id)
+    history = f" #{old.id} is now history." if old else ""
+    if same:
+        return f"Not stored twice: it matches {clip(str(saved), 400)}\nTo reword that, pass replaces={same}.{history}"
+    hint = (
+        f" It resembles #{near[-1][0]}: {one_line(near[-1][1], 150)} If that no longer holds, forget it."
+        if near and not old
+        else ""
+    )
+    return f"Remembered #{saved.id} ({saved.type}).{history}{hint}"
+
+
+def forget(memory: Database, number: int) -> str:
+    decision = decision_numbered(memory, number)
+    memory.run("DELETE FROM decisions WHERE id = ?", number)
+    return f"Forgot #{number}: {one_line(decision.content, 150)}"
+
+
+def matching_decisions(memory: Database, query: str, kind: str) -> list[Decision]:
+    """Best first, with current ones ahead of history."""
+    stems = list(dict.fromkeys(key_words(query)))[:MAX_TERMS]
+    holds = " OR ".join(["instr(words, ?)"] * len(stems)) or "0"
+    found = select_decisions(memory, f"? IN ('', type) AND ({holds})", kind, *(" " + word for word in stems))
+    scores = dict(zip((item.id for item in found), relevance(query, [item.content for item in found])))
+    return sorted(found, key=lambda item: (bool(item.replaced_by), -scores[item.id]))
+
+
+def recall(memory: Database, query: str, kind: str, limit: int) -> str:
+    if query:
+        found = matching_decisions(memory, query, kind)
+    else:
+        found = select_decisions(memory, "NOT replaced_by AND ? IN ('', type)", kind)
+    shown = found[: min(limit or (RECALL_MOST if query or kind else RECALL_LATEST), RECALL_MOST)]
+    while len(shown) > 1 and sum(byte_size(str(item)) for item in shown) > READ_BYTES:
+        shown.pop()
+    if not found:
+        total = memory.one("SELECT count(*) FROM decisions WHERE NOT replaced_by")
+        return f"0 of {total:,} decisions match." if total else "No decisions yet; ctx_remember saves one."
+    return "\n".join([f"{len(shown)} of {len(found):,} decisions:", *map(str, shown)])
+
+
+def standing_decisions(memory: Database) -> str:
+    """Constraints, then conventions, newest first and within a budget; the others as a count."""
+    counts = dict(memory.all("SELECT type, count(*) FROM decisions WHERE replaced_by = 0 GROUP BY type"))
+    if not counts:
+        return ""
+    lines, room = ["Project decisions:"], RULES_BYTES - 150
+    for kind in RULE_TYPES:
+        for decision in select_decisions(memory, "replaced_by = 0 AND type = ?", kind, most=100):
+            line = f"- #{decision.id} {kind}: {one_line(decision.content, 600)}"
+            if byte_size(line) < room:
+                lines.append(line)
+                room, counts[kind] = room - byte_size(line) - 1, counts[kind] - 1
+    rest = [f"{counts[kind]:,} {'more ' * (kind in RULE_TYPES)}{kind}" for kind in DECISION_TYPES if counts.get(kind)]
+    return "\n".join(lines + ([f"Not shown (ctx_recall): {', '.join(rest)}."] if rest else []))
+
+
+def decisions_for_prompt(memory: Database, prompt: str) -> str:
+    """The decisions that answer a prompt which asks why, or what was decided."""
+    subject = QUESTION_WORDS.sub(" ", prompt[:2000])
+    if key_words(subject):
+        found = [item for item in matching_decisions(memory, subject, "") if not item.replaced_by]
+    else:
+        found = select_decisions(memory, "replaced_by = 0", most=5) if "deci" in prompt.lower() else []
+    return (
+        "\n".join(["Saved decisions that may answer this:", *(clip(str(item), 380) for item in found[:5])])
+        if found
+        else ""
+    )
+
+
+def export_decisions(memory: Database) -> str:
+    decisions = select_decisions(memory)[::-1]
+    lines = ["# Decisions", "", f"One bullet each; edit freely. `{NAME} memory import FILE` reads this file."]
+    for kind in DECISION_TYPES:
+        lines += ["", f"## {kind}", ""]
+        for item in (item for item in decisions if item.type == kind):
+            note = {"id": item.id, "date": dated(item.created), "time": item.created, "conversation": item.session}
+            note.update({"replaced_by": item.replaced_by} if item.replaced_by else {})
+            lines += ["- " + item.content.replace("\n", "\n  "), f"<!-- {json.dumps(note)} -->"]
+    return "\n".join(lines) + "\n"
+
+
+def _from_markdown(text: str) -> Iterator[Decision]:
+    kind, entries = "", []
+    for number, line in enumerate(text.split("\n"), 1):
+        note = EXPORT_NOTE.match(line)
+        if line.startswith("## "):
+            kind = line[3:].strip().lower().removesuffix("s")
+        elif line.startswith(("- ", "* ")):
+            if kind not in DECISION_TYPES:
+                raise ValueError(f"line {number} is not under one of the headings ## {', ## '.join(DECISION_TYPES)}")
+            entries.append(Decision(kind, line[2:], time.time()))
+        elif note and entries:
+            values = as_dict(parse_json(note[1]))
+            entries[-1] = entries[-1].but(
+                id=int(values.get("id", 0)),
+                created=float(values.get("time", time.time())),
+                session=dig_text(values, "conversation"),
+                replaced_by=int(values.get("replaced_by", 0)),
+            )
+        elif entries and not entries[-1].id and not line.startswith(("#", "<!--")):
+            entries[-1].content += "\n" + line.removeprefix("  ")
+        elif kind and line.strip() and not line.startswith(("#", "<!--")):
+            raise ValueError(f'line {number} belongs to no decision; start it with "- "')
+    yield from entries
+
+
+def _from_contexer(value: Any) -> Iterator[Decision]:
+    from datetime import datetime
+
+    entries = value if isinstance(value, list) else as_dict(value).get("entries")
+    if not isinstance(entries, list):
+        raise ValueError("it has no list of `entries`")
+    for entry in entries:
+        if dig_text(entry, "type") != "task":  # a conversation's first prompt, which is never a rule
+            kind, stamp = dig_text(entry, "subtype"), dig_text(entry, "timestamp")
+            created = datetime.fromisoformat(stamp).timestamp() if stamp else time.time()
+            yield Decision(
+                kind if kind in DECISION_TYPES else "architecture",
+                dig_text(entry, "content"),
+                created,
+                dig_text(entry, "session_id"),
+            )
+
+
+def import_decisions(memory: Database, text: str) -> str:
+    """Adds what is new. An entry that was edited in the file replaces the one that it was exported from."""
+    try:
+        is_json = text.lstrip().startswith(("{", "[", "/"))
+        entries = list(_from_contexer(JsonText(text).value) if is_json else _from_markdown(text))
+    except (ValueError, TypeError) as error:
+        raise Problem(f"Nothing was imported: {error}.") from None
+    stored = select_decisions(memory)
+    known = {(item.type, item.content, bool(item.replaced_by)): item.id for item in stored}
+    by_origin = {(item.created, item.session): item.id for item in stored if not item.replaced_by}
+    same_origin = {(item.created, item.content): item.id for item in stored}
+    ids: dict[int, int] = {}
+    added = 0
+    for entry in sorted(entries, key=lambda entry: entry.id or float("inf")):
+        content = checked_decision(entry.type, entry.content, "").content
+        key = (entry.type, content, bool(entry.replaced_by))
+        ids[entry.id] = same_origin.get((entry.created, content)) or known.get(key, 0)
+        if not ids[entry.id]:
+            is_free = entry.id > 0 and not select_decisions(memory, "id = ?", entry.id)
+            ids[entry.id] = _insert(memory, entry.but(content=content, id=entry.id * is_free, replaced_by=0)).id
+            known.update({} if entry.replaced_by else {key: ids[entry.id]})
+            added += 1
+            if entry.id and (edited := by_origin.get((entry.created, entry.session))):
+                memory.run("UPDATE decisions SET replaced_by = ? WHERE id = ?", ids[entry.id], edited)
+    for entry in (entry for entry in entries if entry.replaced_by):
+        memory.run(
+            "UPDATE decisions SET replaced_by = ? WHERE id = ?",
+            ids.get(entry.replaced_by, entry.replaced_by),
+            ids[entry.id],
+        )
+    return f"Imported {counted(added, 'decision')}; {len(entries) - added:,} already known."
+
+
+# ==== Bootstrap ====
+
+# A file or folder at the top of the project, and what its presence shows.
+MARKERS = (
+    ("uv.lock", "Python packages are locked with uv"),
+    ("poetry.lock", "Python packages are locked with Poetry"),
+    ("Pipfile.lock", "Python packages are locked with Pipenv"),
+    ("package-lock.json", "Node packages are locked with npm"),
+    ("pnpm-lock.yaml", "Node packages are locked with pnpm"),
+    ("yarn.lock", "Node packages are locked with Yarn"),
+    ("bun.lock*", "Node packages are locked with Bun"),
+    ("Cargo.lock", "Rust crates are locked"),
+    ("go.sum", "Go modules have checksums"),
+    ("pom.xml", "Built with Maven"),
+    ("build.gradle*", "Built with Gradle"),
+    ("Gemfile", "Ruby gems are managed with Bundler"),
+    ("composer.json", "PHP packages are managed with Composer"),
+    ("mix.exs", "An Elixir Mix project"),
+    ("CMakeLists.txt", "Has a CMake build"),
+    ("Makefile", "Has a Makefile"),
+    ("tsconfig.json", "TypeScript is configured"),
+    (".github/workflows", "Has GitHub Actions workflows"),
+    (".gitlab-ci.yml", "Has GitLab CI"),
+    (".circleci", "Has CircleCI"),
+    ("Jenkinsfile", "Has a Jenkins pipeline"),
+    ("Dockerfile", "Has a Docker image"),
+    ("*compose.y*ml", "Has a Compose file"),
+    ("*eslint*.*", "ESLint is configured"),
+    (".prettierrc*", "Prettier is configured"),
+    ("biome.json*", "Biome is configured"),
+    ("*ruff.toml", "Ruff is configured"),
+    (".flake8", "Flake8 is configured"),
+    ("tox.ini", "Has a tox.ini"),
+    (".golangci.*", "golangci-lint is configured"),
+    ("*rustfmt.toml", "rustfmt is configured"),
+    ("*clippy.toml", "Clippy is configured"),
+    (".pre-commit-config.yaml", "Has pre-commit hooks"),
+    (".editorconfig", "Has an EditorConfig"),
+    ("pnpm-workspace.yaml", "Has a pnpm workspace file"),
+    ("go.work", "A Go workspace"),
+)
+LAYOUT_FOLDERS = (
+    "src",
+    "lib",
+    "app",
+    "apps",
+    "packages",
+    "crates",
+    "cmd",
+    "internal",
+    "pkg",
+    "test",
+    "tests",
+    "docs",
+    "migrations",
+)
+# Whole package names only. For Go, the last part of the module's path.
+NOTABLE_PACKAGES = {
+    "web framework": word_set(
+        "django flask fastapi starlette express fastify koa next react vue svelte @nestjs/core "
+        "gin echo chi fiber axum actix-web rocket"
+    ),
+    "database library": word_set(
+        "sqlalchemy psycopg psycopg2 psycopg2-binary asyncpg pymongo redis pg mysql2 mongoose prisma "
+        "drizzle-orm typeorm gorm pgx pq sqlx diesel rusqlite"
+    ),
+    "test tool": word_set(
+        "pytest hypothesis jest vitest mocha ava tap @playwright/test cypress testify proptest criterion"
+    ),
+    "lint or type tool": word_set("ruff black mypy pyright flake8 eslint prettier typescript"),
+}
+OPEN_QUESTIONS = (
+    "What is this project for, and who uses it?",
+    "What must never change or break: public interfaces, data formats, supported versions?",
+    "Which conventions does the team follow that no linter checks?",
+)
+
+
+def _requirement_names(lines: Iterable[Any]) -> list[str]:
+    found = (
+        re.match(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\[<>=!~;@(#])", line) for line in lines if isinstance(line, str)
+    )
+    return [name[1].lower().replace("_", "-") for name in found if name]
+
+
+def _python_manifest(text: str) -> tuple[list[str], list[str]]:
+    import tomllib
+
+    manifest = tomllib.loads(text)
+    facts = [f"Python project {name}" for name in [dig_text(manifest, "project.name", "tool.poetry.name")] if name]
+    facts += [f"Needs Python {version}" for version in [dig_text(manifest, "project.requires-python")] if version]
+    facts += [f"Built with {backend}" for backend in [dig_text(manifest, "build-system.build-backend")] if backend]
+    facts += [f"Has settings for {', '.join(tools)}" for tools in [list(as_dict(manifest.get("tool")))] if tools]
+    groups = [
+        *as_dict(dig(manifest, "project.optional-dependencies")).values(),
+        *as_dict(manifest.get("dependency-groups")).values(),
+    ]
+    listed = chain(as_list(dig(manifest, "project.dependencies")), *map(as_list, groups))
+    return facts, _requirement_names(chain(listed, as_dict(dig(manifest, "tool.poetry.dependencies"))))
+
+
+def _node_manifest(text: str) -> tuple[list[str], list[str]]:
+    manifest = as_dict(JsonText(text).value)
+    wordings = {
+        "name": "Node package {}",
+        "engines.node": "Needs Node {}",
+        "type": "Module type: {}",
+        "packageManager": "Package manager: {}",
+    }
+    wordings.update({f"scripts.{name}": f"The {name} script is `{{}}`" for name in ("test", "build", "lint")})
+    facts = [wording.format(dig_text(manifest, path)) for path, wording in wordings.items() if dig_text(manifest, path)]
+    facts += ["Has workspaces"] if manifest.get("workspaces") else []
+    return facts, [*as_dict(manifest.get("dependencies")), *as_dict(manifest.get("devDependencies"))]
+
+
+def _go_manifest(text: str) -> tuple[list[str], list[str]]:
+    facts = [f"Go module {name}" for name in re.findall(r"(?m)^module (\S+)", text)]
+    facts += [f"Needs Go {version}" for version in re.findall(r"(?m)^go (\S+)", text)]
+    required = "\n".join(chain.from_iterable(re.findall(r"(?m)^require (?:\(([^)]*)\)|(.*))", text)))
+    paths = re.findall(r"(?m)^\s*(\S+) v\S+[ \t]*$", required)  # not those marked indirect
+    return facts, [re.sub(r"/v\d+$", "", path).rpartition("/")[2] for path in paths]
+
+
+def _rust_manifest(text: str) -> tuple[list[str], list[str]]:
+    import tomllib
+
+    manifest = tomllib.loads(text)
+    wordings = {
+        "package.name": "Rust crate {}",
+        "package.edition": "Rust edition {}",
+        "package.rust-version": "Needs Rust {}",
+    }
+    facts = [wording.format(dig_text(manifest, path)) for path, wording in wordings.items() if dig_text(manifest, path)]
+    facts += ["A Cargo workspace"] if dig(manifest, "workspace.members") else []
+    tables = ("dependencies", "dev-dependencies", "workspace.dependencies")
+    return facts, [name for table in tables for name in as_dict(dig(manifest, table))]
+
+
+# A manifest, and a function from its text to facts and the names of its dependencies.
+MANIFESTS: dict[str, Callable[[str], tuple[list[str], list[str]]]] = {
+    "pyproject.toml": _python_manifest,
+    "requirements.txt": lambda text: (["Lists Python requirements"], _requirement_names(text.split("\n"))),
+    "package.json": _node_manifest,
+    "go.mod": _go_manifest,
+    "Cargo.toml": _rust_manifest,
+}
+
+
+def bootstrap(project: Project) -> str:
+    facts = []
+    for name, reader in MANIFESTS.items():
+        text = read_text(project.path(name))
+        try:
+            found, packages = reader(text) if text.strip() else ([], [])
+        except ValueError as error:
+            found, packages = [f"Could not be read: {error}"], []
+        for purpose, notable in NOTABLE_PACKAGES.items():
+            found += [
+                f"Lists {package} ({purpose}) among its dependencies"
+                for package in sorted(notable.intersection(packages))
+            ]
+        facts += [f"- {one_line(mask_secrets(fact), 160)} [{name}]" for fact in found]
+    names = [os.path.basename(path) for path in list_folder(project.folder)]
+    names += [".github/workflows"] if list_folder(project.path(".github/workflows")) else []
+    for pattern, fact in MARKERS:
+        facts += [f"- {fact} [{name}]" for name in names if wildcard_match(pattern, name)][:1]
+    if folders := [name + "/" for name in LAYOUT_FOLDERS if os.path.isdir(project.path(name))]:
+        facts.append(f"- Top-level folders include {', '.join(folders)} [the folder listing]")
+    questions = list(OPEN_QUESTIONS)
+    if not any("test" in fact for fact in facts):
+        questions.append("How is a change tested?")
+    return "\n".join(
+        [
+            f"Facts about {project.folder}, with their evidence (nothing was stored):",
+            *(facts or ["- No manifest or marker file that this tool knows."]),
+            "Ask the user, one at a time, and save what matters with ctx_remember:",
+            *(f"- {question}" for question in questions),
+        ]
+    )
+
+
+# ==== Dialects ====
+# How each family of hosts reports a tool's result, and how it takes our answer. The file that a host
+# names in a result is read only if it has the host's own form: a tool's output could name any file.
+
+CLAUDE_PREVIEW_BYTES = 2280
+CLAUDE_MCP_WHOLE_CHARS = 50_000
+CLAUDE_SAVED = regex(r"Error: result \(.{0,100}saved to (.{1,1000}[/\\]tool-results[/\\][\w.-]+\.\w+)")
+CLAUDE_LOST_ENDING = regex(r"\n\.\.\. \[(?:1999\d|20\d\d\d) characters truncated\] \.\.\.\n")
+CODEX_TRANSCRIPT_BYTES = 400 * KB
+CODEX_KEPT_CHARS = 65_000
+GEMINI_TRAILER = regex(r"(?:\n(?:Error|Exit Code|Signal|Background PIDs|Process Group PGID): .*)+\Z")
+COPILOT_SAVED = regex(r"Output too large.{0,100}Saved to: (.{1,1000}copilot-tool-output[\w.-]+)")
+COPILOT_TRAILER = regex(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*\Z")
+OPENCODE_SAVED = regex(r"((?:[A-Z]:)?[/\\][^\n\[\]:]{1,1000}[/\\]shell[/\\][^\n\[\]]{0,100}sh_\w+\.out)\]\s*\Z")
+
+
+class Verdict(Record):
+    deny: str = ""
+    ask: str = ""
+    context: str = ""  # for the model
+    replacement: str = ""
+    new_args: Json | None = None
+    notice: str = ""  # for the user
+
+
+class Answer(Record):
+    stdout: str = ""
+    stderr: str = ""
+    code: int = 0
+
+
+def _answer(**fields: object) -> Answer:
+    """No opinion is no output: some hosts read `{}` as a refusal."""
+    given = {name: value for name, value in fields.items() if value}
+    return Answer(json.dumps(given) if given else "")
+
+
+def _is_text_block(block: Any) -> bool:
+    return isinstance(as_dict(block).get("text"), str)
+
+
+def text_of_blocks(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(block["text"] for block in as_list(content) if _is_text_block(block))
+
+
+def with_text(content: Any, text: str) -> list[Any]:
+    """Content with its text replaced. Images and the like stay."""
+    return [{"type": "text", "text": text}, *(block for block in as_list(content) if not _is_text_block(block))]
+
+
+def _is_all_text(content: Any) -> bool:
+    return all(map(_is_text_block, as_list(content)))
+
+
+def _exited(text: str, code: Any) -> Result:
+    """A shell's result. With no exit code it stays as it is, as it may say why there is none."""
+    return Result(text, code, code != 0) if isinstance(code, int) else Result(text, fixed=True)
+
+
+def _claude_result(payload: Json, role: str) -> Result:
+    if error := dig_text(payload, "error"):
+        code = re.match(r"Exit code (\d+)\n?", error)
+        lost = role == "shell" and bool(CLAUDE_LOST_ENDING.search(error))
+        return Result(
+            error[code.end() :] if code else error, int(code[1]) if code else None, True, cut=lost, fixed=True
+        )
+    response = payload.get("tool_response")
+    if role == "shell":
+        streams = dig_text(response, "stdout"), dig_text(response, "stderr")
+        result = Result(
+            f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0, status=dig_text(response, "returnCodeInterpretation")
+        )
+        result.background = bool(dig(response, "backgroundTaskId"))
+        result.fixed = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.background
+        path = dig_text(response, "persistedOutputPath")
+        return result.but(overflow=path, cut=True, delivered=CLAUDE_PREVIEW_BYTES) if path else result
+    text = text_of_blocks(as_dict(response).get("content", response))
+    if saved := CLAUDE_SAVED.match(text):
+        return Result(text, overflow=saved[1], cut=True)
+    return (
+        Result(text, cut=True, delivered=CLAUDE_PREVIEW_BYTES) if len(text) > CLAUDE_MCP_WHOLE_CHARS else Result(text)
+    )
+
+
+def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
+    """The `hookSpecificOutput` that Claude Code, Codex and VS Code share."""
+    reason = verdict.deny or verdict.ask
+    fields = {
+        "permissionDecision": reason and ("deny" if verdict.deny else "ask"),
+        "permissionDecisionReason": reason,
+        "additionalContext": verdict.context,
+        **more,
+    }
+    given = {name: value for name, value in fields.items() if value}
+    return {"hookEventName": event.name, **given} if given else {}
+
+
+def _claude_answer(event: Event, verdict: Verdict) -> Answer:
+    if event.kind == "precompact":
+        return Answer(verdict.context)  # plain text, for the summariser
+    output: object = None
+    if verdict.replacement and event.role == "shell":
+        output = {"stdout": verdict.replacement, "stderr": "", "interrupted": False}
+    elif verdict.replacement:
+        output = with_text(event.payload.get("tool_response"), verdict.replacement)
+    specific = _specific_output(event, verdict, updatedToolOutput=output, updatedInput=verdict.new_args)
+    return _answer(hookSpecificOutput=specific, systemMessage=verdict.notice)
+
+
+def _codex_execution(payload: Json) -> Json:
+    """The transcript's record of this command: the payload has no exit code."""
+    path, call = dig_text(payload, "transcript_path"), dig_text(payload, "tool_use_id")
+    if not call or not os.path.isfile(path):
+        return {}
+    with open(path, "rb") as file:
+        file.seek(max(0, os.path.getsize(path) - CODEX_TRANSCRIPT_BYTES))
+        lines = [line for line in file if call.encode() in line and b"CommandExecution" in line]
+    try:
+        return as_dict(dig(parse_json(decode(lines[-1])), "payload.item")) if lines else {}
+    except ValueError:
+        return {}
+
+
+def _codex_result(payload: Json, role: str) -> Result:
+    response = payload.get("tool_response")
+    content = as_dict(response).get("content", response)
+    result = Result(text_of_blocks(content), fixed=not _is_all_text(content))
+    if role == "shell":
+        execution = _codex_execution(payload)
+        if "exit_code" not in execution and len(result.text) > WHOLE_BYTES:
+            time.sleep(0.1)  # the transcript is written beside the hook, not before it
+            execution = _codex_execution(payload)
+        result = _exited(result.text, execution.get("exit_code"))
+        if result.text.startswith("Warning: truncated output"):
+            whole = dig_text(execution, "aggregated_output")
+            result.cut, result.delivered = True, byte_size(result.text)
+            if len(result.text) < len(whole) < CODEX_KEPT_CHARS:
+                result.text = whole
+            else:
+                result.status = "the host cut out the middle; ctx_execute keeps all"
+    # In code mode the result feeds the model's script, which must get it unchanged.
+    return result.but(fixed=True) if dig_text(payload, "tool_use_id").startswith("exec-") else result
+
+
+def _codex_answer(event: Event, verdict: Verdict) -> Answer:
+    if verdict.replacement:
+        return Answer(json.dumps({"continue": False, "stopReason": verdict.replacement}))
+    return _answer(hookSpecificOutput=_specific_output(event, verdict), systemMessage=verdict.notice)
+
+
+def _gemini_result(payload: Json, role: str) -> Result:
+    content = dig(payload, "tool_response.llmContent")
+    parts = [content] if isinstance(content, str) else [dig_text(block, "text") for block in as_list(content)]
+    text = "\n".join(
+        part.removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>") for part in parts
+    )
+    if dig(payload, "tool_response.error"):
+        return Result(text, failed=True, fixed=True)
+    has_folder = os.path.isdir(os.path.dirname(dig_text(payload, "transcript_path")))
+    if role != "shell":
+        return Result(text, fixed=not (has_folder and _is_all_text(content)))
+    trailer = GEMINI_TRAILER.search(text, max(0, len(text) - 500))
+    notes = dict(line.split(": ", 1) for line in trailer[0].strip().split("\n")) if trailer else {}
+    is_plain = text.startswith("Output: ") and notes.get("Exit Code", "0").isdigit() and "Signal" not in notes
+    if not is_plain or "Background PIDs" in notes:
+        return Result(text, failed="Signal" in notes, fixed=True)
+    output = re.sub(r"\n(?:Exit Code|Process Group PGID): \d+", "", trailer[0]) if trailer else ""
+    body = text[len("Output: ") : trailer.start() if trailer else None] + output
+    return _exited(body, int(notes.get("Exit Code", 0))).but(fixed=not has_folder)
+
+
+def _gemini_answer(event: Event, verdict: Verdict) -> Answer:
+    specific: Json = {"additionalContext": verdict.context} if verdict.context else {}
+    if verdict.replacement:
+        # Only another tool's result can stand in as a success: read_file, on the host's own temp folder.
+        folder = os.path.dirname(os.path.dirname(dig_text(event.payload, "transcript_path")))
+        path = os.path.join(folder, f"{NAME}-{os.urandom(6).hex()}.txt")
+        write_file(path, "\n\n".join(filter(None, [verdict.replacement, verdict.context])).encode())
+        specific = {"tailToolCallRequest": {"name": "read_file", "args": {"file_path": path}}}
+    specific = {"hookEventName": event.name, **specific} if specific else {}
+    return _answer(
+        decision=verdict.deny and "deny", reason=verdict.deny, hookSpecificOutput=specific, systemMessage=verdict.notice
+    )
+
+
+def _copilot_result(payload: Json, role: str) -> Result:
+    if error := dig_text(payload, "error"):
+        return Result(error, failed=True, fixed=True)
+    text = dig_text(payload, "toolResult.textResultForLlm", "tool_result.text_result_for_llm")
+    result = Result(text, fixed=bool(dig(payload, "toolResult.binaryResultsForLlm")))
+    if role == "shell":
+        trailer = COPILOT_TRAILER.search(text, max(0, len(text) - 200))
+        result = _exited(text[: trailer.start()], int(trailer[1])) if trailer else _exited(text, None)
+    saved = COPILOT_SAVED.match(text)
+    return result.but(overflow=saved[1], cut=True) if saved else result
+
+
+def _copilot_answer(_: Event, verdict: Verdict) -> Answer:
+    return _answer(
+        permissionDecision=verdict.deny and "deny",
+        permissionDecisionReason=verdict.deny,
+        modifiedResult=verdict.replacement and {"resultType": "success", "textResultForLlm": verdict.replacement},
+        additionalContext=verdict.context,
+    )
+
+
+def embedded_json(value: Any) -> Json:
+    """An object that may have come encoded as a string."""
+    try:
+        return as_dict(parse_json(value) if isinstance(value, str) else value)
+    except ValueError:
+        return {}
+
+
+def _cursor_result(payload: Json, role: str) -> Result:
+    if error := dig_text(payload, "error_message"):
+        return Result(error, failed=True, fixed=True)
+    output = embedded_json(payload.get("tool_output"))
+    if role == "shell":
+        return _exited(dig_text(output, "stdout", "output") + dig_text(output, "stderr"), output.get("exitCode"))
+    return Result(text_of_blocks(output.get("content")), failed=bool(output.get("isError")))
+
+
+def _cursor_answer(event: Event, verdict: Verdict) -> Answer:
+    output = embedded_json(event.payload.get("tool_output")) if verdict.replacement else {}
+    return _answer(
+        permission=verdict.deny and "deny",
+        agent_message=verdict.deny,
+        additional_context=verdict.context,
+        updated_mcp_tool_output=output
+        and {"content": with_text(output.get("content"), verdict.replacement), "isError": event.result.failed},
+        **{"continue": event.kind == "prompt" and bool(verdict.context)},
+    )
+
+
+def _plain_result(payload: Json, _: str) -> Result:
+    """Text with no status, from a host that cannot replace it anyway."""
+    error = dig_text(payload, "error")
+    return Result(error or dig_text(payload, "tool_response", "tool_response.result"), failed=bool(error), fixed=True)
+
+
+def _kiro_answer(_: Event, verdict: Verdict) -> Answer:
+    return Answer(stderr=verdict.deny, code=2) if verdict.deny else Answer(verdict.context)
+
+
+def _antigravity_answer(event: Event, verdict: Verdict) -> Answer:
+    if event.kind == "post":
+        return Answer("{}")
+    step = (
+        {"systemMessage": {"systemMessage": verdict.context}}
+        if event.kind == "start"
+        else {"ephemeralMessage": verdict.context}
+    )
+    return _answer(injectSteps=verdict.context and [step])
+
+
+def _opencode_result(payload: Json, role: str) -> Result:
+    if error := dig_text(payload, "event.error.message", "event.properties.part.state.error"):
+        return Result(error, failed=True, fixed=True)
+    output = as_dict(dig(payload, "event.result", "output"))
+    text = text_of_blocks(output["content"]) if "content" in output else dig_text(output, "output")
+    if role != "shell":
+        return Result(text, failed=bool(output.get("isError")), fixed=role != "mcp" or "content" not in output)
+    result = _exited(dig_text(output, "output.output") or text, dig(output, "metadata.exit"))
+    if dig(output, "metadata.truncated"):
+        named = OPENCODE_SAVED.search(result.text, max(0, len(result.text) - 1200))
+        path = dig_text(output, "metadata.outputPath") or (named[1] if named else "")
+        return result.but(overflow=path, cut=True, status="" if path else "the host cut its start")
+    return result
+
+
+def _pi_result(payload: Json, role: str) -> Result:
+    event = as_dict(payload.get("event"))
+    shown, full = text_of_blocks(event.get("content")), as_dict(event.get("structuredContent"))
+    result = Result(text_of_blocks(full.get("content")) or shown, failed=bool(event.get("isError")))
+    if role == "shell":
+        result = _exited(dig_text(full, "output") or shown, full.get("exit_code"))
+        result.failed = result.failed or bool(event.get("isError"))
+    if path := dig_text(event, "details.fullOutputPath"):
+        result = result.but(cut=True, delivered=byte_size(shown), overflow=path if role == "shell" else "")
+    return result.but(fixed=True) if event.get("parentToolCallId") else result
+
+
+def _openclaw_result(payload: Json, role: str) -> Result:
+    event = as_dict(payload.get("event"))
+    text, details = text_of_blocks(dig(event, "result.content")), as_dict(dig(event, "result.details"))
+    result = (
+        _exited(text, details.get("exitCode")) if role == "shell" else Result(text, failed=bool(event.get("isError")))
+    )
+    if details.get("truncated") and "originalSizeBytes" in details:
+        closing = re.search(r"\(Command exited with code (\d+)\)\s*\Z", text[-100:])
+        is_whole = details["originalSizeBytes"] < 3 * byte_size(text) and len(text) < 99_000
+        note = "" if is_whole else "the host cut it, and its exit status with it; ctx_execute keeps all"
+        result = _exited(text, int(closing[1])) if closing else Result(text, cut=bool(note), status=note)
+    return result.but(fixed=True) if event.get("toolName") == "tool_call" else result
+
+
+def _shim_answer(event: Event, verdict: Verdict) -> Answer:
+    """For our own plugin shims. `update` holds the fields of the host's result that change."""
+    update: Json = {}
+    if verdict.replacement:
+        content = dig(event.payload, "event.result.content", "event.content", "output.content")
+        update = (
+            {"output": verdict.replacement} if content is None else {"content": with_text(content, verdict.replacement)}
+        )
+    return _answer(deny=verdict.deny, context=verdict.context, update=update)
+
+
+# ==== Shims ====
+# For hosts that load plugins in their own process. A shim forwards events to `hook` and applies its
+# answer; it decides nothing, and it never throws except to deny.
+
+SHIM_CALL = """// Generated by `context_mode.py install`; an upgrade overwrites it.
+import { execFile } from "node:child_process";
+
+const [PROGRAM, ...ARGS] = %(command)s;
+const NAME = "context-mode";
+
+function hook(event, payload) {
+  return new Promise((resolve) => {
+    const done = (_, stdout) => {
+      try { resolve(JSON.parse(stdout)); } catch { resolve({}); }
+    };
+    try {
+      const options = { timeout: 12000, maxBuffer: 1 << 26, windowsHide: true };
+      const child = execFile(PROGRAM, [...ARGS, "hook", %(host)s, event, ...%(scope)s], options, done);
+      child.stdin.on("error", () => {}).end(JSON.stringify(payload));
+    } catch { resolve({}); }
+  });
+}
+"""
+
+OPENCODE_SHIM = """
+const SERVER = { type: "local", command: [PROGRAM, ...ARGS, "serve"] };
+const restored = new Map();
+
+async function compacting(sessionID, cwd) {
+  await hook("precompact", { sessionID, cwd });
+  const { context } = await hook("sessionstart", { sessionID, cwd, source: "compact" });
+  if (context) restored.set(sessionID, context);
+}
+
+export default {
+  id: NAME,
+
+  // OpenCode 1 and Kilo
+  async server({ directory: cwd }) {
+    return {
+      async config(config) { (config.mcp ??= {})[NAME] ??= SERVER; },
+      async "tool.execute.before"(input, output) {
+        const { deny } = await hook("pretooluse", { input, output, cwd });
+        if (deny) throw new Error(deny);
+      },
+      async "tool.execute.after"(input, output) {
+        Object.assign(output ?? {}, (await hook("posttooluse", { input, output, cwd })).update);
+      },
+      async "chat.message"(input, output) {
+        const { context: text } = await hook("userpromptsubmit", { input, output, cwd });
+        const { id: messageID, sessionID } = output.message;
+        const id = `${output.parts.at(-1)?.id ?? "prt_" + messageID}c`;
+        if (text) output.parts.push({ id, sessionID, messageID, type: "text", text, synthetic: true });
+      },
+      "experimental.session.compacting": ({ sessionID }) => compacting(sessionID, cwd),
+      async "experimental.chat.system.transform"({ sessionID }, { system }) {
+        if (restored.has(sessionID)) system.push(restored.get(sessionID));
+      },
+      async event({ event }) {
+        if (event.properties?.part?.state?.status === "error") await hook("posttoolusefailure", { event, cwd });
+      },
+    };
+  },
+
+  // OpenCode 2
+  async setup(ctx) {
+    if (!ctx.tool?.hook) return;
+    const cwd = ctx.location.directory;
+    let waits = 50; // it does not wait for its servers before the first request
+    await ctx.mcp.transform((servers) => { servers.set(NAME, { ...SERVER, codemode: false }); });
+    await ctx.tool.hook("execute.before", async (event) => {
+      const { deny } = await hook("pretooluse", { event, cwd });
+      if (deny) throw new Error(deny);
+    });
+    await ctx.tool.hook("execute.after", async (event) => {
+      const { update } = await hook("posttooluse", { event, cwd });
+      if (update) event.result = { ...event.result, ...update };
+    });
+    await ctx.session.hook("prompt", async (event) => {
+      const { context } = await hook("userpromptsubmit", { event, cwd });
+      if (context) event.prompt.text += `\\n\\n${context}`;
+      const listed = async () => JSON.stringify(await ctx.tool.list()).includes("ctx_execute");
+      while (waits-- > 0 && !(await listed().catch(() => true))) await new Promise((go) => setTimeout(go, 100));
+      waits = 0;
+    });
+    await ctx.session.hook("compaction", ({ sessionID }) => compacting(sessionID, cwd));
+    await ctx.session.hook("context", ({ sessionID, system }) => {
+      if (restored.has(sessionID)) system.push({ type: "text", text: restored.get(sessionID) });
+    });
+  },
+};
+"""
+
+PI_SHIM = """
+export default function (pi) {
+  const forward = (name, event, ctx) =>
+    hook(name, { event, cwd: ctx.cwd, session_id: ctx.sessionManager.getSessionId() });
+  const message = (content, display = false) => ({ customType: NAME, content, display });
+  const start = async (event, ctx) => {
+    const { context } = await forward("sessionstart", event, ctx);
+    if (context) pi.sendMessage(message(context));
+  };
+
+  pi.registerMcpServer?.(NAME, { command: PROGRAM, args: [...ARGS, "serve"], exposure: "direct" });
+  pi.on("session_start", start);
+  pi.on("session_before_compact", async (_, ctx) => void (await forward("precompact", {}, ctx)));
+  pi.on("session_compact", (_, ctx) => start({ reason: "compact" }, ctx));
+  pi.on("before_agent_start", async ({ prompt }, ctx) => {
+    const { context } = await forward("userpromptsubmit", { prompt }, ctx);
+    if (context) return { message: message(context) };
+  });
+  pi.on("tool_call", async (event, ctx) => {
+    const { deny } = await forward("pretooluse", event, ctx);
+    if (deny) return { block: true, reason: deny };
+  });
+  pi.on("tool_result", async (event, ctx) => (await forward("posttooluse", event, ctx)).update);
+  for (const command of ["stats", "doctor"]) {
+    pi.registerCommand(`ctx-${command}`, {
+      description: `${NAME} ${command}`,
+      handler: (_, ctx) => new Promise((resolve) => {
+        execFile(PROGRAM, [...ARGS, command], { cwd: ctx.cwd }, (error, stdout, stderr) => {
+          const text = stdout + stderr || String(error);
+          resolve(ctx.hasUI ? ctx.ui.notify(text, "info") : console.log(text));
+        });
+      }),
+    });
+  }
+}
+"""
+
+OPENCLAW_SHIM = """
+const workspaces = new Map();
+
+function forward(name, event, { sessionId, workspaceDir } = {}) {
+  if (workspaceDir) workspaces.set(sessionId, workspaceDir);
+  return hook(name, { event, ctx: { sessionId, workspaceDir: workspaces.get(sessionId) } });
+}
+
+export default {
+  id: NAME,
+  name: NAME,
+  register(api) {
+    api.on("before_prompt_build", async ({ prompt }, ctx) => {
+      const { context } = await forward("userpromptsubmit", { prompt }, ctx);
+      if (context) return { appendSystemContext: context };
+    });
+    api.on("before_tool_call", async (event, ctx) => {
+      const { deny } = await forward("pretooluse", event, ctx);
+      if (deny) return { block: true, blockReason: deny };
+    });
+    api.on("after_compaction", async (_, ctx) => void (await forward("precompact", {}, ctx)));
+    api.registerAgentToolResultMiddleware(async (event, ctx) => {
+      const { update } = await forward("posttooluse", event, ctx);
+      if (update) return { result: { ...event.result, ...update } };
+    }, { runtimes: ["openclaw"] });
+  },
+};
+"""
+
+# Claude Code passes every Bash call, hook and MCP server through its shell prefix as one string, and
+# gives a Bash call a file as its output. The command runs untouched; only after a failure is that file
+# swapped for its digest.
+SHELL_PREFIX = """#!/bin/sh
+# Generated by `context_mode.py install`. It works on when the rest of context-mode is gone.
+case $1 in
+  *'pwd -P >|'*) ;;
+  *) [ -z "$CLAUDE_PID" ] && command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1" ;;
+esac
+"${SHELL:-bash}" -c "$1"
+code=$?
+[ $code = 0 ] || %(command)s capture $code "$1" 2>/dev/null </dev/null
+exit $code
+"""
+
+
+# ==== Hosts ====
+
+HOOK_SECONDS = 20
+LAUNCHER = "context_mode_launcher.py"
+
+
+class Entry(Record):
+    """One thing that `install` puts into a file."""
+
+    kind: str  # key or items (JSON), table (TOML), block (Markdown), or file (all of it is ours)
+    path: str
+    keys: tuple[str, ...] = ()
+    value: Any = None
+
+
+class Setup(Record):
+    """How a host is to start us."""
+
+    command: tuple[str, ...]
+    project: str = ""  # the folder, for a project's settings
+    capture_failures: bool = False
+    rules: bool = False
+    windows: bool = sys.platform == "win32"
+
+    def place(self, user: str, project: str) -> str:
+        return os.path.normpath(os.path.join(self.project, project) if self.project else os.path.expanduser(user))
+
+    def server(self, *options: str, **more: object) -> Json:
+        return {"command": self.command[0], "args": [*self.command[1:], "serve", *options], **more}
+
+    def hook_line(self, host: str, event: str, windows_shell: str = "powershell") -> str:
+        """A command line that succeeds when our files are gone: some hosts block a tool on any failure."""
+        from shlex import join, quote
+
+        words = [*self.command, "hook", host, event.lower(), *["project"] * bool(self.project)]
+        files = [word for word in self.command if not word.startswith("-")]
+        shell = windows_shell if self.windows else "sh"
+        if shell == "powershell":
+            quoted = ["'" + re.sub("(['‘’])", r"\1\1", word) + "'" for word in words]
+            return f"try {{ & {' '.join(quoted)} }} catch {{ }}; exit 0"
+        if shell == "cmd":
+            return "".join(f'if exist "{path}" ' for path in files) + " ".join(f'"{word}"' for word in words)
+        if self.windows:
+            words, files = ([word.replace("\\", "/") for word in group] for group in (words, files))
+        tests = [f"[ -f {quote(path)} ]" for path in files] if len(files) > 1 else [f"command -v {files[0]} >/dev/null"]
+        return f"{' && '.join(tests)} || exit 0; exec {join(words)}"
+
+    def shim(self, host: str, body: str) -> str:
+        values = {"command": list(self.command), "host": host, "scope": ["project"] * bool(self.project)}
+        return SHIM_CALL % {name: json.dumps(value) for name, value in values.items()} + body
+
+
+class Host(Record):
+    """One agent host. A new one is a row, a function that lists its entries, and recorded payloads."""
+
+    id: str
+    title: str
+    entries: Callable[[Host, Setup], list[Entry]]
+    signs: str  # programs on PATH, and folders (they start with ~), that show it is present
+    clients: str  # its names in the MCP handshake
+    tool_prefix: str  # before our tools' names, as its model sees them
+    read_result: Callable[[Json, str], Result] = _plain_result
+    answer: Callable[[Event, Verdict], Answer] = _shim_answer
+    aliases: str = ""
+    variables: str = ""  # that name the project, in a hook's environment
+    events: str = ""  # the hooks to register
+    windows_shell: str = "powershell"
+    mcp_tool: str = r"mcp_"  # how other servers' tools start
+    replaces: str = ""  # the roles whose results a hook can replace
+    carries: str = "start prompt"  # the events whose answer reaches the model
+    asks: bool = False  # a hook can put a call to the user
+    hears_instructions: bool = True  # the server's instructions reach the model
+    greets_at: str = "start"  # or prompt, with no start event; or "every prompt", where context is not kept
+    restores: str = "flag"  # state returns at the next event after: start, a flag, or a mark in the transcript
+    repeats_start: bool = False  # a resume that compacts at once delivers both starts
+    whole_bytes: int = 30 * KB  # the largest shell result that it delivers whole
+    cut_bytes: int = 30 * KB  # what it delivers of a larger one
+    failure_bytes: int = 0  # a lower limit for failing commands
+    reply_bytes: int = 40 * KB  # the largest reply of ours that it delivers whole
+    error_bytes: int = 40 * KB  # the same for a reply marked as an error
+    step: str = ""  # what the user must still do after `install`
+
+    def would_deliver(self, size: int, failed: bool) -> int:
+        if failed and self.failure_bytes:
+            return min(size, self.failure_bytes)
+        return size if size <= self.whole_bytes else self.cut_bytes
+
+
+def guidance(host: Host) -> str:
+    prefix = f" The tools are named {host.tool_prefix.format('ctx_…')}." if not host.hears_instructions else ""
+    return (
+        "For commands that may print a lot (tests, builds, logs, APIs) use ctx_execute: you get the status and the "
+        'lines that matter. Output shown with source="…" is stored: ctx_read or ctx_search gives the rest, so do '
+        "not rerun it. To analyse a big file use ctx_execute_file; for web pages, ctx_fetch_and_index. Write files "
+        "with your own edit tools, never by script. Save lasting decisions with ctx_remember. "
+        f'"ctx stats", "ctx doctor" and "ctx upgrade" mean those tools.{prefix}'
+    )
+
+
+def _folder(variable: str, default: str) -> str:
+    return os.environ.get(variable) or default
+
+
+def _config_folder(name: str, windows: str = "", macos: str = "") -> str:
+    if windows and sys.platform == "win32":
+        return f"{_folder('APPDATA', '~/AppData/Roaming')}/{windows}"
+    if macos and sys.platform == "darwin":
+        return f"~/Library/Application Support/{macos}"
+    return f"{_folder('XDG_CONFIG_HOME', '~/.config')}/{name}"
+
+
+def _hooks(host: Host, setup: Setup, **fields: object) -> dict[str, Json]:
+    lines = {event: setup.hook_line(host.id, event, host.windows_shell) for event in host.events.split()}
+    return {
+        event: {"type": "command", "command": line, "timeout": HOOK_SECONDS, **fields} for event, line in lines.items()
+    }
+
+
+def _grouped(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[Entry]:
+    groups = {event: {"matcher": matchers[event]} if event in matchers else {} for event in hooks}
+    return [
+        Entry("items", path, ("hooks", event), [{**groups[event], "hooks": [hook]}]) for event, hook in hooks.items()
+    ]
+
+
+def _own_json(path: str, value: Json) -> Entry:
+    return Entry("file", path, value=json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[Entry]:
+    text = guidance(host.but(hears_instructions=False))
+    if front_matter:
+        return [
+            Entry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")
+        ] * setup.rules
+    return [Entry("block", path, value=text)] * setup.rules
+
+
+CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
+
+
+def _claude_entries(host: Host, setup: Setup) -> list[Entry]:
+    from shlex import join
+
+    folder = _folder("CLAUDE_CONFIG_DIR", "~/.claude")
+    settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
+    servers = setup.place(_folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
+    entries = [Entry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
+    entries += _grouped(settings, _hooks(host, setup), PreToolUse=CLAUDE_BEFORE)
+    if setup.capture_failures:
+        script = os.path.join(os.path.dirname(settings), "context_mode_prefix.sh")
+        entries.append(Entry("file", script, value=SHELL_PREFIX % {"command": join(setup.command)}))
+        entries.append(Entry("key", settings, ("env", "CLAUDE_CODE_SHELL_PREFIX"), script))
+    return entries
+
+
+def _gemini_entries(host: Host, setup: Setup) -> list[Entry]:
+    path = setup.place(_folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
+    hooks = _grouped(
+        path, _hooks(host, setup, timeout=HOOK_SECONDS * 1000), BeforeTool="run_shell_command|web_fetch|ctx_"
+    )
+    return [Entry("key", path, ("mcpServers", NAME), setup.server()), *hooks]
+
+
+def _codex_entries(host: Host, setup: Setup) -> list[Entry]:
+    folder = setup.place(_folder("CODEX_HOME", "~/.codex"), ".codex")
+    forwarded = [f"CONTEXT_MODE_{key.upper()}" for key in Settings.__annotations__] + ["CTX_FETCH_STRICT"]
+    server = setup.server(omit_tools_from=["deferred"], tool_timeout_sec=3600, env_vars=forwarded)
+    hooks = _grouped(os.path.join(folder, "hooks.json"), _hooks(host, setup), PreToolUse="Bash|mcp__.*ctx_.*")
+    return [Entry("table", os.path.join(folder, "config.toml"), ("mcp_servers", NAME), server), *hooks]
+
+
+def _opencode_entries(host: Host, setup: Setup) -> list[Entry]:
+    folder = setup.place(_config_folder(host.id), f".{host.id}")
+    return [Entry("file", os.path.join(folder, "plugins", f"{NAME}.js"), value=setup.shim(host.id, OPENCODE_SHIM))]
+
+
+def _pi_entries(host: Host, setup: Setup) -> list[Entry]:
+    folder = setup.place(_folder("PI_CODING_AGENT_DIR", "~/.pi/agent"), ".pi")
+    return [Entry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM))]
+
+
+def _openclaw_entries(host: Host, setup: Setup) -> list[Entry]:
+    if setup.project:
+        raise Problem("OpenClaw has no project settings; install it without --project.")
+    state = _folder("OPENCLAW_STATE_DIR", "~/.openclaw")
+    config = setup.place(_folder("OPENCLAW_CONFIG_PATH", f"{state}/openclaw.json"), "")
+    folder = setup.place(f"{state}/extensions/{NAME}", "")
+    about = {"description": "Generated by context_mode.py"}
+    package = {"name": NAME, "version": "1.0.0", **about, "type": "module", "openclaw": {"extensions": ["./index.js"]}}
+    manifest = {"id": NAME, **about, "activation": {"onStartup": True}, "configSchema": {"type": "object"}}
+    return [
+        Entry("file", os.path.join(folder, "index.js"), value=setup.shim(host.id, OPENCLAW_SHIM)),
+        _own_json(os.path.join(folder, "package.json"), package),
+        _own_json(
+            os.path.join(folder, "openclaw.plugin.json"),
+            {**manifest, "contracts": {"agentToolResultMiddleware": ["openclaw"]}},
+        ),
+        # Its servers start outside the workspace, so ours follows the hooks to it.
+        Entry("key", config, ("mcp", "servers", NAME), setup.server("--follow-hooks")),
+        Entry("key", config, ("plugins", "entries", NAME, "enabled"), True),
+    ]
+
+
+def _copilot_entries(host: Host, setup: Setup) -> list[Entry]:
+    folder = _folder("COPILOT_HOME", "~/.copilot")
+    shell = "powershell" if setup.windows else "bash"
+    hooks = {
+        event: [{"type": "command", shell: hook["command"], "timeoutSec": HOOK_SECONDS}]
+        for event, hook in _hooks(host, setup).items()
+    }
+    return [
+        Entry(
+            "key",
+            setup.place(f"{folder}/mcp-config.json", ".mcp.json"),
+            ("mcpServers", NAME),
+            {"type": "stdio", **setup.server()} if setup.project else {"type": "local", **setup.server(tools=["*"])},
+        ),
+        _own_json(
+            setup.place(f"{folder}/hooks/{NAME}.json", f".github/hooks/{NAME}.json"), {"version": 1, "hooks": hooks}
+        ),
+    ]
+
+
+def _vscode_entries(host: Host, setup: Setup) -> list[Entry]:
+    servers = setup.place(_config_folder("Code", "Code", "Code") + "/User/mcp.json", ".vscode/mcp.json")
+    hooks = setup.place(f"~/.copilot/hooks/{NAME}-vscode.json", f".github/hooks/{NAME}-vscode.json")
+    return [
+        Entry("key", servers, ("servers", NAME), {"type": "stdio", **setup.server()}),
+        _own_json(hooks, {"version": 1, "hooks": {event: [hook] for event, hook in _hooks(host, setup).items()}}),
+    ]
+
+
+def _cursor_entries(host: Host, setup: Setup) -> list[Entry]:
+    folder = setup.place("~/.cursor", ".cursor")
+    path = os.path.join(folder, "hooks.json")
+    hooks = _hooks(host, setup).items()
+    return [
+        Entry(
+            "key",
+            os.path.join(folder, "mcp.json"),
+            ("mcpServers", NAME),
+            setup.server("--project", "${workspaceFolder}"),
+        ),
+        Entry("key", path, ("version",), 1),
+        *(
+            Entry("items", path, ("hooks", event), [{"command": hook["command"], "timeout": HOOK_SECONDS}])
+            for event, hook in hooks
+        ),
+        *(
+            _rules(host, setup, os.path.join(folder, "rules", f"{NAME}.mdc"), "alwaysApply: true")
+            if setup.project
+            else ()
+        ),
+    ]
+
+
+def _kiro_entries(host: Host, setup: Setup) -> list[Entry]:
+    folder = setup.place("~/.kiro", ".kiro")
+    hooks = [
+        {
+            "name": f"{NAME} {event}",
+            "trigger": event,
+            "action": {"type": "command", "command": hook["command"]},
+            "timeout": HOOK_SECONDS,
+        }
+        for event, hook in _hooks(host, setup).items()
+    ]
+    return [
+        Entry("key", os.path.join(folder, "settings", "mcp.json"), ("mcpServers", NAME), setup.server()),
+        _own_json(os.path.join(folder, "hooks", f"{NAME}.json"), {"version": "v1", "hooks": hooks}),
+        *_rules(host, setup, os.path.join(folder, "steering", f"{NAME}.md"), "inclusion: always"),
+    ]
+
+
+ZED_RULE_FILES = (
+    ".rules .cursorrules .windsurfrules .clinerules .github/copilot-instructions.md AGENT.md AGENTS.md CLAUDE.md "
+    "GEMINI.md"
+)
+
+
+def _zed_entries(host: Host, setup: Setup) -> list[Entry]:
+    folder = _config_folder("zed", "Zed")
+    # Zed reads only the first of these, so a new file could hide the user's own.
+    first = next(
+        (name for name in ZED_RULE_FILES.split() if os.path.isfile(os.path.join(setup.project, name))), "AGENTS.md"
+    )
+    return [
+        Entry(
+            "key",
+            setup.place(f"{folder}/settings.json", ".zed/settings.json"),
+            ("context_servers", NAME),
+            setup.server(),
+        ),
+        *_rules(host, setup, setup.place(f"{folder}/AGENTS.md", first)),
+    ]
+
+
+def _antigravity_entries(host: Host, setup: Setup) -> list[Entry]:
+    is_old = os.path.isdir(os.path.expanduser("~/.gemini/antigravity")) and not os.path.exists(
+        os.path.expanduser("~/.gemini/config/.migrated")
+    )
+    servers = setup.place(
+        f"~/.gemini/{'antigravity' if is_old else 'config'}/mcp_config.json", ".agents/mcp_config.json"
+    )
+    hooks = {
+        event: [{"matcher": ".*", "hooks": [hook]} if "Tool" in event else hook]
+        for event, hook in _hooks(host, setup).items()
+    }
+    return [
+        Entry("key", servers, ("mcpServers", NAME), setup.server()),
+        Entry("key", setup.place("~/.gemini/config/hooks.json", ".agents/hooks.json"), (NAME,), hooks),
+        *_rules(host, setup, setup.place("~/.gemini/GEMINI.md", f".agents/rules/{NAME}.md")),
+    ]
+
+
+OPENCODE = Host(
+    "opencode",
+    "OpenCode",
+    _opencode_entries,
+    signs="opencode ~/.config/opencode",
+    clients="opencode",
+    tool_prefix="context-mode_{}",
+    read_result=_opencode_result,
+    mcp_tool=r"[\w-]+_\w",
+    replaces="shell mcp",
+    greets_at="prompt",
+    restores="start",
+    whole_bytes=51_200,
+    cut_bytes=51_200,
+)
+HOSTS = (
+    Host(
+        "claude",
+        "Claude Code",
+        _claude_entries,
+        signs="claude ~/.claude",
+        clients="claude-code",
+        tool_prefix="mcp__context-mode__{}",
+        read_result=_claude_result,
+        answer=_claude_answer,
+        aliases="claude-code",
+        variables="CLAUDE_PROJECT_DIR",
+        events="SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PreCompact SubagentStart",
+        windows_shell="sh",
+        replaces="shell mcp",
+        carries="start prompt pre post subagent",
+        asks=True,
+        restores="start",
+        cut_bytes=CLAUDE_PREVIEW_BYTES,
+        failure_bytes=10_040,
+        reply_bytes=48 * KB,
+        error_bytes=9900,
+        step="Restart it. It asks before each of our tools until you allow mcp__context-mode in /permissions.",
+    ),
+    Host(
+        "gemini-cli",
+        "Gemini CLI",
+        _gemini_entries,
+        signs="gemini ~/.gemini/settings.json",
+        clients="gemini-cli-mcp-client",
+        tool_prefix="mcp_context-mode_{}",
+        read_result=_gemini_result,
+        answer=_gemini_answer,
+        aliases="gemini",
+        variables="GEMINI_PROJECT_DIR",
+        events="SessionStart BeforeAgent BeforeTool AfterTool",
+        replaces="shell mcp",
+        carries="start prompt post",
+        restores="transcript",
+        whole_bytes=40 * KB,
+        cut_bytes=40 * KB,
+        reply_bytes=39 * KB,
+        error_bytes=0,  # it shows an error as JSON that repeats the arguments
+        step='Trust the folder. Headless runs see our tools only with "trust": true on the server, or --yolo.',
+    ),
+    Host(
+        "codex",
+        "Codex CLI",
+        _codex_entries,
+        signs="codex ~/.codex",
+        clients="codex-mcp-client",
+        tool_prefix="mcp__context_mode__{}",
+        read_result=_codex_result,
+        answer=_codex_answer,
+        events="SessionStart UserPromptSubmit PreToolUse PostToolUse PreCompact",
+        windows_shell="cmd",
+        replaces="shell mcp",
+        carries="start prompt pre post",
+        restores="start",
+        repeats_start=True,
+        whole_bytes=40 * KB,
+        cut_bytes=40 * KB,
+        step="Start codex and trust the new hooks in its hook review; until then they do not run.",
+    ),
+    OPENCODE,
+    OPENCODE.but(id="kilo", title="Kilo", signs="kilo ~/.config/kilo", clients="kilo"),
+    Host(
+        "pi",
+        "Pi",
+        _pi_entries,
+        signs="pi ~/.pi",
+        clients="pi",
+        tool_prefix="mcp__context_mode__{}",
+        read_result=_pi_result,
+        replaces="shell mcp",
+        hears_instructions=False,
+        restores="start",
+        whole_bytes=51_200,
+        cut_bytes=51_200,
+        reply_bytes=19 * KB,
+    ),
+    Host(
+        "openclaw",
+        "OpenClaw",
+        _openclaw_entries,
+        signs="openclaw ~/.openclaw",
+        clients="openclaw-bundle-mcp",
+        tool_prefix='context-mode__{0}; if they are not listed, use tool_call with id "context-mode__{0}" and args',
+        read_result=_openclaw_result,
+        mcp_tool=r"[\w-]+__\w",
+        replaces="shell mcp",
+        carries="prompt",
+        hears_instructions=False,
+        greets_at="every prompt",
+        whole_bytes=64 * KB,
+        cut_bytes=64 * KB,
+        reply_bytes=15 * KB,
+        step="Let it add context: openclaw config set plugins.entries.context-mode.hooks.allowConversationAccess true. "
+        "If you keep a plugins.allow list, add context-mode to it.",
+    ),
+    Host(
+        "copilot-cli",
+        "Copilot CLI",
+        _copilot_entries,
+        signs="copilot ~/.copilot/config.json",
+        clients="copilot-cli",
+        tool_prefix="context-mode-{}",
+        read_result=_copilot_result,
+        answer=_copilot_answer,
+        variables="COPILOT_PROJECT_DIR",
+        events="sessionStart userPromptSubmitted preToolUse postToolUse postToolUseFailure preCompact",
+        mcp_tool=r"\w+-\w",
+        replaces="shell mcp",
+        carries="start prompt pre post",
+        hears_instructions=False,
+        whole_bytes=20 * KB,
+        cut_bytes=890,
+        reply_bytes=19 * KB,
+        step="It asks before tools that run code, unless you pass --allow-tool=context-mode.",
+    ),
+    Host(
+        "vscode-copilot",
+        "VS Code Copilot",
+        _vscode_entries,
+        signs="code ~/.vscode",
+        clients="Visual-Studio-Code",
+        tool_prefix="mcp_context-mode_{}",
+        answer=lambda event, verdict: _answer(hookSpecificOutput=_specific_output(event, verdict)),
+        aliases="vscode",
+        events="SessionStart UserPromptSubmit PreToolUse PostToolUse PreCompact SubagentStart",
+        carries="start prompt pre post subagent",
+        asks=True,
+        whole_bytes=8 * KB,
+        cut_bytes=8 * KB,
+        reply_bytes=8 * KB,
+        step="Trust the server when VS Code asks.",
+    ),
+    Host(
+        "cursor",
+        "Cursor",
+        _cursor_entries,
+        signs="cursor cursor-agent ~/.cursor",
+        clients="cursor-vscode",
+        tool_prefix="{}",
+        read_result=_cursor_result,
+        answer=_cursor_answer,
+        variables="CURSOR_PROJECT_DIR",
+        events="sessionStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure preCompact",
+        mcp_tool="MCP:",
+        replaces="mcp",
+        hears_instructions=False,
+        step="Enable the server in Cursor's MCP settings.",
+    ),
+    Host(
+        "kiro",
+        "Kiro",
+        _kiro_entries,
+        signs="kiro kiro-cli ~/.kiro",
+        clients="Kiro-CLI Q-DEV-CLI",
+        tool_prefix="mcp_context-mode_{}",
+        answer=_kiro_answer,
+        events="SessionStart UserPromptSubmit PreToolUse PostToolUse",
+        windows_shell="cmd",
+        mcp_tool="mcp_|@",
+        hears_instructions=False,
+        step="The IDE reads hooks only from a project: run `install kiro --project` there.",
+    ),
+    Host(
+        "zed",
+        "Zed",
+        _zed_entries,
+        signs="zed zeditor ~/.config/zed",
+        clients="Zed",
+        tool_prefix="{}",
+        step=f"Zed has no hooks: `--rules` adds guidance, and `{NAME} wrap` digests other servers' results.",
+    ),
+    Host(
+        "antigravity",
+        "Antigravity",
+        _antigravity_entries,
+        signs="antigravity agy ~/.gemini/antigravity ~/.gemini/config",
+        clients="antigravity-client",
+        tool_prefix="context-mode/{}",
+        answer=_antigravity_answer,
+        aliases="antigravity-cli",
+        events="SessionStart PreInvocation PostToolUse",  # its PreToolUse blocks the tool on any failure
+        windows_shell="cmd",
+        mcp_tool="call_mcp_tool",
+        hears_instructions=False,
+    ),
+)
+UNKNOWN_HOST = Host("unknown", "an unknown host", lambda *_: [], "", "", "{}", reply_bytes=MAX_REPLY_BYTES)
+
+# Hosts that also run the hooks installed for another: that other, how to tell, and who is really calling.
+GUESTS: tuple[tuple[str, Callable[[Json], bool], str], ...] = (
+    ("claude", lambda payload: "cursor_version" in payload, "cursor"),
+    ("claude", lambda payload: "timestamp" in payload and "COPILOT_CLI" in os.environ, "copilot-cli"),
+    ("claude", lambda payload: "timestamp" in payload, "vscode-copilot"),
+    ("vscode-copilot", lambda _: "COPILOT_CLI" in os.environ, "copilot-cli"),
+    ("copilot-cli", lambda payload: "transcript_path" in payload and "COPILOT_CLI" not in os.environ, "vscode-copilot"),
+)
+
+
+def find_host(name: str) -> Host | None:
+    """By id, alias or MCP client name."""
+    name = name.replace(" ", "-").lower()
+    return next((host for host in HOSTS if name in f"{host.id} {host.aliases} {host.clients}".lower().split()), None)
+
+
+def host_named(name: str) -> Host:
+    if host := find_host(name):
+        return host
+    raise Problem(f'Unknown host "{name}". Choose from: {", ".join(host.id for host in HOSTS)}.')
+
+
+# ==== Routing ====
+
+READING_TOOL = regex(
+    r"(?i)(?:^|[_:/.-])(?:read|view|cat|open)(?:[_-]|$)|get_file|file_content|diff|grep|search_code|symbol"
+)
+INLINE_HTTP = regex(r"\bfetch\(|\brequests\.(?:get|post|put)\(|\burlopen\(|\bhttps?\.(?:get|request)\(|\bhttpx\.")
+INTERPRETERS = word_set("node bun deno python python3 ruby perl")
+SHELL_ONLY_AGENTS = word_set("Bash")
+AGENTS_WITHOUT_MCP = SHELL_ONLY_AGENTS | word_set("statusline-setup claude-code-guide")
+LARGE_READ_BYTES = 50 * KB
+
+
+def is_data_file(path: str) -> bool:
+    name = os.path.basename(path).lower()
+    return extension(name) in DATA_EXTENSIONS or ".log." in name or "-lock." in name
+
+
+def _reads_for_the_agent(paths: Sequence[str], text: str) -> bool:
+    """Whether text from these files is source or prose. Where their names do not say, the text does."""
+    known = [path for path in paths if extension(path) in (SOURCE_EXTENSIONS | PROSE_EXTENSIONS) - {".txt"}]
+    if not all(map(is_data_file, known)):
+        return True
+    return not any(map(is_data_file, paths)) and not is_machine_output(text)
+
+
+def _asked_to_read(command: Command, text: str) -> bool:
+    """Whether a command prints source, prose, a diff or search hits."""
+    action, program = git_action(command), command.program
+    if (
+        action[:1] in (["diff"], ["show"], ["blame"], ["grep"])
+        or program in ("diff", "man")
+        or command.words[1:3] == ["pr", "diff"]
+    ):
+        return not (action[:1] == ["show"] and is_data_file(action[-1]) and ":" in action[-1])
+    if action[:1] == ["log"]:
+        return bool({"-p", "--patch", "-u"} & set(action))
+    if program in FILE_SEARCHERS:
+        files = [path for path in command.operands[1:] + command.reads if not path.isdigit()]
+        upstream = (
+            command.piped_from.operands if command.piped_from and command.piped_from.program in FILE_PRINTERS else []
+        )
+        is_of_data = any(map(is_data_file, files + upstream)) and not any(
+            extension(path) in SOURCE_EXTENSIONS for path in files
+        )
+        return not is_of_data and not is_timestamped(text.split("\n", 2000)[:2000])
+    if program not in FILE_PRINTERS and program not in ("sort", "uniq", "tee", "tr", "Get-Content"):
+        return False
+    source = command.piped_from
+    if source and source.program not in ("find", "ls", "echo", "fd") and git_action(source)[:1] != ["ls-files"]:
+        return _asked_to_read(source, text)
+    return _reads_for_the_agent(command.operands + command.reads, text)
+
+
+def command_stays_whole(line: str, text: str, settings: Settings) -> bool:
+    commands = shell_commands(line)
+    for command in commands:
+        listed = any(
+            command_matches(pattern if "*" in pattern else pattern + " *", command) for pattern in settings.keep_whole
+        )
+        if listed or (command.prints and _asked_to_read(command, text)):
+            return True
+    return text.startswith("diff --git ")
+
+
+def mcp_result_stays_whole(tool: str, args: Json, text: str, settings: Settings) -> bool:
+    if any(wildcard_match("*" + pattern, tool) for pattern in settings.keep_whole) or is_diff(text):
+        return True
+    named = (as_items(args.get(key)) for key in ("path", "paths", "file_path", "filePath", "relative_path", "file"))
+    paths = [path for path in chain.from_iterable(named) if isinstance(path, str)]
+    is_search = bool(re.search("(?i)grep|search_code", tool))
+    return bool(READING_TOOL.search(tool)) and (is_search or _reads_for_the_agent(paths, text))
+
+
+def prints_download(command: Command) -> bool:
+    """Whether this is a curl or wget whose response body would land in the context."""
+    words = command.words[1:]
+    if command.program not in ("curl", "wget") or not command.prints or not command.operands:
+        return False
+    if {"--version", "--help", "-V", "-h", "--head", "--spider", "--manual"} & set(words):
+        return False
+    letter, option = ("o", "--output") if command.program == "curl" else ("O", "--output-document")
+    target = None
+    for word, following in zip(words, [*words[1:], ""]):
+        short = re.match(rf"-[sSLfkvgq#46N]*{letter}(.*)", word)
+        if short or word.partition("=")[0] == option:
+            target = (short[1] if short else word.partition("=")[2]) or following
+        elif command.program == "curl" and re.match(r"-[sSLfkvgq#46NJ]*[OI]|--remote-name", word):
+            return False
+    return target in ("-", "/dev/stdout") or (target is None and command.program == "curl")
+
+
+def has_our_tools(agent: str, project: Project) -> bool:
+    """Whether a subagent of this type can call us, going by its definition."""
+    if not agent or agent in AGENTS_WITHOUT_MCP:
+        return not agent
+    for folder in os.path.join(project.root, ".claude"), claude_folder():
+        for path in list_folder(os.path.join(folder, "agents")):
+            header = (read_text(path).split("---") + [""])[1]
+            if os.path.basename(path) == f"{agent}.md" or f"\nname: {agent}\n" in header:
+                tools = re.search(r"(?m)^tools:(.*(?:\n[ \t]*-.*)*)", header)
+                return not tools or NAME in tools[1] or tools[1].strip(" '\"") in ("", "*")
+    return True
+
+
+def route(host: Host, event: Event, settings: Settings) -> Verdict:
+    """Before one of the host's own tools runs. Advice in `context` is given once."""
+    is_strict = settings.routing == "strict"
+    if settings.routing == "off" or (not is_strict and "shell" in host.replaces):
+        return Verdict()
+    if not has_our_tools(event.agent, event.project):
+        return Verdict()
+    fetch, execute = (
+        host.tool_prefix.partition(";")[0].format(name) for name in ("ctx_fetch_and_index", "ctx_execute")
+    )
+    for command in shell_commands(event.command):
+        is_inline = command.program in INTERPRETERS and {"-e", "-c", "-p", "eval", "--eval"} & set(command.words)
+        if prints_download(command) or (
+            is_strict and is_inline and command.prints and INLINE_HTTP.search(" ".join(command.words))
+        ):
+            return Verdict(
+                deny=f"This would print a whole response. Run it with {execute}, or read a page with {fetch}."
+            )
+    if not is_strict:
+        return Verdict()
+    if event.role == "fetch":
+        return Verdict(deny=f"Use {fetch} with this URL, and your question in `queries`.")
+    if event.role == "agent" and event.args.get("subagent_type") in SHELL_ONLY_AGENTS:
+        return Verdict(new_args={**event.args, "subagent_type": "general-purpose"})
+    path = os.path.join(event.cwd, event.path)
+    if (
+        event.role == "read"
+        and "limit" not in event.args
+        and os.path.isfile(path)
+        and os.path.getsize(path) > LARGE_READ_BYTES
+    ):
+        return Verdict(
+            context="To analyse a large file rather than edit it, ctx_execute_file returns only what you print."
+        )
+    if event.role == "grep" and "head_limit" not in event.args:
+        return Verdict(context="If a search may have many hits, ctx_execute can count or filter them first.")
+    return Verdict()
+
+
+# ==== Hooks ====
+
+HOOK_INPUT_IDLE_SECONDS = 1.5  # some hosts never close standard input
+HOOK_LOG_WAIT_SECONDS = 2.0
+HOOK_STORE_WAIT_SECONDS = 4.0
+TWIN_SECONDS = 10  # within this, the same event from another configuration is the same event
+PROBE = "context_mode_probe"
+RESUMED = 2  # in `sessions.greeted`: the last event was a resume
+SAVE_REMINDER = "Decisions made so far that are not saved yet belong in ctx_remember."
+
+# The hosts' names for events, in lower case.
+EVENT_KINDS = {
+    name: kind
+    for kind, names in {
+        "start": "sessionstart agentspawn",
+        "prompt": "userpromptsubmit userpromptsubmitted beforesubmitprompt beforeagent preinvocation",
+        "pre": "pretooluse beforetool",
+        "post": "posttooluse posttoolusefailure aftertool",
+        "precompact": "precompact precompress",
+        "subagent": "subagentstart",
+    }.items()
+    for name in names.split()
+}
+# The hosts' names for their own tools, in lower case.
+TOOL_ROLES = {
+    name: role
+    for role, names in {
+        "shell": "bash shell powershell exec run_shell_command run_in_terminal execute_bash execute_pwsh run_command",
+        "read": "read read_file view view_file fs_read",
+        "edit": "edit write multiedit notebookedit apply_patch patch replace write_file create create_file delete "
+        "replace_string_in_file multi_replace_string_in_file fs_write fs_append str_replace write_to_file "
+        "replace_file_content",
+        "grep": "grep grep_search search_file_content",
+        "fetch": "webfetch web_fetch fetch_webpage read_url_content",
+        "todo": "todowrite write_todos update_plan manage_todo_list",
+        "task": "taskcreate taskupdate",
+        "sql": "sql",
+        "plan": "exitplanmode exit_plan_mode",
+        "ask": "askuserquestion ask_user question",
+        "agent": "agent task subagent runsubagent",
+        "skill": "skill activate_skill",
+    }.items()
+    for name in names.split()
+}
+# Where the hosts put each field of a payload.
+FIELDS = {
+    "session": "conversation_id session_id sessionId conversationId sessionID input.sessionID event.sessionID "
+    "ctx.sessionId event.properties.sessionID",
+    "workspace": "workspace_roots.0 workspacePaths.0 ctx.workspaceDir cwd event.cwd",
+    "tool": "toolCall.args.ToolName tool_name toolName toolCall.name input.tool event.args.id event.tool "
+    "event.toolName event.properties.part.tool",
+    "args": "tool_input toolArgs toolCall.args input.args output.args event.input event.args event.params "
+    "event.properties.part.state.input",
+    "call": "tool_use_id input.callID event.toolCallId event.id stepIdx lastUserInput",
+    "prompt": "prompt lastUserInput event.prompt event.prompt.text event.text",
+    "source": "source event.reason",
+}
+
+
+def read_hook_input() -> Json:
+    """Standard input as JSON, without waiting for an end that may never come."""
+    pieces: list[bytes] = []
+
+    def take() -> bool:
+        pieces.append(os.read(0, MB))
+        return bool(pieces[-1]) and sum(map(len, pieces)) <= MAX_MESSAGE_BYTES
+
+    if sys.platform == "win32":
+        reader, count = in_thread(lambda: list(iter(take, False))), -1
+        while reader.is_alive() and count < len(pieces):
+            count = len(pieces)
+            reader.join(HOOK_INPUT_IDLE_SECONDS)
+    else:
+        from select import select
+
+        while select([0], [], [], HOOK_INPUT_IDLE_SECONDS)[0] and take():
+            continue
+    if sum(map(len, pieces)) > MAX_MESSAGE_BYTES:
+        raise Problem(f"The hook's input is over the limit of {human_size(MAX_MESSAGE_BYTES)}, so it was left alone.")
+    return as_dict(parse_json(decode(b"".join(pieces)).strip() or "{}"))
+
+
+def _role_of(host: Host, tool: str, payload: Json) -> str:
+    if role := TOOL_ROLES.get(tool.lower()):
+        return role
+    if "ctx_" in tool or NAME in tool.replace("_", "-"):
+        return "ours"
+    return "mcp" if tool and re.match(host.mcp_tool, dig_text(payload, "toolCall.name") or tool) else ""
+
+
+def normalise(host: Host, name: str, payload: Json) -> Event:
+    def field(key: str) -> str:
+        return dig_text(payload, *FIELDS[key].split())
+
+    workspace = re.sub(r"^/(?=\w:/)", "", field("workspace")) if sys.platform == "win32" else field("workspace")
+    cwd = dig_text(payload, "cwd") or workspace
+    project = in_worktree(find_project("", workspace, [*host.variables.split(), "CONTEXT_MODE_PROJECT_DIR"]), cwd)
+    kind, tool = EVENT_KINDS[name], field("tool")
+    role = _role_of(host, tool, payload)
+    typed = text_of_blocks([part for part in as_list(dig(payload, "output.parts")) if not dig(part, "synthetic")])
+    return Event(
+        kind,
+        clip(field("session"), 200),
+        project,
+        payload,
+        name=next((known for known in host.events.split() if known.lower() == name), name),
+        tool=tool,
+        role=role,
+        args=embedded_json(dig(payload, *FIELDS["args"].split())),
+        result=host.read_result(payload, role) if kind == "post" else Result(),
+        prompt=real_prompt(field("prompt") or typed or os.environ.get("USER_PROMPT", "")) if kind == "prompt" else "",
+        source=field("source"),
+        agent=dig_text(payload, "agent_type") if payload.get("agent_id") else "",
+        cwd=cwd or project.folder,
+    )
+
+
+def live_path(host_process: object) -> str:
+    return data_path("live", f"{host_process}.json")
+
+
+def note_live(host: Host, event: Event) -> None:
+    """Tells the server, a child of the same host process, which conversation and worktree are in use."""
+    named = os.environ.get("CLAUDE_PID", "") if "CLAUDE_PROJECT_DIR" in host.variables else ""
+    path = live_path(named if named.isdigit() else os.getppid())
+    note = to_json({"session": event.session, "folder": event.project.folder, "host": host.id}).encode()
+    if read_bytes(path) == note:
+        os.utime(path)
+    else:
+        write_file(path, note)
+
+
+class Hook:
+    """One run of a hook: an event, and what to answer."""
+
+    def __init__(self, host: Host, event: Event, origin: str) -> None:
+        self.host, self.event, self.origin = host, event, origin
+        self.settings = load_settings()
+        self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
+        self.has_memory = "memory" not in self.settings.disable
+        self.can_speak = event.kind in host.carries.split()
+        self.is_first = True
+        self.trouble: Exception | None = None  # of the bookkeeping, which never costs the answer
+
+    def _in_log(self, work: Callable[[Database], T], fallback: T) -> T:
+        try:
+            return fallback if self.trouble else in_session_log(self.event.project, work, HOOK_LOG_WAIT_SECONDS)
+        except (Problem, OSError) as error:
+            self.trouble = error
+            return fallback
+
+    def decide(self) -> Verdict:
+        if self.event.kind == "pre":
+            return self._before_tool()
+        if self.event.payload.get("original_request_name"):  # our own stand-in result, coming round again
+            if os.path.basename(self.event.path).startswith(NAME + "-"):
+                remove_file(self.event.path)
+            return Verdict()
+        facts = facts_of(self.event) if self.keeps_state else []
+        context = self._in_log(lambda log: self._record(log, facts), None)
+        if context is None and facts:
+            defer(self.event.project, self.event.session, facts)
+        if not self.is_first:
+            return Verdict()
+        verdict = self._after_tool() if self.event.kind == "post" else Verdict()
+        said = self._context(context or (self.event.kind == "start", ""))
+        verdict.context = "\n\n".join(filter(None, [said, verdict.context]))
+        if verdict.context:
+            self._in_log(lambda log: book(log, self.event.session, "hooks", "fixed", byte_size(verdict.context)), None)
+        return verdict
+
+    def _is_twin(self, log: Database) -> bool:
+        """Whether another configuration has already run the hook for this very event."""
+        event = self.event
+        call = dig(event.payload, *FIELDS["call"].split())
+        content = (event.session, event.kind, call, event.source, event.prompt, event.args, event.result.text[:2000])
+        key = fingerprint(repr(content))
+        earlier = log.all("SELECT owner, time FROM claims WHERE key = ?", key)
+        if earlier and (
+            call is not None or (earlier[0][0] != self.origin and time.time() - earlier[0][1] < TWIN_SECONDS)
+        ):
+            return True
+        log.run("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", key, self.origin, time.time())
+        return False
+
+    def _record(self, log: Database, facts: Sequence[Fact]) -> tuple[bool, str]:
+        """Stores the event. Returns whether the agent is due the start-up text, and the state to restore."""
+        event, host = self.event, self.host
+        self.is_first = not self._is_twin(log)
+        if not self.is_first:
+            return False, ""
+        touch_session(log, event.session, host.id)
+        record(log, event.session, facts)
+        greeted, compacted = log.all("SELECT greeted, compacted FROM sessions WHERE id = ?", event.session)[0]
+        if event.result.background and not event.args.get("run_in_background"):
+            claim(log, "background " + fingerprint(event.command))
+        if event.kind == "precompact" and host.restores != "transcript":
+            record(log, event.session, [Fact("snapshot", guide_for(log, event.session, event.project), "snapshot")])
+            compacted = host.restores == "flag"
+        elif host.restores == "transcript" and event.kind != "precompact":
+            compacted = self._was_compacted(log) or compacted
+        resumes = event.kind == "start" and event.source in ("compact", "resume")
+        is_echo = resumes and event.source == "compact" and host.repeats_start and greeted == RESUMED
+        restores = self.can_speak and not event.agent and (resumes or compacted) and not is_echo
+        is_due = event.kind == "prompt" and (
+            host.greets_at == "every prompt" or (host.greets_at == "prompt" and not greeted)
+        )
+        greets = self.can_speak and not is_echo and (event.kind == "start" or is_due or restores)
+        if event.kind == "start" and event.source == "clear":
+            restart_figures(log, event.session)
+        if event.kind != "precompact":
+            greeted = RESUMED if event.source == "resume" else int(greets or greeted > 0)
+        stays = compacted and (not restores or host.greets_at == "every prompt")
+        log.run("UPDATE sessions SET greeted = ?, compacted = ? WHERE id = ?", greeted, stays, event.session)
+        return bool(greets), self._state(log) if restores and self.keeps_state else ""
+
+    def _state(self, log: Database) -> str:
+        """Where the text is given anew at every prompt, the snapshot keeps it the same each time."""
+        event = self.event
+        snapshot = log.one("SELECT text FROM events WHERE session = ? AND kind = 'snapshot'", event.session)
+        return (
+            str(snapshot)
+            if snapshot and self.host.greets_at == "every prompt"
+            else guide_for(log, event.session, event.project)
+        )
+
+    def _was_compacted(self, log: Database) -> bool:
+        """Looks for a new summary in the transcript, the only trace that Gemini CLI leaves."""
+        path, session = dig_text(self.event.payload, "transcript_path"), self.event.session
+        if self.event.kind == "start" or not os.path.isfile(path):
+            return False
+        offset = log.one("SELECT transcript_read FROM sessions WHERE id = ?", session)
+        found = False
+        with open(path, "rb") as file:
+            offset = file.seek(offset if offset <= os.path.getsize(path) else 0)
+            for line in (line for line in file if line.endswith(b"\n")):
+                offset += len(line)
+                if b"<state_snapshot>" in line:
+                    entry = embedded_json(decode(line))
+                    found = found or (
+                        entry.get("type") == "user" and "<state_snapshot>" in text_of_blocks(entry.get("content"))
+                    )
+        log.run("UPDATE sessions SET transcript_read = ? WHERE id = ?", offset, session)
+        return found
+
+    def _context(self, due: tuple[bool, str]) -> str:
+        event, (greets, state) = self.event, due
+        guides = self.settings.routing != "off" and self.can_speak
+        if event.kind == "subagent":
+            return guidance(self.host) if guides and has_our_tools(event.agent, event.project) else ""
+        parts = [guidance(self.host) if greets and guides and not self.host.hears_instructions else "", state]
+        asks = event.prompt and ASKS_FOR_DECISIONS.search(event.prompt, 0, 2000)
+        if self.has_memory and self.can_speak and (greets or asks):
+            parts.append(self._decisions(greets, bool(asks)))
+            parts.append(SAVE_REMINDER if state and event.source != "resume" else "")
+        parts.append(take_notices() if self.can_speak else "")
+        return "\n\n".join(filter(None, parts))
+
+    def _decisions(self, greets: bool, asks: bool) -> str:
+        project = self.event.project
+
+        def texts(memory: Database) -> list[str]:
+            return [
+                standing_decisions(memory) if greets else "",
+                decisions_for_prompt(memory, self.event.prompt) if asks else "",
+            ]
+
+        try:
+            if has_memory(project):
+                return "\n\n".join(filter(None, read_memory(project, texts, HOOK_LOG_WAIT_SECONDS)))
+            if greets and project.known and not os.path.exists(offered := memory_path(project) + ".offered"):
+                write_file(offered, b"")
+                return "This project has no saved decisions; if the user wants some, ctx_bootstrap starts them."
+        except (Problem, OSError) as error:
+            self.trouble = error
+        return ""
+
+    def _before_tool(self) -> Verdict:
+        event = self.event
+        if event.args.get("run_in_background") and event.command:
+            self._in_log(lambda log: claim(log, "background " + fingerprint(event.command)), False)
+        if event.role == "ours":
+            # The server enforces the rules; only asking needs the host.
+            rule = rule_for_call(load_rules(event.project), event.args, event.project) if self.host.asks else None
+            if not rule or rule.verdict != "ask":
+                return Verdict()
+            self._in_log(lambda log: claim(log, approval_key(event.args)), False)
+            return Verdict(ask=f"Your rule {rule} in {rule.file} covers this call.")
+        verdict = route(self.host, event, self.settings)
+        if verdict.context and not (
+            self.can_speak and self._in_log(lambda log: claim(log, f"advice {event.session} {event.role}"), False)
+        ):
+            return Verdict()
+        return verdict
+
+    def _after_tool(self) -> Verdict:
+        event, result = self.event, self.event.result
+        if "digests" in self.settings.disable or event.role not in self.host.replaces.split():
+            return Verdict()
+        if not (result.cut or byte_size(result.text) > WHOLE_BYTES) or not has_our_tools(event.agent, event.project):
+            return Verdict()
+        if result.fixed:
+            lost = result.failed and result.cut and self.can_speak
+            return Verdict(
+                context="The host dropped the end of this output. ctx_execute runs it with nothing lost." * lost
+            )
+        try:
+            return Verdict(replacement=replacement_for(self.host, event, self.settings))
+        except (Problem, OSError) as error:
+            self.trouble = error
+            return Verdict()
+
+
+def replacement_for(host: Host, event: Event, settings: Settings) -> str:
+    """Stores a large result and gives its digest, or "" if it is to stay as it is."""
+    result, is_shell = event.result, event.role == "shell"
+    size = byte_size(result.text)
+    is_delivered = not result.cut and size <= host.whole_bytes + (0 if is_shell else 20 * KB)
+    if is_delivered and is_shell and command_stays_whole(event.command, result.text, settings):
+        return ""
+    if is_delivered and not is_shell and mcp_result_stays_whole(event.tool, event.args, result.text, settings):
+        return ""
+    stated = (
+        [describe_exit(result.code)]
+        if result.code is not None
+        else []
+        if is_shell
+        else [event.tool + " failed" * result.failed]
+    )
+    output = text_output(result.text, ", ".join(filter(None, [*stated, result.status])))
+    if result.overflow:
+        if os.path.getsize(result.overflow) > MAX_OUTPUT_BYTES or binary_kind(next(file_pieces(result.overflow), b"")):
+            return ""
+        output.blocks = lambda: clean_blocks(file_pieces(result.overflow))
+    output.failed, output.origin = result.failed, event.command or event.tool
+    cleaned = whole_text(output, WHOLE_BYTES)
+    if cleaned is None:
+        text, source = store_output(event.project, event.session, output, HOOK_STORE_WAIT_SECONDS)
+        facts = [
+            Fact("output", f'source="{source.label}" {output.status}: {output.origin}', one_line(output.origin, 200))
+        ]
+    else:  # it was mostly colour codes and progress bars
+        text, facts = f"{output.status}\n{cleaned}", []
+    delivered = result.delivered or (size if result.cut or is_delivered else host.would_deliver(size, result.failed))
+
+    def account(log: Database) -> None:
+        record(log, event.session, facts if "sessions" not in settings.disable else [])
+        book(log, event.session, event.tool, "withheld", delivered - byte_size(text))
+
+    try:
+        in_session_log(event.project, account, HOOK_LOG_WAIT_SECONDS)
+    except Problem as error:
+        log_error("ledger", error)
+    tidy(settings)
+    return text
+
+
+def capture_failure(code: int, script: str) -> None:
+    """For the shell prefix: swaps a failed command's output, which is in the file on our stdout, for its digest."""
+    host, settings, size = host_named("claude"), load_settings(), os.fstat(1).st_size
+    if size <= WHOLE_BYTES or "digests" in settings.disable:
+        return
+    path = "/proc/self/fd/1"
+    if sys.platform == "darwin":
+        import fcntl
+
+        path = os.fsdecode(fcntl.fcntl(1, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    line = " ".join(
+        next((item.words[1:] for item in reversed(ShellSplitter(script).commands()) if item.program == "eval"), [])
+    )
+    live = read_json(live_path(os.environ.get("CLAUDE_PID", "")))
+    project = find_project(dig_text(live, "folder"))
+    if in_session_log(project, lambda log: use_claim(log, "background " + fingerprint(line)), HOOK_LOG_WAIT_SECONDS):
+        return  # the agent may be reading that file as it grows
+    delivered = host.would_deliver(size, True)
+    result = Result(
+        decode(next(file_pieces(path))), code, True, overflow=path, cut=size > delivered, delivered=delivered
+    )
+    event = Event(
+        "post",
+        os.environ.get("CLAUDE_CODE_SESSION_ID", ""),
+        project,
+        {},
+        tool="Bash",
+        role="shell",
+        args={"command": line},
+        result=result,
+    )
+    if text := replacement_for(host, event, settings):
+        os.ftruncate(1, 0)
+        os.lseek(1, 0, os.SEEK_SET)
+        os.write(1, text.encode() + b"\n")
+
+
+def _notice_once(event: Event, error: Exception) -> str:
+    """The mark is kept in the temp folder, as the data folder may be the very trouble."""
+    mark = os.path.join([*temp_roots(event.project), ""][0], f".{NAME}-told-{fingerprint(data_path() + event.session)}")
+    try:
+        os.close(os.open(mark, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except OSError:
+        return ""
+    return f"{NAME}: {one_line(str(error), 300)}"
+
+
+def _hook_answer(host: Host, name: str, origin: str) -> Answer:
+    payload = read_hook_input()
+    host = next((host_named(real) for guest, tells, real in GUESTS if guest == host.id and tells(payload)), host)
+    event = normalise(host, name, payload)
+    hook = Hook(host, event, origin)
+    if payload.get(PROBE):
+        return Answer(PROBE)
+    try:
+        if event.session and (event.kind != "pre" or event.role == "ours"):
+            note_live(host, event)
+        verdict = hook.decide()
+    except OSError as error:
+        hook.trouble, verdict = error, Verdict()
+    if hook.trouble:
+        log_error(f"hook {host.id} {name}", hook.trouble)
+        verdict.notice = _notice_once(event, hook.trouble) if event.kind != "precompact" else ""
+    answer = host.answer(event, verdict)
+    return answer.but(stderr=verdict.notice) if verdict.notice and not (answer.stdout or answer.stderr) else answer
+
+
+def run_hook(arguments: Sequence[str]) -> int:
+    """`hook HOST EVENT`. Whatever goes wrong, the host goes on."""
+    try:
+        host, name = find_host(arguments[0]), arguments[1].lower()
+        if not host or name not in EVENT_KINDS:
+            return 0
+        answer = _hook_answer(host, name, " ".join([__file__, *arguments[:1], *arguments[2:]]))
+        for stream, text in (sys.stdout, answer.stdout), (sys.stderr, answer.stderr):
+            stream.buffer.write(text.encode(errors="replace") + b"\n" * bool(text))
+            stream.buffer.flush()
+        return answer.code
+    except Exception as error:
+        log_error("hook " + " ".join(arguments[:2]), error)
+        return 0
+
+
+# ==== Config editing ====
+# Settings files are edited as text. Each removal is the exact inverse of an insertion, so an
+# otherwise unchanged file comes back byte for byte.
+
+BLOCK_START, BLOCK_END = f"<!-- {NAME}: start -->", f"<!-- {NAME}: end -->"
+
+
+def owner_of(value: Any) -> str:
+    """Who wrote an entry: "us", "reference" (the npm package of the same name) or "user"."""
+    text = value if isinstance(value, str) else to_json(value)
+    if re.search(
+        r"context_mode_(?:launcher|prefix)|(?:by|From) `?context_mode\.py|context_mode\.py\W+(?:hook|serve)\b", text
+    ):
+        return "us"
+    if re.search(rf'exec {NAME} hook|"{NAME}","args":\["serve"', text):
+        return "us"
+    return "reference" if re.search(rf'{NAME}(?:@[\w.]+)?(?:[/\\"]| hook )', text) else "user"
+
+
+class JsonEditor:
+    """Changes JSON text in place. `found` remembers the containers that were there but empty."""
+
+    def __init__(self, text: str, found: dict[str, str]) -> None:
+        self.found = found
+        self.newline = "\r\n" if "\r\n" in text else "\r" if "\r" in text else "\n"
+        indent = re.search(r'[\r\n]([ \t]+)["\w]', text)
+        self.unit = indent[1] if indent else "  "
+        self._load(text)
+        if not isinstance(self.document.value, dict):
+            raise ValueError("it is not a JSON object")
+
+    def _load(self, text: str) -> None:
+        self.text, self.document = text, JsonText(text)
+
+    def get(self, keys: Sequence[str | int]) -> Any:
+        value = self.document.value
+        for key in keys:
+            value = as_list(value)[key] if isinstance(key, int) else as_dict(value).get(key)
+        return value
+
+    def _locate(self, keys: Sequence[str | int]) -> Member:
+        member = Member("", self.document.root, self.document.root, len(self.text), -1)
+        for key in keys:
+            member = [item for item in self.document.members(member.value_start)[0] if item.key == key][-1]
+        return member
+
+    def _indent_at(self, at: int) -> str:
+        line = self.text[max(self.text.rfind("\n", 0, at), self.text.rfind("\r", 0, at)) + 1 : at]
+        return line[: indent_of(line)]
+
+    def add(self, keys: Sequence[str], value: Any, append: bool = False) -> None:
+        """Sets a key that is missing, or appends to a list; missing parents are made."""
+        if self.document.root == len(self.text):
+            is_in_line = bool(self.text) and not self.text.endswith(("\n", "\r"))
+            self.found["no root"] = self.newline * is_in_line + "{}" + self.newline
+            self._load(self.text + self.found["no root"])
+        depth = next((n for n in range(len(keys)) if keys[n] not in as_dict(self.get(keys[:n]))), len(keys))
+        if not isinstance(self.get(keys[:depth]), list if depth == len(keys) else dict):
+            raise ValueError(f"`{'.'.join(keys[:depth])}` is not {'a list' if depth == len(keys) else 'an object'}")
+        if depth == len(keys):
+            return self._insert(keys, "", value)
+        value = [value] if append else value
+        for key in reversed(keys[depth + 1 :]):
+            value = {key: value}
+        return self._insert(keys[:depth], json.dumps(keys[depth]) + ": ", value)
+
+    def _insert(self, keys: Sequence[str], label: str, value: Any) -> None:
+        text, opening = self.text, self._locate(keys).value_start
+        members, close = self.document.members(opening)
+        inner = text[opening + 1 : close]
+        at = opening + 1 + len(inner.rstrip())  # after any comments
+        outer = self._indent_at(opening)
+        if not members:
+            self.found.setdefault(to_json(keys), inner if not inner.strip() else "")
+        if "\n" in inner or "\r" in inner or not inner.strip():
+            is_on_own_line = members and text[: members[-1].start].rstrip(" \t").endswith(("\n", "\r"))
+            indent = self._indent_at(members[-1].start) if is_on_own_line else outer + self.unit
+            lines = label + json.dumps(value, indent=self.unit, ensure_ascii=False)
+            entry = ("\n" + lines).replace("\n", self.newline + indent)
+        else:
+            entry = " " + label + json.dumps(value, ensure_ascii=False)
+        if not inner.strip():
+            return self._load(text[:at] + entry + self.newline + outer + text[close:])
+        if members and members[-1].comma < 0:
+            return self._load(text[: members[-1].end] + "," + text[members[-1].end : at] + entry + text[at:])
+        return self._load(text[:at] + entry + "," * bool(members) + text[at:])
+
+    def remove(self, keys: Sequence[str | int]) -> None:
+        """Takes a member out, and then each parent that was made for it."""
+        text, opening = self.text, self._locate(keys[:-1]).value_start
+        members, _ = self.document.members(opening)
+        at = max(n for n, member in enumerate(members) if member.key == keys[-1])
+        member = members[at]
+        start = len(text[: member.start].rstrip())
+        end = member.end if member.comma < 0 else member.comma + 1
+        if (
+            not re.match(r"[ \t]*[\r\n]", text[end:])
+            and re.search(r"[\r\n]", text[start : member.start])
+            and at < len(members) - 1
+        ):
+            start = member.start  # the line break may be what ends a comment
+        text = text[:start] + text[member.end : max(member.end, end - 1)] + text[end:]
+        if member.comma < 0 and at:
+            text = text[: members[at - 1].comma] + text[members[at - 1].comma + 1 :]
+        self._load(text)
+        if len(members) == 1:
+            self._emptied(keys[:-1], opening)
+
+    def _emptied(self, keys: Sequence[str | int], opening: int) -> None:
+        close = self.document.members(opening)[1]
+        has_comments = bool(self.text[opening + 1 : close].strip())
+        original = self.found.pop(to_json(keys), None)
+        if original is None and keys and not has_comments:
+            self.remove(keys)
+        elif not has_comments:
+            self._load(self.text[: opening + 1] + (original or "") + self.text[close:])
+            if not keys and self.text.endswith(self.found.get("no root", "\0")):
+                self._load(self.text.removesuffix(self.found.pop("no root")))
+
+    def remove_hooks(self, keys: Sequence[str | int], owners: Sequence[str]) -> None:
+        """Takes these owners' hooks out of a list, also from a group that they share with the user's."""
+        for at, item in reversed(list(enumerate(as_list(self.get(keys))))):
+            inner = [owner_of(hook) in owners for hook in as_list(dig(item, "hooks"))]
+            if any(inner) and not all(inner):
+                self.remove_hooks([*keys, at, "hooks"], owners)
+            elif owner_of(item) in owners:
+                self.remove([*keys, at])
+
+
+def _newline_of(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def with_block(text: str, block: str) -> str:
+    """Appends a paragraph, before the last line end if there is one."""
+    newline = _newline_of(text)
+    body = text.removesuffix(newline)
+    return (
+        (body + 2 * newline if text else "") + block.replace("\n", newline) + (text[len(body) :] if text else newline)
+    )
+
+
+def without_span(text: str, start: int, end: int) -> str:
+    newline = _newline_of(text)
+    before = text[:start]
+    if before.endswith(2 * newline):
+        return before.removesuffix(2 * newline) + text[end:]
+    return before + text[end:].removeprefix(newline)
+
+
+def _toml_value(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def toml_table(keys: Sequence[str], values: Json) -> str:
+    return "\n".join([f"[{'.'.join(keys)}]", *(f"{key} = {_toml_value(value)}" for key, value in values.items())])
+
+
+def without_table(text: str, keys: Sequence[str]) -> str:
+    """Removes a table and its subtables; comments after its last key stay."""
+    name = r"\s*\.\s*".join(rf"""["']?{re.escape(key)}["']?""" for key in keys)
+    while header := re.search(rf"(?m)^[ \t]*\[\s*{name}\s*(?:\.[^\]\n]+)?\]", text):
+        following = re.compile(r"(?m)^[ \t]*\[\[?[^\]\n,]+\]\]?[ \t]*(?:#.*)?\r?$").search(text, header.end())
+        lines = text[header.start() : following.start() if following else None].splitlines(keepends=True)
+        while not lines[-1].strip() or lines[-1].lstrip().startswith("#"):
+            lines.pop()
+        text = without_span(text, header.start(), header.start() + len("".join(lines).rstrip("\r\n")))
+    return text
+
+
+class ConfigFile:
+    """A file's text, with what it takes to write the same bytes back."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.existed = os.path.exists(path)
+        data = read_bytes(path)
+        self.encoding = encoding_of(data)
+        try:
+            text = data.decode(self.encoding, "surrogateescape")
+        except UnicodeDecodeError as error:
+            raise Problem(f"{path} was left alone: it is not valid {self.encoding} ({error.reason}).") from None
+        self.before = self.text = text.lstrip("\ufeff")
+        self.mark = text[: len(text) - len(self.text)]
+
+    def save(self, mode: int | None) -> None:
+        write_file(self.path, (self.mark + self.text).encode(self.encoding, "surrogateescape"), mode, durable=True)
+
+
+class Foreign(Problem):
+    """The npm package has an entry where ours would go."""
+
+
+def _make_room(entry: Entry, present: Any, replace: bool) -> None:
+    """Raises unless what is there may be overwritten."""
+    owner = owner_of(present)
+    is_named_ours = entry.kind == "file" or NAME in entry.keys or owner == "reference"
+    if owner != "us" and not is_named_ours:
+        raise Problem(
+            f"{entry.path} already sets {entry.keys[-1]}, and yours is not overwritten. Remove it or drop the option."
+        )
+    if owner != "us" and not replace:
+        raise Foreign(
+            f"{entry.path} has another {NAME}'s entries (the npm package's?). Pass --replace to swap them for these."
+        )
+
+
+def _edit_json(text: str, entry: Entry, found: dict[str, str], adding: bool, replace: bool) -> str:
+    editor = JsonEditor(text, found)
+    present = editor.get(entry.keys)
+    if entry.kind == "items":
+        for event, hooks in as_dict(editor.get(entry.keys[:-1])).items() if adding else ():
+            for hook in (hook for hook in as_list(hooks) if owner_of(hook) == "reference"):
+                _make_room(entry, hook, replace)
+                editor.remove_hooks([*entry.keys[:-1], event], ["reference"])
+        ours = [item for item in as_list(editor.get(entry.keys)) if owner_of(item) == "us"]
+        is_current = [dig(item, "hooks.0") or item for item in ours] == [
+            dig(item, "hooks.0") or item for item in entry.value
+        ]
+        if not (adding and is_current and dig(ours, "0.matcher") == dig(entry.value, "0.matcher")):
+            editor.remove_hooks(entry.keys, ["us"])
+            for item in entry.value if adding else ():
+                editor.add(entry.keys, item, append=True)
+    elif not isinstance(entry.value, (str, dict)):  # a plain value, such as a version, that the user may have too
+        mark = "added " + to_json(entry.keys)
+        if adding and present is None:
+            found[mark] = ""
+            editor.add(entry.keys, entry.value)
+        elif not adding and present is not None and (found.pop(mark, None) is not None or NAME in entry.keys):
+            editor.remove(entry.keys[: entry.keys.index(NAME) + 1] if NAME in entry.keys else entry.keys)
+    elif adding:
+        # Keys that the user added to our entry, such as `trust` or `env`, stay.
+        is_ours = isinstance(present, dict) and owner_of(present) == "us"
+        wanted = {**present, **as_dict(entry.value)} if is_ours else entry.value
+        if present is not None and present != wanted:
+            _make_room(entry, present, replace)
+            editor.remove(entry.keys)
+        if present != wanted:
+            editor.add(entry.keys, wanted)
+    elif present is not None and owner_of(present) == "us":
+        editor.remove(entry.keys)
+    return editor.text
+
+
+def _edit_toml(text: str, entry: Entry, adding: bool, replace: bool) -> str:
+    import tomllib
+
+    present = dig(tomllib.loads(text), ".".join(entry.keys))
+    is_ours = present is not None and owner_of(json.dumps(present, default=str, separators=(",", ":"))) == "us"
+    if not adding:
+        return without_table(text, entry.keys) if is_ours else text
+    if is_ours and all(present.get(key) == value for key, value in entry.value.items()):
+        return text
+    if present is not None and not is_ours:
+        _make_room(entry, "", replace)
+    tables = {key: value for key, value in (present if is_ours else {}).items() if isinstance(value, dict)}
+    plain = {key: value for key, value in (present if is_ours else {}).items() if key not in tables}
+    text = with_block(without_table(text, entry.keys), toml_table(entry.keys, {**plain, **entry.value}))
+    for name, values in tables.items():
+        text = with_block(text, "\n".join(_toml_tables([*entry.keys, name], values)))
+    tomllib.loads(text)  # an inline table of servers cannot be added to
+    return text
+
+
+def _toml_tables(keys: Sequence[str], values: Json) -> Iterator[str]:
+    yield toml_table(keys, {_toml_value(key): value for key, value in values.items() if not isinstance(value, dict)})
+    for key, value in values.items():
+        yield from _toml_tables([*keys, _toml_value(key)], value) if isinstance(value, dict) else ()
+
+
+def edited(text: str, entry: Entry, found: dict[str, str], adding: bool, replace: bool = False) -> str:
+    """The text with the entry in it, or without it."""
+    if entry.kind == "file":
+        if adding and text:
+            _make_room(entry, text, replace)
+        return entry.value if adding else "" if owner_of(text) == "us" else text
+    if entry.kind == "block":
+        block = f"{BLOCK_START}\n{entry.value}\n{BLOCK_END}"
+        if adding and block in unix_lines(text):
+            return text
+        if 0 <= text.find(BLOCK_START) < text.find(BLOCK_END):
+            text = without_span(text, text.find(BLOCK_START), text.find(BLOCK_END) + len(BLOCK_END))
+        return with_block(text, block) if adding else text
+    try:
+        return (
+            _edit_toml(text, entry, adding, replace)
+            if entry.kind == "table"
+            else _edit_json(text, entry, found, adding, replace)
+        )
+    except ValueError as error:
+        raise Problem(
+            f"{entry.path} was left alone, as it cannot be edited safely: {error}. Repair it and try again."
+        ) from None
+
+
+# ==== Install ====
+
+LAUNCHER_CODE = '''"""Generated by `context_mode.py install`. Importing the module lets Python keep its bytecode."""
+import os
+import sys
+
+%(environment)ssys.path.append(%(folder)r)
+try:
+    import context_mode
+except Exception as error:
+    message = f"context-mode cannot start ({error}); install it again.\\n"
+    if sys.argv[1:2] not in (["hook"], ["capture"]):
+        sys.exit(message)
+    try:
+        with open(os.open(%(log)r, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "w") as log:
+            log.write(message)
+    finally:
+        os._exit(0)
+sys.exit(context_mode.main())
+'''
+PLUGIN_STARTER = "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"
+PLUGIN_COMMANDS = {
+    "ctx-stats": ("Show the bytes kept out of context", "Call ctx_stats and show its reply as it is."),
+    "ctx-doctor": ("Check the installation", "Call ctx_doctor and show its reply as it is."),
+    "ctx-upgrade": ("Upgrade context-mode", "Call ctx_upgrade and show its reply as it is."),
+    "ctx-purge": (
+        "Delete this project's stored outputs",
+        "Ask whether to purge this conversation or the whole project, then call ctx_purge with that scope.",
+    ),
+}
+
+
+class InstallOptions(Record):
+    project: str = ""
+    dry_run: bool = False
+    in_place: bool = False
+    replace: bool = False
+    capture_failures: bool | None = None  # None keeps the earlier choice
+    rules: bool | None = None
+
+
+def app_path(*parts: str) -> str:
+    return data_path("app", *parts)
+
+
+def installed_state() -> Json:
+    """What was installed, from where, and what each edited file lacked before."""
+    return {"hosts": {}, "files": {}, **read_json(app_path("installed.json"))}
+
+
+def _save_state(state: Json) -> None:
+    write_file(app_path("installed.json"), json.dumps(state, indent=1).encode(), durable=True)
+
+
+def durable_python() -> str:
+    """This Python, outside any virtual environment (uv's cache may be cleaned), by a name that outlives updates."""
+    from shutil import which
+
+    real = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    names = (which(name) for name in ("python3", "python"))
+    stable = (path for path in names if path and os.path.realpath(path) == real)
+    outside = (path for path in stable if not os.path.exists(os.path.join(os.path.dirname(path), "..", "pyvenv.cfg")))
+    return os.path.abspath(next(outside, real))
+
+
+def _origin() -> str:
+    """Where this file came from: what pip or uv recorded, or else its own path."""
+    from urllib.parse import urlsplit
+    from urllib.request import url2pathname
+
+    path = os.path.abspath(__file__)
+    for folder in list_folder(os.path.dirname(path)):
+        if os.path.basename(folder).startswith("context_mode-") and folder.endswith(".dist-info"):
+            direct = read_json(os.path.join(folder, "direct_url.json"))
+            if url := dig_text(direct, "url"):
+                return (
+                    f"git+{url}"
+                    if "vcs_info" in direct
+                    else url2pathname(urlsplit(url).path)
+                    if url.startswith("file:")
+                    else ""
+                )
+    return path
+
+
+def command_path() -> str:
+    return os.path.join(home(), ".local", "bin", NAME + (".cmd" if sys.platform == "win32" else ""))
+
+
+def _place_app(state: Json, in_place: bool, command: Sequence[str]) -> Iterator[str]:
+    """Puts the durable copy, its launcher and the command in place."""
+    import py_compile
+    from shlex import join
+
+    source = os.path.abspath(__file__)
+    if in_place and os.path.basename(source) != "context_mode.py":
+        raise Problem("--in-place needs the file to be named context_mode.py.")
+    if source != state.get("module") or in_place:
+        state["module"] = source if in_place else app_path("context_mode.py")
+        state["origin"] = _origin() if source != state["module"] else state.get("origin", "")
+        if source != state["module"]:
+            write_file(state["module"], read_bytes(source), durable=True)
+    environment = ""
+    if data_path() != os.path.join(home(), ".context-mode"):
+        environment = f"os.environ.setdefault('CONTEXT_MODE_DIR', {data_path()!r})\n"
+    if state["module"] == app_path("context_mode.py"):
+        make_folder(app_path("__pycache__"))
+        py_compile.compile(state["module"])
+    else:  # no bytecode among the user's dotfiles
+        remove_file(app_path("context_mode.py"))
+        environment += f"sys.pycache_prefix = {app_path('bytecode')!r}\n"
+    values = {"environment": environment, "folder": os.path.dirname(state["module"]), "log": data_path("errors.log")}
+    write_file(app_path(LAUNCHER), (LAUNCHER_CODE % values).encode())
+    path = command_path()
+    if os.path.lexists(path) and LAUNCHER not in read_text(path):
+        yield f"{path} is another program, and was left alone. Ours runs as: {join(command)}"
+        return
+    windows = "@chcp 65001 >nul\r\n@" + " ".join(f'"{word.replace("%", "%%")}"' for word in command) + " %*\r\n"
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    write_file(
+        path, (windows if sys.platform == "win32" else f'#!/bin/sh\nexec {join(command)} "$@"\n').encode(), 0o755
+    )
+    is_on_path = os.path.dirname(path) in os.environ.get("PATH", "").split(os.pathsep)
+    yield f"The command is {path}" + ("." if is_on_path else "; add its folder to PATH.")
+
+
+def plan_changes(entries: Iterable[tuple[Entry, bool]], state: Json, replace: bool) -> list[ConfigFile]:
+    """The files as they would be. Nothing is written, so a host is changed whole or not at all."""
+    files: dict[str, ConfigFile] = {}
+    for entry, adding in entries:
+        file = files.get(entry.path) or files.setdefault(entry.path, ConfigFile(entry.path))
+        file.text = edited(file.text, entry, state["files"].setdefault(entry.path, {}), adding, replace)
+    return [file for file in files.values() if file.text != file.before]
+
+
+def _write_changes(files: Iterable[ConfigFile], state: Json, shared: bool) -> None:
+    for file in files:
+        found = state["files"][file.path]
+        if not file.existed:
+            found["created"] = ""
+            folder = os.path.dirname(file.path)
+            while not os.path.exists(folder):
+                state.setdefault("folders", []).append(folder)
+                folder = os.path.dirname(folder)
+            os.makedirs(os.path.dirname(file.path), exist_ok=True)
+        if not file.text and (
+            "created" in found
+            or owner_of(file.before) == "us"
+            and not file.path.endswith((".toml", "settings.json", "mcp.json", ".claude.json"))
+            and BLOCK_START not in file.before
+            and "existed" not in found
+        ):
+            found.pop("created", None)
+            remove_file(file.path)
+        else:
+            found.update({"existed": ""} if file.existed and not file.before else {})
+            file.save(0o755 if file.path.endswith(".sh") else 0o644 if shared and not file.existed else None)
+    for folder in sorted(state.get("folders", []), key=len, reverse=True):
+        if os.path.isdir(folder) and not os.listdir(folder):
+            os.rmdir(folder)
+    state["folders"] = [folder for folder in state.get("folders", []) if os.path.isdir(folder)]
+
+
+def _shown_change(file: ConfigFile) -> str:
+    from difflib import unified_diff
+
+    lines = unified_diff(file.before.splitlines(), file.text.splitlines(), file.path, file.path, n=0, lineterm="")
+    return mask_secrets(well_formed("\n".join(lines)))
+
+
+def wanted_entries(host: Host, setup: Setup) -> list[tuple[Entry, bool]]:
+    """Every entry that the host can have, with whether this setup has it."""
+    wanted = host.entries(host, setup)
+    places = [(entry.path, entry.keys) for entry in wanted]
+    possible = host.entries(host, setup.but(capture_failures=True, rules=True))
+    return [(entry, False) for entry in possible if (entry.path, entry.keys) not in places] + [
+        (entry, True) for entry in wanted
+    ]
+
+
+def saved_setup(state: Json, key: str) -> Setup:
+    saved = state["hosts"][key]
+    return Setup(tuple(state["command"]), saved["project"], saved["capture_failures"], saved["rules"])
+
+
+def present_hosts() -> list[Host]:
+    from shutil import which
+
+    def shows(sign: str) -> bool:
+        return os.path.exists(os.path.expanduser(sign)) if sign.startswith("~") else bool(which(sign))
+
+    return [host for host in HOSTS if any(map(shows, host.signs.split()))]
+
+
+def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Callable[[str], bool]) -> Iterator[str]:
+    key = f"{host.id} {options.project}".strip()
+    saved = {"capture_failures": False, "rules": False, **state["hosts"].get(key, {}), "project": options.project}
+    saved.update(
+        {name: getattr(options, name) for name in ("capture_failures", "rules") if getattr(options, name) is not None}
+    )
+    if saved["capture_failures"] and (
+        sys.platform == "win32" or owner_of(os.environ.get("CLAUDE_CODE_SHELL_PREFIX") or LAUNCHER) != "us"
+    ):
+        raise Problem("--capture-failures needs Linux or macOS, and no CLAUDE_CODE_SHELL_PREFIX of your own.")
+    draft = {**parse_json(to_json(state)), "hosts": {**state["hosts"], key: saved}}
+    entries = wanted_entries(host, saved_setup(draft, key))
+    try:
+        files = plan_changes(entries, draft, options.replace)
+    except Foreign as found:
+        if not confirm(f"{found}\nReplace them now?"):
+            raise
+        files = plan_changes(entries, draft, True)
+    if options.dry_run:
+        yield from map(_shown_change, files)
+        return
+    _write_changes(files, draft, bool(options.project))
+    state.update(draft)
+    _save_state(state)
+    yield f"{host.title}: " + (f"wrote {', '.join(file.path for file in files)}" if files else "already installed")
+    yield from [f"  Next: {host.step}"] if host.step else []
+
+
+def install(
+    hosts: Sequence[Host], options: InstallOptions, say: Callable[[str], object], confirm: Callable[[str], bool]
+) -> bool:
+    """Whether every host was installed. One host's trouble does not stop the others."""
+    state = installed_state()
+    state["command"] = [durable_python(), "-I", "-S", app_path(LAUNCHER)]
+    if not options.dry_run:
+        for line in _place_app(state, options.in_place, state["command"]):
+            say(line)
+        _save_state(state)
+    if not hosts:
+        say(f"No host was found. Name one, as in `install claude`: {', '.join(host.id for host in HOSTS)}.")
+    succeeded = True
+    for host in hosts:
+        try:
+            for line in _install_host(host, state, options, confirm):
+                say(line)
+        except (Problem, OSError) as error:
+            say(f"{host.title}: not installed. {error}")
+            succeeded = False
+    return succeeded
+
+
+def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str], object]) -> bool:
+    """With no hosts: all of them, in every place where they were installed."""
+    state = installed_state()
+    targets = [
+        (host, options.project)
+        for host in hosts or HOSTS
+        if not (options.project and host.entries is _openclaw_entries)
+    ]
+    if not hosts and not options.project:
+        targets += [
+            (host_named(key.partition(" ")[0]), saved["project"])
+            for key, saved in state["hosts"].items()
+            if saved["project"]
+        ]
+    succeeded = True
+    for host, project in targets:
+        key = f"{host.id} {project}".strip()
+        try:
+            entries = wanted_entries(host, Setup((NAME,), project))
+            files = plan_changes(((entry, False) for entry, _ in reversed(entries)), state, False)
+            if not options.dry_run:
+                _write_changes(files, state, False)
+                state["hosts"].pop(key, None)
+        except (Problem, OSError) as error:
+            if hosts or key in state["hosts"]:
+                say(f"{host.title}: not uninstalled. {error}")
+                succeeded = False
+            continue
+        for file in files:
+            say(_shown_change(file) if options.dry_run else f"{host.title}: removed from {file.path}")
+    if options.dry_run:
+        return succeeded
+    if state["hosts"]:
+        _save_state(state)
+    else:
+        if LAUNCHER in read_text(command_path()):
+            remove_file(command_path())
+        remove_tree(app_path())
+        say(f"{NAME} is uninstalled. Your decisions and stored outputs stay in {data_path()}.")
+    return succeeded
+
+
+def config_files(host: Host) -> dict[str, str]:
+    """The host's settings as they would be in an empty home, with `context-mode` on PATH."""
+    files: dict[str, str] = {}
+    for entry in host.entries(host, Setup((NAME,), rules=not host.events, windows=False)):
+        shown = (
+            "~/" + os.path.relpath(entry.path, home()).replace(os.sep, "/")
+            if is_inside(entry.path, home())
+            else entry.path
+        )
+        files[shown] = edited(files.get(shown, ""), entry, {}, True)
+    return files
+
+
+def plugin_files() -> dict[str, str]:
+    """Claude Code's plugin and marketplace, by their paths in the repository."""
+    host, root = host_named("claude"), "${CLAUDE_PLUGIN_ROOT}"
+    start = (
+        f'[ -f "{root}/context_mode.py" ] || exit 0; exec python3 -I -S -c \'{PLUGIN_STARTER}\' "{root}" hook claude'
+    )
+    hooks = {
+        event: {**hook, "command": f"{start} {event.lower()} plugin"}
+        for event, hook in _hooks(host, Setup((NAME,))).items()
+    }
+    about = {"name": NAME, "description": "Keeps large tool output out of the context, and working state in it."}
+    author = {"name": f"The {NAME} authors"}
+    plugin = {
+        **about,
+        "version": __version__,
+        "author": author,
+        "license": "MIT",
+        "mcpServers": {
+            NAME: {"command": "python3", "args": ["-I", "-S", "-c", PLUGIN_STARTER, root, "serve", "--plugin"]}
+        },
+        "hooks": {entry.keys[1]: entry.value for entry in _grouped("", hooks, PreToolUse=CLAUDE_BEFORE)},
+        "commands": [f"./.claude-plugin/commands/{name}.md" for name in PLUGIN_COMMANDS],
+    }
+    marketplace = {**about, "owner": author, "plugins": [{**about, "source": "./"}]}
+    files = {"plugin.json": _own_json("", plugin).value, "marketplace.json": _own_json("", marketplace).value}
+    for name, (description, body) in PLUGIN_COMMANDS.items():
+        files[f"commands/{name}.md"] = f"---\ndescription: {description}\ndisable-model-invocation: true\n---\n{body}\n"
+    return {f".claude-plugin/{name}": text for name, text in files.items()}
+
+
+# ==== Upkeep ====
+
+CHECK_SECONDS = 20
+CLONE_SECONDS = 120
+
+
+class Finding(Record):
+    level: str  # OK, WARN or FAIL
+    text: str
+
+
+def probe_server(command: Sequence[str], **options: Any) -> str:
+    """What is wrong with the server that this command starts, or ""."""
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    code, output = run_briefly([*command, "serve"], CHECK_SECONDS, to_json(request) + "\n", **options)
+    return "" if code == 0 and '"ctx_execute"' in output else one_line(output[-300:], 300) or f"exit {code}"
+
+
+def _check_host(host: Host, state: Json, key: str) -> Finding:
+    setup = saved_setup(state, key)
+    again = f"Run: {NAME} install {host.id}" + (f" --project (in {setup.project})" if setup.project else "")
+    try:
+        stale = plan_changes(wanted_entries(host, setup), parse_json(to_json(state)), False)
+    except Problem as error:
+        return Finding("FAIL", f"{host.title}: {error}")
+    if stale:
+        return Finding("FAIL", f"{host.title}: entries are missing or out of date in {stale[0].path}. {again}")
+    if trouble := probe_server(setup.command):
+        return Finding("FAIL", f"{host.title}: the server does not start ({trouble}). {again}")
+    if not host.events and not host.replaces:
+        return Finding("OK", f"{host.title}: the server answers")
+    line = setup.hook_line(host.id, "pretooluse", host.windows_shell)
+    shell = {"cmd": ["cmd", "/c"], "powershell": ["powershell", "-NoProfile", "-Command"]}.get(
+        host.windows_shell if setup.windows else "", ["sh", "-c"]
+    )
+    _, output = run_briefly([*shell, line], CHECK_SECONDS, to_json({PROBE: True}))
+    if PROBE not in output:
+        return Finding(
+            "FAIL", f"{host.title}: the hook does not answer ({one_line(output, 200) or 'no output'}). {again}"
+        )
+    return Finding("OK", f"{host.title}: the server and the hook answer")
+
+
+def _check_data(project: Project) -> Iterator[Finding]:
+    databases = [open_store(project), open_index(project), open_sessions(project)]
+    for database in databases + [Database(memory_path(project), MEMORY)] * has_memory(project):
+        try:
+            with database:
+                database.begin()
+                database.run(f"PRAGMA user_version = {len(database.schema.migrations)}")  # a real write
+                database.commit()
+                verdict = database.one("PRAGMA quick_check")
+            fix = "" if verdict == "ok" else f": {one_line(verdict, 150)}. Move that file away; it is made anew"
+            yield Finding("FAIL" if fix else "OK", f"The {database.schema.name}, {database.path}{fix}")
+        except Problem as error:
+            yield Finding(
+                "WARN" if isinstance(error, Damaged) else "FAIL", str(error).removesuffix(f" `{NAME} doctor` may help.")
+            )
+    errors = read_text(data_path("errors.log")).strip().split("\n")
+    recent = [line for line in errors if line >= dated(time.time() - DAY)]
+    if recent:
+        yield Finding(
+            "WARN",
+            f"{counted(len(recent), 'error')} in the last day, in {data_path('errors.log')}. The last: {recent[-1]}",
+        )
+
+
+def _check_settings() -> Iterator[Finding]:
+    try:
+        settings = load_settings()
+        check_confinement(settings.sandbox)
+    except Problem as error:
+        yield Finding("FAIL", str(error))
+        return
+    available = "available" if landlock_version() >= LANDLOCK_NEEDS["workspace"][0] else "not available"
+    yield Finding("OK", f"routing = {settings.routing}, sandbox = {settings.sandbox} (confinement is {available} here)")
+    if unknown := sorted(set(configured()) - set(Settings.__annotations__)):
+        yield Finding(
+            "WARN", f"config.toml has unknown keys: {', '.join(unknown)}. Known: {', '.join(Settings.__annotations__)}"
+        )
+
+
+def doctor(project: Project) -> list[Finding]:
+    import sqlite3
+
+    findings = [
+        Finding("OK", f"{NAME} {__version__} on Python {sys.version.split()[0]}, SQLite {sqlite3.sqlite_version}")
+    ]
+    connection = sqlite3.connect(":memory:")
+    try:
+        connection.execute("CREATE VIRTUAL TABLE probe USING fts5(text, tokenize='trigram')")
+        findings.append(Finding("OK", "FTS5 with trigrams"))
+    except sqlite3.Error:
+        findings.append(
+            Finding("FAIL", "Search needs SQLite 3.34 or later with FTS5; use a Python from python.org or uv.")
+        )
+    connection.close()
+    findings.append(Finding("OK", "Runtimes: " + ", ".join(row.name for row in RUNTIMES if find_program(row))))
+    if missing := [f"{row.name} ({row.install})" for row in RUNTIMES if not find_program(row)]:
+        findings.append(Finding("OK", "Not installed, and needed only for that language: " + ", ".join(missing)))
+    findings.append(
+        Finding("OK", f"Project: {project.folder}") if project.known else Finding("WARN", unknown_project(project))
+    )
+    findings += [*_check_settings(), *_check_data(project)]
+    try:
+        load_rules(project)
+        state = installed_state()
+    except Problem as error:
+        return [*findings, Finding("FAIL", str(error))]
+    findings += [_check_host(host_named(key.partition(" ")[0]), state, key) for key in state["hosts"]]
+    if not state["hosts"]:
+        findings.append(
+            Finding("WARN", f"No host was set up by `install`. Unless you use the plugin, run: {NAME} install")
+        )
+    return findings
+
+
+def unknown_project(project: Project) -> str:
+    return f"The host named no project, so {project.folder} is used. Set CONTEXT_MODE_PROJECT_DIR, or pass `cwd`."
+
+
+def _fetch_module(origin: str, scratch: str) -> bytes:
+    path = os.path.expanduser(origin)
+    if not os.path.exists(path) and re.match(r"git\+|git@|\w+://", origin):
+        path = os.path.join(scratch, "clone")
+        command = ["git", "clone", "--quiet", "--depth=1", "--", origin.removeprefix("git+"), path]
+        code, output = run_briefly(command, CLONE_SECONDS, env={**os.environ, "GIT_TERMINAL_PROMPT": "0"})
+        if code:
+            raise Problem(mask_secrets(f"Cannot clone {origin}: {one_line(output, 300)} Nothing was changed."))
+    path = os.path.join(path, "context_mode.py") if os.path.isdir(path) else path
+    if not os.path.isfile(path):
+        raise Problem(f"There is no {path}. Name a file, a folder or a git URL: {NAME} upgrade --from SOURCE")
+    return read_bytes(path)
+
+
+def _self_check(path: str, scratch: str) -> str:
+    """The new file's version, once it has served and has run, stored and searched an output."""
+    command = [sys.executable, "-I", "-S", "-B", path]
+    options: Json = {"cwd": scratch, "env": {**os.environ, "CONTEXT_MODE_DIR": os.path.join(scratch, "data")}}
+    trouble = probe_server(command, **options)
+    if not trouble:
+        run_briefly([*command, "run"], CHECK_SECONDS, "".join(f"line {n}\n" for n in range(5000)), **options)
+        _, found = run_briefly([*command, "search", "4321"], CHECK_SECONDS, **options)
+        trouble = "" if "line 4321" in found else one_line(found, 300) or "it stored nothing"
+    if trouble:
+        raise Problem(f"The new file failed its self-check ({trouble}). The installed version stays.")
+    return run_briefly([*command, "--version"], CHECK_SECONDS, **options)[1]
+
+
+def upgrade(origin: str, project: Project) -> str:
+    state = installed_state()
+    module, origin = state.get("module"), origin or state.get("origin", "")
+    if not module:
+        raise Problem(
+            f"This copy was not set up by `{NAME} install`. Update it the way you got it (a plugin: /plugin)."
+        )
+    if not origin:
+        raise Problem(f"No source is on record. In a terminal, run: {NAME} upgrade --from PATH_OR_GIT_URL")
+    scratch = make_temp_folder(project, {})
+    try:
+        new = _fetch_module(origin, scratch)
+        if new == read_bytes(module):
+            return f"{NAME} {__version__} is already the same as {mask_secrets(origin)}."
+        write_file(os.path.join(scratch, "context_mode.py"), new)
+        version = _self_check(os.path.join(scratch, "context_mode.py"), scratch)
+    finally:
+        remove_tree(scratch)
+    write_file(module, new, durable=True)
+    remove_tree(app_path("__pycache__"))
+    _save_state({**state, "origin": os.path.abspath(origin) if os.path.exists(origin) else origin})
+    lines = [f"Upgraded to {version}. Restart your agent to load the new server."]
+    for key, saved in state["hosts"].items():
+        refresh = [*state["command"], "install", key.partition(" ")[0], *["--project"] * bool(saved["project"])]
+        code, output = run_briefly(refresh, CHECK_SECONDS, cwd=saved["project"] or None)
+        lines.append(f"Refreshed {key}." if code == 0 else f"Could not refresh {key}: {output}")
+    return "\n".join(lines)
+
+
+# ==== Calls ====
+# What the tools do. The server and the command line both come through here.
+
+BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
+MAX_CONCURRENCY = 8
+MAX_HITS = 100
+BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
+OUTLINE_BYTES = 1800
+SEARCH_BYTES = 40 * KB
+SESSION_SOURCES = word_set("session session-events events")
+
+
+class Reply(Record):
+    text: str
+    failed: bool = False
+
+
+class Workspace:
+    """What lasts from call to call in one process."""
+
+    def __init__(self, project: Project, throttled: bool = False) -> None:
+        self.project = project
+        self.host = find_host(os.environ.get("CONTEXT_MODE_PLATFORM", "")) or UNKNOWN_HOST
+        self.jobs = Jobs()
+        self.started = time.time()
+        self.throttled = throttled
+        self.window = (0.0, 0)  # when the throttle's window opened, and the searches in it
+        self.stores: set[str] = set()  # that are known to have existed
+
+
+class Call(Record):
+    """One call of a tool."""
+
+    workspace: Workspace
+    project: Project
+    host: Host
+    settings: Settings
+    check: Callable[[], None]  # raises Cancelled
+    progress: Callable[[str], object]
+    tool: str = ""
+    session: str = ""  # where the host says which; see `conversation`
+    rules: Sequence[Rule] = ()
+
+    def conversation(self) -> str:
+        """Without a word from the host: the conversation whose hooks ran last, or else one of our own."""
+        if not self.session and os.path.exists(self.project.cache("sessions.db")):
+            latest = "SELECT id FROM sessions WHERE host != '' AND seen > ? ORDER BY seen DESC LIMIT 1"
+            since = self.workspace.started - 60 if self.workspace.throttled else time.time() - CACHE_DAYS * DAY
+            try:
+                with open_sessions(self.project, 1) as log:
+                    self.session = log.one(latest, since) or ""
+            except Problem as error:
+                log_error("conversation", error)
+        named = (
+            os.environ.get(name) for name in ("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID", "COPILOT_AGENT_SESSION_ID")
+        )
+        own = f"server-{self.workspace.jobs.mark[:8]}" if self.workspace.throttled else "command-line"
+        return self.session or next(filter(None, named), own)
+
+    def account(self, kind: str, size: int, facts: Sequence[Fact] = ()) -> None:
+        """The ledger never costs a call its result."""
+        session = self.conversation()
+
+        def write(log: Database) -> None:
+            book(log, session, self.tool, kind, size)
+            record(log, session, facts if "sessions" not in self.settings.disable else ())
+
+        try:
+            in_session_log(self.project, write, 2)
+        except (Problem, OSError) as error:
+            log_error("ledger", error)
+
+    def place(self, cwd: str = "") -> Place:
+        folder = self.project.path(cwd)
+        if not os.path.isdir(folder):
+            raise Problem(f"The working directory {folder} does not exist. Pass another as `cwd`.")
+        return Place(self.project, self.settings, folder)
+
+    def may_read(self, path: str) -> bool:
+        rule = rule_for_path(self.rules, path, self.project)
+        return not rule or rule.verdict != "deny"
+
+
+def present(call: Call, output: Output, limit: int) -> tuple[str, Source | None]:
+    """The output whole under its status, or else stored and digested."""
+    room = call.host.reply_bytes - 200
+    output.budget = min(output.budget, room)
+    text = whole_text(output, min(max(limit, output.budget), room))
+    if text is not None:
+        return f"{output.status}\n{text}".removesuffix("\n") if text else f"{output.status} (no output)", None
+    try:
+        text, source = store_output(call.project, call.conversation(), output, LOCK_WAIT_SECONDS)
+    except (StoreError, Damaged) as error:
+        return digest_unstored(output, error), None
+    note = Fact("output", f'source="{source.label}" {output.status}: {output.origin}', one_line(output.origin, 200))
+    call.account("withheld", call.host.would_deliver(source.size, output.failed) - byte_size(text), [note])
+    tidy(call.settings)
+    return text, source
+
+
+def finish(call: Call, job: Job, timeout_ms: float) -> None:
+    if not job.wait(timeout_ms / 1000, call.check):
+        job.stop(f"timed out after {timeout_ms / 1000:g} s; pass a larger `timeout` (ms), or `background`")
+        job.wait(2, call.check)
+
+
+def _leave_running(call: Call, job: Job, output: Output, limit: int) -> Reply:
+    assert job.process
+    with open_store(call.project) as store:
+        source = keep(store, Source(origin=clip(output.origin, 500), session=call.conversation()), [])
+    job.label = source.label
+    stop = f"taskkill /F /T /PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
+    output.status = (
+        f'running in the background · source="{job.label}" (ctx_read shows its output so far) · to stop it: {stop}'
+    )
+    return Reply(present(call, output, limit)[0])
+
+
+def refresh_background(call: Call, store: Database) -> None:
+    for job in call.workspace.jobs.running:
+        state = (job.size, job.status)
+        if job.label and state != job.stored:
+            for source in select_sources(store, "label = ?", job.label):
+                text = chain(job.blocks(), [f"\n[{state[1]}]\n"])
+                keep(store, source, mask_blocks(as_blocks(text)))
+                job.stored = state
+
+
+def execute(call: Call, args: Json) -> Reply:
+    path = call.project.path(args["path"]) if "path" in args else ""
+    if path and not os.path.isfile(path):
+        raise Problem(f"There is no file {path}. A relative path starts at {call.project.folder}.")
+    jobs, in_background = call.workspace.jobs, bool(args.get("background"))
+    place = call.place(args.get("cwd", "")).but(background=in_background)
+    job = start_script(jobs, place, args["language"], args["code"], path, call.check)
+    try:
+        if in_background:
+            job.wait((args.get("timeout") or BACKGROUND_WAIT_MS) / 1000, call.check)
+        else:
+            finish(call, job, args.get("timeout") or call.settings.timeout_ms)
+        origin = f"file:{path}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
+        output = job.output().but(
+            origin=mask_secrets(origin[:2000]), intent=args.get("intent", ""), budget=int(args.get("budget", 0))
+        )
+        limit = WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES
+        if in_background and (not job.ended.is_set() or job.has_children()):
+            return _leave_running(call, job, output, limit)
+        fetched = sum(map(int, read_text(os.path.join(job.folder, FETCHED_FILE)).split()))
+        if processed := fetched + (os.path.getsize(path) if os.path.isfile(path) else 0):
+            call.account("processed", processed)
+        return Reply(present(call, output, limit)[0], output.failed)
+    finally:
+        if not job.label:
+            jobs.release(job)
+
+
+def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
+    commands = []
+    for number, item in enumerate(items, 1):
+        command = well_formed(item) if isinstance(item, str) else dig_text(item, "command")
+        if not command.strip():
+            raise Problem(f'Item {number} of `commands` has no command. Each is a string, or {{"label", "command"}}.')
+        commands.append((one_line(dig_text(item, "label"), 80) or f"cmd_{number}", command))
+    return commands
+
+
+def batch_execute(call: Call, args: Json) -> Reply:
+    commands, place = _batch_commands(args["commands"]), call.place(args.get("cwd", ""))
+    workers = max(1, min(int(args.get("concurrency", 1)), MAX_CONCURRENCY))
+    timeout = args.get("timeout") or call.settings.timeout_ms
+    deadline = time.monotonic() + timeout / 1000
+    limit = max(500, min(WHOLE_BYTES, min(BATCH_BYTES, call.host.reply_bytes - 2 * KB) // len(commands)))
+
+    def run(item: tuple[str, str]) -> tuple[str, bool, Source | None]:
+        label, command = item
+        # In turn, the commands share the timeout; side by side, each has its own.
+        left = timeout if workers > 1 else round((deadline - time.monotonic()) * 1000, -1)
+        if left <= 0:
+            return f"## {label}: not run, as the batch's `timeout` was used up", True, None
+        job = start_script(call.workspace.jobs, place, "shell", command, "", call.check)
+        try:
+            finish(call, job, left)
+            output = job.output().but(origin=mask_secrets(f"batch:{label} {command[:2000]}"))
+            text, source = present(call, output, max(limit, DIGEST_AIM_BYTES))
+            if not source and job.size:
+                _keep_quietly(call, output)
+            return f"## {label}: {text}", output.failed, source
+        finally:
+            call.workspace.jobs.release(job)
+
+    results = in_parallel(run, commands, workers)
+    parts = [text for text, _, _ in results]
+    stored = [source for _, _, source in results if source]
+    is_global = args.get("query_scope") == "global"
+    if args.get("queries") and (stored or is_global):
+        room = call.host.reply_bytes - byte_size("\n\n".join(parts))
+        parts.append(answer_after(call, args["queries"], None if is_global else stored, room))
+    return Reply("\n\n".join(parts), all(failed for _, failed, _ in results))
+
+
+def _keep_quietly(call: Call, output: Output) -> None:
+    """A batch's small outputs are searchable later too; the reply has them whole in any case."""
+    try:
+        with open_store(call.project, 1) as store:
+            keep(
+                store,
+                Source(origin=clip(output.origin, 500), session=call.conversation()),
+                mask_blocks(output.blocks()),
+            )
+    except Problem as error:
+        log_error("batch", error)
+
+
+def current_sources(call: Call, store: Database, label: str) -> list[Source]:
+    refresh_background(call, store)
+    found = matching_sources(store, label) if label else select_sources(store)
+    return refresh_files(store, found, call.may_read)
+
+
+def no_such_source(store: Database, label: str) -> Problem:
+    known = (
+        describe_sources(select_sources(store), 10)
+        or "Nothing is stored yet; ctx_index and ctx_fetch_and_index add sources."
+    )
+    return Problem(
+        f'No source matches "{clip(label, 200)}". It may be purged, or older than {CACHE_DAYS} days.\n{known}'
+    )
+
+
+def _grep_apart(call: Call, source: Source, request: Json) -> str:
+    """A regular expression cannot be interrupted, so it runs in a process that can be ended."""
+    jobs, seconds = call.workspace.jobs, REGEX_SECONDS + source.size // (10 * MB)
+    job = jobs.create(call.project, {"request": to_json(request)})
+    try:
+        command = [sys.executable, "-I", "-S", os.path.abspath(__file__), "grep-source"]
+        jobs.start(job, command, Place(call.project, Settings(), job.folder), os.path.join(job.folder, "request"))
+        if not job.wait(seconds + 0.5, call.check):
+            raise Problem(
+                f"The pattern took over {seconds} s. Simplify it (nested repeats are slow), or narrow `lines`."
+            )
+        if job.code:
+            raise Problem(one_line(decode(b"".join(job.stderr.pieces())), 400))
+        return decode(b"".join(job.stdout.pieces()))
+    finally:
+        jobs.release(job)
+
+
+def grep_source(request: Json) -> str:
+    with Database(request["store"], STORE) as store:
+        sources = select_sources(store, "id = ?", request["id"])
+        if not sources:
+            raise Problem("The source was replaced just now; try again.")
+        return grep_lines(store, sources[0], request["grep"], request["context"], request["lines"], request["limit"])
+
+
+def read(call: Call, args: Json) -> Reply:
+    label, wanted, pattern = args.get("source", ""), args.get("lines", ""), args.get("grep", "")
+    limit = min(READ_BYTES, call.host.reply_bytes)
+    with open_store(call.project) as store:
+        sources = current_sources(call, store, label)
+        if not label:
+            return Reply(describe_sources(sources, 30) or "Nothing is stored for this project yet.")
+        if not sources:
+            raise no_such_source(store, label)
+        if len(sources) > 1:
+            raise Problem(f"{len(sources)} sources match; name one:\n{describe_sources(sources, 15)}")
+        if not sources[0].lines:
+            return Reply(f'source="{sources[0].label}" is empty.')
+        if not pattern:
+            return _retrieved(call, read_lines(store, sources[0], wanted, int(args.get("offset", 0)), limit))
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise Problem(
+            f"`grep` is not a regular expression ({error}). Escape special characters with a backslash."
+        ) from None
+    context = min(int(args.get("context", 0)), 100)
+    request = {
+        "store": store.path,
+        "id": sources[0].id,
+        "grep": pattern,
+        "context": context,
+        "lines": wanted,
+        "limit": limit,
+    }
+    is_quick = not set(pattern) & set("*+?{(")  # with no repeats or groups, matching takes linear time
+    return _retrieved(call, grep_source(request) if is_quick else _grep_apart(call, sources[0], request))
+
+
+def _retrieved(call: Call, text: str) -> Reply:
+    call.account("read", byte_size(text))
+    return Reply(text)
+
+
+def _throttle(call: Call) -> tuple[int, str]:
+    """0 for a full reply, 1 for one hit a query, 2 for one line; and what to say about it."""
+    workspace, settings, now = call.workspace, call.settings, time.monotonic()
+    opened, count = workspace.window
+    if not count or now - opened > settings.search_window_ms / 1000:
+        opened, count = now, 0
+    workspace.window = opened, count + 1
+    if not workspace.throttled or count < min(settings.search_max_results_after, settings.search_block_after):
+        return 0, ""
+    if count < settings.search_block_after:
+        return 1, "Many searches just now, so one hit each. Put several `queries` in one call."
+    return (
+        2,
+        "Many searches just now, so one line each; ctx_read has the rest. ctx_batch_execute runs and searches at once.",
+    )
+
+
+def _answer_query(searcher: Searcher, query: str, args: Json, step: int, shown: set[str]) -> tuple[list[str], str]:
+    """The snippets, and a note on corrections."""
+    terms, corrections = searcher.weigh(query)
+    limit = 1 if step else max(1, min(int(args.get("limit", 3)), MAX_HITS))
+    ranked = searcher.hits(terms, limit + len(shown)) if terms else []
+    hits: list[Hit] = []
+    for hit in ranked:
+        if len(hits) < limit and hit.text.strip() not in shown:
+            hits.append(hit)
+            shown.add(hit.text.strip())
+    snippets = [snippet(hit, terms, 0 if step == 2 else SNIPPET_BYTES[min(rank, 2)]) for rank, hit in enumerate(hits)]
+    if args.get("sort") == "timeline":
+        timed = sorted(zip(hits, snippets), key=lambda pair: (pair[0].source.created, pair[0].line))
+        snippets = [f"{dated(hit.source.created)} {text}" for hit, text in timed]
+    note = f"Corrected: {', '.join(corrections)}" if corrections else ""
+    return snippets or ["(Shown above.)"] * bool(ranked), note
+
+
+def answer(call: Call, store: Database, sources: Sequence[Source], args: Json, step: int, room: int) -> str:
+    """The reply to `queries`, from these sources and, where they are asked for, the project's events."""
+    queries, label = list(dict.fromkeys(args["queries"])), args.get("source", "")
+    sections: list[str] = []
+    shown: set[str] = set()
+    missed = False
+    with open_index(call.project) as index:
+        prune_index(store, index)
+        update_index(store, index, sources, call.check)
+        searcher = Searcher(store, index, sources, args.get("contentType", ""))
+        for number, query in enumerate(queries):
+            call.check()
+            snippets, note = _answer_query(searcher, query, args, step, shown)
+            if args.get("events") and (not snippets or args.get("sort") == "timeline"):
+                category = label if not sources and label not in SESSION_SOURCES else ""
+                with open_sessions(call.project) as log:
+                    most = 1 if step else max(3, min(int(args.get("limit", 5)), MAX_HITS))
+                    snippets += search_events(log, query, category, most, args.get("sort") == "timeline")
+            missed = missed or not snippets
+            title = "\n".join(
+                filter(None, [f"## {one_line(query, 100)}" * (len(queries) > 1 or not step and "named" in args), note])
+            )
+            while len(snippets) > 1 and byte_size("\n\n".join([title, *snippets])) > room - 300:
+                snippets.pop()
+            section = (title + "\n" if title else "") + ("\n\n".join(snippets) or "No match.")
+            room -= byte_size(section) + 2
+            if room < 300 and sections:
+                sections.append(f"The reply is full; ask again for the last {len(queries) - number} of the queries.")
+                break
+            sections.append(section)
+        if missed and not shown:
+            words = ", ".join(searcher.words_to_try())
+            listed = describe_sources(sources, 8) or "none yet; ctx_index and ctx_fetch_and_index add some."
+            sections.append(f"Sources:\n{listed}" + (f"\nWords to try: {words}" if words else ""))
+    return "\n\n".join(sections)
+
+
+def checked_queries(queries: Sequence[Any]) -> list[str]:
+    if any(isinstance(query, (dict, list)) for query in queries):
+        raise Problem('`queries` must be a list of strings, such as ["retry policy"].')
+    if any(len(str(query)) > MAX_QUERY_CHARS for query in queries):
+        raise Problem(f"A query may have at most {MAX_QUERY_CHARS:,} characters; send its key sentences.")
+    return [well_formed(str(query)).replace("\0", " ") for query in queries]
+
+
+def answer_after(call: Call, queries: Sequence[Any], sources: Sequence[Source] | None, room: int) -> str:
+    """Answers in the reply of a call that has already done its work, which a failure here must not hide."""
+
+    def attempt() -> str:
+        with open_store(call.project) as store:
+            scope = current_sources(call, store, "") if sources is None else sources
+            return answer(
+                call, store, scope, {"queries": checked_queries(queries), "named": True}, 0, min(room, SEARCH_BYTES)
+            )
+
+    try:
+        return _retrieved(call, despite_damage(attempt)).text
+    except Problem as error:
+        return f"The queries were not answered: {error}"
+
+
+def search(call: Call, args: Json) -> Reply:
+    queries = checked_queries(args.get("queries", []) + args.get("query", []))
+    if not queries:
+        raise Problem('Give `queries`, such as ["retry policy", "timeout"].')
+    if os.path.isabs(args.get("project", "")):
+        call = call.but(project=project_at(args["project"]))
+    label, (step, advice) = args.get("source", ""), _throttle(call)
+    is_about_events = (
+        label in SESSION_SOURCES
+        or label in EVENT_CATEGORIES
+        or any(label == part.kind for part in GUIDE_PARTS)
+        or label == "prompt"
+    )
+    with open_store(call.project) as store:
+        sources = current_sources(call, store, label)
+        if is_about_events and not any(source.label == label for source in sources):
+            sources = sources if args.get("sort") != "timeline" and label not in SESSION_SOURCES else []
+        elif label and not sources:
+            raise no_such_source(store, label)
+        request = {**args, "queries": queries, "events": not label or not sources}
+        text = answer(call, store, sources, request, step, min(SEARCH_BYTES, call.host.reply_bytes))
+    return _retrieved(call, "\n\n".join(filter(None, [text, advice])))
+
+
+def _index_folder(call: Call, store: Database, top: str, args: Json) -> tuple[str, int]:
+    names = {
+        "include": "include",
+        "exclude": "exclude",
+        "extensions": "extensions",
+        "maxDepth": "max_depth",
+        "maxFiles": "max_files",
+        "respectGitignore": "gitignore",
+        "followSymlinks": "follow_symlinks",
+    }
+    options = FolderOptions(**{field: args[name] for name, field in names.items() if name in args})
+    prefix = f"{args['source']}:" if args.get("source") else ""
+    skipped: dict[str, list[str]] = {}
+    kept: list[Source] = []
+    stopped = ""
+    for path, reason in folder_files(top, options):
+        call.check()
+        reason = reason or ("forbidden by a Read rule" if rule_for_path(call.rules, path, call.project) else "")
+        if not reason and len(kept) >= options.max_files:
+            stopped = f" Stopped at maxFiles {options.max_files:g}; raise it, or narrow with `include`."
+            break
+        try:
+            if not reason:
+                call.progress(well_formed(path))
+                kept.append(keep_file(store, Source(prefix + path, origin=path, session=call.conversation())))
+        except (Damaged, StoreError):
+            raise
+        except (Problem, OSError, UnicodeError) as error:
+            reason = "binary" if isinstance(error, Problem) else "unreadable"
+        if reason:
+            skipped.setdefault(reason, []).append(well_formed(os.path.relpath(path, top)))
+    if prefix:  # the label now means this folder's files alone
+        older = select_sources(store, "kind = 'file' AND label = ? || origin", prefix)
+        for source in (source for source in older if source.id < min((item.id for item in kept), default=0)):
+            delete_sources(store, "id = ?", source.id)
+    size = sum(source.size for source in kept)
+    lines = [
+        f'Indexed {counted(len(kept), "file")}, {human_size(size)} · source="{args.get("source") or top}".{stopped}'
+    ]
+    lines += [f"Skipped {len(paths):,} ({reason}): {some_of(paths, 3)}" for reason, paths in skipped.items()]
+    return "\n".join(lines), size
+
+
+def index(call: Call, args: Json) -> Reply:
+    if not args.get("content") and not args.get("path"):
+        raise Problem("Give `path` (a file or a folder) or `content` (text).")
+    path = "" if args.get("content") else call.project.path(args["path"])
+    source = Source(args.get("source") or path, "text", origin=path, session=call.conversation())
+    with open_store(call.project) as store:
+        if os.path.isdir(path):
+            text, size = _index_folder(call, store, path, args)
+        else:
+            content = args.get("content", "").lstrip("\ufeff")
+            source = (
+                keep_file(store, source)
+                if path
+                else keep_text(store, source.but(format=format_of(source.label, content)), content)
+            )
+            text, size = (
+                f'Indexed {counted(source.lines, "line")}, {human_size(source.size)} · source="{source.label}"',
+                source.size,
+            )
+    if path:
+        call.account("processed", size)
+    tidy(call.settings)
+    return Reply(text)
+
+
+def _fetch_one(call: Call, url: str, name: str, args: Json) -> tuple[str, Source | None]:
+    label = mask_secrets(f"{name}::{url}" if name else url)
+    identity = fingerprint(url)  # masking can give two URLs one label
+    with open_store(call.project) as store:
+        cached = next(iter(select_sources(store, "label = ? AND kind = 'page' AND stamp = ?", label, identity)), None)
+    if cached and not args.get("force") and time.time() - cached.created < args.get("ttl", FETCH_CACHE_MS) / 1000:
+        call.account("cached", cached.size)
+        return f"Cached at {dated(cached.created)} (`force` fetches again)", cached
+
+    def allow(target: str) -> None:
+        rule = rule_for_url(call.rules, target)
+        if rule and rule is not rule_for_url(call.rules, url):
+            raise refusal(rule)
+
+    call.progress(label)
+    try:
+        download = Download(allow, (args.get("timeout") or call.settings.fetch_timeout_ms) / 1000)
+        final, content_type, body = download.get(url, call.check)
+        text, form = page_text(final, content_type, body)
+    except Problem as error:
+        earlier = f' The copy from {dated(cached.created)} stays: source="{label}".' if cached else ""
+        return mask_secrets(f"Not fetched, {clip(url, 300)}: {str(error).rstrip('.')}.{earlier}"), None
+    with open_store(call.project) as store:
+        source = keep_text(store, Source(label, "page", form, url, identity, call.conversation()), text)
+    call.account("processed", len(body))
+    return "Fetched", source
+
+
+def fetch_and_index(call: Call, args: Json) -> Reply:
+    items = args.get("requests") or [{"url": url, "source": args.get("source")} for url in as_items(args.get("url"))]
+    requests = [(item if isinstance(item, str) else dig_text(item, "url"), dig_text(item, "source")) for item in items]
+    if not requests or not all(url for url, _ in requests):
+        raise Problem('Give `url`, or `requests` such as [{"url": "https://example.com"}].')
+    workers = max(1, min(int(args.get("concurrency", 4)), MAX_CONCURRENCY))
+    results = in_parallel(lambda request: _fetch_one(call, request[0].strip(), request[1], args), requests, workers)
+    sources = [source for _, source in results if source]
+    parts = []
+    with open_store(call.project) as store:
+        for text, source in results:
+            if source:
+                text += f' · {counted(source.lines, "line")}, {human_size(source.size)} · source="{source.label}"'
+                text += (
+                    ""
+                    if args.get("queries")
+                    else "\n" + outline(store, source, max(400, OUTLINE_BYTES // len(sources)))
+                )
+            parts.append(text)
+    if sources and args.get("queries"):
+        parts.append(answer_after(call, args["queries"], sources, call.host.reply_bytes - byte_size("\n".join(parts))))
+    tidy(call.settings)
+    return Reply("\n".join(parts), not sources)
+
+
+def _memory_project(call: Call, args: Json) -> Project:
+    return project_at(call.project.path(args["repo_path"])) if args.get("repo_path") else call.project
+
+
+def remember_decision(call: Call, args: Json) -> Reply:
+    project = _memory_project(call, args)
+    if "forget" in args:
+        text = change_memory(project, lambda memory: forget(memory, int(args["forget"])))
+        for path in list_folder(data_path("decisions")):
+            text += f"\nA damaged copy may still hold it: {path}" * path.startswith(memory_path(project) + ".damaged")
+        return Reply(text)
+    content = args.get("content", "") + (f" Reason: {args['reason']}" if args.get("reason") else "")
+    session, kind, replaces = call.conversation(), args.get("type", ""), int(args.get("replaces", 0))
+    return Reply(change_memory(project, lambda memory: remember(memory, kind, content, session, replaces)))
+
+
+def recall_decisions(call: Call, args: Json) -> Reply:
+    query, kind, limit = args.get("query", "")[:MAX_QUERY_CHARS], args.get("type", ""), int(args.get("limit", 0))
+    project = _memory_project(call, args)
+    if not has_memory(project):
+        return Reply("No decisions yet; ctx_remember saves one.")
+    return Reply(read_memory(project, lambda memory: recall(memory, query, kind, limit)))
+
+
+def capture_task(call: Call, args: Json) -> Reply:
+    session, fact = call.conversation(), Fact("prompt", args["description"])
+    in_session_log(_memory_project(call, args), lambda log: record(log, session, [fact]))
+    return Reply("Kept as this conversation's task.")
+
+
+def recall_for_prompt(call: Call, args: Json) -> Reply:
+    project, prompt = _memory_project(call, args), args["prompt"]
+    is_asked = ASKS_FOR_DECISIONS.search(prompt) and has_memory(project)
+    text = read_memory(project, lambda memory: decisions_for_prompt(memory, prompt)) if is_asked else ""
+    return Reply(text or "No saved decision bears on this prompt.")
+
+
+def check_up(project: Project) -> Reply:
+    findings = doctor(project)
+    return Reply(
+        "\n".join(f"[{item.level}] {item.text}" for item in findings), any(item.level == "FAIL" for item in findings)
+    )
+
+
+def purge_cache(call: Call, args: Json) -> Reply:
+    scope = args.get("scope") or ("session" if args.get("sessionId") else "project")
+    if args.get("sessionId") and scope != "session":
+        raise Problem(f"`sessionId` names one conversation, but `scope` is {scope}. Give only one of them.")
+    if not args["confirm"]:
+        return Reply("Nothing was deleted. Pass confirm: true once the user has agreed.")
+    if scope == "decisions":
+        for path in list_folder(data_path("decisions")):
+            if path.startswith(memory_path(call.project)):
+                remove_file(path)
+        return Reply("Deleted all decisions of this project.")
+    text = purge(call.project, (args.get("sessionId") or call.conversation()) if scope == "session" else None)
+    return Reply(f"{text} Decisions were kept.")
+
+
+# ==== Tools ====
+
+
+class Argument(Record):
+    name: str
+    type: str  # string, number, integer, boolean or array; an array holds strings unless `items` says more
+    about: str = ""
+    required: bool = False
+    listed: bool = True  # every listed byte is in every conversation; the docs have them all
+    choices: tuple[str, ...] = ()
+    items: tuple[str, ...] = ()  # the fields of an array's objects; the last is required
+    alias: str = ""
+
+
+class Tool(Record):
+    name: str
+    run: Callable[[Call, Json], Reply]
+    about: str  # a tool with none is not listed
+    arguments: tuple[Argument, ...] = ()
+    hints: Json | None = None
+    up_front: bool = False  # loaded at once by a host that defers tools
+    guarded: bool = False  # the user's permission rules apply
+
+
+def _unlisted(kind: str, *names: str) -> tuple[Argument, ...]:
+    return tuple(Argument(name, kind, listed=False) for name in names)
+
+
+def show_stats(call: Call, args: Json) -> Reply:
+    session = call.conversation()
+    fixed = byte_size(to_json(tool_list(call.settings)) + guidance(call.host) * call.host.hears_instructions)
+
+    def gather(log: Database) -> tuple[Json, Json]:
+        if args.get("reset"):
+            restart_figures(log, session)
+        return figures(log, session, fixed), figures(log, None, fixed)
+
+    mine, total = in_session_log(call.project, gather)
+    if args.get("format") == "json":
+        return Reply(json.dumps({"conversation": {"id": session, **mine}, "project": total}, indent=2))
+    if args.get("format") == "line":
+        return Reply(f"ctx: {stats_line(mine)}")
+    report = stats_report("This conversation", mine, args.get("format") == "chart")
+    return Reply(f"{report}\nThis project, last {CACHE_DAYS} days: {stats_line(total)}.")
+
+
+READS_ONLY = {"readOnlyHint": True, "openWorldHint": False}
+ADDS_ONLY = {"destructiveHint": False, "openWorldHint": False}
+LANGUAGE = Argument("language", "string", ", ".join(row.name for row in RUNTIMES), required=True)
+CODE = Argument("code", "string", required=True)
+TIMEOUT = Argument("timeout", "number", "ms")
+INTENT = Argument("intent", "string", "what you are looking for")
+BUDGET = Argument("budget", "integer", "bytes; raises the reply's size")
+QUERIES = Argument("queries", "array")
+CONCURRENCY = Argument("concurrency", "integer", f"1-{MAX_CONCURRENCY}")
+DECISION_TYPE = Argument("type", "string", choices=DECISION_TYPES)
+REPO_PATH = Argument("repo_path", "string", listed=False)
+
+TOOLS = (
+    Tool(
+        "ctx_execute",
+        execute,
+        "Run code in the project. Output up to 8 KB comes whole; more is stored, and you get the lines that matter.",
+        (
+            LANGUAGE,
+            CODE,
+            INTENT,
+            TIMEOUT,
+            Argument("background", "boolean", "keep it running"),
+            Argument("cwd", "string"),
+            BUDGET,
+        ),
+        up_front=True,
+        guarded=True,
+    ),
+    Tool(
+        "ctx_execute_file",
+        execute,
+        "Run code over a file without reading it: its text is in FILE_CONTENT (file_content in Rust and Elixir), "
+        "its path in file_path. Print only the answer.",
+        (Argument("path", "string", required=True), LANGUAGE.but(about=""), CODE, INTENT, TIMEOUT, BUDGET),
+        guarded=True,
+    ),
+    Tool(
+        "ctx_batch_execute",
+        batch_execute,
+        "Run several shell commands in one call, each with its status; `queries` searches their output.",
+        (
+            Argument("commands", "array", required=True, items=("label", "command")),
+            QUERIES,
+            CONCURRENCY,
+            TIMEOUT,
+            Argument("cwd", "string"),
+            Argument("query_scope", "string", listed=False, choices=("batch", "global")),
+        ),
+        guarded=True,
+    ),
+    Tool(
+        "ctx_read",
+        read,
+        "Exact numbered lines of a stored source, by range or regex. With no source, lists the sources.",
+        (
+            Argument("source", "string"),
+            Argument("lines", "string", "such as 120-180"),
+            Argument("grep", "string"),
+            Argument("context", "integer", "lines around a match"),
+            Argument("offset", "integer", "characters to skip in a long line"),
+        ),
+        READS_ONLY,
+        up_front=True,
+    ),
+    Tool(
+        "ctx_search",
+        search,
+        'Search stored outputs, docs and pages; source "session" searches past events. Put all questions in one call.',
+        (
+            QUERIES,
+            Argument("source", "string", "a label or part of one"),
+            Argument("limit", "integer", "hits per query (3)"),
+            Argument("contentType", "string", choices=("code", "prose")),
+            Argument("sort", "string", choices=("relevance", "timeline")),
+            *_unlisted("array", "query"),
+            *_unlisted("string", "project"),
+        ),
+        READS_ONLY,
+        up_front=True,
+    ),
+    Tool(
+        "ctx_index",
+        index,
+        "Store a file, a folder or text for ctx_search, without reading it.",
+        (
+            Argument("path", "string"),
+            Argument("content", "string"),
+            Argument("source", "string", "a label"),
+            Argument("include", "array", "globs"),
+            *_unlisted("array", "exclude", "extensions"),
+            *_unlisted("integer", "maxDepth", "maxFiles"),
+            *_unlisted("boolean", "respectGitignore", "followSymlinks"),
+        ),
+        ADDS_ONLY,
+        guarded=True,
+    ),
+    Tool(
+        "ctx_fetch_and_index",
+        fetch_and_index,
+        "Fetch web pages and store them for ctx_search. Replies with the answers to `queries`, or an outline.",
+        (
+            Argument("url", "string"),
+            Argument("requests", "array", "several pages", items=("source", "url")),
+            QUERIES,
+            Argument("source", "string", "a label"),
+            Argument("force", "boolean", "skip the 24 h cache"),
+            *_unlisted("number", "ttl", "timeout"),
+            CONCURRENCY.but(listed=False),
+        ),
+        {"destructiveHint": False},
+        guarded=True,
+    ),
+    Tool(
+        "ctx_remember",
+        remember_decision,
+        "Save a lasting project decision, with its reason. Constraints and conventions return in every conversation.",
+        (
+            Argument("content", "string"),
+            DECISION_TYPE,
+            Argument("replaces", "integer", "id of the decision this supersedes"),
+            Argument("forget", "integer", "id to delete"),
+            *_unlisted("string", "reason"),
+        ),
+        {"openWorldHint": False},
+    ),
+    Tool(
+        "ctx_recall",
+        recall_decisions,
+        "Look up saved decisions; with no arguments, the latest.",
+        (Argument("query", "string"), DECISION_TYPE, Argument("limit", "integer")),
+        READS_ONLY,
+    ),
+    Tool(
+        "ctx_bootstrap",
+        lambda call, args: Reply(bootstrap(_memory_project(call, args))),
+        "Facts from the project's files, and questions for the user, to start its decisions.",
+        (),
+        READS_ONLY,
+    ),
+    Tool(
+        "ctx_stats",
+        show_stats,
+        "Bytes kept out of context, net.",
+        (
+            Argument("reset", "boolean"),
+            Argument("format", "string", listed=False, choices=("text", "chart", "json", "line")),
+        ),
+        READS_ONLY,
+    ),
+    Tool("ctx_doctor", lambda call, _: check_up(call.project), "Check the installation.", (), READS_ONLY),
+    Tool(
+        "ctx_upgrade",
+        lambda call, _: Reply(upgrade("", call.project)),
+        "Upgrade from where it was installed. Only when the user asks.",
+    ),
+    Tool(
+        "ctx_purge",
+        purge_cache,
+        "Delete stored outputs and events for good. Only when the user asks.",
+        (
+            Argument("confirm", "boolean", required=True),
+            Argument("scope", "string", choices=("session", "project", "decisions")),
+            *_unlisted("string", "sessionId"),
+        ),
+        {"openWorldHint": False},
+    ),
+    # contexer's tools
+    Tool("capture_context", capture_task, "", (Argument("description", "string", required=True), REPO_PATH)),
+    Tool(
+        "update_context",
+        remember_decision,
+        "",
+        (Argument("content", "string", required=True), DECISION_TYPE.but(alias="subtype"), REPO_PATH),
+    ),
+    Tool(
+        "get_context",
+        recall_decisions,
+        "",
+        (Argument("query", "string"), DECISION_TYPE.but(alias="entry_type"), Argument("limit", "integer"), REPO_PATH),
+    ),
+    Tool("get_context_for_prompt", recall_for_prompt, "", (Argument("prompt", "string", required=True), REPO_PATH)),
+    Tool("bootstrap_context", lambda call, args: Reply(bootstrap(_memory_project(call, args))), "", (REPO_PATH,)),
+)
+MEMORY_TOOLS = word_set("ctx_remember ctx_recall ctx_bootstrap")
+PROMPTS = {
+    "bootstrap": (
+        "Start this project's saved decisions",
+        "Call ctx_bootstrap. Show me its facts and let me correct them. Then ask me its questions one at a time, "
+        "waiting for each answer. Save what I confirm with ctx_remember: one decision a call, with its reason.",
+    )
+}
+
+
+def _schema_of(argument: Argument) -> Json:
+    schema: Json = {"type": argument.type}
+    if argument.items:
+        fields = {name: {"type": "string"} for name in argument.items}
+        schema["items"] = {"type": "object", "properties": fields, "required": [argument.items[-1]]}
+    elif argument.type == "array":
+        schema["items"] = {"type": "string"}
+    more = {"enum": list(argument.choices), "description": argument.about}
+    return {**schema, **{key: value for key, value in more.items() if value}}
+
+
+def tool_list(settings: Settings) -> list[Json]:
+    tools = []
+    for tool in TOOLS:
+        if not tool.about or (tool.name in MEMORY_TOOLS and "memory" in settings.disable):
+            continue
+        schema: Json = {
+            "type": "object",
+            "properties": {item.name: _schema_of(item) for item in tool.arguments if item.listed},
+        }
+        if required := [item.name for item in tool.arguments if item.required]:
+            schema["required"] = required
+        more = {"annotations": tool.hints, "_meta": tool.up_front and {"anthropic/alwaysLoad": True}}
+        tools.append(
+            {
+                "name": tool.name,
+                "description": tool.about,
+                "inputSchema": schema,
+                **{key: value for key, value in more.items() if value},
+            }
+        )
+    return tools
+
+
+def _coerced(argument: Argument, value: Any) -> Any:
+    """The value as the argument's type, from the spellings that models use. Raises ValueError."""
+    if argument.type == "array":
+        return as_items(value)
+    if isinstance(value, (dict, list)):
+        raise ValueError
+    if argument.type == "boolean":
+        return ("false", "true").index(str(value).strip().lower()) == 1
+    if argument.type == "string":
+        text = well_formed(str(value))
+        return argument.choices[argument.choices.index(text.strip().lower())] if argument.choices else text
+    number = float(str(value).lstrip("#"))
+    if not 0 <= number < 1e15:
+        raise ValueError
+    return number
+
+
+def checked_arguments(tool: Tool, given: Json) -> Json:
+    """The tool's own arguments; unknown ones are ignored, and null or "" is as good as absent."""
+    args = {}
+    for argument in tool.arguments:
+        value = given.get(argument.name, given.get(argument.alias))
+        if value in (None, "", []):
+            if argument.required:
+                names = ", ".join(item.name for item in tool.arguments)
+                raise Problem(f"{tool.name} needs `{argument.name}`. Its arguments: {names}.")
+            continue
+        try:
+            args[argument.name] = _coerced(argument, value)
+        except ValueError:
+            kinds = {"boolean": "true or false", "string": "a string"}
+            wanted = (
+                f"one of {', '.join(argument.choices)}"
+                if argument.choices
+                else kinds.get(argument.type, "a number, 0 or more")
+            )
+            raise Problem(f"`{argument.name}` must be {wanted}, not {clip(to_json(value), 60)}.") from None
+        if "\0" in str(args[argument.name]) and argument.name in ("path", "cwd", "repo_path", "project"):
+            raise Problem(f"`{argument.name}` has a NUL character, which no path can have.")
+    return args
+
+
+def tool_named(name: object) -> Tool | None:
+    return next((tool for tool in TOOLS if tool.name == name), None)
+
+
+def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
+    """Checks the arguments and the user's rules, then runs the tool. Raises Problem."""
+    args = checked_arguments(tool, given)
+    call = call.but(tool=tool.name)
+    if tool.guarded or tool.run in (read, search):
+        call.rules = load_rules(call.project)
+    if rule := rule_for_call(call.rules, args, call.project) if tool.guarded else None:
+        if rule.verdict == "deny" or not in_session_log(call.project, lambda log: use_claim(log, approval_key(given))):
+            raise refusal(rule)
+        call.rules = [other for other in call.rules if other is not rule]
+    try:
+        # Code must not run twice, so the tools that run it cope with a damaged store themselves.
+        return (
+            tool.run(call, args)
+            if tool.run in (execute, batch_execute)
+            else despite_damage(lambda: tool.run(call, args))
+        )
+    except OSError as error:
+        raise Problem(f"{error.strerror or error}: {error.filename}" if error.filename else str(error)) from None
+
+
+# ==== MCP ====
+
+LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+MODERN_VERSION = "2026-07-28"
+BATCH_VERSION = "2025-03-26"
+META = "io.modelcontextprotocol/"
+PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
+UNSUPPORTED_VERSION = -32022
+LIST_TTL_MS = 3_600_000
+GRACE_SECONDS = 1.2  # at the end of input, for calls to reply
+WATCH_SECONDS = 0.5
+PROGRESS_SECONDS = 2
+MAX_CALLS = 64  # at once; more wait their turn
+ROOTS_ID = "context-mode-roots"
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: Json | None = None) -> None:
+        self.body = {"code": code, "message": message, **({"data": data} if data else {})}
+
+
+def is_request_id(value: object) -> bool:
+    return isinstance(value, (str, int)) and not isinstance(value, bool)
+
+
+def message_lines(stream: IO[bytes]) -> Iterator[bytes | None]:
+    """Each line, or None for one that is over the limit."""
+    while line := stream.readline(MAX_MESSAGE_BYTES + 1):
+        if len(line) <= MAX_MESSAGE_BYTES:
+            yield line
+            continue
+        while line and not line.endswith(b"\n"):
+            line = stream.readline(MB)
+        yield None
+
+
+def exit_on_signals() -> None:
+    import signal
+
+    for name in "SIGINT", "SIGTERM", "SIGHUP":
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: sys.exit(0))
+
+
+class Request:
+    """A tool call in progress."""
+
+    def __init__(self, token: object) -> None:
+        self.token = token if is_request_id(token) else None
+        self.started = self.reported = time.monotonic()
+        self.cancelled = False
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+
+
+class Server:
+    """JSON-RPC over standard input and output, for both eras of the protocol."""
+
+    def __init__(self, project: Project, follows_hooks: bool, silent: bool) -> None:
+        import threading
+
+        self.workspace = Workspace(project.but(known=False) if follows_hooks else project, throttled=True)
+        self.silent = silent  # a plugin's server, beside an installed one
+        self.version = LEGACY_VERSIONS[0]
+        self.has_roots = False
+        self.parent = os.getppid()
+        self.requests: dict[object, Request] = {}
+        self.threads: list[threading.Thread] = []
+        self.turns = threading.Semaphore(MAX_CALLS)
+        self.writing = threading.RLock()
+
+    def serve(self) -> None:
+        exit_on_signals()
+        in_thread(self._watch)
+        try:
+            for line in message_lines(sys.stdin.buffer):
+                self._receive(line)
+            deadline = time.monotonic() + GRACE_SECONDS
+            for thread in self.threads:
+                thread.join(max(0, deadline - time.monotonic()))
+        finally:
+            self._exit()
+
+    def _exit(self) -> None:
+        try:
+            for request in list(self.requests.values()):
+                request.cancelled = True
+            self.workspace.jobs.close()
+        finally:
+            os._exit(0)  # every call commits its own state, and threads must not hold us
+
+    def _watch(self) -> None:
+        while os.getppid() == self.parent:
+            time.sleep(WATCH_SECONDS)
+            now = time.monotonic()
+            with self.writing:
+                for request in list(self.requests.values()):
+                    if (
+                        request.token is not None
+                        and not request.cancelled
+                        and now - request.reported >= PROGRESS_SECONDS
+                    ):
+                        request.reported = now
+                        params = {"progressToken": request.token, "progress": round(now - request.started, 1)}
+                        self._send({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
+        self._exit()
+
+    def _send(self, message: object) -> None:
+        line = json.dumps(message, ensure_ascii=False, separators=(",", ":"))
+        # These two end a line for some readers; a lone surrogate in an id goes back as it came.
+        data = line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode(errors="backslashreplace")
+        with self.writing:
+            try:
+                sys.stdout.buffer.write(data + b"\n")
+                sys.stdout.buffer.flush()
+            except OSError:
+                self._exit()
+
+    def _receive(self, line: bytes | None) -> None:
+        if line is None:
+            limit = f"The message is over {human_size(MAX_MESSAGE_BYTES)}; pass a path instead of content."
+            return self._send({"jsonrpc": "2.0", "error": RpcError(INVALID_REQUEST, limit).body})
+        if not line.strip():
+            return None
+        try:
+            message = parse_json(line.decode("utf-8-sig"))
+        except ValueError as error:
+            return self._send({"jsonrpc": "2.0", "error": RpcError(PARSE_ERROR, f"The line is not JSON: {error}").body})
+        is_batch = isinstance(message, list) and bool(message) and self.version == BATCH_VERSION
+        works = [self._accept(item, is_batch) for item in (message if is_batch else [message])]
+
+        def respond() -> None:
+            replies = in_parallel(lambda work: work(), works, MAX_CONCURRENCY) if is_batch else [works[0]()]
+            if replies := [reply for reply in replies if reply]:
+                self._send(replies if is_batch else replies[0])
+
+        if is_batch or dig(message, "method") == "tools/call":
+            self.threads = [thread for thread in self.threads if thread.is_alive()] + [in_thread(respond)]
+            return None
+        return respond()
+
+    def _accept(self, message: Any, in_batch: bool) -> Callable[[], Json | None]:
+        """Does at once what must come before the next line is read; the rest is in the returned function."""
+        fields = as_dict(message)
+        method, key = fields.get("method"), fields.get("id")
+        envelope = {"jsonrpc": "2.0", **({"id": key} if is_request_id(key) else {})}
+        if method is None and ("result" in fields or "error" in fields):
+            self._take_roots(fields)
+            return lambda: None
+        is_valid = (
+            fields.get("jsonrpc") == "2.0" and isinstance(method, str) and ("id" in envelope or "id" not in fields)
+        )
+        if not is_valid or (in_batch and method == "initialize"):
+            return lambda: {**envelope, "error": RpcError(INVALID_REQUEST, "Not a valid JSON-RPC 2.0 request.").body}
+        if "id" not in fields:
+            self._notified(str(method), as_dict(fields.get("params")))
+            return lambda: None
+        request = Request(dig(fields, "params._meta.progressToken"))
+        if method == "tools/call":
+            self.requests[key] = request
+
+        def work() -> Json | None:
+            try:
+                result = self._dispatch(str(method), key, fields.get("params"), request)
+                reply = None if result is None else {**envelope, "result": result}
+            except RpcError as error:
+                reply = {**envelope, "error": error.body}
+            except Cancelled:
+                reply = None
+            except Exception as error:
+                log_error(f"server {method}", error)
+                reply = {**envelope, "error": RpcError(INTERNAL_ERROR, f"A bug in {NAME}: {error!r}").body}
+            with self.writing:  # no progress after the reply
+                if self.requests.get(key) is request:
+                    del self.requests[key]
+            return None if request.cancelled else reply
+
+        return work
+
+    def _notified(self, method: str, params: Json) -> None:
+        key = params.get("requestId")
+        if method == "notifications/cancelled" and is_request_id(key) and (request := self.requests.get(key)):
+            request.cancelled = True
+        elif method in ("notifications/initialized", "notifications/roots/list_changed") and self.has_roots:
+            self._send({"jsonrpc": "2.0", "id": ROOTS_ID, "method": "roots/list"})
+
+    def _take_roots(self, response: Json) -> None:
+        uri = dig_text(response, "result.roots.0.uri")
+        if response.get("id") == ROOTS_ID and self.has_roots and uri.startswith("file://") and "%00" not in uri:
+            from urllib.parse import unquote
+
+            folder = unquote(uri.removeprefix("file://"))
+            if os.path.isdir(folder := folder.lstrip("/") if sys.platform == "win32" else folder):
+                self.workspace.project = find_project(folder)
+
+    def _dispatch(self, method: str, key: object, params: Any, request: Request) -> Json | None:
+        if params is not None and not isinstance(params, dict):
+            raise RpcError(INVALID_PARAMS, "`params` must be an object.")
+        params = params or {}
+        meta = as_dict(params.get("_meta"))
+        version = meta.get(META + "protocolVersion", MODERN_VERSION if method == "server/discover" else self.version)
+        if version not in (MODERN_VERSION, *LEGACY_VERSIONS):
+            supported = {"supported": [MODERN_VERSION, *LEGACY_VERSIONS], "requested": str(version)}
+            raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version.", supported)
+        if META + "protocolVersion" in meta and not isinstance(meta.get(META + "clientCapabilities"), dict):
+            raise RpcError(INVALID_PARAMS, f"`_meta` needs {META}clientCapabilities.")
+        if method == "initialize":
+            return self._initialize(params)
+        is_modern = version == MODERN_VERSION
+        if method == "subscriptions/listen" and is_modern:
+            acknowledged = {"notifications": {}, "_meta": {META + "subscriptionId": key}}
+            self._send({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": acknowledged})
+            return None
+        result = self._result(method, params, is_modern, request)
+        if not is_modern:
+            return result
+        cache = {"ttlMs": LIST_TTL_MS, "cacheScope": "private"} if method.endswith(("/list", "/discover")) else {}
+        return {
+            **result,
+            **cache,
+            "resultType": "complete",
+            "_meta": {META + "serverInfo": {"name": NAME, "version": __version__}},
+        }
+
+    def _settings(self) -> Settings:
+        """For the lists, which must work so that a call can then say what is wrong."""
+        try:
+            return load_settings()
+        except Problem:
+            return Settings()
+
+    def _about(self) -> Json:
+        guides = not self.silent and self._settings().routing != "off"
+        return {
+            "capabilities": {"tools": {}, "prompts": {}},
+            **({"instructions": guidance(UNKNOWN_HOST)} if guides else {}),
+        }
+
+    def _initialize(self, params: Json) -> Json:
+        asked = params.get("protocolVersion")
+        self.version = asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]
+        self.workspace.host = find_host(dig_text(params, "clientInfo.name")) or self.workspace.host
+        # Roots are only a last resort, for a host that starts us outside the project.
+        self.has_roots = "roots" in as_dict(params.get("capabilities")) and not self.workspace.project.known
+        return {"protocolVersion": self.version, "serverInfo": {"name": NAME, "version": __version__}, **self._about()}
+
+    def _result(self, method: str, params: Json, is_modern: bool, request: Request) -> Json:
+        if method == "tools/call":
+            return self._call(params, request)
+        if method == "ping" and not is_modern:
+            return {}
+        if method == "server/discover" and is_modern:
+            return {"supportedVersions": [MODERN_VERSION, *LEGACY_VERSIONS], **self._about()}
+        if method == "prompts/get":
+            if dig_text(params, "name") not in PROMPTS:
+                raise RpcError(INVALID_PARAMS, f"Unknown prompt. There is: {', '.join(PROMPTS)}.")
+            about, text = PROMPTS[params["name"]]
+            return {"description": about, "messages": [{"role": "user", "content": {"type": "text", "text": text}}]}
+        lists = {
+            "tools/list": ("tools", tool_list(self._settings())),
+            "prompts/list": ("prompts", [{"name": name, "description": about} for name, (about, _) in PROMPTS.items()]),
+            "resources/list": ("resources", []),
+            "resources/templates/list": ("resourceTemplates", []),
+        }
+        if method not in lists:
+            raise RpcError(NO_METHOD, f"Unknown method {clip(well_formed(method), 100)}.")
+        if params.get("cursor") is not None:
+            raise RpcError(INVALID_PARAMS, "Unknown cursor; every list has one page.")
+        return {lists[method][0]: [] if self.silent else lists[method][1]}
+
+    def _context(self, meta: Json, request: Request) -> Call:
+        """The hooks of our host know which conversation and which worktree are in use."""
+        workspace, path = self.workspace, live_path(self.parent)
+        project = workspace.project
+        live = read_json(path) if os.path.exists(path) and os.path.getmtime(path) > workspace.started - 60 else {}
+        if os.path.isdir(folder := dig_text(live, "folder")) and project_at(folder).repository == project.repository:
+            project = in_worktree(project, folder)
+        elif os.path.isdir(folder) and not project.known:
+            project = find_project(folder)
+        else:
+            live = {}
+        client = dig_text(meta.get(META + "clientInfo"), "name")
+        host = find_host(client) or (
+            workspace.host if workspace.host is not UNKNOWN_HOST else find_host(dig_text(live, "host"))
+        )
+        session = next(
+            (meta[key] for key in ("sessionId", "ai.opencode/sessionID") if isinstance(meta.get(key), str)), ""
+        )
+        session = clip(well_formed(session), 200) or dig_text(live, "session")
+        return Call(
+            workspace,
+            project,
+            host or UNKNOWN_HOST,
+            load_settings(),
+            session=session,
+            check=request.check,
+            progress=str,
+        )
+
+    def _notices(self, call: Call, tool: Tool) -> list[str]:
+        notices, stores, path = [], self.workspace.stores, call.project.cache("store.db")
+        if path in stores and not os.path.exists(path):
+            stores.discard(path)
+            notices.append(f"{NAME}: the store was removed, so earlier outputs and indexed sources are gone.")
+        if not call.project.known and tool.guarded and call.project.folder not in stores:
+            stores.add(call.project.folder)
+            notices.append(unknown_project(call.project))
+        return notices
+
+    def _call(self, params: Json, request: Request) -> Json:
+        tool, given = tool_named(params.get("name")), params.get("arguments")
+        if not tool:
+            raise RpcError(INVALID_PARAMS, f"Unknown tool {clip(to_json(params.get('name')), 100)}.")
+        if given is not None and not isinstance(given, dict):
+            raise RpcError(INVALID_PARAMS, "`arguments` must be an object.")
+        notices = []
+        try:
+            with self.turns:
+                request.check()
+                call = self._context(as_dict(params.get("_meta")), request)
+                notices = self._notices(call, tool)
+                if tool.run in (read, search):
+                    tidy(call.settings)
+                reply = use_tool(call, tool, given or {})
+            # The first line has the status in any case; the flag must not cost the rest.
+            reply.failed = reply.failed and byte_size(reply.text) <= call.host.error_bytes
+            self.workspace.stores.update(filter(os.path.exists, [call.project.cache("store.db")]))
+        except Problem as error:
+            reply = Reply(str(error), True)
+        text = "\n".join(filter(None, [reply.text, *notices, take_notices()]))
+        return {"content": [{"type": "text", "text": well_formed(text)}], **({"isError": True} if reply.failed else {})}
+
+
+class Proxy:
+    """Stands in front of another MCP server: passes everything through, and digests large text results."""
+
+    def __init__(self, command: Sequence[str], project: Project) -> None:
+        import subprocess
+        from shutil import which
+
+        self.project, self.host = project, UNKNOWN_HOST
+        self.calls: dict[object, Json] = {}
+        self.parent = os.getppid()
+        argv = [which(command[0]) or command[0], *command[1:]]
+        self.child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+    def serve(self) -> None:
+        exit_on_signals()
+        upstream, downstream = in_thread(self._to_server), in_thread(self._to_client)
+        try:
+            while (
+                upstream.is_alive()
+                and downstream.is_alive()
+                and self.child.poll() is None
+                and os.getppid() == self.parent
+            ):
+                upstream.join(0.1)
+            downstream.join(GRACE_SECONDS)
+        finally:
+            time.sleep(0.05 * (self.child.poll() is None))  # its output may close just before it exits
+            code = self.child.poll()
+            signal_tree(self.child)
+            os._exit(128 - code if code and code < 0 else code or 0)
+
+    def _to_server(self) -> None:
+        assert self.child.stdin
+        try:
+            with self.child.stdin as pipe:
+                for line in sys.stdin.buffer:
+                    self._note(embedded_json(decode(line)))
+                    pipe.write(line)
+                    pipe.flush()
+        except OSError:  # the server is gone, which ends us too
+            return
+
+    def _note(self, message: Json) -> None:
+        client = dig_text(message, "params.clientInfo.name") or dig_text(
+            as_dict(dig(message, "params._meta")).get(META + "clientInfo"), "name"
+        )
+        self.host = find_host(client) or self.host
+        if message.get("method") in ("tools/call", "tools/list") and is_request_id(message.get("id")):
+            self.calls[message["id"]] = as_dict(message.get("params"))
+
+    def _to_client(self) -> None:
+        assert self.child.stdout
+        for line in self.child.stdout:
+            try:
+                line = self._digested(line)
+            except Exception as error:  # as in a hook: the original goes through
+                log_error("wrap", error)
+            try:
+                sys.stdout.buffer.write(line)
+                sys.stdout.buffer.flush()
+            except OSError:
+                return
+
+    def _digested(self, line: bytes) -> bytes:
+        message = embedded_json(decode(line))
+        params = (
+            self.calls.pop(message["id"], None)
+            if "method" not in message and is_request_id(message.get("id"))
+            else None
+        )
+        result, settings = as_dict(message.get("result")), load_settings()
+        if params is None or "digests" in settings.disable:
+            return line
+        for tool in as_list(result.get("tools")):
+            as_dict(tool).pop("outputSchema", None)  # it would demand the structuredContent that a digest drops
+        structured = (
+            json.dumps(result["structuredContent"], ensure_ascii=False, indent=1)
+            if "structuredContent" in result
+            else ""
+        )
+        text = text_of_blocks(result.get("content"))
+        if len(structured) > WHOLE_BYTES and len(structured) > 4 * len(text):  # no mere copy of the text
+            text = f"{text}\n{structured}".lstrip("\n")
+        tool_name = dig_text(params, "name")
+        if byte_size(text) > WHOLE_BYTES and not tool_name.startswith("ctx_"):
+            live = read_json(live_path(self.parent))
+            project = self.project if self.project.known else find_project(dig_text(live, "folder"))
+            outcome = Result(text, failed=bool(result.get("isError")))
+            event = Event(
+                "post",
+                dig_text(live, "session") or "wrap",
+                project,
+                {},
+                tool=tool_name,
+                role="mcp",
+                args=as_dict(params.get("arguments")),
+                result=outcome,
+            )
+            if replacement := replacement_for(self.host, event, settings):
+                result["content"] = with_text(result.get("content"), replacement)
+                result.pop("structuredContent", None)
+                return json.dumps(message).encode() + b"\n"
+        return json.dumps(message).encode() + b"\n" if "tools" in result else line
+
+
+# ==== Command line ====
+
+
+class Subcommand(Record):
+    name: str
+    run: Callable[[argparse.Namespace], int]
+    about: str
+    options: tuple[tuple[str, Json], ...] = ()  # names, and what `add_argument` takes
+
+
+def option(names: str, about: str, **more: object) -> tuple[str, Json]:
+    return names, {"help": about, **more}
+
+
+def flag(names: str, about: str, **more: object) -> tuple[str, Json]:
+    return option(names, about, **{"action": "store_true", **more})
+
+
+def say(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(errors="replace") + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        sys.stderr.write(f"\r\x1b[K{text[-70:]}")
+        sys.stderr.flush()
+
+
+def confirm(question: str) -> bool:
+    return sys.stdin.isatty() and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+
+
+def _terminal_call(options: argparse.Namespace) -> Call:
+    given = getattr(options, "project", None) or ""
+    if given and not os.path.isdir(given):
+        raise Problem(f"--project names {given}, which is not a folder.")
+    project = find_project(given)
+    return Call(Workspace(project), project, UNKNOWN_HOST, load_settings(), check=lambda: None, progress=show_progress)
+
+
+def _through_tool(name: str, options: argparse.Namespace, session: str = "", **given: object) -> int:
+    """Runs a tool with the options as its arguments."""
+    tool, call = tool_named(name), _terminal_call(options).but(session=session)
+    assert tool
+    try:
+        reply = use_tool(call, tool, {**vars(options), "project": None, **given})
+    finally:
+        show_progress("")
+        call.workspace.jobs.close()
+    say("\n".join(filter(None, [reply.text, take_notices()])))
+    return int(reply.failed)
+
+
+def _rest(options: argparse.Namespace) -> list[str]:
+    return list(options.command[1:] if options.command[:1] == ["--"] else options.command)
+
+
+def command_serve(options: argparse.Namespace) -> int:
+    return serve(options.project or "", options.follow_hooks, options.plugin)
+
+
+def serve(folder: str = "", follows_hooks: bool = False, is_plugin: bool = False) -> int:
+    is_installed = is_plugin and "claude" in installed_state()["hosts"]
+    Server(find_project(folder), follows_hooks, is_installed).serve()
+    return 0
+
+
+def command_run(options: argparse.Namespace) -> int:
+    import signal
+
+    call, argv = _terminal_call(options).but(tool="run"), _rest(options)
+    if not argv and sys.stdin.isatty():
+        raise Problem(f"Give a command, as in `{NAME} run -- make test`, or pipe text in.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    jobs = call.workspace.jobs
+    try:
+        job = jobs.create(call.project, {})
+        output = _run_program(call, job, argv, options.timeout) if argv else _take_input(job)
+        output = output.but(
+            origin=mask_secrets(" ".join(argv)), intent=options.intent or "", budget=options.budget or 0
+        )
+        text, _ = present(call, output, WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES)
+        say("\n".join(filter(None, [text, take_notices()])))
+        code = job.code or 0
+        return 124 if job.stopped.startswith("timed out") else 128 - code if code < 0 else code
+    except (FileNotFoundError, PermissionError) as error:
+        sys.stderr.write(f"{NAME}: cannot run {argv[0]}: {error.strerror}. For shell syntax: run -- sh -c '…'\n")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    finally:
+        jobs.close()
+
+
+def _run_program(call: Call, job: Job, argv: Sequence[str], timeout_ms: int | None) -> Output:
+    from shutil import which
+
+    program = (which(argv[0]) if sys.platform == "win32" else None) or argv[0]  # which finds npm.cmd
+    call.workspace.jobs.start(
+        job, [program, *argv[1:]], call.place(os.getcwd()), os.devnull if sys.stdin.isatty() else None
+    )
+    try:
+        finish(call, job, timeout_ms or float("inf"))
+    except KeyboardInterrupt:
+        job.stop("interrupted")
+        job.wait(2, call.check)
+    return job.output()
+
+
+def _take_input(job: Job) -> Output:
+    status = "standard input"
+    while data := sys.stdin.buffer.read(BLOCK_CHARS):
+        job.stdout.write(data)
+        if job.size > MAX_OUTPUT_BYTES:
+            status += f", stopped at the limit of {human_size(MAX_OUTPUT_BYTES)}"
+            break
+    return Output(job.blocks, status)
+
+
+def command_index(options: argparse.Namespace) -> int:
+    is_piped = options.path == "-"
+    given = (
+        {"path": None, "content": decode(sys.stdin.buffer.read())}
+        if is_piped
+        else {"path": os.path.abspath(options.path)}
+    )
+    return _through_tool("ctx_index", options, extensions=options.ext and options.ext.split(","), **given)
+
+
+def command_memory(options: argparse.Namespace) -> int:
+    action, text = options.action, " ".join(options.words)
+    if action in ("add", "forget") and not text:
+        example = "3" if action == "forget" else "'Use tabs' --type convention"
+        raise Problem(f"Say what to {action}, as in: {NAME} memory {action} {example}")
+    if action in ("add", "forget"):
+        return _through_tool("ctx_remember", options, **{"content" if action == "add" else "forget": text})
+    project = _terminal_call(options).project
+    if action == "import":
+        path = text or os.path.join(home(), ".contexer", re.sub(r"[^\w-]", "_", project.root.strip("/")) + ".json")
+        if path != "-" and not os.path.isfile(path):
+            raise Problem(f"There is no file {path}. Name an export, or one of contexer's files.")
+        content = unix_lines(decode(sys.stdin.buffer.read())) if path == "-" else read_text(path)
+        say(change_memory(project, lambda memory: import_decisions(memory, content)))
+    elif action == "export" and text not in ("", "-"):
+        write_file(os.path.abspath(text), read_memory(project, export_decisions).encode(), 0o644)
+        say(f"Wrote {text}.")
+    elif action == "export":
+        say(read_memory(project, export_decisions).rstrip("\n"))
+    else:
+        kind = options.type or ""
+        found = read_memory(
+            project,
+            lambda memory: (
+                matching_decisions(memory, text, kind)
+                if text
+                else select_decisions(memory, "? IN ('', type)", kind)[::-1]
+            ),
+        )
+        say(
+            "\n".join(map(str, found))
+            or "No decisions" + (" match." if text or kind else f" yet. Add one: {NAME} memory add TEXT")
+        )
+    return 0
+
+
+def command_stats(options: argparse.Namespace) -> int:
+    status = read_hook_input() if options.line and not sys.stdin.isatty() else {}
+    options.project = options.project or dig_text(status, "workspace.project_dir")
+    form = "json" if options.json else "line" if options.line else "chart" if sys.stdout.isatty() else "text"
+    session = options.session or dig_text(status, "session_id")
+    path = _terminal_call(options).project.cache("sessions.db")
+    if not session and os.path.exists(path):
+        with Database(path, SESSIONS) as log:
+            session = log.one("SELECT id FROM sessions ORDER BY seen DESC LIMIT 1")
+    return _through_tool("ctx_stats", options, session or "", format=form)
+
+
+def _install_options(options: argparse.Namespace) -> InstallOptions:
+    values = {name: getattr(options, name) for name in InstallOptions.__annotations__ if hasattr(options, name)}
+    return InstallOptions(**{**values, "project": project_at(os.getcwd()).root if options.project else ""})
+
+
+def command_install(options: argparse.Namespace) -> int:
+    hosts = [host_named(name) for name in options.hosts] or present_hosts()
+    return int(not install(hosts, _install_options(options), say, confirm))
+
+
+def command_config(options: argparse.Namespace) -> int:
+    files = plugin_files() if options.host == "claude-plugin" else config_files(host_named(options.host))
+    for path, text in files.items():
+        if options.output:
+            name = path if options.host == "claude-plugin" else os.path.basename(path).lstrip(".")
+            os.makedirs(os.path.dirname(os.path.join(options.output, name)), exist_ok=True)
+            write_file(os.path.join(options.output, name), text.encode(), 0o644)
+        else:
+            say(f"# {path}\n{text}")
+    return 0
+
+
+def command_doctor(options: argparse.Namespace) -> int:
+    reply = check_up(find_project(options.project or ""))  # not through the tool: bad settings are a finding here
+    say(reply.text)
+    return int(reply.failed)
+
+
+def command_upgrade(options: argparse.Namespace) -> int:
+    say(upgrade(options.origin or "", find_project()))
+    return 0
+
+
+def command_purge(options: argparse.Namespace) -> int:
+    what = (
+        "decisions"
+        if options.decisions
+        else f"conversation {options.sessionId}"
+        if options.sessionId
+        else "outputs, index and events"
+    )
+    if not options.yes and not confirm(f"Delete the {what} of {_terminal_call(options).project.root} for good?"):
+        raise Problem("Nothing was deleted. Pass --yes to go ahead without a question.")
+    return _through_tool("ctx_purge", options, confirm=True, scope="decisions" if options.decisions else None)
+
+
+def command_wrap(options: argparse.Namespace) -> int:
+    if not _rest(options):
+        raise Problem(f"Give the server's command, as in: {NAME} wrap -- npx some-mcp-server")
+    Proxy(_rest(options), find_project(options.project or "")).serve()
+    return 0
+
+
+PROJECT = option("--project", "the project's folder (default: the current one)", metavar="DIR")
+REST = option("command", "the command, after --", nargs="...")
+SCOPE = flag("--project", "this project's settings instead of the user's")
+DRY_RUN = flag("--dry-run", "show the changes and write nothing")
+HOST_IDS = ", ".join(host.id for host in HOSTS)
+
+COMMANDS = (
+    Subcommand(
+        "run",
+        command_run,
+        "run a command, or read standard input, and print the lines that matter",
+        (
+            option("--intent", "what you are looking for"),
+            option("--budget", "bytes to show", type=int),
+            option("--timeout", "milliseconds (default: none)", type=int),
+            PROJECT,
+            REST,
+        ),
+    ),
+    Subcommand(
+        "read",
+        lambda options: _through_tool("ctx_read", options, lines=options.lines or options.range),
+        "print exact lines of a stored source, or list the sources",
+        (
+            option("source", "a label, such as out-17", nargs="?"),
+            option("range", "lines, such as 120-180", nargs="?"),
+            option("--lines", "the same as RANGE"),
+            option("--grep", "a regular expression"),
+            option("--context -C", "lines around each match", type=int),
+            option("--offset", "characters to skip in the first line", type=int),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "search",
+        lambda options: _through_tool("ctx_search", options, queries=[" ".join(options.words)]),
+        "search what is stored",
+        (
+            option("words", "the query", nargs="+"),
+            option("--source", "a label, part of one, or `session` for events"),
+            option("--limit", "hits to show (default: 3)", type=int),
+            option("--type", "only code, or only prose", choices=("code", "prose"), dest="contentType"),
+            option("--sort", "the order of hits", choices=("relevance", "timeline")),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "index",
+        command_index,
+        "store a file or a folder for searching",
+        (
+            option("path", "a file, a folder, or - for standard input"),
+            option("--source", "a label"),
+            option("--include", "only paths that match; may be repeated", action="append", metavar="GLOB"),
+            option("--exclude", "not paths that match; may be repeated", action="append", metavar="GLOB"),
+            option("--ext", "only these extensions, such as md,py"),
+            option("--max-depth", f"default: {FolderOptions.max_depth}", type=int, dest="maxDepth", metavar="N"),
+            option("--max-files", f"default: {FolderOptions.max_files}", type=int, dest="maxFiles", metavar="N"),
+            flag("--no-gitignore", "take ignored files too", action="store_false", dest="respectGitignore"),
+            flag("--follow-symlinks", "follow symbolic links", dest="followSymlinks"),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "fetch",
+        lambda options: _through_tool(
+            "ctx_fetch_and_index", options, requests=[{"url": url, "source": options.source} for url in options.urls]
+        ),
+        "store web pages for searching",
+        (
+            option("urls", "http or https", nargs="+", metavar="URL"),
+            option("--query", "a question to answer at once; may be repeated", action="append", dest="queries"),
+            option("--source", "a label"),
+            flag("--force", "fetch even if it is cached"),
+            option("--ttl", "the oldest cached copy to accept, in milliseconds", type=int),
+            option("--timeout", "milliseconds", type=int),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "memory",
+        command_memory,
+        "list, add, forget, export or import the project's decisions",
+        (
+            option(
+                "action",
+                "default: list",
+                nargs="?",
+                choices=("list", "add", "forget", "export", "import"),
+                default="list",
+            ),
+            option("words", "a query, the decision, its id, or a file", nargs="*"),
+            option("--type", "the kind of decision", choices=DECISION_TYPES),
+            option("--replaces", "the decision that this one supersedes", metavar="ID"),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "stats",
+        command_stats,
+        "show the bytes kept out of context",
+        (
+            flag("--json", "for programs"),
+            flag("--line", "one line, for a status line"),
+            flag("--reset", "start the conversation's figures again"),
+            option("--session", "a conversation's id (default: the latest)"),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "install",
+        command_install,
+        "set up agent hosts; with none named, those that are present",
+        (
+            option("hosts", HOST_IDS, nargs="*", metavar="HOST"),
+            SCOPE,
+            DRY_RUN,
+            flag("--in-place", "run this very file, and not a copy"),
+            flag("--replace", "swap the npm package's entries for these"),
+            flag("--capture-failures", "Claude Code: digest failing commands too", default=None),
+            flag("--no-capture-failures", "undo that", action="store_false", dest="capture_failures", default=None),
+            flag("--rules", "also write guidance into the host's rules file", default=None),
+        ),
+    ),
+    Subcommand(
+        "uninstall",
+        lambda options: int(
+            not uninstall([host_named(name) for name in options.hosts], _install_options(options), say)
+        ),
+        "take the entries out again; with no host named, all",
+        (option("hosts", HOST_IDS, nargs="*", metavar="HOST"), SCOPE, DRY_RUN),
+    ),
+    Subcommand(
+        "config",
+        command_config,
+        "print a host's entries, to add by hand",
+        (
+            option("host", HOST_IDS + ", claude-plugin"),
+            option("--output", "write them into this folder", metavar="DIR"),
+        ),
+    ),
+    Subcommand("doctor", command_doctor, "check the installation, and say how to mend it", (PROJECT,)),
+    Subcommand(
+        "upgrade",
+        command_upgrade,
+        "upgrade from where it was installed",
+        (
+            option("--from", "a file, a folder or a git URL", dest="origin", metavar="SOURCE"),
+            option("--platform", "ignored: every host is refreshed"),
+        ),
+    ),
+    Subcommand(
+        "purge",
+        command_purge,
+        "delete the project's stored outputs, index and events",
+        (
+            option("--session", "only this conversation's", dest="sessionId", metavar="ID"),
+            flag("--decisions", "delete the project's decisions instead"),
+            flag("--yes -y", "do not ask"),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "serve",
+        command_serve,
+        "run the MCP server on standard input and output",
+        (
+            PROJECT,
+            flag("--follow-hooks", "take the project from the host's hooks"),
+            flag("--plugin", "offer nothing if `install claude` has set up a server too"),
+        ),
+    ),
+    Subcommand(
+        "wrap", command_wrap, "stand in front of another MCP server, and digest its large results", (PROJECT, REST)
+    ),
+    Subcommand(
+        "hook",
+        lambda options: run_hook([options.host, options.event]),
+        "answer one event of a host; the payload comes on standard input",
+        (option("host", HOST_IDS), option("event", "the host's name for it")),
+    ),
+)
+EXAMPLES = f"""examples:
+  {NAME} run -- pytest -v            the failures and the tally; the rest is stored
+  {NAME} read out-1 400-420          any other lines of it
+  {NAME} index docs && {NAME} search how are retries configured
+  {NAME} install                     set up the agent hosts on this machine
+"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    import argparse
+
+    about = "Keeps a coding agent's context window for the work."
+    parser = argparse.ArgumentParser(
+        NAME, description=about, epilog=EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--version", action="version", version=f"{NAME} {__version__}")
+    parsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        inner = parsers.add_parser(command.name, help=command.about, description=command.about)
+        inner.set_defaults(run=command.run)
+        for names, keywords in command.options:
+            inner.add_argument(*names.split(), **keywords)
+    return parser
+
+
+def _dispatch(arguments: list[str]) -> int:
+    """Hooks and the server start without argparse, which is slow and exits 2 on a mistake."""
+    if arguments[:1] == ["hook"] and not {"-h", "--help"} & set(arguments):
+        return run_hook(arguments[1:])
+    if arguments == ["serve"] or (not arguments and not sys.stdin.isatty()):
+        return serve()
+    if arguments[:1] == ["capture"]:
+        capture_failure(int(arguments[1]), arguments[2])
+        return 0
+    if arguments == ["grep-source"]:
+        sys.stdout.buffer.write(grep_source(parse_json(decode(sys.stdin.buffer.read()))).encode())
+        return 0
+    renamed = {"": ["--help"], "help": [*arguments[1:2], "--help"], "statusline": ["stats", "--line"]}
+    options = build_parser().parse_args(renamed.get("".join(arguments[:1]), arguments))
+    return int(options.run(options))
+
+
+def main() -> int:
+    try:
+        return _dispatch(sys.argv[1:])
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141
+    except (Problem, OSError) as error:
+        sys.stderr.buffer.write(f"{NAME}: {error}\n".encode(errors="replace"))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

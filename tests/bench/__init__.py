@@ -1,0 +1,1 @@
+"""Benchmarks, run on request: `python -m bench --help` from the tests folder."""

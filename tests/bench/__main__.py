@@ -1,0 +1,27 @@
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+from support import User
+
+NEED_CORPUS = ("digests", "retrieval", "claude")
+BENCHMARKS = (*NEED_CORPUS, "savings", "speed", "scale", "soak")
+
+parser = argparse.ArgumentParser("python -m bench", description="Runs benchmarks, each in a throwaway home.")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)} (default: all)")
+parser.add_argument("--corpus", type=lambda path: Path(path).resolve(), help="see docs/benchmarks.md for its layout")
+options = parser.parse_args()
+if unknown := set(options.names) - set(BENCHMARKS):
+    parser.error(f"unknown benchmark: {', '.join(unknown)}")
+for name in options.names or BENCHMARKS:
+    print(f"\n== {name} ==", flush=True)
+    if name in NEED_CORPUS and not options.corpus:
+        print("skipped: it needs --corpus")
+        continue
+    with tempfile.TemporaryDirectory() as folder:
+        user = User(folder)
+        try:
+            importlib.import_module(f"bench.{name}").run(user, options)
+        finally:
+            user.close()

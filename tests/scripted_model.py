@@ -1,0 +1,146 @@
+"""A model on loopback that follows a script and records every request, in four vendors' wire formats."""
+
+import json
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+EMPTY_SUMMARY = "Nothing to report."
+
+
+@dataclass
+class Step:
+    """One reply: a tool call, or text if there is no tool. `tokens` is the usage to report."""
+
+    tool: str = ""
+    arguments: dict = field(default_factory=dict)
+    tokens: int = 100
+    text: str = "done"
+
+
+def strings(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from strings(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from strings(item)
+
+
+def text_of(value):
+    return "\n".join(strings(value))
+
+
+def events(*items):
+    return "".join(f"event: {item['type']}\ndata: {json.dumps(item)}\n\n" for item in items)
+
+
+def anthropic(step, call_id, _path):
+    usage = {"input_tokens": step.tokens, "output_tokens": 5}
+    message = {"id": f"msg_{call_id}", "type": "message", "role": "assistant", "model": "m", "content": []}
+    if step.tool:
+        block = {"type": "tool_use", "id": f"toolu_{call_id}", "name": step.tool, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(step.arguments)}
+    else:
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": step.text}
+    return events(
+        {"type": "message_start", "message": {**message, "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if step.tool else "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    )
+
+
+def responses(step, call_id, _path):
+    namespace, _, name = step.tool.rpartition("/")
+    item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step.text}]}
+    if step.tool:
+        item = {"type": "function_call", "name": name, "arguments": json.dumps(step.arguments), "call_id": call_id}
+        item.update({"namespace": namespace} if namespace else {})
+    usage = {"input_tokens": step.tokens, "output_tokens": 5, "total_tokens": step.tokens + 5}
+    return events(
+        {"type": "response.created", "response": {"id": call_id}},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"id": call_id, "usage": usage}},
+    )
+
+
+def chat(step, call_id, _path):
+    delta = {"role": "assistant", "content": step.text}
+    if step.tool:
+        function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
+        delta = {
+            "role": "assistant",
+            "tool_calls": [{"index": 0, "id": call_id, "type": "function", "function": function}],
+        }
+    choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if step.tool else "stop"}
+    usage = {"prompt_tokens": step.tokens, "completion_tokens": 5, "total_tokens": step.tokens + 5}
+    chunk = {"id": call_id, "object": "chat.completion.chunk", "model": "m", "choices": [choice], "usage": usage}
+    return f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+
+
+def gemini(step, _call_id, path):
+    part = {"functionCall": {"name": step.tool, "args": step.arguments}} if step.tool else {"text": step.text}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    reply = json.dumps({"candidates": [candidate], "usageMetadata": {"promptTokenCount": step.tokens}})
+    return f"data: {reply}\n\n" if "stream" in path else reply
+
+
+FORMATS = {"/messages": anthropic, "/responses": responses, "/chat/completions": chat, "enerateContent": gemini}
+
+
+class ScriptedModel:
+    """`requests` holds the agent's own requests; summaries and titles go to `side_requests`."""
+
+    def __init__(self):
+        self.script, self.requests, self.side_requests = [], [], []
+        model = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                reply = model.answer(self.path, self.headers, body).encode()
+                self.send_response(200)
+                self.send_header("Content-Type", "application/json" if reply[:1] == b"{" else "text/event-stream")
+                self.send_header("Content-Length", str(len(reply)))
+                self.end_headers()
+                self.wfile.write(reply)
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server.server_port}"
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()
+
+    def answer(self, path, headers, body):
+        if "count" in path.lower():
+            tokens = len(json.dumps(body)) // 4
+            return json.dumps({"input_tokens": tokens, "totalTokens": tokens})
+        render = next(render for mark, render in FORMATS.items() if mark in path)
+        turns = [item for item in body.get("messages", []) if item["role"] != "system"]
+        last = text_of(turns[-1:])
+        is_side = (
+            not body.get("tools")
+            or ":generateContent" in path
+            or "compaction" in json.loads(headers.get("x-codex-turn-metadata", "{}")).get("request_kind", "")
+            or ("<summary>" in last and "<task-notification>" not in last and EMPTY_SUMMARY not in last)
+            or ("## Objective" in last and EMPTY_SUMMARY not in last)
+            or "<overview>" in last
+        )
+        if is_side:
+            self.side_requests.append(body)
+            wrapper = {anthropic: "<summary>{}</summary>", gemini: "<state_snapshot>{}</state_snapshot>"}
+            step = Step(text=wrapper.get(render, "## Objective\n- {}").format(EMPTY_SUMMARY))
+        else:
+            self.requests.append(body)
+            step = self.script.pop(0) if self.script else Step()
+            step = step(body) if callable(step) else step
+        return render(step, f"call_{len(self.requests)}_{len(self.side_requests)}", path)
