@@ -1538,14 +1538,16 @@ LINE_WIDTH, FAILURE_WIDTH, LEAD_FAILURE_WIDTH = 200, 300, 620
 class Sample:
     """Watches text go by, block by block, in constant memory."""
 
-    def __init__(self, intent: str = "") -> None:
-        self.intent = intent
+    def __init__(self, intent: str = "", budget: int = 0) -> None:
+        self.intent, self.budget = intent, budget
+        self._edge = max(SAMPLE_EDGE_LINES, budget // 12)
         self.size = 0
         self.head: list[str] = []  # the blocks up to MAX_STRUCTURED_CHARS
         self.complete = True
         self.newlines = 0
         self.in_line = False  # the last block ended inside a line
         self._stems = (*ALARM_STEMS.split(), "not ok", *islice(dict.fromkeys(key_words(intent)), 12))
+        self._numbers = {word: 40 for word in self._stems if word.isalnum() and not word.isalpha()}
         self._kept: dict[int, str] = {}
         self._ending: dict[int, str] = {}
         self._shapes: Counter[bytes] = Counter()
@@ -1589,7 +1591,7 @@ class Sample:
         self._shapes.update({key: counts[key] for key in counts.keys() & self._shapes.keys()} if is_full else counts)
         places = dict(zip(reversed(shapes), range(len(shapes) - 1, -1, -1))) if new else {}
         novel = [places[shape] for shape in new]
-        keep = set(range(max(0, SAMPLE_EDGE_LINES - first + 1)))
+        keep = set(range(max(0, self._edge - first + 1)))
         if len(novel) <= 40 and self._room["novel"] > 0:
             keep.update(novel)
             self._room["novel"] -= len(novel)
@@ -1599,10 +1601,18 @@ class Sample:
                 self._alarms[shape] += 1
                 keep.update(range(at - 4, at + 12))
                 self._room["alarms"] -= 8
+        keep.update(self._numbered(block))
         self._kept.update((first + at, lines[at][:SAMPLE_LINE_CHARS]) for at in keep if 0 <= at < len(lines))
-        ending = enumerate(lines[-SAMPLE_EDGE_LINES:], first + max(0, len(lines) - SAMPLE_EDGE_LINES))
+        ending = enumerate(lines[-self._edge :], first + max(0, len(lines) - self._edge))
         recent = [*self._ending.items(), *((number, line[:SAMPLE_LINE_CHARS]) for number, line in ending)]
-        self._ending = dict(recent[-SAMPLE_EDGE_LINES:])
+        self._ending = dict(recent[-self._edge :])
+
+    def _numbered(self, block: str) -> Iterator[int]:
+        """The first lines with a number that the intent names; to a shape, all numbers are alike."""
+        for word in self._numbers:
+            for found in islice(re.finditer(rf"{word}(?<!\d{word})(?!\d)", block), self._numbers[word]):
+                self._numbers[word] -= 1
+                yield block.count("\n", 0, found.start())
 
     def _alarming(self, lines: list[str], novel: list[int]) -> list[int]:
         """The novel lines that hold a word of alarm or of the intent; a few for each word."""
@@ -1616,9 +1626,6 @@ class Sample:
                 line, counted_to = line + text.count("\n", counted_to, at), at
                 found.add(novel[line])
                 at = text.find(word, at + 1)
-        # An intent often names a number, which a shape leaves out.
-        for word in (word for word in self._stems if word.isalnum() and not word.isalpha()):
-            found.update(islice((at for at, line in enumerate(lines) if word in line), 3))
         return sorted(found)
 
     def lines(self) -> list[tuple[int, str, float]]:
@@ -1831,7 +1838,8 @@ def _nominate_intent(lines: Sequence[Line], intent: str) -> Iterator[Nomination]
     folded = [searchable(line.text).lower() for line in lines]
     scores: dict[int, float] = {}
     focus: dict[int, int] = {}
-    holders = {word: [at for at, text in enumerate(folded) if word in text] for word in stems}
+    patterns = {word: re.compile(rf"(?<!\d){word}(?!\d)" if word.isdigit() else word) for word in stems}
+    holders = {word: [at for at, text in enumerate(folded) if patterns[word].search(text)] for word in stems}
     for word in sorted(stems, key=lambda word: len(holders[word])):
         for at in holders[word]:
             scores[at] = scores.get(at, 0) + len(holders[word]) ** -0.5
@@ -1936,14 +1944,14 @@ def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
     return sorted(words, key=lambda word: -min(spread[word], 4) * min(len(word), 12))[:most]
 
 
-def digest(sample: Sample, title: str, failed: bool, budget: int = 0) -> str:
-    """The title, then the lines that matter. It aims at 2 KB, or at `budget` if that is more."""
+def digest(sample: Sample, title: str, failed: bool) -> str:
+    """The title, then the lines that matter. It aims at 2 KB, or at the sample's budget if that is more."""
     start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
     kind, described = ("diff", []) if is_diff(start) else structure_of(start, sample.complete)
     lines = _graded(sample, kind)
     top = [title, *(mask_secrets(well_formed(line)) for line in described)]
     bottom = ""
-    aim, limit = max(DIGEST_AIM_BYTES, budget), max(DIGEST_MAX_BYTES, budget)
+    aim, limit = max(DIGEST_AIM_BYTES, sample.budget), max(DIGEST_MAX_BYTES, sample.budget)
     nominations = _nominations(lines, kind, failed, aim)
     if sample.intent:
         nominations += _nominate_intent(lines, sample.intent)
@@ -2761,7 +2769,7 @@ def store_output(project: Project, session: str, output: Output, wait: float) ->
     """Stores the output and returns its digest. Raises StoreError if it cannot be stored."""
 
     def attempt() -> tuple[str, Source]:
-        sample = Sample(output.intent)
+        sample = Sample(output.intent, output.budget)
         blocks = sample.watch(mask_blocks(output.blocks()))
         with open_store(project, wait) as store:
             source = keep(store, Source(origin=clip(mask_secrets(output.origin), 500), session=session), blocks)
@@ -2771,7 +2779,7 @@ def store_output(project: Project, session: str, output: Output, wait: float) ->
 
 
 def digest_unstored(output: Output, reason: Problem) -> str:
-    sample = Sample(output.intent)
+    sample = Sample(output.intent, output.budget)
     for _ in sample.watch(mask_blocks(output.blocks())):
         continue
     return _digest_of(sample, output, f"NOT STORED, so the rest cannot be read later. {clip(str(reason), 400)}")
@@ -2779,7 +2787,7 @@ def digest_unstored(output: Output, reason: Problem) -> str:
 
 def _digest_of(sample: Sample, output: Output, handle: str) -> str:
     title = f"{output.status} · {counted(sample.line_count, 'line')}, {human_size(sample.size)} · {handle}"
-    return digest(sample, title, output.failed, output.budget)
+    return digest(sample, title, output.failed)
 
 
 # ==== Index ====
@@ -2924,7 +2932,8 @@ MAX_TERMS = 150
 SNIPPET_BYTES = (1100, 600, 420)  # for the first hit, the second, and each further one
 CODE_BLOCK_BYTES = 1500  # a matching code block up to here is shown whole
 QUERY_TOKEN = regex(r"\w+(?:[-./:@]\w+)*")
-UNSPACED_STOP_WORDS = regex("为什么|是什么|怎么样|什么|怎么|怎样|如何|哪些|可以|会不会|[的了吗呢]")
+# Question words and particles; and the gap before a function word, as a pair across it is rare but means nothing.
+UNSPACED_STOP_WORDS = regex(f"为什么|是什么|怎么样|什么|怎么|怎样|如何|哪些|[的吗呢]|(?<=[{CJK}]{{2}})(?=[不会和与或][{CJK}])")
 
 
 class Term(Record):
@@ -2973,7 +2982,7 @@ def query_terms(query: str) -> list[Term]:
         found += [(part,) for part in parts]
     found = found or [(word,) for word in words_of(query)]
     telling = [parts for parts in found if len(parts) > 1 or parts[0] not in STOP_WORDS]
-    return [Term(parts, repeats=min(count, 3)) for parts, count in Counter(telling or found).most_common(MAX_TERMS)]
+    return [Term(parts, repeats=min(count, 3)) for parts, count in Counter(telling or found).items()]
 
 
 class Searcher:
@@ -3011,7 +3020,7 @@ class Searcher:
         near = sorted(
             (edit_distance(word, other), -count, other)
             for other, count in self.index.all(query, len(word) - allowed, len(word) + allowed)
-            if len(letters.symmetric_difference(other)) <= allowed + 1
+            if len(letters.symmetric_difference(other)) <= allowed + 1 and (other[0] == word[0] or other[1:] in word)
         )
         close = (other for distance, _, other in near if distance <= allowed)
         return next((other for other in close if self._count("porter", quote_fts([other]))), "")
@@ -3034,7 +3043,7 @@ class Searcher:
                 count = self._count("porter", self._porter_match(term))
             if count:
                 terms.append(term.but(weight=log(1 + (self.total + 1 - count) / (count + 0.5)) * term.repeats))
-        return terms, corrections
+        return sorted(terms, key=lambda term: -term.weight)[:MAX_TERMS], corrections
 
     def hits(self, terms: Sequence[Term], most: int) -> list[Hit]:
         depth = max(CANDIDATES, 2 * most)
@@ -3103,10 +3112,9 @@ def _closeness(hit: Hit, terms: Sequence[Term]) -> float:
     def share(found: set[str]) -> float:
         return sum(weight for needle, weight in needles if needle in found) / total
 
-    return W[0] * share(set().union(*present)) + W[1] * max(map(share, present)) + W[2] * share(present[0])
-
-
-W = [0.3, 0.3, 0.15]
+    # A long query is a description, whose words are not expected side by side.
+    trust = min(1, 4 / len(terms))
+    return trust * (0.2 * share(set().union(*present)) + 0.3 * max(map(share, present))) + 0.15 * share(present[0])
 
 
 def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, int]]:
@@ -3136,7 +3144,7 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
 
     chosen: list[int] = []
     for at in sorted(usable, key=lambda at: -worth(at)):
-        size = byte_size(texts[at]) + 6
+        size = (byte_size(texts[at]) + len(texts[at])) // 2 + 6  # so that wide scripts get as much said
         is_matching_code = units[at][2] and at in leaders and len(chosen) < 2 and room > SNIPPET_BYTES[1]
         if not chosen or is_matching_code or (size <= room and (is_prose or worth(at) > best / 8 or not best)):
             chosen.append(at)
@@ -3477,7 +3485,7 @@ def make_temp_folder(project: Project, files: Mapping[str, str]) -> str:
     """A hidden folder outside the project with these files, on the first disk that takes them."""
     failure = "none exists"
     for root in temp_roots(project):
-        folder = os.path.join(root, f".context-mode-{os.urandom(6).hex()}")
+        folder = os.path.join(root, f".ctx-{os.urandom(4).hex()}")  # short, as a socket's path must be
         try:
             os.mkdir(folder, 0o700)
             for name, text in files.items():
@@ -6242,8 +6250,8 @@ class Host(Record):
     signs: str  # programs on PATH, and folders (they start with ~), that show it is present
     clients: str  # its names in the MCP handshake
     tool_prefix: str  # before our tools' names, as its model sees them
-    read_result: Callable[[Json, str], Result] = _plain_result
-    answer: Callable[[Event, Verdict], Answer] = _shim_answer
+    read_result: Callable[[Json, str], Result]
+    answer: Callable[[Event, Verdict], Answer]
     aliases: str = ""
     variables: str = ""  # that name the project, in a hook's environment
     events: str = ""  # the hooks to register
@@ -6504,7 +6512,7 @@ OPENCODE = Host(
     signs="opencode ~/.config/opencode",
     clients="opencode",
     tool_prefix="context-mode_{}",
-    read_result=_opencode_result,
+    read_result=_opencode_result, answer=_shim_answer,
     mcp_tool=r"[\w-]+_\w",
     replaces="shell mcp",
     greets_at="prompt",
@@ -6574,7 +6582,8 @@ HOSTS = (
         repeats_start=True,
         whole_bytes=40 * KB,
         cut_bytes=40 * KB,
-        step="Start codex and trust the new hooks in its hook review; until then they do not run.",
+        step="Start codex and trust the new hooks in its hook review; until then they do not run. For `codex exec`, "
+        'which cannot ask, add default_tools_approval_mode = "approve" under [mcp_servers.context-mode].',
     ),
     OPENCODE,
     OPENCODE.but(id="kilo", title="Kilo", signs="kilo ~/.config/kilo", clients="kilo"),
@@ -6585,7 +6594,7 @@ HOSTS = (
         signs="pi ~/.pi",
         clients="pi",
         tool_prefix="mcp__context_mode__{}",
-        read_result=_pi_result,
+        read_result=_pi_result, answer=_shim_answer,
         replaces="shell mcp",
         hears_instructions=False,
         restores="start",
@@ -6600,7 +6609,7 @@ HOSTS = (
         signs="openclaw ~/.openclaw",
         clients="openclaw-bundle-mcp",
         tool_prefix='context-mode__{0}; if they are not listed, use tool_call with id "context-mode__{0}" and args',
-        read_result=_openclaw_result,
+        read_result=_openclaw_result, answer=_shim_answer,
         mcp_tool=r"[\w-]+__\w",
         replaces="shell mcp",
         carries="prompt",
@@ -6638,7 +6647,7 @@ HOSTS = (
         _vscode_entries,
         signs="code ~/.vscode",
         clients="Visual-Studio-Code",
-        tool_prefix="mcp_context-mode_{}",
+        tool_prefix="mcp_context-mode_{}",read_result=_plain_result,
         answer=lambda event, verdict: _answer(hookSpecificOutput=_specific_output(event, verdict)),
         aliases="vscode",
         events="SessionStart UserPromptSubmit PreToolUse PostToolUse PreCompact SubagentStart",
@@ -6672,7 +6681,7 @@ HOSTS = (
         signs="kiro kiro-cli ~/.kiro",
         clients="Kiro-CLI Q-DEV-CLI",
         tool_prefix="mcp_context-mode_{}",
-        answer=_kiro_answer,
+        read_result=_plain_result, answer=_kiro_answer,
         events="SessionStart UserPromptSubmit PreToolUse PostToolUse",
         windows_shell="cmd",
         mcp_tool="mcp_|@",
@@ -6685,7 +6694,7 @@ HOSTS = (
         _zed_entries,
         signs="zed zeditor ~/.config/zed",
         clients="Zed",
-        tool_prefix="{}",
+        tool_prefix="{}", read_result=_plain_result, answer=_shim_answer,
         step=f"Zed has no hooks: `--rules` adds guidance, and `{NAME} wrap` digests other servers' results.",
     ),
     Host(
@@ -6695,7 +6704,7 @@ HOSTS = (
         signs="antigravity agy ~/.gemini/antigravity ~/.gemini/config",
         clients="antigravity-client",
         tool_prefix="context-mode/{}",
-        answer=_antigravity_answer,
+        read_result=_plain_result, answer=_antigravity_answer,
         aliases="antigravity-cli",
         events="SessionStart PreInvocation PostToolUse",  # its PreToolUse blocks the tool on any failure
         windows_shell="cmd",
@@ -6703,7 +6712,7 @@ HOSTS = (
         hears_instructions=False,
     ),
 )
-UNKNOWN_HOST = Host("unknown", "an unknown host", lambda *_: [], "", "", "{}", reply_bytes=MAX_REPLY_BYTES)
+UNKNOWN_HOST = Host("unknown", "an unknown host", lambda *_: [], "", "", "{}", _plain_result, _shim_answer, reply_bytes=MAX_REPLY_BYTES)
 
 # Hosts that also run the hooks installed for another: that other, how to tell, and who is really calling.
 GUESTS: tuple[tuple[str, Callable[[Json], bool], str], ...] = (

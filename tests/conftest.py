@@ -1,0 +1,44 @@
+import pytest
+from hypothesis import settings
+
+from support import TOOLS, User
+
+settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
+settings.register_profile("long", max_examples=20_000, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-hosts", action="store_true", help="also run Kilo, OpenClaw, Copilot CLI and OpenCode 2")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*tools): programs from .ci/install-tools")
+
+
+def pytest_runtest_setup(item):
+    for name in (name for mark in item.iter_markers("needs") for name in mark.args):
+        if not TOOLS.exists():
+            pytest.skip(f"needs {name}: see .ci/install-tools")
+        assert (TOOLS / name).exists(), f"{name} is missing from {TOOLS}"
+
+
+@pytest.fixture
+def user(tmp_path):
+    user = User(tmp_path)
+    yield user
+    user.close()
+
+
+@pytest.fixture
+def server(user):
+    return user.serve(CONTEXT_MODE_SEARCH_MAX_RESULTS_AFTER="1000", CONTEXT_MODE_SEARCH_BLOCK_AFTER="1000")
+
+
+@pytest.fixture
+def model():
+    from scripted_model import ScriptedModel
+
+    model = ScriptedModel()
+    yield model
+    model.close()

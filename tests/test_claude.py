@@ -1,0 +1,156 @@
+"""The real Claude Code against a scripted model."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from real_hosts import Claude, merge_json
+from scripted_model import Step, text_of
+from support import ROOT, noisy_log
+
+pytestmark = pytest.mark.needs("claude")
+FAILING = "cat big.log; echo '3 failed, 9 passed'; exit 7"
+
+
+@pytest.fixture
+def claude(user, model):
+    user.make_repository()
+    user.write("app.log", noisy_log(400))
+    user.write("big.log", noisy_log(3000))
+    return Claude(user, model)
+
+
+def size(value):
+    return len(json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode())
+
+
+def test_the_first_request_grows_little_and_has_the_main_tools(user, claude):
+    bare = claude.ask("Hello")[0]
+    user.cli("install", "claude")
+    first = claude.ask("Hello")[0]
+    loaded = {tool["name"].removeprefix(claude.our_prefix) for tool in first["tools"] if not tool.get("defer_loading")}
+    assert {"ctx_execute", "ctx_search", "ctx_read"} <= loaded
+    print("growth:", size(first) - size(bare))
+    assert size(first) - size(bare) <= 4000
+
+
+def test_by_default_a_lost_ending_is_pointed_out(user, claude):
+    user.cli("install", "claude")
+    seen = text_of(claude.ask("Test it", claude.shell(FAILING))[-1])
+    assert "The host dropped the end" in seen and "3 failed, 9 passed\n" not in seen
+
+
+def test_captured_failures_behave_as_before(user, claude):
+    user.cli("install", "claude", "--capture-failures")
+    user.write("sub/file", "")
+    failing, small, _, where, served, _, _ = claude.results(
+        claude.shell(FAILING),
+        claude.shell("echo out; echo err >&2; exit 3"),
+        claude.shell("cd sub"),
+        claude.shell("pwd; cd .."),
+        claude.ours("ctx_read", source="out-1", lines="2000"),
+        Step("Bash", {"command": "cat app.log; touch first; exit 1", "run_in_background": True}),
+        Step("Bash", {"command": "echo early; sleep 2; cat app.log; touch second; exit 1", "timeout": 500}),
+    )
+    assert failing["is_error"] and failing["content"].startswith("Exit code 7\nexit 7 · 3,001 lines")
+    assert "order 7731" in failing["content"] and "3 failed, 9 passed" in failing["content"]
+    assert small["is_error"] and small["content"] == "Exit code 3\nout\nerr"
+    assert where["content"] == str(user.project / "sub") and "served request 1999" in text_of(served)
+    assert (user.project / "first").exists() and (user.project / "second").exists()
+    assert "out-2" not in user.cli("read") and user.errors() == ""
+
+
+@pytest.mark.parametrize("routing", ["auto", "strict", "off"])
+@pytest.mark.parametrize("options", [[], ["--capture-failures"]], ids=["default", "capture"])
+def test_permissions_and_redirections_are_untouched(options, routing, user, claude):
+    user.git("add", "app.log")
+    user.write("app.log", noisy_log(900, "changed"))
+    user.cli("install", "claude", *options)
+    claude.permit(allow=["Bash(git diff:*)", "Bash(make:*)", "Edit", "mcp__context-mode"], deny=["Bash(touch:*)"], ask=["Bash(mkdir:*)"])
+    denied, allowed, redirected, ours_denied, ours_asked, ours_free = claude.results(
+        claude.shell("touch x"),
+        claude.shell("git diff --stat"),
+        claude.shell("git diff > p"),
+        claude.ours("ctx_execute", language="shell", code="touch x"),
+        claude.ours("ctx_execute", language="shell", code="mkdir x"),
+        claude.ours("ctx_execute", language="shell", code="echo free"),
+        CONTEXT_MODE_ROUTING=routing,
+    )
+    assert denied["is_error"] and ours_denied["is_error"] and ours_asked["is_error"] and not (user.project / "x").exists()
+    assert not any(result.get("is_error") for result in (allowed, redirected, ours_free))
+    assert (user.project / "p").read_text() == user.git("diff")
+
+
+@pytest.mark.parametrize("gone", ["app/context_mode.py", "app"])
+def test_bash_works_with_the_installed_files_deleted(gone, user, claude):
+    user.cli("install", "claude", "--capture-failures")
+    (shutil.rmtree if gone == "app" else type(user.data).unlink)(user.data / gone)
+    working, failing = claude.results(claude.shell("echo still here"), claude.shell("cat app.log; exit 4"))
+    assert working["content"] == "still here" and failing["content"].startswith("Exit code 4\n2026")
+
+
+def test_a_subagent_gets_the_guidance(user, claude):
+    user.cli("install", "claude")
+    task = {"description": "Look", "prompt": "SUBTASK", "subagent_type": "general-purpose", "run_in_background": False}
+    requests = claude.ask("Delegate", Step("Agent", task), Step(text="found it"))
+    assert "SUBTASK" in text_of(requests[1]) and "Write files with your own edit tools" in text_of(requests[1])
+
+
+@pytest.mark.parametrize("also_installed", [False, True])
+def test_the_plugin(also_installed, user, claude):
+    shutil.copytree(ROOT / ".claude-plugin", (market := user.folder / "market") / ".claude-plugin")
+    shutil.copy(ROOT / "context_mode.py", market)
+    for arguments in ["validate", market], ["validate", market / ".claude-plugin/plugin.json"], ["marketplace", "add", market], ["install", "context-mode@context-mode"]:
+        done = claude.start("plugin", *arguments)
+        assert done.returncode == 0 and "warning" not in done.stdout.lower(), done.stdout + done.stderr
+    if also_installed:
+        user.cli("install", "claude")
+    else:
+        claude.our_prefix = "mcp__plugin_context-mode_context-mode__"
+    digested, page = claude.results(claude.shell("cat app.log"), claude.ours("ctx_read", source="out-1", lines="9"))
+    assert "order 7731" in digested["content"] and "served request 8 " in text_of(page)
+    first = claude.model.requests[0]
+    assert sum(tool["name"].endswith("ctx_execute") for tool in first["tools"]) == text_of(first).count("never by script") == 1
+    assert json.loads(user.cli("stats", "--json"))["project"]["events"] == {"prompt": 1, "output": 1, "read": 1}
+    assert "Call ctx_doctor" in text_of(claude.ask("/context-mode:ctx-doctor")[0])
+
+
+def test_working_state_survives_compactions_and_a_resume(user, claude):
+    user.cli("install", "claude")
+    user.write("only_read.py", "x = 1\n")
+    user.write("check.sh", "test -e fixed || { echo 'error: schema is stale'; exit 1; }")
+    claude.options = ["--allowedTools", "TodoWrite"]
+    merge_json(claude.settings, env={"CLAUDE_CODE_ENABLE_TASKS": "0"})
+    todos = [{"content": name, "status": status, "activeForm": name} for name, status in (("Write schema", "completed"), ("Port export", "pending"))]
+    claude.ask(
+        "Migrate the billing exporter to parquet",
+        Step("TodoWrite", {"todos": todos}),
+        Step("Read", {"file_path": str(user.project / "only_read.py")}),
+        Step("Write", {"file_path": str(user.project / "export.py"), "content": "y = 2\n"}),
+        claude.shell("sh check.sh"),
+        claude.shell("touch fixed"),
+        claude.shell("sh check.sh"),
+        claude.shell("python3 -c 'import missing_codec'"),
+        *(claude.shell(f"echo step {n}") for n in range(33)),
+    )
+    claude.ask("No, use pyarrow instead of pandas.", resume=True)
+    full = claude.shell("echo full", tokens=claude.full_context)
+    first = claude.ask("Now make the totals match", full, claude.shell("echo on"), resume=True)[-1]
+    claude.ask("/compact", resume=True)
+    second = claude.ask("ok", full, claude.shell("echo on"), resume=True)[-1]
+    resumed = claude.ask("continue", resume=True)[-1]
+    assert len(claude.model.side_requests) == 3
+    for request in first, second, resumed:
+        guide = text_of(request).rpartition("This conversation up to")[2]
+        assert "step 7" not in text_of(request)
+        for line in (
+            "Task: Migrate the billing exporter to parquet\n",
+            "Last request: Now make the totals match\n",
+            "Open tasks: Port export\n",
+            "instructions: No, use pyarrow instead of pandas.\n",
+            "Unresolved errors: `python3 -c 'import missing_codec'` → ModuleNotFoundError",
+        ):
+            assert line in guide
+        assert set(re.search("Files changed: (.*)", guide)[1].split("; ")) == {"export.py", "fixed"} and "stale" not in guide

@@ -1,0 +1,166 @@
+"""Fetching, from a site that the tests serve on loopback."""
+
+import gzip
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import context_mode
+from support import handle
+
+PAGE = """<!doctype html><title>Kettle</title><body><nav><a href="/">Home link</a></nav>
+<div class="sidebar">Side menu</div><main><h1>Kettle manual<a class="headerlink" href="#x">¶</a></h1>
+<p>Boil <b>water</b> &amp; see <a href="/care">the care page</a>.<p>Second paragraph.
+<h2 id="navigation">Parts</h2><ul><li>Lid<ul><li>Hinge</ul><li>Base</ul>
+<table><tr><th>Part<th>Watts<tr><td>Coil<td>2000</table>
+<pre><code class="language-py">if a &lt; b:
+    boil()</code></pre><script>var hidden = "<p>";</script></main><footer>Footer words</footer>"""
+MARKDOWN = """# Kettle manual
+
+Boil water & see [the care page]({}/care).
+
+Second paragraph.
+
+## Parts
+
+- Lid
+
+  - Hinge
+- Base
+
+| Part | Watts |
+| --- | --- |
+| Coil | 2000 |
+
+```py
+if a < b:
+    boil()
+```"""
+HTML = {"Content-Type": "text/html"}
+
+
+@pytest.fixture
+def site():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            site.asked.append(self.path)
+            status, headers, body = site.pages.get(self.path, (404, {}, b""))
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            try:
+                while body is None and not site.over.wait(0.05):
+                    self.wfile.write(b"drip ")
+                self.wfile.write(body or b"")
+            except OSError:
+                return
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        site.url, site.asked, site.over = f"http://127.0.0.1:{site.server_port}", [], threading.Event()
+        site.pages = {"/page": (200, HTML, PAGE.encode())}
+        threading.Thread(target=site.serve_forever, args=[0.02], daemon=True).start()
+        yield site
+        site.over.set()
+        site.shutdown()
+
+
+def test_html_becomes_markdown_without_its_surroundings(site, server):
+    reply = server.call("ctx_fetch_and_index", url=site.url + "/page")
+    assert server.read_all(handle(reply)) == MARKDOWN.format(site.url)
+
+
+def test_the_reply_is_an_outline_or_the_answers(site, server):
+    sections = "".join(f"<h2>Topic {n}</h2><p>{'Plain words. ' * 40} The code is c{n}x.</p>" for n in range(12))
+    site.pages["/long"] = (200, HTML, f"<h1>Long</h1>{sections}".encode())
+    reply = server.call("ctx_fetch_and_index", url=site.url + "/long", source="manual")
+    assert f'source="manual::{site.url}/long"' in reply and "31: ## Topic 7" in reply and "Plain words" not in reply
+    assert "The code is c7x" in server.call("ctx_fetch_and_index", url=site.url + "/long", queries=["c7x"])
+
+
+def test_the_cache_survives_a_restart(site, user):
+    url = site.url + "/page"
+    assert user.cli("fetch", url).startswith("Fetched")
+    server = user.serve()
+    assert "Kettle manual" in server.call("ctx_fetch_and_index", url=url) and len(site.asked) == 1
+    server.call("ctx_fetch_and_index", url=url, force="true")
+    server.call("ctx_fetch_and_index", url=url, ttl=0)
+    assert len(site.asked) == 3 and "cache hits" in server.call("ctx_stats")
+
+
+def test_charsets_gzip_redirects_and_json(site, server):
+    site.pages |= {
+        "/sjis": (200, {"Content-Type": "text/plain; charset=Shift_JIS"}, "東京の天気".encode("shift_jis")),
+        "/meta": (200, HTML, '<meta charset="koi8-r"><p>привет'.encode("koi8-r")),
+        "/zip": (200, {"Content-Encoding": "gzip"}, gzip.compress(b"was packed")),
+        "/moved": (302, {"Location": "/caf%C3%A9"}, b""),
+        "/caf%C3%A9": (200, {"Content-Type": "application/json"}, b'{"a":{"b":1}}'),
+    }
+    requests = [{"url": site.url + path} for path in ("/sjis", "/meta", "/zip", "/moved", "/café", "/gone")]
+    reply = server.call("ctx_fetch_and_index", requests=requests, concurrency=3)
+    assert all(text in reply for text in ("東京の天気", "привет", "was packed", "HTTP 404")) and reply.count('"b": 1') == 2
+
+
+FAILURES = {
+    "HTTP 404": (404, {}, b"missing"),
+    "timed out after 3 s": (200, {}, None),
+    "redirect loop": (302, {"Location": "/page"}, b""),
+    "it is PDF": (200, {"Content-Type": "application/pdf"}, b"%PDF-1.7"),
+    "limit of 50 MB": (200, {"Content-Length": "60000000"}, b""),
+    "larger than the limit": (200, {"Content-Encoding": "gzip"}, gzip.compress(bytes(51_000_000), 1)),
+    "closed before": (200, {"Content-Length": "500"}, b"half"),
+    "only http": (302, {"Location": "file:///no/such/file"}, b""),
+    "login page": (200, HTML, b'<form>Sign in <input type="password"></form>'),
+    "needs JavaScript": (200, HTML, b'<div id="root"></div><script src="app.js"></script>'),
+}
+
+
+@pytest.mark.parametrize("said", FAILURES)
+def test_a_failure_is_one_line_and_the_cached_copy_stays(said, site, server):
+    server.call("ctx_fetch_and_index", url=site.url + "/page")
+    site.pages["/page"] = FAILURES[said]
+    reply = server.call("ctx_fetch_and_index", url=site.url + "/page", force=True, timeout=3000, error=True)
+    assert said in reply and "\n" not in reply and "2000" in server.search("coil watts")
+
+
+def test_a_proxy_is_used(site, user):
+    target = f"http://localhost:{site.server_port}/through"
+    site.pages[target] = (200, {}, b"by proxy")
+    assert "by proxy" in user.cli("fetch", target, HTTP_PROXY=site.url)
+    assert "HTTP 404" in user.cli("fetch", target, "--force", HTTP_PROXY=site.url, NO_PROXY="localhost", code=1)
+    assert site.asked == [target, "/through"]
+
+
+def test_strict_mode_refuses_after_resolving_and_asks_nothing(site, user):
+    assert "private address" in user.cli("fetch", f"http://localhost:{site.server_port}/page", CTX_FETCH_STRICT="1", code=1)
+    assert not site.asked
+
+
+def test_a_redirect_is_checked_again(site, user, server):
+    user.write(".claude/settings.json", {"permissions": {"deny": ["WebFetch(domain:localhost)"]}})
+    site.pages["/away"] = (302, {"Location": f"http://localhost:{site.server_port}/page"}, b"")
+    assert "Denied" in server.call("ctx_fetch_and_index", url=site.url + "/away", error=True)
+    assert site.asked == ["/away"]
+
+
+# The check alone: no connection is ever tried to these.
+@pytest.mark.parametrize(
+    "address",
+    ["169.254.169.254", "::ffff:169.254.0.1", "64:ff9b::a9fe:1", "fe80::1%eth0", "fd00:ec2::254", "100.100.100.200", "0.0.0.0", "224.0.0.1", "240.0.0.1", "::"],
+)
+def test_addresses_that_are_refused(address):
+    with pytest.raises(context_mode.Problem, match="never fetched"):
+        context_mode.check_address(address)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1", "10.1.2.3"])
+def test_private_addresses_pass_unless_strict(address, monkeypatch):
+    monkeypatch.delenv("CTX_FETCH_STRICT", raising=False)
+    context_mode.check_address(address)
+    monkeypatch.setenv("CTX_FETCH_STRICT", "1")
+    with pytest.raises(context_mode.Problem, match="private"):
+        context_mode.check_address(address)

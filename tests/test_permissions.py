@@ -1,0 +1,85 @@
+"""The user's deny and ask rules hold inside our tools."""
+
+import pytest
+
+REFUSED = [
+    "touch x", "(touch x)", "{ touch x; }", "A=1 touch x", "env -i A=1 touch x", "bash -lc 'touch x'", "/usr/bin/touch x",
+    "command touch x", "time touch x", "timeout -s 9 5 touch x", "nohup touch x", "echo x | xargs -n 1 touch",
+    "if true; then touch x; fi", "for n in 1; do touch x; done", "touch\tx", "# it's fine\ntouch x", "true && touch x",
+    "echo $(touch x)", 'echo "`touch x`"', "cat <(touch x)", "eval 'touch x'", "case a in a) touch x;; esac",
+    "cat <<E\n$(touch x)\nE", "sh <<'E'\ntouch x\nE", "f() { touch x; }; f", "'tou'ch x", "to\\uch x", "2>/dev/null touch x",
+    "find . -exec touch x \\;", "echo 'touch x' | sh", "true &\ntouch x", "echo ${v:-$(touch x)}",
+]  # fmt: skip
+ALLOWED = [
+    "# touch x", "echo 'touch x'", 'echo "a; touch x"', "cat <<E\ntouch x\nE", "cat <<'E'\n$(touch x)\nE", "echo touch",
+    "command -v touch", "a=(touch x)", "for touch in x; do :; done", "case x in touch) :;; esac", "echo a#b touch x",
+]  # fmt: skip
+
+
+def rules(user, name=".claude/settings.json", **permissions):
+    user.write(name, {"permissions": permissions})
+
+
+def test_shell_is_judged_by_what_it_runs(user, server):
+    rules(user, deny=["Bash(touch *)"], allow=["Bash(touch *)"])
+    assert [code for code in REFUSED if "Denied by" not in server.shell(code, error=None)] == []
+    assert [code for code in ALLOWED if "Denied by" in server.shell(code, error=None)] == []
+    assert "Denied by" in server.call("ctx_batch_execute", commands=["echo > y", "touch x"], error=True)
+    assert sorted(path.name for path in user.project.iterdir()) == [".claude"]
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("python", "import os; os.system('touch x')"),
+        ("python", 'import subprocess; subprocess.run(["touch", "x"])'),
+        ("js", 'require("child_process").execSync(`touch x`)'),
+        ("js", 'spawnSync("sh", ["-c", "touch x"])'),
+        ("ruby", "`touch x`"),
+        ("go", 'exec.Command("touch", "x").Run()'),
+        ("rust", 'Command::new("touch").arg("x").status();'),
+        ("elixir", 'System.cmd("touch", ["x"])'),
+    ],
+)
+def test_plain_shell_calls_in_other_languages(language, code, user, server):
+    rules(user, deny=["Bash(touch x:*)"])
+    assert "Denied by" in server.call("ctx_execute", language=language, code=code, error=True)
+
+
+@pytest.mark.parametrize("rule", ["./docs/private.txt", "private.txt", "docs/**", "/docs/*.txt", "**/priv*", "/{project}/docs"])
+def test_read_rules_hold_in_every_file_tool(rule, user, server):
+    user.write("docs/private.txt", "classified")
+    (user.project / "link.txt").symlink_to("docs/private.txt")
+    server.call("ctx_index", path="docs/private.txt")
+    rules(user, deny=[f"Read({rule.format(project=user.project)})"])
+    for path in "docs/private.txt", "link.txt", "docs/../docs/private.txt":
+        assert "Denied by" in server.call("ctx_index", path=path, error=True)
+        assert "Denied by" in server.call("ctx_execute_file", path=path, language="shell", code="true", error=True)
+    assert "Denied by" in server.shell("cat docs/private.txt", error=True)
+    assert "forbidden by a Read rule" in server.call("ctx_index", path=".")
+    assert "No match" in server.search("classified")
+
+
+def test_every_scope_counts_and_deny_wins(user, server):
+    rules(user, "../home/.claude/settings.json", deny=["Bash(git push:*)"])
+    rules(user, ".claude/settings.local.json", ask=["Bash(git *)"], deny=["WebFetch(domain:localhost)"])
+    assert "Denied by" in server.shell("git status; git -C . push", error=True)
+    assert "Denied by" in server.call("ctx_fetch_and_index", url="http://LOCALHOST:1/", error=True)
+
+
+def test_ask_is_put_by_the_hook_or_else_refused(user, server):
+    rules(user, ask=["Bash(echo *)"])
+    arguments = {"language": "shell", "code": "echo asked"}
+    assert "host's own shell" in server.call("ctx_execute", error=True, **arguments)
+    answer = user.claude("PreToolUse", tool_name="mcp__context-mode__ctx_execute", tool_input=arguments)
+    assert answer["permissionDecision"] == "ask"
+    assert server.call("ctx_execute", **arguments) == "exit 0\nasked"
+    assert "host's own shell" in server.call("ctx_execute", error=True, **arguments)
+    assert user.claude("PreToolUse", tool_name="mcp__context-mode__ctx_execute", tool_input={**arguments, "code": "true"}) == {}
+
+
+def test_settings_are_read_leniently_and_never_skipped(user, server):
+    user.write(".claude/settings.json", '// mine\r\n{"permissions": {"deny": ["Bash(touch *)",],},}'.encode("utf-16"))
+    assert "Denied by" in server.shell("touch x", error=True)
+    user.write(".claude/settings.json", '{"permissions": {"deny": [')
+    assert "settings.json: a missing or malformed value on line 1" in server.shell("true", error=True)

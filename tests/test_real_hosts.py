@@ -1,0 +1,57 @@
+"""The real hosts, after nothing but `install` and their own trust step."""
+
+import pytest
+
+from real_hosts import Claude, Codex, Copilot, Gemini, Kilo, OpenClaw, OpenCode, OpenCode2, Pi
+from scripted_model import text_of
+from support import TOOLS, noisy_log
+
+IN_CI = [Claude, Gemini, Codex, OpenCode, Pi]
+ON_REQUEST = [Kilo, OpenClaw, Copilot, OpenCode2]
+
+
+@pytest.mark.needs("node")
+@pytest.mark.parametrize("kind", IN_CI + ON_REQUEST, ids=lambda kind: kind.package)
+def test_tools_digests_and_compaction(kind, user, model, request):
+    if kind in ON_REQUEST and not request.config.getoption("--all-hosts"):
+        pytest.skip("runs with --all-hosts")
+    assert (TOOLS / kind.package).exists(), "run .ci/install-tools --all"
+    user.make_repository()
+    user.write("app.log", noisy_log(400))
+    user.write("big.log", noisy_log(1200, "ERROR disk full on volume 9"))
+    host = kind(user, model)
+    user.cli("install", host.id)
+    host.trust()
+
+    requests = host.ask(
+        "Migrate the billing exporter to parquet",
+        host.ours("ctx_execute", language="shell", code="echo $((6 * 7))x"),
+        host.shell("cat app.log"),
+        host.shell("cat big.log"),
+        host.shell("cat app.log; exit 3"),
+        host.ours("ctx_read", source="out-1", lines="77"),
+    )
+    seen = [text_of(request) for request in requests]
+    assert "ctx_execute" in seen[0] and seen[0].count("Write files with your own edit tools") == 1
+    assert "42x" in seen[1]
+    assert "exit 0 · 400 lines" in seen[2] and "order 7731" in seen[2] and "request 76 " not in seen[2]
+    assert 'source="out-2"' in seen[3] and "request 1100 " not in seen[3]
+    if kind is not Codex:  # which cuts the middle of a large result before any hook sees it
+        assert "disk full on volume 9" in seen[3]
+    assert ("exit 3 · 400 lines" in seen[4]) == host.digests_failures
+    assert "77: 2026-01-05 10:01:16 INFO served request 76 " in seen[5]
+
+    assert "Task: Migrate the billing exporter to parquet" in host.compact().replace('"', "")
+    assert model.side_requests
+    assert user.errors() == ""
+    assert user.git("status", "--porcelain").split() == ["??", "app.log", "??", "big.log"]
+
+
+@pytest.mark.needs("pi")
+def test_pi_has_its_commands(user, model):
+    host = Pi(user, model)
+    user.cli("install", "pi")
+    for command, said in ("/ctx-stats", "This conversation"), ("/ctx-doctor", "[OK] Pi"):
+        done = host.start(*host.arguments(command, False))
+        assert said in done.stdout + done.stderr
+    assert not model.requests

@@ -1,0 +1,176 @@
+"""Indexing and searching."""
+
+import json
+import sqlite3
+import time
+
+import pytest
+
+GUIDE = """# Widgets
+
+Intro text.
+
+## Retries
+
+A failed upload is tried again three times.
+
+```js
+# not a heading
+useEffect(() => setRetryLimit(3));
+
+done();
+```
+
+## Café settings
+
+Call `max_pool_size` to bound the pool. The naïve default is graceful shutdown.
+
+Setext title
+------------
+
+变量默认是不可改变的。 東京都の天気は晴れです。 서울특별시의 날씨
+"""
+
+
+@pytest.fixture
+def guide(user, server):
+    user.write("guide.md", GUIDE)
+    server.call("ctx_index", path="guide.md", source="guide")
+    return server
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("how many times are failed uploads retried?", "three times"),
+        ("useEff", "useEffect"),
+        ("set_retry_limit", "setRetryLimit"),
+        ("maxPoolSize", "max_pool_size"),
+        ("naive cafe", "naïve"),
+        ("默认", "变量默认"),
+        ("天気", "天気"),
+        ("특별", "서울"),
+        ("gracefull shutdwon", "Corrected: gracefull → graceful, shutdwon → shutdown"),
+        ('pool" OR (NEAR * -x: ^', "max_pool_size"),
+        (" ".join(f"filler{n}" for n in range(600)) + " pool", "max_pool_size"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_matches(query, found, guide):
+    assert found in guide.search(query)
+
+
+def test_a_hit_names_its_place_and_keeps_code_whole(guide):
+    reply = guide.call("ctx_search", query="setRetryLimit")
+    assert reply.startswith('[source="guide" lines 7-14 · Widgets > Retries]') and GUIDE.split("```")[1] in reply
+    assert "Widgets > Setext title" in guide.search("默认")
+
+
+@pytest.mark.parametrize("save", [lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"), lambda text: text.encode("utf-16"), lambda text: text.replace("\n", "\r").encode()])
+def test_a_file_gives_the_same_however_it_was_saved(save, user, guide):
+    expected = guide.search("retry upload")
+    user.write("guide.md", save(GUIDE))
+    assert guide.search("retry upload") == expected
+
+
+def test_filters_limits_and_repeats(guide):
+    for label in "guide-2", "guide-3":
+        guide.call("ctx_index", content=f"# Pool\n\nThe pool of {label}.", source=label)
+    assert guide.search("pool").count("[source=") == 3 and guide.search("pool", limit="1").count("[source=") == 1
+    assert guide.search("pool", source="guide").count("[source=") == 1
+    assert guide.search("pool", source="guide-").count("[source=") == 2
+    assert "No match" in guide.search("upload", contentType="prose") and "three" in guide.search("upload", contentType="code")
+    assert guide.search("pool", sort="timeline").index("max_pool_size") < guide.search("pool", sort="timeline").index("guide-3")
+    reply = guide.call("ctx_search", queries=["upload", "failed upload"])
+    assert reply.count("three times") == 1 and "Shown above" in reply
+
+
+def test_no_hit_gives_sources_and_words(guide):
+    reply = guide.search("zzzzqqq")
+    assert '"guide" · 23 lines' in reply and "Words to try:" in reply
+    assert "at most 20,000 characters" in guide.search("x" * 20_001, error=True)
+
+
+def test_json_is_cut_by_key_path(user, server):
+    services = {f"service{n}": {"port": 8000 + n, "about": f"Handles queue number {n}. " * 8} for n in range(40)}
+    user.write("a.json", "// ports\n" + json.dumps({"services": services}, indent=1)[:-1] + ",}")
+    server.call("ctx_index", path="a.json")
+    reply = server.search("service17 port", limit=1)
+    assert "services.service17]" in reply and "8017" in reply
+
+
+def test_no_chunk_is_unbounded(server):
+    server.call("ctx_index", content="# T\n" + "word " * 90_000 + "needle " + "word " * 9000, source="wall")
+    assert "needle" in (reply := server.search("needle")) and len(reply) < 2500
+
+
+def test_labels_are_replaced_and_files_followed(user, guide):
+    guide.call("ctx_index", content="alpha", source="note")
+    assert "alpha" in guide.search("alpha")
+    guide.call("ctx_index", content="omega", source="note")
+    assert "No match" in guide.search("alpha")
+    user.write("guide.md", "# New\n\nfresh words")
+    assert "fresh words" in guide.search("fresh")
+    (user.project / "guide.md").unlink()
+    assert "No match" in guide.search("fresh") and "omega" in guide.search("omega")
+
+
+def test_a_folder(user, server):
+    user.make_repository()
+    user.write(".gitignore", "*.gen.md\n!keep.gen.md\n/docs/private/\n")
+    for name in "a.md", "keep.gen.md", "x.gen.md", "private/b.md", "node_modules/c.md", "deep/d.py":
+        user.write(f"docs/{name}", f"token {name}")
+    user.write("docs/image.md", b"\x89PNG\r\n")
+    reply = server.call("ctx_index", path="docs", source="docs")
+    assert "Indexed 3 files" in reply and "Skipped 2 (ignored by .gitignore): private, x.gen.md" in reply
+    assert "Skipped 1 (binary): image.md" in reply
+    assert "Stopped at maxFiles 1" in server.call("ctx_index", path="docs", maxFiles=1)
+    assert "Indexed 1 file" in user.cli("index", "docs", "--ext", "py")
+    assert "is PNG image" in server.call("ctx_index", path="docs/image.md", error=True)
+    assert "not a file" in server.call("ctx_index", path="nope", error=True)
+
+
+def test_throttling_shortens_but_always_answers(user):
+    server = user.serve()
+    for n in range(3):
+        server.call("ctx_index", content=f"# Part {n}\n\nfirst line\n\npool number {n}\n\nlast line", source=f"p{n}")
+    replies = [server.search("pool") for _ in range(20)]
+    assert [reply.count("[source=") for reply in replies] == [3] * 3 + [1] * 17
+    assert "several `queries`" in replies[3] and "last line" in replies[7]
+    assert all("pool number" in reply and "last line" not in reply and "ctx_batch_execute" in reply for reply in replies[8:])
+    quick = user.serve(CONTEXT_MODE_SEARCH_WINDOW_MS="0")
+    assert [quick.search("pool").count("[source=") for _ in range(5)] == [3] * 5
+
+
+def age(user, days):
+    with sqlite3.connect(next(user.data.glob("projects/*/store.db"))) as store:
+        store.execute("UPDATE sources SET created = ?", [time.time() - days * 86400])
+    store.close()
+    (user.data / "tidied").unlink()
+
+
+def test_sources_last_fourteen_days(user, guide):
+    guide.call("ctx_remember", content="Keep this for good")
+    age(user, 13)
+    assert "three times" in user.serve().search("upload")
+    age(user, 15)
+    assert "No match" in user.serve().search("upload") and "Keep this" in guide.call("ctx_recall")
+
+
+def test_purge(user, guide):
+    guide.call("ctx_remember", content="Keep this for good")
+    user.claude("UserPromptSubmit", "other", prompt="A request of another conversation")
+    assert "Nothing was deleted" in guide.call("ctx_purge", confirm=False)
+    assert "only one" in guide.call("ctx_purge", confirm=True, scope="project", sessionId="x", error=True)
+    assert "0 sources and 1 event" in guide.call("ctx_purge", confirm="TRUE", sessionId="other")
+    assert "three times" in guide.search("upload")
+    assert "--yes" in user.cli("purge", code=1) and "1 source" in user.cli("purge", "--yes")
+    assert b"upload" not in user.stored_bytes() and b"another conv" not in user.stored_bytes()
+    assert "Keep this" in guide.call("ctx_recall")
+    user.cli("purge", "--decisions", "--yes")
+    assert b"Keep this" not in user.stored_bytes()
+
+
+def test_another_project_sees_nothing(user, guide):
+    (other := user.folder / "elsewhere/project").mkdir(parents=True)
+    assert "No match" in user.serve(cwd=other).search("upload")
