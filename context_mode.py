@@ -376,7 +376,12 @@ def stem(word: str) -> str:
 
 
 def key_words(text: str) -> list[str]:
-    return [stem(word) for word in words_of(text) if word not in STOP_WORDS]
+    """Stems without stop words; a camelCase name gives itself as well as its parts."""
+    words = []
+    for name in WORD.findall(searchable(text)):
+        parts = [] if name.islower() else words_of(name)
+        words += [name.lower(), *parts] if len(parts) > 1 else [name.lower()]
+    return [stem(word) for word in words if word not in STOP_WORDS]
 
 
 def relevance(query: str, texts: Sequence[str]) -> list[float]:
@@ -417,11 +422,10 @@ MASK = "[masked]"
 PRIVATE_KEY_CHARS = 16 * KB  # an 8192-bit key in PEM takes about 6,400
 TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
 SECRET_NAME = (
-    r"(?i:(?:secret|token|passw(?:or)?d|passphrase|(?<=_)pwd|(?<=_)pass|credentials?|"
-    r"(?:(?<=api)|(?<=api[_-])|(?<=access)|(?<=access[_-])|(?<=private)|(?<=private[_-])|(?<=account)|"
-    r"(?<=secret)|(?<=secret[_-])|(?<=signing[_-])|(?<=encryption[_-])|(?<=master[_-])|(?<=auth[_-]))key)"
-    r"(?:_(?:base|value|\d+))?)"
+    r"(?i:(?:secret|token|passw(?:or)?d|passphrase|(?<=_)pwd|(?<=_)pass|credentials?|key)(?:_(?:base|value|\d+))?)"
 )
+SECRET_KEY_KIND = regex(r"(?i)(?:api|access|private|account|secret|signing|encryption|master|auth)[_-]?$")
+RANDOM_VALUE = regex(r"(?=\D*\d)(?=.*[a-z])[\w+/=-]{20,}$")
 NAMED_SECRET = regex(
     SECRET_NAME + r"""(?:\\?["']\]?)?(?P<sign>[ \t]{0,8}(?:=>|:=|[=:])[ \t]{0,8}|[ ](?=\S{0,40}\d))"""
     r"""(?:\\?(?P<quote>["'])|(?!=))(?P<secret>(?(quote)[^"'\n\\]{4,2000}|[^\s"'\\,;&]{4,2000}))"""
@@ -481,6 +485,9 @@ def _holds_a_value(found: re.Match[str]) -> bool:
     if NOT_A_VALUE.match(value) or (sign == " " and not before.startswith("--")):
         return False
     is_password = name.lower() in ("pas", "pwd")
+    if name.lower() == "key" and not SECRET_KEY_KIND.search(before):
+        # Most things named key are no secret; a variable with a long random value is.
+        return name.isupper() and bool(RANDOM_VALUE.match(value))
     if found["quote"]:
         return is_password or (len(value) >= 8 and " " not in value)
     if sign == "=" and name.isupper() and "(" not in value and "[" not in value:
@@ -1204,7 +1211,10 @@ def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
             inner.append(nested.but(writes=nested.writes or command.writes, piped=nested.piped or command.piped))
     if command.program == "find":
         starts = [at + 1 for at, word in enumerate(command.words) if word in ("-exec", "-execdir", "-ok")]
-        inner += [command.but(words=command.words[at : end - 1]) for at, end in zip(starts, [*starts[1:], 0])]
+        actions = (command.words[at : end - 1] for at, end in zip(starts, [*starts[1:], len(command.words) + 1]))
+        inner += [
+            command.but(words=[word for word in words if word not in (";", "+")] or words) for words in actions if words
+        ]
     yield command, not inner
     for nested in inner:
         yield from _layers(nested, depth + 1)
@@ -1897,7 +1907,7 @@ def _quoted(item: Nomination) -> str:
         focus = found.start() if found else 0
     if len(text) > item.width and focus > item.width * 0.6:
         text = "…" + text[focus - item.width // 4 :]
-    fold = f"\n  (×{item.repeats:,} like it)" if item.repeats else ""
+    fold = f"\n  (×{item.repeats:,} like it)" if item.repeats > 1 else ""
     return f"{item.line.number}: {clip(text, item.width)}{fold}"
 
 
@@ -2933,7 +2943,9 @@ SNIPPET_BYTES = (1100, 600, 420)  # for the first hit, the second, and each furt
 CODE_BLOCK_BYTES = 1500  # a matching code block up to here is shown whole
 QUERY_TOKEN = regex(r"\w+(?:[-./:@]\w+)*")
 # Question words and particles; and the gap before a function word, as a pair across it is rare but means nothing.
-UNSPACED_STOP_WORDS = regex(f"为什么|是什么|怎么样|什么|怎么|怎样|如何|哪些|[的吗呢]|(?<=[{CJK}]{{2}})(?=[不会和与或][{CJK}])")
+UNSPACED_STOP_WORDS = regex(
+    f"为什么|是什么|怎么样|什么|怎么|怎样|如何|哪些|[的吗呢]|(?<=[{CJK}]{{2}})(?=[不会和与或][{CJK}])"
+)
 
 
 class Term(Record):
@@ -2957,8 +2969,8 @@ class Term(Record):
 
 def haystack(text: str) -> str:
     """The words of the text: names in parts, then in one piece."""
-    joined = [name.lower().replace("_", "") for name in re.findall(r"\b[^\W_]+(?:_|(?<=[a-z])[A-Z])\w+", text)]
-    return f" {' '.join(words_of(text) + joined)} "
+    parts, whole = words_of(text), WORD.findall(searchable(text).replace("_", "").lower())
+    return f" {' '.join(parts if parts == whole else parts + whole)} "
 
 
 class Hit(Record):
@@ -5717,6 +5729,8 @@ CODEX_KEPT_CHARS = 65_000
 GEMINI_TRAILER = regex(r"(?:\n(?:Error|Exit Code|Signal|Background PIDs|Process Group PGID): .*)+\Z")
 COPILOT_SAVED = regex(r"Output too large.{0,100}Saved to: (.{1,1000}copilot-tool-output[\w.-]+)")
 COPILOT_TRAILER = regex(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*\Z")
+OPENCLAW_CUT_CHARS = 99_900
+OPENCLAW_TRAILER = regex(r"\n*\(Command exited with code (\d+)\)\s*\Z")
 OPENCODE_SAVED = regex(r"((?:[A-Z]:)?[/\\][^\n\[\]:]{1,1000}[/\\]shell[/\\][^\n\[\]]{0,100}sh_\w+\.out)\]\s*\Z")
 
 
@@ -5992,15 +6006,16 @@ def _pi_result(payload: Json, role: str) -> Result:
 def _openclaw_result(payload: Json, role: str) -> Result:
     event = as_dict(payload.get("event"))
     text, details = text_of_blocks(dig(event, "result.content")), as_dict(dig(event, "result.details"))
-    result = (
-        _exited(text, details.get("exitCode")) if role == "shell" else Result(text, failed=bool(event.get("isError")))
-    )
-    if details.get("truncated") and "originalSizeBytes" in details:
-        closing = re.search(r"\(Command exited with code (\d+)\)\s*\Z", text[-100:])
-        is_whole = details["originalSizeBytes"] < 3 * byte_size(text) and len(text) < 99_000
-        note = "" if is_whole else "the host cut it, and its exit status with it; ctx_execute keeps all"
-        result = _exited(text, int(closing[1])) if closing else Result(text, cut=bool(note), status=note)
-    return result.but(fixed=True) if event.get("toolName") == "tool_call" else result
+    if role != "shell":
+        result = Result(text, failed=bool(event.get("isError")), fixed=event.get("toolName") == "tool_call")
+        return result.but(cut=True, status="the host cut its end") if len(text) >= OPENCLAW_CUT_CHARS else result
+    if len(text) >= OPENCLAW_CUT_CHARS:
+        return Result(text, cut=True, status="the host cut it, and its exit status with it; ctx_execute keeps all")
+    if closing := OPENCLAW_TRAILER.search(text, max(0, len(text) - 100)):
+        return _exited(text[: closing.start()], int(closing[1]))
+    # Its details of a large result have no exit code, but its text says when one was not 0.
+    is_plain = "originalSizeBytes" in details and not re.search(r"Command (?:still|timed|abort)", text[-500:])
+    return _exited(text, details.get("exitCode", 0 if is_plain else None))
 
 
 def _shim_answer(event: Event, verdict: Verdict) -> Answer:
@@ -6512,7 +6527,8 @@ OPENCODE = Host(
     signs="opencode ~/.config/opencode",
     clients="opencode",
     tool_prefix="context-mode_{}",
-    read_result=_opencode_result, answer=_shim_answer,
+    read_result=_opencode_result,
+    answer=_shim_answer,
     mcp_tool=r"[\w-]+_\w",
     replaces="shell mcp",
     greets_at="prompt",
@@ -6594,7 +6610,8 @@ HOSTS = (
         signs="pi ~/.pi",
         clients="pi",
         tool_prefix="mcp__context_mode__{}",
-        read_result=_pi_result, answer=_shim_answer,
+        read_result=_pi_result,
+        answer=_shim_answer,
         replaces="shell mcp",
         hears_instructions=False,
         restores="start",
@@ -6609,7 +6626,8 @@ HOSTS = (
         signs="openclaw ~/.openclaw",
         clients="openclaw-bundle-mcp",
         tool_prefix='context-mode__{0}; if they are not listed, use tool_call with id "context-mode__{0}" and args',
-        read_result=_openclaw_result, answer=_shim_answer,
+        read_result=_openclaw_result,
+        answer=_shim_answer,
         mcp_tool=r"[\w-]+__\w",
         replaces="shell mcp",
         carries="prompt",
@@ -6647,7 +6665,8 @@ HOSTS = (
         _vscode_entries,
         signs="code ~/.vscode",
         clients="Visual-Studio-Code",
-        tool_prefix="mcp_context-mode_{}",read_result=_plain_result,
+        tool_prefix="mcp_context-mode_{}",
+        read_result=_plain_result,
         answer=lambda event, verdict: _answer(hookSpecificOutput=_specific_output(event, verdict)),
         aliases="vscode",
         events="SessionStart UserPromptSubmit PreToolUse PostToolUse PreCompact SubagentStart",
@@ -6681,7 +6700,8 @@ HOSTS = (
         signs="kiro kiro-cli ~/.kiro",
         clients="Kiro-CLI Q-DEV-CLI",
         tool_prefix="mcp_context-mode_{}",
-        read_result=_plain_result, answer=_kiro_answer,
+        read_result=_plain_result,
+        answer=_kiro_answer,
         events="SessionStart UserPromptSubmit PreToolUse PostToolUse",
         windows_shell="cmd",
         mcp_tool="mcp_|@",
@@ -6694,7 +6714,9 @@ HOSTS = (
         _zed_entries,
         signs="zed zeditor ~/.config/zed",
         clients="Zed",
-        tool_prefix="{}", read_result=_plain_result, answer=_shim_answer,
+        tool_prefix="{}",
+        read_result=_plain_result,
+        answer=_shim_answer,
         step=f"Zed has no hooks: `--rules` adds guidance, and `{NAME} wrap` digests other servers' results.",
     ),
     Host(
@@ -6704,7 +6726,8 @@ HOSTS = (
         signs="antigravity agy ~/.gemini/antigravity ~/.gemini/config",
         clients="antigravity-client",
         tool_prefix="context-mode/{}",
-        read_result=_plain_result, answer=_antigravity_answer,
+        read_result=_plain_result,
+        answer=_antigravity_answer,
         aliases="antigravity-cli",
         events="SessionStart PreInvocation PostToolUse",  # its PreToolUse blocks the tool on any failure
         windows_shell="cmd",
@@ -6712,7 +6735,9 @@ HOSTS = (
         hears_instructions=False,
     ),
 )
-UNKNOWN_HOST = Host("unknown", "an unknown host", lambda *_: [], "", "", "{}", _plain_result, _shim_answer, reply_bytes=MAX_REPLY_BYTES)
+UNKNOWN_HOST = Host(
+    "unknown", "an unknown host", lambda *_: [], "", "", "{}", _plain_result, _shim_answer, reply_bytes=MAX_REPLY_BYTES
+)
 
 # Hosts that also run the hooks installed for another: that other, how to tell, and who is really calling.
 GUESTS: tuple[tuple[str, Callable[[Json], bool], str], ...] = (
@@ -7335,7 +7360,7 @@ def owner_of(value: Any) -> str:
         return "us"
     if re.search(rf'exec {NAME} hook|"{NAME}","args":\["serve"', text):
         return "us"
-    return "reference" if re.search(rf'{NAME}(?:@[\w.]+)?(?:[/\\"]| hook )', text) else "user"
+    return "reference" if re.search(rf'{NAME}(?:@[\w.]+)?(?: hook |[/\\][^"]{{0,200}}\.mjs)', text) else "user"
 
 
 class JsonEditor:
@@ -8076,6 +8101,14 @@ def _fetch_module(origin: str, scratch: str) -> bytes:
     path = os.path.join(path, "context_mode.py") if os.path.isdir(path) else path
     if not os.path.isfile(path):
         raise Problem(f"There is no {path}. Name a file, a folder or a git URL: {NAME} upgrade --from SOURCE")
+    if extension(path) == ".whl":
+        import zipfile
+
+        try:
+            with zipfile.ZipFile(path) as wheel:
+                return wheel.read("context_mode.py")
+        except (zipfile.BadZipFile, KeyError):
+            raise Problem(f"{path} is not a wheel of {NAME}.") from None
     return read_bytes(path)
 
 
@@ -9067,7 +9100,7 @@ PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INVALID_PARAMS, INTERNAL_ERROR = -32700
 UNSUPPORTED_VERSION = -32022
 LIST_TTL_MS = 3_600_000
 GRACE_SECONDS = 1.2  # at the end of input, for calls to reply
-WATCH_SECONDS = 0.5
+WATCH_SECONDS = 0.2
 PROGRESS_SECONDS = 2
 MAX_CALLS = 64  # at once; more wait their turn
 ROOTS_ID = "context-mode-roots"
@@ -9093,12 +9126,18 @@ def message_lines(stream: IO[bytes]) -> Iterator[bytes | None]:
         yield None
 
 
-def exit_on_signals() -> None:
+def ending_check() -> Callable[[], bool]:
+    """A function that tells whether we were signalled to end, or have lost our parent.
+
+    The main thread has to poll it: a signal does not reliably wake a thread that is blocked in a read.
+    """
     import signal
 
+    parent, received = os.getppid(), []
     for name in "SIGINT", "SIGTERM", "SIGHUP":
         if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: sys.exit(0))
+            signal.signal(getattr(signal, name), lambda number, _: received.append(number))
+    return lambda: bool(received) or os.getppid() != parent
 
 
 class Request:
@@ -9131,16 +9170,21 @@ class Server:
         self.writing = threading.RLock()
 
     def serve(self) -> None:
-        exit_on_signals()
-        in_thread(self._watch)
+        must_end = ending_check()
+        reader = in_thread(self._read)
         try:
-            for line in message_lines(sys.stdin.buffer):
-                self._receive(line)
-            deadline = time.monotonic() + GRACE_SECONDS
-            for thread in self.threads:
-                thread.join(max(0, deadline - time.monotonic()))
+            while reader.is_alive() and not must_end():
+                reader.join(WATCH_SECONDS)
+                self._report_progress()
         finally:
             self._exit()
+
+    def _read(self) -> None:
+        for line in message_lines(sys.stdin.buffer):
+            self._receive(line)
+        deadline = time.monotonic() + GRACE_SECONDS
+        for thread in self.threads:
+            thread.join(max(0, deadline - time.monotonic()))
 
     def _exit(self) -> None:
         try:
@@ -9150,21 +9194,18 @@ class Server:
         finally:
             os._exit(0)  # every call commits its own state, and threads must not hold us
 
-    def _watch(self) -> None:
-        while os.getppid() == self.parent:
-            time.sleep(WATCH_SECONDS)
-            now = time.monotonic()
-            with self.writing:
-                for request in list(self.requests.values()):
-                    if (
-                        request.token is not None
-                        and not request.cancelled
-                        and now - request.reported >= PROGRESS_SECONDS
-                    ):
-                        request.reported = now
-                        params = {"progressToken": request.token, "progress": round(now - request.started, 1)}
-                        self._send({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
-        self._exit()
+    def _report_progress(self) -> None:
+        now = time.monotonic()
+        if not self.writing.acquire(blocking=False):  # a client that stopped reading must not stop the watch
+            return
+        try:
+            for request in list(self.requests.values()):
+                if request.token is not None and not request.cancelled and now - request.reported >= PROGRESS_SECONDS:
+                    request.reported = now
+                    params = {"progressToken": request.token, "progress": round(now - request.started, 1)}
+                    self._send({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
+        finally:
+            self.writing.release()
 
     def _send(self, message: object) -> None:
         line = json.dumps(message, ensure_ascii=False, separators=(",", ":"))
@@ -9406,17 +9447,12 @@ class Proxy:
         self.child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
 
     def serve(self) -> None:
-        exit_on_signals()
+        must_end = ending_check()
         upstream, downstream = in_thread(self._to_server), in_thread(self._to_client)
         try:
-            while (
-                upstream.is_alive()
-                and downstream.is_alive()
-                and self.child.poll() is None
-                and os.getppid() == self.parent
-            ):
-                upstream.join(0.1)
-            downstream.join(GRACE_SECONDS)
+            while upstream.is_alive() and downstream.is_alive() and self.child.poll() is None and not must_end():
+                upstream.join(WATCH_SECONDS)
+            downstream.join(0 if must_end() else GRACE_SECONDS)
         finally:
             time.sleep(0.05 * (self.child.poll() is None))  # its output may close just before it exits
             code = self.child.poll()

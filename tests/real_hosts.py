@@ -65,7 +65,9 @@ class Claude(RealHost):
 
     def configure(self):
         self.settings = self.user.home / ".claude/settings.json"
-        self.permit(allow=["Bash", "Edit", "Write", "Agent", "mcp__context-mode", "mcp__plugin_context-mode_context-mode"])
+        self.permit(
+            allow=["Bash", "Edit", "Write", "Agent", "mcp__context-mode", "mcp__plugin_context-mode_context-mode"]
+        )
         self.env = {"ANTHROPIC_BASE_URL": self.model.url, "ANTHROPIC_API_KEY": "dummy", "DISABLE_AUTOUPDATER": "1"}
         self.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "SHELL": "/bin/bash"}
 
@@ -121,7 +123,14 @@ class Codex(RealHost):
         return Step("exec_command", {"cmd": command}, **more)
 
     def arguments(self, prompt, resume):
-        return ["exec", "--dangerously-bypass-hook-trust", "-s", "danger-full-access", *["resume", "--last"] * resume, prompt]
+        return [
+            "exec",
+            "--dangerously-bypass-hook-trust",
+            "-s",
+            "danger-full-access",
+            *["resume", "--last"] * resume,
+            prompt,
+        ]
 
 
 class OpenCode(RealHost):

@@ -11,7 +11,10 @@ from mcp.client.stdio import stdio_client
 
 
 async def use(session):
-    calls = [("ctx_execute", {"language": "shell", "code": "seq 9000"}), ("ctx_read", {"source": "out-1", "lines": "77"})]
+    calls = [
+        ("ctx_execute", {"language": "shell", "code": "seq 9000"}),
+        ("ctx_read", {"source": "out-1", "lines": "77"}),
+    ]
     return {
         "sdk": version("mcp"),
         "tools": [tool.name for tool in (await session.list_tools()).tools],

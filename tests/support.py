@@ -144,7 +144,7 @@ class Client:
     def __init__(self, argv, cwd, env):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen([str(word) for word in argv], cwd=cwd, env=env, **pipes)
-        self.ids = itertools.count(1)
+        self.ids, self.patience = itertools.count(1), PATIENCE
         self.inbox, self.unclaimed = queue.Queue(), []
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -159,8 +159,9 @@ class Client:
         self.process.stdin.flush()
 
     def receive(self):
-        line = self.inbox.get(timeout=PATIENCE)
-        assert line is not None, "the server ended"
+        line = self.inbox.get(timeout=self.patience)
+        if line is None or not line.endswith(b"\n"):
+            raise EOFError("the server ended")
         return json.loads(line.decode())
 
     def start(self, method, params=None):

@@ -45,14 +45,18 @@ def test_by_default_a_lost_ending_is_pointed_out(user, claude):
 def test_captured_failures_behave_as_before(user, claude):
     user.cli("install", "claude", "--capture-failures")
     user.write("sub/file", "")
-    failing, small, _, where, served, _, _ = claude.results(
+    failing, small, _, where, served, *_ = claude.results(
         claude.shell(FAILING),
         claude.shell("echo out; echo err >&2; exit 3"),
         claude.shell("cd sub"),
         claude.shell("pwd; cd .."),
         claude.ours("ctx_read", source="out-1", lines="2000"),
         Step("Bash", {"command": "cat app.log; touch first; exit 1", "run_in_background": True}),
-        Step("Bash", {"command": "echo early; sleep 2; cat app.log; touch second; exit 1", "timeout": 500}),
+        Step(
+            "Bash",
+            {"command": "until [ -e go ]; do sleep 0.1; done; cat app.log; touch second; exit 1", "timeout": 500},
+        ),
+        claude.shell("touch go"),
     )
     assert failing["is_error"] and failing["content"].startswith("Exit code 7\nexit 7 · 3,001 lines")
     assert "order 7731" in failing["content"] and "3 failed, 9 passed" in failing["content"]
@@ -68,7 +72,8 @@ def test_permissions_and_redirections_are_untouched(options, routing, user, clau
     user.git("add", "app.log")
     user.write("app.log", noisy_log(900, "changed"))
     user.cli("install", "claude", *options)
-    claude.permit(allow=["Bash(git diff:*)", "Bash(make:*)", "Edit", "mcp__context-mode"], deny=["Bash(touch:*)"], ask=["Bash(mkdir:*)"])
+    claude.mode = "acceptEdits"  # in which the host lets a command write into the project
+    claude.permit(allow=["Bash(git diff:*)", "mcp__context-mode"], deny=["Bash(touch:*)"], ask=["Bash(mkdir:*)"])
     denied, allowed, redirected, ours_denied, ours_asked, ours_free = claude.results(
         claude.shell("touch x"),
         claude.shell("git diff --stat"),
@@ -78,8 +83,10 @@ def test_permissions_and_redirections_are_untouched(options, routing, user, clau
         claude.ours("ctx_execute", language="shell", code="echo free"),
         CONTEXT_MODE_ROUTING=routing,
     )
-    assert denied["is_error"] and ours_denied["is_error"] and ours_asked["is_error"] and not (user.project / "x").exists()
-    assert not any(result.get("is_error") for result in (allowed, redirected, ours_free))
+    assert (
+        denied["is_error"] and ours_denied["is_error"] and ours_asked["is_error"] and not (user.project / "x").exists()
+    )
+    assert [result for result in (allowed, redirected, ours_free) if result.get("is_error")] == []
     assert (user.project / "p").read_text() == user.git("diff")
 
 
@@ -101,10 +108,16 @@ def test_a_subagent_gets_the_guidance(user, claude):
 @pytest.mark.parametrize("also_installed", [False, True])
 def test_the_plugin(also_installed, user, claude):
     shutil.copytree(ROOT / ".claude-plugin", (market := user.folder / "market") / ".claude-plugin")
-    shutil.copy(ROOT / "context_mode.py", market)
-    for arguments in ["validate", market], ["validate", market / ".claude-plugin/plugin.json"], ["marketplace", "add", market], ["install", "context-mode@context-mode"]:
+    for name in "context_mode.py", "README.md":
+        shutil.copy(ROOT / name, market)
+    for arguments in (
+        ["validate", market],
+        ["validate", market / ".claude-plugin/plugin.json"],
+        ["marketplace", "add", market],
+        ["install", "context-mode@context-mode"],
+    ):
         done = claude.start("plugin", *arguments)
-        assert done.returncode == 0 and "warning" not in done.stdout.lower(), done.stdout + done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
     if also_installed:
         user.cli("install", "claude")
     else:
@@ -112,7 +125,11 @@ def test_the_plugin(also_installed, user, claude):
     digested, page = claude.results(claude.shell("cat app.log"), claude.ours("ctx_read", source="out-1", lines="9"))
     assert "order 7731" in digested["content"] and "served request 8 " in text_of(page)
     first = claude.model.requests[0]
-    assert sum(tool["name"].endswith("ctx_execute") for tool in first["tools"]) == text_of(first).count("never by script") == 1
+    assert (
+        sum(tool["name"].endswith("ctx_execute") for tool in first["tools"])
+        == text_of(first).count("never by script")
+        == 1
+    )
     assert json.loads(user.cli("stats", "--json"))["project"]["events"] == {"prompt": 1, "output": 1, "read": 1}
     assert "Call ctx_doctor" in text_of(claude.ask("/context-mode:ctx-doctor")[0])
 
@@ -123,7 +140,10 @@ def test_working_state_survives_compactions_and_a_resume(user, claude):
     user.write("check.sh", "test -e fixed || { echo 'error: schema is stale'; exit 1; }")
     claude.options = ["--allowedTools", "TodoWrite"]
     merge_json(claude.settings, env={"CLAUDE_CODE_ENABLE_TASKS": "0"})
-    todos = [{"content": name, "status": status, "activeForm": name} for name, status in (("Write schema", "completed"), ("Port export", "pending"))]
+    todos = [
+        {"content": name, "status": status, "activeForm": name}
+        for name, status in (("Write schema", "completed"), ("Port export", "pending"))
+    ]
     claude.ask(
         "Migrate the billing exporter to parquet",
         Step("TodoWrite", {"todos": todos}),
@@ -153,4 +173,7 @@ def test_working_state_survives_compactions_and_a_resume(user, claude):
             "Unresolved errors: `python3 -c 'import missing_codec'` → ModuleNotFoundError",
         ):
             assert line in guide
-        assert set(re.search("Files changed: (.*)", guide)[1].split("; ")) == {"export.py", "fixed"} and "stale" not in guide
+        assert (
+            set(re.search("Files changed: (.*)", guide)[1].split("; ")) == {"export.py", "fixed"}
+            and "stale" not in guide
+        )

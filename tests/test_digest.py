@@ -125,7 +125,10 @@ def test_reading_by_range_and_pattern(digest, server):
 
     assert read(lines="7-8") == "7: row 7\n8: row 8"
     assert read(lines=4999) == "4999: row 4999"
-    assert read(grep=r"row (10|20)$", context=1) == "9: row 9\n10: row 10\n11: row 11\n…\n19: row 19\n20: row 20\n21: row 21"
+    assert (
+        read(grep=r"row (10|20)$", context=1)
+        == "9: row 9\n10: row 10\n11: row 11\n…\n19: row 19\n20: row 20\n21: row 21"
+    )
     assert "go on with the same grep" in read(grep="row")
     assert "lines 1-5000" in server.call("ctx_read", source=source, lines="6000-6001", error=True)
     assert "not a regular expression" in server.call("ctx_read", source=source, grep="(", error=True)

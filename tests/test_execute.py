@@ -7,7 +7,7 @@ import pytest
 
 from support import TOOLS, eventually, handle, is_alive, noisy_log, tool_folder
 
-AWKWARD_NAME = "it's a \"file\" $HOME `x` é.txt"
+AWKWARD_NAME = 'it\'s a "file" $HOME `x` é.txt'
 # language: (a program that it needs, code that prints 42, code that prints the file's content and path)
 LANGUAGES = {
     "javascript": ("node", "console.log(6 * 7)", "console.log(FILE_CONTENT, file_path, FILE_CONTENT_PATH)"),
@@ -73,7 +73,9 @@ def test_a_missing_runtime_is_named(user):
     assert "No ruby runtime" in reply and "Install Ruby" in reply
 
 
-@pytest.mark.parametrize(("ending", "status"), [("exit 1", "exit 1"), ("kill -SEGV $$", "killed by SIGSEGV (signal 11)")])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("exit 1", "exit 1"), ("kill -SEGV $$", "killed by SIGSEGV (signal 11)")]
+)
 def test_no_failure_is_hidden(ending, status, server):
     assert server.shell(f"echo out; echo careful >&2; {ending}", error=True) == f"{status}\nout\n[stderr]\ncareful"
     digest = server.shell(f"seq 9000; echo careful > /dev/stderr; {ending}", error=True)
@@ -108,7 +110,9 @@ def test_a_background_job_stays_readable_and_ends_with_the_server(code, user, se
 
 def test_the_environment(user):
     trap = user.write("trap.sh", "echo injected")
-    server = user.serve(BASH_ENV=str(trap), NODE_OPTIONS="-x", GH_TOKEN="t", GOFLAGS="-mod=mod", TMPDIR=str(user.project))
+    server = user.serve(
+        BASH_ENV=str(trap), NODE_OPTIONS="-x", GH_TOKEN="t", GOFLAGS="-mod=mod", TMPDIR=str(user.project)
+    )
     lines = server.shell('echo "$GH_TOKEN $GOFLAGS ${NODE_OPTIONS-gone}"; cat; pwd; echo $TMPDIR').split("\n")
     assert lines[:3] == ["exit 0", "t -mod=mod gone", str(user.project)]
     assert not lines[3].startswith(str(user.project)) and not os.path.exists(lines[3])
@@ -132,7 +136,10 @@ def test_sizes_at_which_output_stays_whole(server):
         (b"\x1b[31mred\x1b[0m\n 10%\r 50%\r100%\n", "red\n100%"),
         (b"error: no disk\r 50%\r100%\n", "error: no disk\n100%"),
         (b"kept\nold\n\x1b[1A\x1b[2Knew\n", "kept\nnew"),
-        (b"\x89PNG\r\n" + bytes(range(256)), "[PNG image, 262 B: not text, so not shown. Send it to a file to keep it.]"),
+        (
+            b"\x89PNG\r\n" + bytes(range(256)),
+            "[PNG image, 262 B: not text, so not shown. Send it to a file to keep it.]",
+        ),
     ],
 )
 def test_output_is_decoded_and_cleaned(data, shown, user, server):

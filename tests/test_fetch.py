@@ -102,7 +102,9 @@ def test_charsets_gzip_redirects_and_json(site, server):
     }
     requests = [{"url": site.url + path} for path in ("/sjis", "/meta", "/zip", "/moved", "/café", "/gone")]
     reply = server.call("ctx_fetch_and_index", requests=requests, concurrency=3)
-    assert all(text in reply for text in ("東京の天気", "привет", "was packed", "HTTP 404")) and reply.count('"b": 1') == 2
+    assert (
+        all(text in reply for text in ("東京の天気", "привет", "was packed", "HTTP 404")) and reply.count('"b": 1') == 2
+    )
 
 
 FAILURES = {
@@ -136,7 +138,9 @@ def test_a_proxy_is_used(site, user):
 
 
 def test_strict_mode_refuses_after_resolving_and_asks_nothing(site, user):
-    assert "private address" in user.cli("fetch", f"http://localhost:{site.server_port}/page", CTX_FETCH_STRICT="1", code=1)
+    assert "private address" in user.cli(
+        "fetch", f"http://localhost:{site.server_port}/page", CTX_FETCH_STRICT="1", code=1
+    )
     assert not site.asked
 
 
@@ -150,7 +154,18 @@ def test_a_redirect_is_checked_again(site, user, server):
 # The check alone: no connection is ever tried to these.
 @pytest.mark.parametrize(
     "address",
-    ["169.254.169.254", "::ffff:169.254.0.1", "64:ff9b::a9fe:1", "fe80::1%eth0", "fd00:ec2::254", "100.100.100.200", "0.0.0.0", "224.0.0.1", "240.0.0.1", "::"],
+    [
+        "169.254.169.254",
+        "::ffff:169.254.0.1",
+        "64:ff9b::a9fe:1",
+        "fe80::1%eth0",
+        "fd00:ec2::254",
+        "100.100.100.200",
+        "0.0.0.0",
+        "224.0.0.1",
+        "240.0.0.1",
+        "::",
+    ],
 )
 def test_addresses_that_are_refused(address):
     with pytest.raises(context_mode.Problem, match="never fetched"):

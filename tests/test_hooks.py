@@ -114,11 +114,21 @@ def test_strict_routing_and_off(user):
     assert before("WebFetch", url="https://example.com")["permissionDecision"] == "deny"
     assert before("Bash", command="node -e 'fetch(u).then(console.log)'")["permissionDecision"] == "deny"
     assert before("Bash", {"agent_id": "a", "agent_type": "Bash"}, command="curl example.com") == {}
-    assert before("Agent", prompt="p", subagent_type="Bash")["updatedInput"] == {"prompt": "p", "subagent_type": "general-purpose"}
+    assert before("Agent", prompt="p", subagent_type="Bash")["updatedInput"] == {
+        "prompt": "p",
+        "subagent_type": "general-purpose",
+    }
     large = str(user.write("large.txt", "x" * 60_000))
-    assert "ctx_execute_file" in before("Read", file_path=large)["additionalContext"] and before("Read", file_path=large) == {}
+    assert (
+        "ctx_execute_file" in before("Read", file_path=large)["additionalContext"]
+        and before("Read", file_path=large) == {}
+    )
     user.env["CONTEXT_MODE_ROUTING"] = "off"
-    assert before("WebFetch", url="https://example.com") == user.claude("SubagentStart", agent_id="a", agent_type="x") == {}
+    assert (
+        before("WebFetch", url="https://example.com")
+        == user.claude("SubagentStart", agent_id="a", agent_type="x")
+        == {}
+    )
 
 
 def test_subagents_without_our_tools_are_left_alone(user):
@@ -128,9 +138,18 @@ def test_subagents_without_our_tools_are_left_alone(user):
     assert user.bash("make", LOG, agent_id="b", agent_type="linter") == {}
 
 
-@pytest.mark.parametrize("stdin", ["", "{nope", "[]", "[" * 100_000, '{"tool_name": 3, "tool_input": [], "session_id": {}}', b"\xff"], ids=range(6))
+@pytest.mark.parametrize(
+    "stdin",
+    ["", "{nope", "[]", "[" * 100_000, '{"tool_name": 3, "tool_input": [], "session_id": {}}', b"\xff"],
+    ids=range(6),
+)
 def test_bad_input_lets_the_host_go_on(stdin, user):
-    assert user.hook("posttooluse", stdin) == user.hook("nonsense", stdin) == user.hook("pretooluse", stdin, "nobody") == ""
+    assert (
+        user.hook("posttooluse", stdin)
+        == user.hook("nonsense", stdin)
+        == user.hook("pretooluse", stdin, "nobody")
+        == ""
+    )
     assert user.cli("hook") == ""
 
 
@@ -150,7 +169,12 @@ def test_a_locked_store_costs_one_notice_and_no_event(user):
     locks = [sqlite3.connect(path, isolation_level=None) for path in user.data.glob("projects/*/*.db")]
     for lock in locks:
         lock.execute("BEGIN IMMEDIATE")
-    payload = {"session_id": "s1", "tool_name": "Bash", "tool_input": {"command": "touch a; make"}, "tool_response": {"stdout": LOG}}
+    payload = {
+        "session_id": "s1",
+        "tool_name": "Bash",
+        "tool_input": {"command": "touch a; make"},
+        "tool_response": {"stdout": LOG},
+    }
     assert list(user.hook("posttooluse", payload)) == ["systemMessage"]
     assert user.hook("userpromptsubmit", {"session_id": "s1", "prompt": "Rename the parser"}) == ""
     for lock in locks:
@@ -191,7 +215,9 @@ def test_every_recorded_payload_is_understood(folder, user):
     for path in sorted((PAYLOADS / folder).glob("*.json")):
         if path.stem != "statusline":
             name = path.stem.removeprefix("pascal-case-")
-            event = next(event for starts, event in EVENT_BY_FILE_NAME.items() if name.startswith(tuple(starts.split())))
+            event = next(
+                event for starts, event in EVENT_BY_FILE_NAME.items() if name.startswith(tuple(starts.split()))
+            )
             text = path.read_text().replace("/home/user/project", str(user.project))
             assert "allow" not in json.dumps(user.hook(event, text, folder.rstrip("2")))
     # The overflow files that some recordings name do not exist here.
@@ -203,7 +229,11 @@ def test_every_recorded_payload_is_understood(folder, user):
 def test_codex_is_digested_only_where_the_exit_code_survives(user):
     item = {"type": "CommandExecution", "id": "call_1", "exit_code": 2}
     transcript = user.write("rollout.jsonl", json.dumps({"payload": {"item": item}}) + "\n")
-    payload = recorded("codex", "post-shell-ok") | {"cwd": str(user.project), "transcript_path": str(transcript), "tool_response": LOG}
+    payload = recorded("codex", "post-shell-ok") | {
+        "cwd": str(user.project),
+        "transcript_path": str(transcript),
+        "tool_response": LOG,
+    }
     assert user.hook("posttooluse", payload | {"tool_use_id": "call_1"}, "codex")["stopReason"].startswith("exit 2 ·")
     assert user.hook("posttooluse", payload | {"tool_use_id": "call_2"}, "codex") == ""
     cut = {"tool_use_id": "call_1", "tool_response": "Warning: truncated output\n" + LOG}
@@ -214,7 +244,9 @@ def test_codex_is_digested_only_where_the_exit_code_survives(user):
 
 def test_codex_gets_the_state_once_when_a_resume_compacts(user):
     user.hook("userpromptsubmit", {"session_id": "s", "prompt": "Add a cache"}, "codex")
-    answers = [user.hook("sessionstart", {"session_id": "s", "source": source}, "codex") for source in ("resume", "compact")]
+    answers = [
+        user.hook("sessionstart", {"session_id": "s", "source": source}, "codex") for source in ("resume", "compact")
+    ]
     assert "Add a cache" in json.dumps(answers[0]) and answers[1] == ""
 
 
@@ -225,7 +257,11 @@ class TestEditors:
     @pytest.fixture
     def send(self, user, marks):
         def send(host, event, code=0, **payload):
-            done = user.run([*user.command, "hook", host, event], marks + json.dumps(payload, ensure_ascii=False).encode(), cwd=user.home)
+            done = user.run(
+                [*user.command, "hook", host, event],
+                marks + json.dumps(payload, ensure_ascii=False).encode(),
+                cwd=user.home,
+            )
             assert done.returncode == code and user.errors() == ""
             return json.loads(done.stdout) if done.stdout.startswith("{") else done.stdout + done.stderr
 
@@ -236,12 +272,18 @@ class TestEditors:
         assert "ctx_execute" in send("cursor", "sessionStart", **common)["additional_context"]
         assert send("cursor", "beforeSubmitPrompt", prompt="Add a café", **common) == ""
         shell = {"tool_name": "Shell", "tool_input": {"command": "curl example.com"}, **common}
-        assert send("cursor", "preToolUse", **shell)["permission"] == send("claude", "pretooluse", **shell)["permission"] == "deny"
+        assert (
+            send("cursor", "preToolUse", **shell)["permission"]
+            == send("claude", "pretooluse", **shell)["permission"]
+            == "deny"
+        )
         output = json.dumps({"content": [{"type": "text", "text": LOG}]})
         call = {"tool_name": "MCP:snapshot", "tool_use_id": "t", "tool_output": output, **common}
         assert "order 7731" in send("cursor", "postToolUse", **call)["updated_mcp_tool_output"]["content"][0]["text"]
         assert send("claude", "posttooluse", **call) == send("cursor", "preCompact", **common) == ""
-        assert "Task: Add a café" in send("cursor", "beforeSubmitPrompt", prompt="go on", **common)["additional_context"]
+        assert (
+            "Task: Add a café" in send("cursor", "beforeSubmitPrompt", prompt="go on", **common)["additional_context"]
+        )
 
     def test_vscode(self, send, user):
         common = {"sessionId": "v", "cwd": str(user.project)}
@@ -255,18 +297,28 @@ class TestEditors:
     def test_kiro(self, send, user):
         common = {"session_id": "k", "cwd": str(user.project)}
         assert send("kiro", "SessionStart", **common).startswith("For commands")
-        assert "ctx_execute" in send("kiro", "PreToolUse", 2, tool_name="execute_bash", tool_input={"command": "curl x"}, **common)
+        assert "ctx_execute" in send(
+            "kiro", "PreToolUse", 2, tool_name="execute_bash", tool_input={"command": "curl x"}, **common
+        )
         assert send("kiro", "PostToolUse", tool_name="fs_write", tool_input={"path": "café.py"}, **common) == ""
         assert "changed] café.py" in user.cli("search", "café", "--source", "session")
 
     def test_antigravity(self, send, user):
         common = {"conversationId": "a", "workspacePaths": [str(user.project)]}
-        assert "ctx_execute" in send("antigravity", "SessionStart", **common)["injectSteps"][0]["systemMessage"]["systemMessage"]
+        assert (
+            "ctx_execute"
+            in send("antigravity", "SessionStart", **common)["injectSteps"][0]["systemMessage"]["systemMessage"]
+        )
         user.cli("memory", "add", "The café uses SQLite because it needs no server")
         asking = {"lastUserInput": "Why SQLite?", **common}
         assert "no server" in send("antigravity", "PreInvocation", **asking)["injectSteps"][0]["ephemeralMessage"]
         assert send("antigravity", "PreInvocation", **asking) == ""
-        assert send("antigravity", "PostToolUse", toolCall={"name": "write_to_file", "args": {"TargetFile": "a"}}, **common) == {}
+        assert (
+            send(
+                "antigravity", "PostToolUse", toolCall={"name": "write_to_file", "args": {"TargetFile": "a"}}, **common
+            )
+            == {}
+        )
 
     def test_zed_has_no_hooks_but_has_the_tools(self, send, user):
         assert send("zed", "pretooluse") == ""
@@ -288,12 +340,18 @@ def test_stats_are_net_and_count_only_what_was_withheld(user, server):
     user.started("startup")
     user.write("big.txt", "x" * 500_000)
     server.call("ctx_execute_file", path="big.txt", language="shell", code="wc -c < $file_path")
-    assert "a loss" in server.call("ctx_stats") and numbers()["processed_bytes"] == 500_000 and not numbers()["withheld_bytes"]
+    assert (
+        "a loss" in server.call("ctx_stats")
+        and numbers()["processed_bytes"] == 500_000
+        and not numbers()["withheld_bytes"]
+    )
     digest = replaced(user.bash("make", LOG))
     page = server.call("ctx_read", source=handle(digest), lines="1-50")
     now = numbers()
     assert now["withheld_bytes"] == len(LOG) - len(digest.encode()) and now["read_bytes"] == len(page.encode())
-    assert now["net_bytes"] == now["withheld_bytes"] - now["read_bytes"] - now["fixed_bytes"] and now["fixed_bytes"] > 5000
+    assert (
+        now["net_bytes"] == now["withheld_bytes"] - now["read_bytes"] - now["fixed_bytes"] and now["fixed_bytes"] > 5000
+    )
     status = recorded("claude", "statusline") | {"session_id": "s1", "workspace": {"project_dir": str(user.project)}}
     assert user.cli("stats", "--line", stdin=json.dumps(status), cwd=user.home).endswith("KB kept out of context\n")
     huge = server.shell("seq 100000")  # of which Claude Code would have shown only a preview

@@ -22,7 +22,11 @@ OWN_SETTINGS = """// my settings
 \t\t"SessionStart": []
 \t} // the end
 }"""
-OWN_FILES = {".json": OWN_SETTINGS, ".toml": '# mine\nmodel = "m"\n\n[mcp_servers.other]\ncommand = "x" # keep\n', ".md": "# My rules\n"}
+OWN_FILES = {
+    ".json": OWN_SETTINGS,
+    ".toml": '# mine\nmodel = "m"\n\n[mcp_servers.other]\ncommand = "x" # keep\n',
+    ".md": "# My rules\n",
+}
 SAVED_AS = {
     "absent": None,
     "empty": lambda text: b"",
@@ -40,7 +44,12 @@ def user(tmp_path):
 
 
 def snapshot(user):
-    paths = (path for folder in (user.home, user.project) for path in folder.rglob("*") if user.data not in (path, *path.parents))
+    paths = (
+        path
+        for folder in (user.home, user.project)
+        for path in folder.rglob("*")
+        if user.data not in (path, *path.parents)
+    )
     return {path: path.is_file() and path.read_bytes() for path in paths if ".local" not in path.parts}
 
 
@@ -62,7 +71,12 @@ def test_install_twice_then_uninstall_gives_every_byte_back(form, scope, user, m
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(SAVED_AS[form](OWN_FILES[path.suffix]))
     before = snapshot(user)
-    arguments = [*(name for name in HOST_IDS if not (scope and name == "openclaw")), "--rules", "--capture-failures", *scope]
+    arguments = [
+        *(name for name in HOST_IDS if not (scope and name == "openclaw")),
+        "--rules",
+        "--capture-failures",
+        *scope,
+    ]
     assert "+" in user.cli("install", *arguments, "--dry-run") and snapshot(user) == before and not user.data.exists()
     user.cli("install", *arguments)
     installed = snapshot(user)
@@ -73,7 +87,11 @@ def test_install_twice_then_uninstall_gives_every_byte_back(form, scope, user, m
         assert path.suffix != ".toml" or tomllib.loads(text)["mcp_servers"]["context-mode"]["args"][-1] == "serve"
     assert "wrote" not in user.cli("install", *arguments) and snapshot(user) == installed
     user.cli("uninstall")
-    assert snapshot(user) == before and not (user.data / "app").exists() and not (user.home / ".local/bin/context-mode").exists()
+    assert (
+        snapshot(user) == before
+        and not (user.data / "app").exists()
+        and not (user.home / ".local/bin/context-mode").exists()
+    )
 
 
 def settings_of(user):
@@ -110,7 +128,12 @@ def test_a_symlinked_file_keeps_its_link_and_mode(user):
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [('{"a": 1\n"b": 2}', "missing comma or } on line 2"), ("[]", "not a JSON object"), ('{"hooks": 3}', "`hooks` is not an object"), ('{"env": {"CLAUDE_CODE_SHELL_PREFIX": "mine"}}', "not overwritten")],
+    [
+        ('{"a": 1\n"b": 2}', "missing comma or } on line 2"),
+        ("[]", "not a JSON object"),
+        ('{"hooks": 3}', "`hooks` is not an object"),
+        ('{"env": {"CLAUDE_CODE_SHELL_PREFIX": "mine"}}', "not overwritten"),
+    ],
 )
 def test_a_file_that_cannot_be_edited_is_left_alone(text, said, user):
     settings_of(user).parent.mkdir()
@@ -125,7 +148,9 @@ def test_the_npm_packages_entries_are_replaced_only_on_request(user):
     mine = {"type": "command", "command": "/home/me/context-mode/notes/lint.sh"}
     settings_of(user).parent.mkdir()
     settings_of(user).write_text(json.dumps({"hooks": {"Stop": [{"hooks": [old, mine]}]}}))
-    (user.home / ".claude.json").write_text(json.dumps({"mcpServers": {"context-mode": {"command": "npx", "args": ["context-mode"]}}}))
+    (user.home / ".claude.json").write_text(
+        json.dumps({"mcpServers": {"context-mode": {"command": "npx", "args": ["context-mode"]}}})
+    )
     assert "--replace" in user.cli("install", "claude", code=1)
     user.cli("install", "claude", "--replace")
     assert json.loads(settings_of(user).read_text())["hooks"]["Stop"] == [{"hooks": [mine]}]
@@ -143,7 +168,9 @@ def test_the_command_is_never_put_over_another_program(user):
 def test_zeds_rules_never_hide_the_users(user):
     user.write("CLAUDE.md", "Mine\n")
     user.cli("install", "zed", "--project", "--rules")
-    assert (user.project / "CLAUDE.md").read_text().startswith("Mine\n\n<!--") and not (user.project / "AGENTS.md").exists()
+    assert (user.project / "CLAUDE.md").read_text().startswith("Mine\n\n<!--") and not (
+        user.project / "AGENTS.md"
+    ).exists()
 
 
 def test_doctor_runs_the_real_thing_and_names_the_fix(user):
@@ -236,16 +263,28 @@ def test_the_generated_folders_are_current(host, user):
     made, kept = user.project / "out", ROOT / "configs" / host
     if host == "claude-plugin":
         made, kept = made / ".claude-plugin", ROOT / ".claude-plugin"
-    trees = [{path.relative_to(top): path.read_text() for path in top.rglob("*") if path.is_file()} for top in (made, kept)]
+    trees = [
+        {path.relative_to(top): path.read_text() for path in top.rglob("*") if path.is_file()} for top in (made, kept)
+    ]
     assert trees[0] == trees[1] != {}
 
 
 @pytest.mark.parametrize(
     ("shell", "line"),
     [
-        ("sh", "[ -f 'C:/Zoë O'\"'\"'Neil/python.exe' ] && [ -f C:/l.py ] || exit 0; exec 'C:/Zoë O'\"'\"'Neil/python.exe' -I C:/l.py hook h e"),
+        (
+            "sh",
+            "[ -f 'C:/Zoë O'\"'\"'Neil/python.exe' ] && [ -f C:/l.py ] || exit 0; exec 'C:/Zoë O'\"'\"'Neil/python.exe' -I C:/l.py hook h e",
+        ),
         ("powershell", r"try { & 'C:\Zoë O''Neil\python.exe' '-I' 'C:\l.py' 'hook' 'h' 'e' } catch { }; exit 0"),
-        ("cmd", r'if exist "C:\Zoë O' + "'" + r'Neil\python.exe" if exist "C:\l.py" "C:\Zoë O' + "'" + r'Neil\python.exe" "-I" "C:\l.py" "hook" "h" "e"'),
+        (
+            "cmd",
+            r'if exist "C:\Zoë O'
+            + "'"
+            + r'Neil\python.exe" if exist "C:\l.py" "C:\Zoë O'
+            + "'"
+            + r'Neil\python.exe" "-I" "C:\l.py" "hook" "h" "e"',
+        ),
     ],
 )
 def test_windows_hook_lines(shell, line):

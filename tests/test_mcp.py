@@ -168,7 +168,6 @@ class TestWrap:
 
     def test_a_log_is_digested_and_the_rest_passes(self, user, wrapped, server):
 
-
         log, source = noisy_log(5600), "".join(f"def f{n}():\n    return {n}\n" for n in range(900))
         tools = wrapped.request("tools/list")["result"]["tools"]
         assert len(tools) > 5 and not any("outputSchema" in tool for tool in tools)
@@ -182,6 +181,10 @@ class TestWrap:
     @pytest.mark.parametrize("side", ["client", "server", "signal"])
     def test_either_sides_exit_ends_the_other(self, side, user, wrapped):
         inner = int((user.project / "inner").read_text())
-        {"client": wrapped.process.stdin.close, "server": lambda: os.kill(inner, 9), "signal": wrapped.process.terminate}[side]()
+        {
+            "client": wrapped.process.stdin.close,
+            "server": lambda: os.kill(inner, 9),
+            "signal": wrapped.process.terminate,
+        }[side]()
         assert wrapped.process.wait(30) == (137 if side == "server" else 0)
         eventually(lambda: not is_alive(inner))

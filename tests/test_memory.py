@@ -101,11 +101,19 @@ def test_export_then_import_loses_nothing(user, server):
 
 
 def test_contexers_file_and_tool_names(user, server):
-    entry = {"id": "a-1", "type": "decision", "subtype": "constraint", "session_id": "old", "timestamp": "2026-01-05T12:00:00+00:00"}
+    entry = {
+        "id": "a-1",
+        "type": "decision",
+        "subtype": "constraint",
+        "session_id": "old",
+        "timestamp": "2026-01-05T12:00:00+00:00",
+    }
     entries = [{**entry, "content": "Never log tokens"}, {**entry, "type": "task", "content": "Fix the bug"}]
     assert "Imported 1" in user.cli("memory", "import", user.write("old.json", {"entries": entries}))
     assert "#1 [constraint, 2026-01-05] Never log tokens" in server.call("get_context", entry_type="constraint")
-    assert "(pattern)" in server.call("update_context", content="Handlers are thin", subtype="pattern", repo_path=str(user.project))
+    assert "(pattern)" in server.call(
+        "update_context", content="Handlers are thin", subtype="pattern", repo_path=str(user.project)
+    )
     assert "Handlers" in server.call("get_context_for_prompt", prompt="why are handlers thin?")
     server.call("capture_context", description="Port the exporter")
     assert "Port the exporter" in server.search("exporter") and "Port" not in server.call("get_context")
@@ -114,12 +122,27 @@ def test_contexers_file_and_tool_names(user, server):
 
 
 def test_bootstrap_states_facts_with_evidence_and_stores_nothing(user, server):
-    user.write("package.json", {"name": "shop", "scripts": {"test": "vitest"}, "dependencies": {"jpg": "1", "express": "5"}})
+    user.write(
+        "package.json", {"name": "shop", "scripts": {"test": "vitest"}, "dependencies": {"jpg": "1", "express": "5"}}
+    )
     user.write("pyproject.toml", '[project]\nname = "tool"\ndependencies = ["flask-cors", "Django>=5"]')
-    user.write("go.mod", "module x/y\n\ngo 1.22\n\nrequire (\n\tgithub.com/jackc/pgx/v5 v5.1.0\n\tx/gin v1.0.0 // indirect\n)\n")
+    user.write(
+        "go.mod",
+        "module x/y\n\ngo 1.22\n\nrequire (\n\tgithub.com/jackc/pgx/v5 v5.1.0\n\tx/gin v1.0.0 // indirect\n)\n",
+    )
     user.write("Cargo.toml", "[package")
     user.write(".github/workflows/ci.yml", "")
     reply = server.call("ctx_bootstrap")
-    for fact in "Lists express (web framework)", "`vitest` [package.json]", "Lists django", "Needs Go 1.22 [go.mod]", "Lists pgx", "Could not be read", "GitHub Actions":
+    for fact in (
+        "Lists express (web framework)",
+        "`vitest` [package.json]",
+        "Lists django",
+        "Needs Go 1.22 [go.mod]",
+        "Lists pgx",
+        "Could not be read",
+        "GitHub Actions",
+    ):
         assert fact in reply
-    assert not any(f"Lists {name} " in reply for name in ("pg", "flask", "gin")) and "No decisions" in server.call("ctx_recall")
+    assert not any(f"Lists {name} " in reply for name in ("pg", "flask", "gin")) and "No decisions" in server.call(
+        "ctx_recall"
+    )

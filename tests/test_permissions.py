@@ -46,7 +46,9 @@ def test_plain_shell_calls_in_other_languages(language, code, user, server):
     assert "Denied by" in server.call("ctx_execute", language=language, code=code, error=True)
 
 
-@pytest.mark.parametrize("rule", ["./docs/private.txt", "private.txt", "docs/**", "/docs/*.txt", "**/priv*", "/{project}/docs"])
+@pytest.mark.parametrize(
+    "rule", ["./docs/private.txt", "private.txt", "docs/**", "/docs/*.txt", "**/priv*", "/{project}/docs"]
+)
 def test_read_rules_hold_in_every_file_tool(rule, user, server):
     user.write("docs/private.txt", "classified")
     (user.project / "link.txt").symlink_to("docs/private.txt")
@@ -75,7 +77,10 @@ def test_ask_is_put_by_the_hook_or_else_refused(user, server):
     assert answer["permissionDecision"] == "ask"
     assert server.call("ctx_execute", **arguments) == "exit 0\nasked"
     assert "host's own shell" in server.call("ctx_execute", error=True, **arguments)
-    assert user.claude("PreToolUse", tool_name="mcp__context-mode__ctx_execute", tool_input={**arguments, "code": "true"}) == {}
+    assert (
+        user.claude("PreToolUse", tool_name="mcp__context-mode__ctx_execute", tool_input={**arguments, "code": "true"})
+        == {}
+    )
 
 
 def test_settings_are_read_leniently_and_never_skipped(user, server):

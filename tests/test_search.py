@@ -66,7 +66,14 @@ def test_a_hit_names_its_place_and_keeps_code_whole(guide):
     assert "Widgets > Setext title" in guide.search("默认")
 
 
-@pytest.mark.parametrize("save", [lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"), lambda text: text.encode("utf-16"), lambda text: text.replace("\n", "\r").encode()])
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r").encode(),
+    ],
+)
 def test_a_file_gives_the_same_however_it_was_saved(save, user, guide):
     expected = guide.search("retry upload")
     user.write("guide.md", save(GUIDE))
@@ -79,8 +86,12 @@ def test_filters_limits_and_repeats(guide):
     assert guide.search("pool").count("[source=") == 3 and guide.search("pool", limit="1").count("[source=") == 1
     assert guide.search("pool", source="guide").count("[source=") == 1
     assert guide.search("pool", source="guide-").count("[source=") == 2
-    assert "No match" in guide.search("upload", contentType="prose") and "three" in guide.search("upload", contentType="code")
-    assert guide.search("pool", sort="timeline").index("max_pool_size") < guide.search("pool", sort="timeline").index("guide-3")
+    assert "No match" in guide.search("upload", contentType="prose") and "three" in guide.search(
+        "upload", contentType="code"
+    )
+    assert guide.search("pool", sort="timeline").index("max_pool_size") < guide.search("pool", sort="timeline").index(
+        "guide-3"
+    )
     reply = guide.call("ctx_search", queries=["upload", "failed upload"])
     assert reply.count("three times") == 1 and "Shown above" in reply
 
@@ -137,7 +148,9 @@ def test_throttling_shortens_but_always_answers(user):
     replies = [server.search("pool") for _ in range(20)]
     assert [reply.count("[source=") for reply in replies] == [3] * 3 + [1] * 17
     assert "several `queries`" in replies[3] and "last line" in replies[7]
-    assert all("pool number" in reply and "last line" not in reply and "ctx_batch_execute" in reply for reply in replies[8:])
+    assert all(
+        "pool number" in reply and "last line" not in reply and "ctx_batch_execute" in reply for reply in replies[8:]
+    )
     quick = user.serve(CONTEXT_MODE_SEARCH_WINDOW_MS="0")
     assert [quick.search("pool").count("[source=") for _ in range(5)] == [3] * 5
 

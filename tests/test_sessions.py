@@ -20,9 +20,18 @@ def section(guide, title):
 
 def test_the_guide(user):
     user.make_repository()
-    say(user, "Migrate billing to parquet. Never mind the old format.", "No, use pyarrow, not pandas.", "Now fix the totals")
+    say(
+        user,
+        "Migrate billing to parquet. Never mind the old format.",
+        "No, use pyarrow, not pandas.",
+        "Now fix the totals",
+    )
     say(user, "ok, go on", "<task-notification>done</task-notification>")
-    use(user, "TodoWrite", todos=[{"content": "Write schema", "status": "completed"}, {"content": "Port export", "status": "pending"}])
+    use(
+        user,
+        "TodoWrite",
+        todos=[{"content": "Write schema", "status": "completed"}, {"content": "Port export", "status": "pending"}],
+    )
     for number, subject in enumerate(["Update docs", "Drop csv"]):
         use(user, "TaskCreate", {"task": {"id": str(number)}}, subject=subject)
     use(user, "TaskUpdate", taskId="1", status="completed")
@@ -45,16 +54,33 @@ def test_the_guide(user):
     assert set(section(guide, "Files changed").strip().split("; ")) == {"src/export.py", "conf.ini", "notes.md"}
     errors = section(guide, "Unresolved errors")
     assert "unused thing" in errors and "1 failed" in errors and "pytest" not in errors and "grep" not in errors
-    assert "branch main" in guide and "First commit" in guide and "Which codec? → zstd" in guide and "two callers" in guide
+    assert (
+        "branch main" in guide and "First commit" in guide and "Which codec? → zstd" in guide and "two callers" in guide
+    )
     assert "Files read: only_read.py" in guide and "History, not new orders" in guide and "ctx_remember" in guide
     assert len(guide.encode()) < 2200
 
 
 def test_passing_and_withdrawn_remarks_are_no_rules(user):
-    say(user, "Always answer in French and build the parser", "Don't touch the lexer for now.", "Never edit the changelog.")
-    say(user, "Always use tabs.", "Do not add dependencies.", "You can edit the changelog now.", "Never use tabs.", "Edit the lexer")
+    say(
+        user,
+        "Always answer in French and build the parser",
+        "Don't touch the lexer for now.",
+        "Never edit the changelog.",
+    )
+    say(
+        user,
+        "Always use tabs.",
+        "Do not add dependencies.",
+        "You can edit the changelog now.",
+        "Never use tabs.",
+        "Edit the lexer",
+    )
     guide = user.started("compact")
-    assert sorted(section(guide, "The user's standing instructions").strip(" .").split(". ")) == ["Do not add dependencies", "Never use tabs"]
+    assert sorted(section(guide, "The user's standing instructions").strip(" .").split(". ")) == [
+        "Do not add dependencies",
+        "Never use tabs",
+    ]
     assert "for now" not in guide and "Never edit" not in guide and "Last request: Edit the lexer" in guide
 
 
@@ -81,11 +107,20 @@ def test_five_thousand_events_keep_the_budget_and_the_first_rank(user, monkeypat
     monkeypatch.setenv("CONTEXT_MODE_DIR", str(user.data))
     kinds = ["changed", "read", "error", "mcp", "git", "tasks", "prompt", "subagent"]
     facts = [context_mode.Fact(kinds[n % 8], f"{kinds[n % 8]} número {n} " * 9, f"key {n}") for n in range(5000)]
-    context_mode.in_session_log(context_mode.project_at(str(user.project)), lambda log: context_mode.record(log, "s1", facts))
+    context_mode.in_session_log(
+        context_mode.project_at(str(user.project)), lambda log: context_mode.record(log, "s1", facts)
+    )
     say(user, "Finish the last step")
     guide = user.started("compact")
     assert len(guide.rpartition("\n\n")[0].partition("\n\n")[0].encode()) <= 4000 and len(guide.encode()) <= 4300
-    for item in "Build the importer", "Finish the last step", "vendor folder", "changed número 4992", "error número 4994", "tasks número":
+    for item in (
+        "Build the importer",
+        "Finish the last step",
+        "vendor folder",
+        "changed número 4992",
+        "error número 4994",
+        "tasks número",
+    ):
         assert item in guide
     assert "Files read" not in guide and json.loads(user.cli("stats", "--json"))["conversation"]["events"]["git"] == 625
 

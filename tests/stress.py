@@ -1,0 +1,107 @@
+"""Trials of the data's safety. The tests run them small, and `bench soak` at full size."""
+
+import json
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from support import handle, noisy_log
+
+MEMORY_CAP = 300_000_000
+FLOODS = {
+    "lines": "yes '2026-01-05 10:00:00 INFO served a request in some ms' | head -c {size}; echo; echo the final line",
+    "yes": "yes",
+    "one line": "head -c {line} /dev/zero | tr '\\0' x; echo; echo the final line",
+}
+
+
+def count(user, database, query):
+    with closing(sqlite3.connect(next(user.data.glob(database)))) as connection:
+        return connection.execute(query).fetchone()[0]
+
+
+def crowd(user, servers, hooks, rounds):
+    """Servers and hooks write to one project at once. Every fourth hook has an output to store."""
+    clients, log = [user.serve() for _ in range(servers)], noisy_log(300)
+    handles = []
+    for turn in range(rounds):
+        keys = [
+            client.start_call("ctx_execute", language="shell", code=f"seq 4000; echo round {turn}")
+            for client in clients
+        ]
+        commands = [(f"touch file-{turn}-{n}; make", log * (n % 4 == 0)) for n in range(hooks)]
+        with ThreadPoolExecutor(hooks) as pool:
+            answers = list(pool.map(lambda command: user.bash(*command), commands))
+        handles += [handle(client.text(key)) for client, key in zip(clients, keys)]
+        handles += [handle(answer["updatedToolOutput"]["stdout"]) for answer in answers[::4]]
+    events = json.loads(user.cli("stats", "--json"))["project"]["events"]["changed"]
+    outputs = count(user, "projects/*/store.db", "SELECT count(label) FROM sources")
+    assert events == hooks * rounds and outputs == len(set(handles)) == (servers + hooks // 4) * rounds
+    return f"{events} events and {outputs} outputs, all stored"
+
+
+def kills(user, times):
+    """Kills a server at a random moment while it writes, again and again."""
+    chance, decisions, outputs = random.Random(7), [], {}
+    for turn in range(times):
+        server = user.serve()
+        server.request("ping")
+        killer = threading.Timer(chance.uniform(0.01, 0.25), server.process.kill)
+        killer.start()
+        try:
+            for n in range(10_000):
+                text = f"Decision {turn} of {n}"
+                keys = (
+                    server.start_call("ctx_remember", content=text),
+                    server.start_call("ctx_index", content=f"{text}\n" * 3000),
+                )
+                assert "Remembered" in server.text(keys[0])
+                decisions.append(text)
+                outputs[handle(server.text(keys[1]))] = text
+                outputs[handle(server.shell(f"yes {text} | head -3000"))] = text
+        except (EOFError, BrokenPipeError):
+            killer.join()
+        server.close()
+    for path in [*user.data.glob("*/*.db"), *user.data.glob("*/*/*.db")]:
+        assert count(user, str(path.relative_to(user.data)), "PRAGMA integrity_check") == "ok"
+    listed, server = user.cli("memory", "list"), user.serve()
+    assert decisions and all(f"] {text}\n" in listed for text in decisions) and not list(user.data.rglob("*damaged*"))
+    assert all(
+        server.call("ctx_read", source=label, lines="3000").endswith(f"3000: {text}") for label, text in outputs.items()
+    )
+    return f"{times} kills; {len(decisions)} decisions and {len(outputs)} outputs acknowledged, all there"
+
+
+def flood(user, kind, size=200_000_000, line=50_000_000, timeout=0):
+    """A very large output, with the server's data segment capped and pings going on."""
+    server = user.serve(
+        command=["sh", "-c", f'ulimit -d {MEMORY_CAP // 1024}; exec "$@"', "sh", *user.command, "serve"]
+    )
+    key = server.start_call(
+        "ctx_execute", language="shell", code=FLOODS[kind].format(size=size, line=line), timeout=timeout
+    )
+    slowest = 0
+    while not any(message.get("id") == key for message in server.unclaimed):
+        asked = time.monotonic()
+        assert server.request("ping")["result"] == {}
+        slowest = max(slowest, time.monotonic() - asked)
+        time.sleep(0.05)
+    reply = server.text(key, error=kind == "yes")
+    assert 'source="' in reply and len(reply.encode()) <= 4096 and (kind == "yes" or reply.endswith(": the final line"))
+    peak = server.memory() if os.path.exists("/proc") else 0
+    server.close()
+    return f"{reply.splitlines()[0]}; peak {peak / 1e6:.0f} MB, slowest ping {slowest:.2f} s"
+
+
+def hold_lock(path):
+    """Another process that holds the write lock until its input closes."""
+    code = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('BEGIN IMMEDIATE'); print(flush=True); input()"
+    holder = subprocess.Popen([sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    holder.stdout.readline()
+    return holder

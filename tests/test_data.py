@@ -1,0 +1,160 @@
+"""Nothing is lost: crowds, kills, damage, full disks, caps and older formats."""
+
+import shutil
+import sqlite3
+import sys
+
+import pytest
+
+import context_mode
+import stress
+from support import ROOT, handle, noisy_log
+
+SCHEMAS = {
+    "store": context_mode.STORE,
+    "index": context_mode.INDEX,
+    "sessions": context_mode.SESSIONS,
+    "decisions": context_mode.MEMORY,
+}
+
+
+def database(user, name):
+    return next(user.data.glob("decisions/*.db" if name == "decisions" else f"projects/*/{name}.db"))
+
+
+def test_many_writers_at_once(user):
+    stress.crowd(user, servers=4, hooks=16, rounds=2)
+
+
+def test_kills_during_writes(user):
+    stress.kills(user, 12)
+
+
+@pytest.mark.parametrize("kind", stress.FLOODS)
+def test_floods(kind, user):
+    stress.flood(user, kind, size=20_000_000, line=12_000_000, timeout=5 if kind == "yes" else 0)
+
+
+def test_writers_wait_for_a_lock(user):
+    servers = [user.serve() for _ in range(4)]
+    servers[0].call("ctx_index", content="first")
+    holder = stress.hold_lock(database(user, "store"))
+    keys = [server.start_call("ctx_execute", language="shell", code="seq 9000") for server in servers]
+    assert all(server.request("ping")["result"] == {} for server in servers)
+    holder.communicate(b"\n")
+    assert len({handle(server.text(key)) for server, key in zip(servers, keys)}) == 4
+
+
+DAMAGES = {
+    "garbage": lambda data: b"garbage" * 900,
+    "cut short": lambda data: data[:5000],
+    "bad pages": lambda data: data[:4096] + b"\xff" * (len(data) - 4096),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_a_damaged_database_is_set_aside_and_the_agent_told_once(name, damage, user, server):
+    def work():
+        replies = [server.shell("seq 9000"), server.search("4321"), server.call("ctx_recall"), server.call("ctx_stats")]
+        assert "source=" in replies[0] and "4321: 4321" in replies[1] and "Keep the ledger exact" in replies[2]
+        return "\n".join(replies)
+
+    server.call("ctx_remember", content="Keep the ledger exact")
+    work()
+    path = database(user, name)
+    path.write_bytes(broken := DAMAGES[damage](path.read_bytes()))
+    assert work().count("was damaged") == 1 and "damaged" not in work()
+    assert [aside.read_bytes() for aside in path.parent.glob("*.damaged-*[0-9a-f][0-9a-f]")] == [broken]
+
+
+@pytest.mark.parametrize("lose", [lambda path: path.write_bytes(b""), lambda path: path.unlink()])
+def test_decisions_survive_an_emptied_or_missing_file(lose, user, server):
+    server.call("ctx_remember", content="Keep the ledger exact")
+    lose(database(user, "decisions"))
+    assert "Keep the ledger exact" in server.call("ctx_recall")
+
+
+def test_a_store_removed_under_a_running_server(user, server):
+    server.shell("seq 9000")
+    shutil.rmtree(user.data)
+    assert "the store was removed" in server.search("4321")
+    assert "4321: 4321" in server.search("4321", source=handle(server.shell("seq 9000")))
+    assert "[OK] The store" in server.call("ctx_doctor")
+
+
+def test_the_result_comes_back_where_nothing_can_be_stored(user):
+    log = user.write("app.log", noisy_log(60_000))
+    unwritable = user.serve(CONTEXT_MODE_DIR=str(log / "data"))
+    # No file may grow past 100 KB, as on a disk that is nearly full.
+    full = user.serve(command=["sh", "-c", 'ulimit -f 200; exec "$@"', "sh", *user.command, "serve"])
+    for server in unwritable, full:
+        reply = server.shell("cat app.log; echo the end; exit 3", error=True)
+        assert reply.startswith("exit 3") and "NOT STORED" in reply and reply.endswith("the end")
+    assert "could not be kept" in reply
+
+
+def test_the_cache_keeps_its_cap_and_returns_space(user):
+    server = user.serve(CONTEXT_MODE_CACHE_MB="3")
+    server.call("ctx_remember", content="Keep the ledger exact")
+    for n in range(12):
+        newest = handle(server.shell(f"seq {n} 100000"))
+    for n in range(5):
+        user.claude("UserPromptSubmit", prompt=f"Look at this {n}: " + "data " * 200_000)
+    assert len(user.stored_bytes()) < 3_200_000 and "Keep the ledger" in server.call("ctx_recall")
+    assert "No source" in server.call("ctx_read", source="out-1", error=True) and server.call("ctx_read", source=newest)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_a_database_from_a_newer_release_is_left_alone(name, user, server):
+    server.call("ctx_remember", content="Keep the ledger exact")
+    server.search("1", source=handle(server.shell("seq 9000")))
+    with sqlite3.connect(path := database(user, name)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    connection.close()
+    before = path.read_bytes()
+    assert server.shell("seq 9000").startswith("exit 0 · 9,000 lines")
+    assert "from a newer release" in user.cli("doctor", code=1) and path.read_bytes() == before
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
+def test_every_released_format_opens_whole(folder, user, monkeypatch):
+    """A new migration needs a new folder of small databases with the same content."""
+    monkeypatch.setenv("CONTEXT_MODE_DIR", str(user.data))
+    project = context_mode.project_at(str(user.project))
+    for name in SCHEMAS:
+        path = context_mode.memory_path(project) if name == "decisions" else project.cache(f"{name}.db")
+        context_mode.write_file(path, (folder / f"{name}.db").read_bytes())
+    (user.data / "tidied").touch()
+    assert "replaced by #2] Use CSV" in user.cli("memory", "list") and "constraint: Use Parquet" in user.started(
+        "startup", "new"
+    )
+    assert "3: Uploads are tried three times." in user.cli("read", "guide") and "three times" in user.cli(
+        "search", "upload"
+    )
+    assert "Task: Migrate the exporter" in user.started("resume")
+
+
+def test_the_newest_format_has_its_sample():
+    for name, schema in SCHEMAS.items():
+        versions = [int.from_bytes(path.read_bytes()[60:64]) for path in ROOT.glob(f"tests/formats/*/{name}.db")]
+        assert set(versions) == set(range(1, len(schema.migrations) + 1))
+
+
+def test_a_projects_key_never_changes():
+    """It names the files that hold users' decisions."""
+    assert context_mode.Project("", "", "/home/user/shop", True).key == "shop-cf1caf9a1f3baad5"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no such modes")
+def test_files_are_private_and_the_project_stays_clean(user, server):
+    user.cli("install", "claude")
+    server.call("ctx_remember", content="Keep the ledger exact")
+    server.search("1", source=handle(server.shell("seq 9000")))
+    user.bash("make", noisy_log())
+    user.hook("posttooluse", "{")
+    assert {(path.is_dir(), path.stat().st_mode & 0o777) for path in [user.data, *user.data.rglob("*")]} == {
+        (True, 0o700),
+        (False, 0o600),
+    }
+    assert not list(user.project.iterdir())

@@ -1,0 +1,108 @@
+"""The rules of the one file, and that the manual covers it."""
+
+import ast
+import bisect
+import re
+import symtable
+import sys
+
+import pytest
+
+import context_mode
+from support import MODULE, ROOT
+
+SOURCE = MODULE.read_text()
+TREE = ast.parse(SOURCE)
+BANNERS = {
+    number: found[1]
+    for number, line in enumerate(SOURCE.split("\n"), 1)
+    if (found := re.fullmatch("# ==== (.+) ====", line))
+}
+
+
+def section_of(node):
+    return bisect.bisect(list(BANNERS), node.lineno)
+
+
+def defined_names(node):
+    if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+        return [node.name]
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
+    return [name.id for target in targets for name in ast.walk(target) if isinstance(name, ast.Name)]
+
+
+def global_names(table):
+    own = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+    return own.union(*map(global_names, table.get_children()))
+
+
+USES = [(node, global_names(symtable.symtable(ast.unparse(node), "", "exec"))) for node in TREE.body]
+HOMES = {name: section_of(node) for node in TREE.body for name in defined_names(node)}
+
+
+def test_a_section_uses_only_those_above_it():
+    assert [
+        (node.lineno, name) for node, names in USES for name in names if HOMES.get(name, 0) > section_of(node)
+    ] == []
+
+
+def test_every_name_is_defined_once_and_used():
+    assert len(HOMES) == sum(len(defined_names(node)) for node in TREE.body)
+    assert set(HOMES) - {name for _, names in USES for name in names} == set()
+
+
+def test_the_docstring_maps_the_sections():
+    assert re.findall(r"(?m)^    (\S.*?)  ", context_mode.__doc__) == list(BANNERS.values())
+
+
+def test_only_the_standard_library_is_imported():
+    plain = {alias.name for node in ast.walk(TREE) if isinstance(node, ast.Import) for alias in node.names}
+    others = {node.module for node in ast.walk(TREE) if isinstance(node, ast.ImportFrom)}
+    assert {name.partition(".")[0] for name in plain | others} <= sys.stdlib_module_names
+
+
+def test_a_hook_imports_nothing_heavy(user):
+    payload = '{"session_id": "s", "tool_name": "Bash", "tool_input": {"command": "make"}, "tool_response": {}}'
+    report = user.run(
+        [user.command[0], "-X", "importtime", *user.command[1:], "hook", "claude", "posttooluse"], payload
+    ).stderr
+    imported = set(re.findall(r"\| +(\S+)\n", report))
+    assert "sqlite3" in imported and not imported & {
+        "typing",
+        "dataclasses",
+        "pathlib",
+        "subprocess",
+        "argparse",
+        "hashlib",
+        "threading",
+    }
+
+
+def test_an_old_python_gets_one_clear_line(user):
+    ast.parse(SOURCE, feature_version=(3, 8))
+    pretend = f"import runpy, sys; sys.version_info = (3, 9); runpy.run_path({str(MODULE)!r})"
+    done = user.run([sys.executable, "-c", pretend])
+    assert (done.returncode, done.stderr) == (1, "context-mode needs Python 3.11 or later; this is 3.9.\n")
+
+
+def documented():
+    yield from (
+        ("tools", f"`{name}`")
+        for tool in context_mode.TOOLS
+        for name in [tool.name, *(item.name for item in tool.arguments)]
+    )
+    yield from (("tools", f"`{runtime.name}`") for runtime in context_mode.RUNTIMES)
+    yield from (("hosts", f"`{host.id}`") for host in context_mode.HOSTS)
+    yield from (("settings", f"`{key}`") for key in context_mode.Settings.__annotations__)
+    for command in context_mode.COMMANDS:
+        yield "commands", f"`{command.name}"
+        yield from (("commands", names.split()[0]) for names, _ in command.options if names.startswith("--"))
+
+
+def test_the_manual_has_every_tool_command_host_and_setting():
+    assert [(page, text) for page, text in documented() if text not in (ROOT / f"docs/{page}.md").read_text()] == []
+
+
+@pytest.mark.parametrize("command", [command.name for command in context_mode.COMMANDS])
+def test_every_command_has_help(command, user):
+    assert f"usage: context-mode {command}" in user.cli(command, "--help")
