@@ -67,7 +67,7 @@ import os
 import re
 import time
 from collections import Counter
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain, islice, takewhile
 
 TYPE_CHECKING = False
@@ -125,7 +125,8 @@ class Record:
 
     def but(self: T, **changes: object) -> T:
         """A copy with some fields changed."""
-        return type(self)(**{**self.__dict__, **changes})
+        fields = type(self).__annotations__
+        return type(self)(**{**{name: value for name, value in vars(self).items() if name in fields}, **changes})
 
 
 class LazyPattern:
@@ -336,7 +337,8 @@ def fingerprint(text: str) -> str:
 CJK = "\u1100-\u11ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 CJK_RUN = regex(f"[{CJK}]+")
 WORD = regex(r"[^\W_]+")
-CAMEL_HUMP = regex(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+CAMEL_HUMP = regex(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))")
+ASCII_SEPARATORS = {code: " " for code in range(128) if not chr(code).isalnum()}
 ACCENT = regex("[\u0300-\u036f]")
 SUFFIX = regex(r"(?:ations?|ings?|ions?|ers?|ies|ied|ed|es|ly|(?<!s)s|e|y)$")
 STOP_WORDS = word_set(
@@ -361,9 +363,17 @@ def searchable(text: str) -> str:
     return CJK_RUN.sub(_character_pairs, normalize("NFC", ACCENT.sub("", normalize("NFKD", text))))
 
 
+def split_words(text: str) -> list[str]:
+    return text.translate(ASCII_SEPARATORS).split() if text.isascii() else WORD.findall(text)
+
+
+def split_humps(text: str) -> str:
+    return CAMEL_HUMP.sub(lambda hump: " " + hump[0], text)
+
+
 def words_of(text: str) -> list[str]:
     """Lower-case words; camelCase and snake_case both give their parts."""
-    return WORD.findall(CAMEL_HUMP.sub(" ", searchable(text)).lower())
+    return split_words(split_humps(searchable(text)).lower())
 
 
 @lru_cache(maxsize=20_000)
@@ -378,7 +388,7 @@ def stem(word: str) -> str:
 def key_words(text: str) -> list[str]:
     """Stems without stop words; a camelCase name gives itself as well as its parts."""
     words = []
-    for name in WORD.findall(searchable(text)):
+    for name in split_words(searchable(text)):
         parts = [] if name.islower() else words_of(name)
         words += [name.lower(), *parts] if len(parts) > 1 else [name.lower()]
     return [stem(word) for word in words if word not in STOP_WORDS]
@@ -427,7 +437,7 @@ SECRET_NAME = (
 SECRET_KEY_KIND = regex(r"(?i)(?:api|access|private|account|secret|signing|encryption|master|auth)[_-]?$")
 RANDOM_VALUE = regex(r"(?=\D*\d)(?=.*[a-z])[\w+/=-]{20,}$")
 NAMED_SECRET = regex(
-    SECRET_NAME + r"""(?:\\?["']\]?)?(?P<sign>[ \t]{0,8}(?:=>|:=|[=:])[ \t]{0,8}|[ ](?=\S{0,40}\d))"""
+    SECRET_NAME + r"""(?:\\?["']\]?)?(?P<sign>[ \t]{0,8}(?:=>|:=|=|:(?!:))[ \t]{0,8}|[ ](?=\S{0,40}\d))"""
     r"""(?:\\?(?P<quote>["'])|(?!=))(?P<secret>(?(quote)[^"'\n\\]{4,2000}|[^\s"'\\,;&]{4,2000}))"""
 )
 NOT_A_VALUE = regex(
@@ -517,6 +527,11 @@ def mask_secrets(text: str) -> str:
         pieces.append("\n" * text.count("\n", max(begin, done), end))
         done = max(done, end)
     return "".join([*pieces, text[done:]]) if spans else text
+
+
+def brief(text: str, limit: int) -> str:
+    """One short line to store. It is masked before it is cut, as half a secret is not recognised."""
+    return one_line(mask_secrets(text[: limit * 4 + PRIVATE_KEY_CHARS]), limit)
 
 
 def mask_blocks(blocks: Iterable[str]) -> Iterator[str]:
@@ -681,11 +696,14 @@ def home() -> str:
     return os.path.expanduser("~")
 
 
+@lru_cache(maxsize=4)
+def _data_folder(named: str | None, parent: str) -> str:
+    return os.path.abspath(os.path.expanduser(named or os.path.join(parent, ".context-mode")))
+
+
 def data_path(*parts: str) -> str:
-    folder = os.environ.get("CONTEXT_MODE_DIR") or os.path.join(
-        os.environ.get("CONTEXT_MODE_DATA_DIR") or home(), ".context-mode"
-    )
-    return os.path.join(os.path.abspath(os.path.expanduser(folder)), *parts)
+    parent = os.environ.get("CONTEXT_MODE_DATA_DIR") or home()
+    return os.path.join(_data_folder(os.environ.get("CONTEXT_MODE_DIR"), parent), *parts)
 
 
 def make_folder(path: str) -> None:
@@ -774,7 +792,7 @@ def log_error(where: str, error: BaseException) -> None:
     place = error.__traceback__
     while place and place.tb_next and place.tb_next.tb_frame.f_globals is globals():
         place = place.tb_next
-    message = one_line(mask_secrets(f"{type(error).__name__}: {error}"), 400)
+    message = brief(f"{type(error).__name__}: {error}", 400)
     line = f"{dated(time.time())} {where}: {message} (line {place.tb_lineno if place else 0})\n"
     path = data_path("errors.log")
     try:
@@ -872,7 +890,7 @@ class Project(Record):
     repository: str  # what all worktrees of one repository share
     known: bool  # false where a host started us in a folder that says nothing
 
-    @property
+    @cached_property
     def key(self) -> str:
         name = os.path.basename(self.repository.removesuffix(os.sep + ".git"))
         readable = "".join(letter if letter.isalnum() else "-" for letter in name[:30])
@@ -933,9 +951,10 @@ def leave_notice(text: str) -> None:
 
 
 def take_notices() -> str:
-    taken = data_path(f"notices.{os.urandom(4).hex()}")
+    path = data_path("notices")
+    taken = f"{path}.{os.getpid()}.{time.monotonic_ns()}"
     try:
-        os.rename(data_path("notices"), taken)
+        os.rename(path, taken)
     except OSError:
         return ""
     text = read_text(taken)
@@ -2360,7 +2379,8 @@ class StoreError(Problem):
 class Schema(Record):
     name: str  # for messages
     migrations: tuple[str, ...]  # number N takes the format from N-1 to N; never edit a released one
-    precious: bool = False  # synced to disk, with a last good copy beside it
+    sync: str = "OFF"  # any setting survives a killed process; OFF risks the file if the power fails
+    precious: bool = False  # with a last good copy beside it
 
 
 class Database:
@@ -2436,7 +2456,7 @@ class Database:
             remove_file(draft)
         self._inode = os.stat(self.path).st_ino
         self._connection = sqlite3.connect(self.path, self.wait, isolation_level=None)
-        self.run(f"PRAGMA synchronous = {'FULL' if self.schema.precious else 'NORMAL'}")
+        self.run(f"PRAGMA synchronous = {self.schema.sync}")
         version = self.one("PRAGMA user_version")
         if version > len(self.schema.migrations):
             raise StoreError(f"The {self.schema.name} at {self.path} is from a newer release; upgrade {NAME}.")
@@ -2549,6 +2569,7 @@ STORE = Schema(
             source INTEGER NOT NULL, start INTEGER NOT NULL, line INTEGER NOT NULL, text TEXT NOT NULL);
         CREATE UNIQUE INDEX blocks_by_start ON blocks (source, start)""",
     ),
+    sync="NORMAL",
 )
 BLOCKS_PER_COMMIT = 32  # about 2 MB, so that no other writer waits long
 
@@ -2601,7 +2622,9 @@ def delete_sources(store: Database, condition: str, *values: object) -> int:
 def keep(store: Database, source: Source, blocks: Iterable[str]) -> Source:
     """Stores masked text. An earlier source of the same label is replaced in the last transaction."""
     source = source.but(uid=os.urandom(8).hex(), created=time.time(), size=0, lines=0)
-    source.origin, source.label = mask_secrets(source.origin), mask_secrets(source.label)
+    source.label = mask_secrets(source.label)
+    if source.kind != "file":  # a file is found again by its path
+        source.origin = brief(source.origin, 500)
     blocks = filter(None, blocks)
     batch = list(islice(blocks, BLOCKS_PER_COMMIT))
     store.begin()
@@ -2782,7 +2805,7 @@ def store_output(project: Project, session: str, output: Output, wait: float) ->
         sample = Sample(output.intent, output.budget)
         blocks = sample.watch(mask_blocks(output.blocks()))
         with open_store(project, wait) as store:
-            source = keep(store, Source(origin=clip(mask_secrets(output.origin), 500), session=session), blocks)
+            source = keep(store, Source(origin=output.origin, session=session), blocks)
         return _digest_of(sample, output, f'source="{source.label}" (the rest: ctx_read, ctx_search)'), source
 
     return despite_damage(attempt)
@@ -2837,7 +2860,7 @@ def _name_forms(name: bytes) -> tuple[str, str]:
     joined = text.replace("_", "").lower()
     if not 3 <= len(joined) <= 60 or len(joined) - len(joined.translate(WITHOUT_DIGITS)) > 2:
         return "", ""
-    parts = CAMEL_HUMP.sub(" ", text)
+    parts = split_humps(text)
     return joined, parts if parts != text else ""
 
 
@@ -2969,7 +2992,7 @@ class Term(Record):
 
 def haystack(text: str) -> str:
     """The words of the text: names in parts, then in one piece."""
-    parts, whole = words_of(text), WORD.findall(searchable(text).replace("_", "").lower())
+    parts, whole = words_of(text), split_words(searchable(text).replace("_", "").lower())
     return f" {' '.join(parts if parts == whole else parts + whole)} "
 
 
@@ -3222,7 +3245,7 @@ def load_rules(project: Project) -> list[Rule]:
     paths = [os.path.join(managed, "managed-settings.json"), *list_folder(os.path.join(managed, "managed-settings.d"))]
     files = {path: project.root for path in paths if path.endswith(".json")}
     files[os.path.join(claude_folder(), "settings.json")] = claude_folder()
-    for folder in project.repository, project.root, project.folder:
+    for folder in dict.fromkeys((project.repository, project.root, project.folder)):
         for name in "settings.json", "settings.local.json":
             anchor = project.root if folder == project.repository else folder
             files.setdefault(os.path.join(folder, ".claude", name), anchor)
@@ -3379,6 +3402,8 @@ def refusal(rule: Rule) -> Problem:
 # ==== Processes ====
 
 SPOOL_MEMORY_BYTES = MB
+POLL_SECONDS = 0.02
+STRAGGLER_SECONDS = 0.3  # for a child that still holds a pipe after its script has ended
 RUN_MARK = "CONTEXT_MODE_RUN"  # in the environment of all that a run starts, so that strays can be found
 STARTUP_CODE_VARIABLES = word_set(
     "BASH_ENV ENV BASHOPTS SHELLOPTS BASH_XTRACEFD PS4 PROMPT_COMMAND CDPATH LD_PRELOAD LD_AUDIT "
@@ -3475,20 +3500,24 @@ def in_parallel(work: Callable[[Any], T], items: Sequence[Any], workers: int) ->
     return [results[at] for at in range(len(items))]
 
 
-def temp_roots(project: Project) -> list[str]:
+@lru_cache(maxsize=8)
+def temp_roots(project_root: str) -> list[str]:
     named = [os.environ.get(name, "") for name in ("TMPDIR", "TEMP", "TMP")]
     roots = [root for root in [*named, "/tmp", "/var/tmp", "/dev/shm"] if os.path.isdir(root)]
-    return sorted(map(os.path.abspath, roots), key=lambda root: is_inside(root, project.root))
+    return sorted(map(os.path.abspath, roots), key=lambda root: is_inside(root, project_root))
 
 
 def remove_tree(path: str) -> None:
     import shutil
 
-    shutil.rmtree(path, ignore_errors=True)
-    if os.path.isdir(path):  # some tools leave read-only folders
-        for folder, names, _ in os.walk(path):
+    try:
+        for entry in [] if os.path.islink(path) else list_folder(path):  # most runs leave only their script
+            os.remove(entry)
+        os.rmdir(path)
+    except OSError:
+        for folder, names, _ in os.walk(path):  # some tools leave read-only folders
             for inner in (os.path.join(folder, name) for name in names):
-                if not os.path.islink(inner):
+                if not os.path.islink(inner) and not os.access(inner, os.W_OK | os.X_OK):
                     os.chmod(inner, 0o700)
         shutil.rmtree(path, ignore_errors=True)
 
@@ -3496,18 +3525,28 @@ def remove_tree(path: str) -> None:
 def make_temp_folder(project: Project, files: Mapping[str, str]) -> str:
     """A hidden folder outside the project with these files, on the first disk that takes them."""
     failure = "none exists"
-    for root in temp_roots(project):
+    for root in temp_roots(project.root):
         folder = os.path.join(root, f".ctx-{os.urandom(4).hex()}")  # short, as a socket's path must be
         try:
             os.mkdir(folder, 0o700)
             for name, text in files.items():
-                with open(os.path.join(folder, name), "wb") as file:
+                with open(os.path.join(folder, name), "wb", buffering=BLOCK_CHARS) as file:
                     file.write(text.encode(errors="replace"))
             return folder
         except OSError as error:
             failure = str(error)
             remove_tree(folder)
     raise Problem(f"Cannot make a temp folder ({failure}). Set TMPDIR to a folder with room.")
+
+
+@lru_cache(maxsize=1)
+def script_environment() -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in STARTUP_CODE_VARIABLES and not name.upper().startswith(STARTUP_CODE_PREFIXES)
+    }
+    return {"LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8", **inherited, **SCRIPT_VARIABLES}
 
 
 class Place(Record):
@@ -3594,6 +3633,8 @@ def signal_tree(process: subprocess.Popen[bytes], number: int = 9) -> bool:
 
 
 def describe_exit(code: int) -> str:
+    if 0 <= code <= 128:
+        return f"exit {code}"
     import signal
 
     number = -code if code < 0 else code - 128
@@ -3603,12 +3644,34 @@ def describe_exit(code: int) -> str:
     return f"exit {code}" + (f" (128 + {name})" if name else "")
 
 
+def readable(pipes: Sequence[IO[bytes]], seconds: float) -> list[IO[bytes]]:
+    """The pipes that have data or have closed, within this time."""
+    if sys.platform == "win32":
+        import _winapi
+        import msvcrt
+
+        def has_news(pipe: IO[bytes]) -> bool:
+            try:
+                return bool(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe.fileno()), 0)[0])
+            except OSError:  # closed at the other end
+                return True
+
+        ready = [pipe for pipe in pipes if has_news(pipe)]
+        time.sleep(0 if ready else seconds / 10)
+        return ready
+    import select
+
+    poll = select.poll()
+    for pipe in pipes:
+        poll.register(pipe, select.POLLIN)
+    numbers = {number for number, _ in poll.poll(seconds * 1000)}
+    return [pipe for pipe in pipes if pipe.fileno() in numbers]
+
+
 class Job:
     """A program in its own process group, with its own temp folder, and what it prints."""
 
     def __init__(self, folder: str, mark: str) -> None:
-        import threading
-
         self.folder, self.mark = folder, mark
         self.stdout, self.stderr = (Spool(os.path.join(folder, name)) for name in (".stdout", ".stderr"))
         self.process: subprocess.Popen[bytes] | None = None
@@ -3617,30 +3680,22 @@ class Job:
         self.background = False
         self.label = ""  # the source that shows its output, once it is in the background
         self.stored: tuple[int, str] = (-1, "")  # the size and status that this source shows
-        self.ended = threading.Event()
-
-    def environment(self, extra: Mapping[str, str]) -> dict[str, str]:
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if name not in STARTUP_CODE_VARIABLES and not name.upper().startswith(STARTUP_CODE_PREFIXES)
-        }
-        language = {"LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"}
-        temp = dict.fromkeys(("TMPDIR", "TEMP", "TMP") if sys.platform == "win32" else ("TMPDIR",), self.folder)
-        return {**language, **inherited, **SCRIPT_VARIABLES, **temp, **extra, RUN_MARK: self.mark}
+        self.code: int | None = None  # set once it has ended and all its output is in
+        self._pipes: dict[IO[bytes], Spool] = {}
 
     def start(self, argv: Sequence[str], cwd: str, extra: Mapping[str, str], stdin: str | None) -> None:
         """`stdin` is a file, or None for our own."""
         import subprocess
 
-        self.ended.clear()
+        self.code = None
+        temp = dict.fromkeys(("TMPDIR", "TEMP", "TMP") if sys.platform == "win32" else ("TMPDIR",), self.folder)
         source = os.open(stdin, os.O_RDONLY) if stdin else None
         try:
             self.process = subprocess.Popen(
                 argv,
                 bufsize=0,
                 cwd=cwd,
-                env=self.environment(extra),
+                env={**script_environment(), **temp, **extra, RUN_MARK: self.mark},
                 stdin=source,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -3650,47 +3705,57 @@ class Job:
         finally:
             if source is not None:
                 os.close(source)
+        assert self.process.stdout and self.process.stderr
+        self._pipes = {self.process.stdout: self.stdout, self.process.stderr: self.stderr}
 
-    def watch(self) -> None:
+    def _take(self, seconds: float) -> bool:
+        """Moves what has been printed into the spools; False if nothing came in time."""
+        ready = readable(list(self._pipes), seconds)
+        for pipe in ready:
+            if data := pipe.read(BLOCK_CHARS):
+                self._pipes[pipe].write(data)
+            else:
+                del self._pipes[pipe]
+                pipe.close()
+        if self.size > MAX_OUTPUT_BYTES:
+            self.stop(f"stopped at the output limit of {human_size(MAX_OUTPUT_BYTES)}")
+            self.close_pipes()
+        return bool(ready)
+
+    def _drain(self) -> None:
+        deadline = time.monotonic() + STRAGGLER_SECONDS
+        while self._pipes and time.monotonic() < deadline:
+            self._take(POLL_SECONDS)
+
+    def close_pipes(self) -> None:
+        while self._pipes:
+            self._pipes.popitem()[0].close()
+
+    def wait(self, seconds: float, check: Callable[[], object]) -> bool:
+        """Collects output, and says whether the run ended in time. `check` raises Cancelled."""
         assert self.process
-        pumps = [
-            in_thread(self._pump, *pair)
-            for pair in ((self.process.stdout, self.stdout), (self.process.stderr, self.stderr))
-        ]
-        in_thread(self._reap, self.process, pumps)
-
-    def _pump(self, pipe: IO[bytes], spool: Spool) -> None:
-        with pipe:
-            while data := pipe.read(BLOCK_CHARS):
-                if self.size > MAX_OUTPUT_BYTES:
-                    self.stop(f"stopped at the output limit of {human_size(MAX_OUTPUT_BYTES)}")
-                    return
-                if not self.ended.is_set():
-                    spool.write(data)
-
-    def _reap(self, process: subprocess.Popen[bytes], pumps: Sequence[threading.Thread]) -> None:
-        """The run ends with its program. A child that still holds a pipe gets only a moment."""
-        process.wait()
-        for pump in pumps:
-            # In the background, `server &` is the very thing to keep.
-            pump.join(None if self.background and not self.stopped else 0.15)
-        self.left_children = not self.background and signal_tree(process)
-        size = -1
-        for _ in range(10):  # what is still in the pipes
-            if size != self.size:
-                size = self.size
-                for pump in pumps:
-                    pump.join(0.1)
-        self.ended.set()
-
-    def wait(self, seconds: float, check: Callable[[], None]) -> bool:
-        """Whether it ended in time. `check` raises Cancelled."""
-        deadline = time.monotonic() + seconds
-        while not self.ended.wait(min(0.05, max(0, deadline - time.monotonic()))):
+        deadline, pause = time.monotonic() + seconds, 0.00005
+        # A run ends with its program; only in the background is `server &` the very thing to keep.
+        while self.process.poll() is None or (self._pipes and self.background and not self.stopped):
             check()
             if time.monotonic() >= deadline:
                 return False
+            if self._pipes:
+                self._take(POLL_SECONDS)
+            else:
+                time.sleep(pause := min(2 * pause, POLL_SECONDS))
+        if self.code is None:
+            self._drain()
+            self.left_children = not self.background and signal_tree(self.process)
+            self.close_pipes()
+            self.code = self.process.returncode
         return True
+
+    def reap(self) -> None:
+        """Gives a process that was just killed a moment to go, so that it writes no more."""
+        deadline = time.monotonic() + STRAGGLER_SECONDS
+        while self.process and self.process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.002)
 
     def has_children(self) -> bool:
         return bool(self.process and signal_tree(self.process, 0))
@@ -3704,10 +3769,6 @@ class Job:
     @property
     def size(self) -> int:
         return self.stdout.size + self.stderr.size
-
-    @property
-    def code(self) -> int | None:
-        return self.process.returncode if self.process and self.ended.is_set() else None
 
     @property
     def status(self) -> str:
@@ -3737,6 +3798,7 @@ class Jobs:
 
         self.mark = os.urandom(8).hex()
         self.running: list[Job] = []
+        self.programs: dict[str, str] = {}  # by language, once found
         self.closed = False
         self.used = False
         self._lock = threading.Lock()
@@ -3768,11 +3830,11 @@ class Jobs:
                 job.start(argv, place.cwd, extra, stdin)
             else:
                 in_parallel(confined, [None], 1)  # the restriction ends with this thread
-        job.watch()
 
     def release(self, job: Job) -> None:
-        if not job.ended.is_set() or (job.background and job.has_children()):
+        if job.code is None or (job.background and job.has_children()):
             job.stop("cancelled")
+        job.reap()
         remove_tree(job.folder)
         with self._lock:
             self.running = [other for other in self.running if other is not job]
@@ -4070,7 +4132,9 @@ def _readable_copy(path: str, folder: str) -> str:
 def start_script(jobs: Jobs, place: Place, language: str, code: str, path: str, check: Callable[[], None]) -> Job:
     """Builds if the language needs it, then starts. A failed build is the job's result."""
     runtime = runtime_named(language)
-    program = find_program(runtime)
+    program = jobs.programs.get(runtime.name, "")
+    if not os.path.exists(program):
+        program = jobs.programs[runtime.name] = find_program(runtime)
     if not program:
         looked = runtime.programs.replace(" ", ", ")
         raise Problem(f"No {runtime.name} runtime is on PATH (looked for {looked}). Install {runtime.install}.")
@@ -4639,7 +4703,7 @@ def _edit_facts(event: Event) -> Iterator[Fact]:
     paths = [event.path, *several, *(PATCHED_FILE.findall(patch) if patch else ())]
     for fact in _file_facts(event, "changed", paths):
         if event.result.failed:
-            yield Fact("error", f"editing {fact.text}: {one_line(event.result.text, 200)}", f"edit {fact.text}")
+            yield Fact("error", f"editing {fact.text}: {brief(event.result.text, 200)}", f"edit {fact.text}")
         else:
             yield from (fact, Fact("success", "", f"edit {fact.text}"))
 
@@ -4672,7 +4736,8 @@ def _command_key(commands: Sequence[Command]) -> str:
 
 
 def command_facts(event: Event, line: str) -> Iterator[Fact]:
-    commands, result = shell_commands(line[: 100 * KB]), event.result
+    line = mask_secrets(line[: 100 * KB])  # first, as a word alone no longer shows that it is a secret
+    commands, result = shell_commands(line), event.result
     # A pipe into `tail`, or a host that gives no exit code, hides a failure that the tally still shows.
     is_hidden = result.code is None or any(command.piped for command in commands) or "||" in line
     ending = result.text[-400:].lower()
@@ -4680,7 +4745,7 @@ def command_facts(event: Event, line: str) -> Iterator[Fact]:
     key = _command_key(commands)
     if key and failed:
         why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
-        yield Fact("error", f"`{one_line(mask_secrets(line), 120)}` → {why or describe_exit(result.code or 1)}", key)
+        yield Fact("error", f"`{one_line(line, 120)}` → {why or describe_exit(result.code or 1)}", key)
     elif key:
         yield Fact("success", "", key)
     for at, command in enumerate(commands):
@@ -4713,7 +4778,7 @@ def _todo_facts(event: Event) -> Iterator[Fact]:
     items = dig(event.args, "todos", "plan", "todoList")
     if isinstance(items, list) and not event.agent and not event.result.failed:
         still_open = [item for item in items if dig_text(item, "status") not in DONE_STATES]
-        titles = [one_line(dig_text(item, "content", "description", "step", "title"), 150) for item in still_open]
+        titles = [brief(dig_text(item, "content", "description", "step", "title"), 150) for item in still_open]
         yield Fact("tasks", "\n".join(titles), "list")
 
 
@@ -4723,7 +4788,7 @@ def _task_facts(event: Event) -> Iterator[Fact]:
     if dig_text(event.args, "status") in DONE_STATES:
         yield Fact("tasks", "", f"task {number}")
     elif subject and not event.result.failed:
-        yield Fact("tasks", one_line(subject, 150), f"task {number or subject}")
+        yield Fact("tasks", brief(subject, 150), f"task {number or subject}")
 
 
 def _sql_task_facts(event: Event) -> Iterator[Fact]:
@@ -4741,12 +4806,12 @@ def _answer_facts(event: Event) -> Iterator[Fact]:
     answers = as_dict(dig(event.payload, "tool_response.answers", "tool_input.answers"))
     asked = dig_text(event.args, "questions.0.question", "question")
     for question, answer in answers.items() or [(asked, event.result.text)]:
-        yield Fact("answer", f"{one_line(question, 150)} → {one_line(mask_secrets(str(answer)), 200)}")
+        yield Fact("answer", f"{brief(question, 150)} → {brief(str(answer), 200)}")
 
 
 def _agent_facts(event: Event) -> Iterator[Fact]:
     purpose = dig_text(event.args, "description", "prompt")
-    yield Fact("subagent", f"{one_line(purpose, 100)} → {event.result.text[:EVENT_BYTES] or 'started'}")
+    yield Fact("subagent", f"{brief(purpose, 100)} → {brief(event.result.text, EVENT_BYTES) or 'started'}")
 
 
 def _own_tool_facts(event: Event) -> Iterable[Fact]:
@@ -4775,6 +4840,11 @@ EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
     "mcp": lambda event: [Fact("mcp", f"{event.tool} {to_json(event.args)}")],
     "ours": _own_tool_facts,
 }
+
+
+def output_fact(source: Source, status: str) -> Fact:
+    """A later run of the same command replaces it."""
+    return Fact("output", f'source="{source.label}" {status}: {source.origin}', source.origin)
 
 
 def facts_of(event: Event) -> list[Fact]:
@@ -5244,6 +5314,7 @@ MEMORY = Schema(
             words TEXT NOT NULL);
         CREATE INDEX decisions_by_type ON decisions (replaced_by, type)""",
     ),
+    sync="FULL",
     precious=True,
 )
 DECISION_TYPES = ("constraint", "convention", "architecture", "pattern")
@@ -5696,7 +5767,7 @@ def bootstrap(project: Project) -> str:
                 f"Lists {package} ({purpose}) among its dependencies"
                 for package in sorted(notable.intersection(packages))
             ]
-        facts += [f"- {one_line(mask_secrets(fact), 160)} [{name}]" for fact in found]
+        facts += [f"- {brief(fact, 160)} [{name}]" for fact in found]
     names = [os.path.basename(path) for path in list_folder(project.folder)]
     names += [".github/workflows"] if list_folder(project.path(".github/workflows")) else []
     for pattern, fact in MARKERS:
@@ -7242,9 +7313,7 @@ def replacement_for(host: Host, event: Event, settings: Settings) -> str:
     cleaned = whole_text(output, WHOLE_BYTES)
     if cleaned is None:
         text, source = store_output(event.project, event.session, output, HOOK_STORE_WAIT_SECONDS)
-        facts = [
-            Fact("output", f'source="{source.label}" {output.status}: {output.origin}', one_line(output.origin, 200))
-        ]
+        facts = [output_fact(source, output.status)]
     else:  # it was mostly colour codes and progress bars
         text, facts = f"{output.status}\n{cleaned}", []
     delivered = result.delivered or (size if result.cut or is_delivered else host.would_deliver(size, result.failed))
@@ -7300,7 +7369,9 @@ def capture_failure(code: int, script: str) -> None:
 
 def _notice_once(event: Event, error: Exception) -> str:
     """The mark is kept in the temp folder, as the data folder may be the very trouble."""
-    mark = os.path.join([*temp_roots(event.project), ""][0], f".{NAME}-told-{fingerprint(data_path() + event.session)}")
+    mark = os.path.join(
+        [*temp_roots(event.project.root), ""][0], f".{NAME}-told-{fingerprint(data_path() + event.session)}"
+    )
     try:
         os.close(os.open(mark, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     except OSError:
@@ -7642,9 +7713,12 @@ def edited(text: str, entry: Entry, found: dict[str, str], adding: bool, replace
 # ==== Install ====
 
 LAUNCHER_CODE = '''"""Generated by `context_mode.py install`. Importing the module lets Python keep its bytecode."""
+import gc
 import os
 import sys
 
+if sys.argv[1:2] == ["hook"]:
+    gc.disable()  # it lives for milliseconds
 %(environment)ssys.path.append(%(folder)r)
 try:
     import context_mode
@@ -7657,7 +7731,10 @@ except Exception as error:
             log.write(message)
     finally:
         os._exit(0)
-sys.exit(context_mode.main())
+code = context_mode.main()
+if sys.argv[1:2] == ["hook"]:
+    os._exit(code)  # all is written and closed; tearing the module down would take a tenth of the run
+sys.exit(code)
 '''
 PLUGIN_STARTER = "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"
 PLUGIN_COMMANDS = {
@@ -8249,8 +8326,11 @@ def present(call: Call, output: Output, limit: int) -> tuple[str, Source | None]
         text, source = store_output(call.project, call.conversation(), output, LOCK_WAIT_SECONDS)
     except (StoreError, Damaged) as error:
         return digest_unstored(output, error), None
-    note = Fact("output", f'source="{source.label}" {output.status}: {output.origin}', one_line(output.origin, 200))
-    call.account("withheld", call.host.would_deliver(source.size, output.failed) - byte_size(text), [note])
+    call.account(
+        "withheld",
+        call.host.would_deliver(source.size, output.failed) - byte_size(text),
+        [output_fact(source, output.status)],
+    )
     tidy(call.settings)
     return text, source
 
@@ -8264,12 +8344,13 @@ def finish(call: Call, job: Job, timeout_ms: float) -> None:
 def _leave_running(call: Call, job: Job, output: Output, limit: int) -> Reply:
     assert job.process
     with open_store(call.project) as store:
-        source = keep(store, Source(origin=clip(output.origin, 500), session=call.conversation()), [])
+        source = keep(store, Source(origin=output.origin, session=call.conversation()), [])
     job.label = source.label
     stop = f"taskkill /F /T /PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
     output.status = (
         f'running in the background · source="{job.label}" (ctx_read shows its output so far) · to stop it: {stop}'
     )
+    in_thread(job.wait, float("inf"), lambda: None)
     return Reply(present(call, output, limit)[0])
 
 
@@ -8296,13 +8377,11 @@ def execute(call: Call, args: Json) -> Reply:
         else:
             finish(call, job, args.get("timeout") or call.settings.timeout_ms)
         origin = f"file:{path}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
-        output = job.output().but(
-            origin=mask_secrets(origin[:2000]), intent=args.get("intent", ""), budget=int(args.get("budget", 0))
-        )
+        output = job.output().but(origin=origin, intent=args.get("intent", ""), budget=int(args.get("budget", 0)))
         limit = WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES
-        if in_background and (not job.ended.is_set() or job.has_children()):
+        if in_background and (job.code is None or job.has_children()):
             return _leave_running(call, job, output, limit)
-        fetched = sum(map(int, read_text(os.path.join(job.folder, FETCHED_FILE)).split()))
+        fetched = sum(map(int, read_bytes(os.path.join(job.folder, FETCHED_FILE)).split()))
         if processed := fetched + (os.path.getsize(path) if os.path.isfile(path) else 0):
             call.account("processed", processed)
         return Reply(present(call, output, limit)[0], output.failed)
@@ -8317,7 +8396,7 @@ def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
         command = well_formed(item) if isinstance(item, str) else dig_text(item, "command")
         if not command.strip():
             raise Problem(f'Item {number} of `commands` has no command. Each is a string, or {{"label", "command"}}.')
-        commands.append((one_line(dig_text(item, "label"), 80) or f"cmd_{number}", command))
+        commands.append((brief(dig_text(item, "label"), 80) or f"cmd_{number}", command))
     return commands
 
 
@@ -8337,7 +8416,7 @@ def batch_execute(call: Call, args: Json) -> Reply:
         job = start_script(call.workspace.jobs, place, "shell", command, "", call.check)
         try:
             finish(call, job, left)
-            output = job.output().but(origin=mask_secrets(f"batch:{label} {command[:2000]}"))
+            output = job.output().but(origin=f"batch:{label} {command}")
             text, source = present(call, output, max(limit, DIGEST_AIM_BYTES))
             if not source and job.size:
                 _keep_quietly(call, output)
@@ -8361,7 +8440,7 @@ def _keep_quietly(call: Call, output: Output) -> None:
         with open_store(call.project, 1) as store:
             keep(
                 store,
-                Source(origin=clip(output.origin, 500), session=call.conversation()),
+                Source(origin=output.origin, session=call.conversation()),
                 mask_blocks(output.blocks()),
             )
     except Problem as error:
@@ -9158,6 +9237,7 @@ class Server:
 
     def __init__(self, project: Project, follows_hooks: bool, silent: bool) -> None:
         import threading
+        from concurrent.futures import ThreadPoolExecutor
 
         self.workspace = Workspace(project.but(known=False) if follows_hooks else project, throttled=True)
         self.silent = silent  # a plugin's server, beside an installed one
@@ -9165,8 +9245,7 @@ class Server:
         self.has_roots = False
         self.parent = os.getppid()
         self.requests: dict[object, Request] = {}
-        self.threads: list[threading.Thread] = []
-        self.turns = threading.Semaphore(MAX_CALLS)
+        self.workers = ThreadPoolExecutor(MAX_CALLS)
         self.writing = threading.RLock()
 
     def serve(self) -> None:
@@ -9182,9 +9261,7 @@ class Server:
     def _read(self) -> None:
         for line in message_lines(sys.stdin.buffer):
             self._receive(line)
-        deadline = time.monotonic() + GRACE_SECONDS
-        for thread in self.threads:
-            thread.join(max(0, deadline - time.monotonic()))
+        in_thread(self.workers.shutdown).join(GRACE_SECONDS)
 
     def _exit(self) -> None:
         try:
@@ -9237,7 +9314,7 @@ class Server:
                 self._send(replies if is_batch else replies[0])
 
         if is_batch or dig(message, "method") == "tools/call":
-            self.threads = [thread for thread in self.threads if thread.is_alive()] + [in_thread(respond)]
+            self.workers.submit(respond)
             return None
         return respond()
 
@@ -9417,13 +9494,12 @@ class Server:
             raise RpcError(INVALID_PARAMS, "`arguments` must be an object.")
         notices = []
         try:
-            with self.turns:
-                request.check()
-                call = self._context(as_dict(params.get("_meta")), request)
-                notices = self._notices(call, tool)
-                if tool.run in (read, search):
-                    tidy(call.settings)
-                reply = use_tool(call, tool, given or {})
+            request.check()
+            call = self._context(as_dict(params.get("_meta")), request)
+            notices = self._notices(call, tool)
+            if tool.run in (read, search):
+                tidy(call.settings)
+            reply = use_tool(call, tool, given or {})
             # The first line has the status in any case; the flag must not cost the rest.
             reply.failed = reply.failed and byte_size(reply.text) <= call.host.error_bytes
             self.workspace.stores.update(filter(os.path.exists, [call.project.cache("store.db")]))
@@ -9612,9 +9688,7 @@ def command_run(options: argparse.Namespace) -> int:
     try:
         job = jobs.create(call.project, {})
         output = _run_program(call, job, argv, options.timeout) if argv else _take_input(job)
-        output = output.but(
-            origin=mask_secrets(" ".join(argv)), intent=options.intent or "", budget=options.budget or 0
-        )
+        output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
         text, _ = present(call, output, WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES)
         say("\n".join(filter(None, [text, take_notices()])))
         code = job.code or 0
