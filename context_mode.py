@@ -77,7 +77,7 @@ if TYPE_CHECKING:
     import sqlite3
     import subprocess
     import threading
-    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
     from typing import IO, Any, TypeVar, dataclass_transform
 
     T = TypeVar("T")
@@ -196,7 +196,7 @@ def binary_kind(head: bytes) -> str:
     """A name for binary data that starts with `head`, or "" for text."""
     head = head[:SNIFF_BYTES]
     for magic, name in BINARY_KINDS:
-        if head.startswith(magic):
+        if head.startswith(magic) and (name == "PDF" or b"\0" in head or not head.isascii()):
             return name
     if not head or encoding_of(head) != "utf-8":
         return ""
@@ -298,6 +298,11 @@ def clean_terminal(text: str) -> str:
     return "\n".join(lines)
 
 
+def clean_document(text: str) -> str:
+    """In a file, a lone carriage return ends a line, unless the file is a terminal's record."""
+    return clean_terminal(text if "\x1b" in text else unix_lines(text))
+
+
 def clip(text: str, limit: int) -> str:
     """At most `limit` bytes, cut between characters and marked with an ellipsis."""
     if len(text) <= limit and byte_size(text) <= limit:
@@ -340,6 +345,7 @@ WORD = regex(r"[^\W_]+")
 CAMEL_HUMP = regex(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))")
 ASCII_SEPARATORS = {code: " " for code in range(128) if not chr(code).isalnum()}
 ACCENT = regex("[\u0300-\u036f]")
+UNICODE_ESCAPE = regex(r"\\u((?!00[01])[0-9a-fA-F]{4})")
 SUFFIX = regex(r"(?:ations?|ings?|ions?|ers?|ies|ied|ed|es|ly|(?<!s)s|e|y)$")
 STOP_WORDS = word_set(
     "a about after all also am an and any are as at be been before being but by can could did do does "
@@ -356,6 +362,8 @@ def _character_pairs(run: re.Match[str]) -> str:
 
 def searchable(text: str) -> str:
     """Without accents, and with Chinese, Japanese and Korean as overlapping pairs of characters."""
+    if "\\u" in text:  # as JSON is often saved
+        text = well_formed(UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text))
     if text.isascii():
         return text
     from unicodedata import normalize
@@ -430,21 +438,24 @@ def edit_distance(first: str, second: str) -> int:
 
 MASK = "[masked]"
 PRIVATE_KEY_CHARS = 16 * KB  # an 8192-bit key in PEM takes about 6,400
-TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
-SECRET_NAME = (
-    r"(?i:(?:secret|token|passw(?:or)?d|passphrase|(?<=_)pwd|(?<=_)pass|credentials?|key)(?:_(?:base|value|\d+))?)"
-)
-SECRET_KEY_KIND = regex(r"(?i)(?:api|access|private|account|secret|signing|encryption|master|auth)[_-]?$")
-RANDOM_VALUE = regex(r"(?=\D*\d)(?=.*[a-z])[\w+/=-]{20,}$")
+TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\dm))"  # also after an escape or a colour code
 NAMED_SECRET = regex(
-    SECRET_NAME + r"""(?:\\?["']\]?)?(?P<sign>[ \t]{0,8}(?:=>|:=|=|:(?!:))[ \t]{0,8}|[ ](?=\S{0,40}\d))"""
-    r"""(?:\\?(?P<quote>["'])|(?!=))(?P<secret>(?(quote)[^"'\n\\]{4,2000}|[^\s"'\\,;&]{4,2000}))"""
+    r"(?P<name>(?i:secret|token|passw(?:or)?d|passphrase|(?<=[_;])pwd|(?<=_)pass|credentials?|key))"
+    r"(?i:[_-](?:base|value|data|prod|production|dev|staging|live|\d+))?"
+    r"""(?P<closer>\\{0,7}["']\]?)?"""
+    r"(?P<sign>: ?[Ss]tr(?:ing)? ?= ?|[ \t]{0,40}(?:=>|:=|=|:(?!:))[ \t]{0,40}|[ ](?=\S{0,40}\d)|>|\n {0,40}value: )"
+    r"""(?:(?P<escape>\\{0,7})(?P<quote>["'])|(?!=))"""
+    r"""(?P<secret>(?(quote)[^"'\n\\]{4,2000}|(?:[^\s"'\\,;&<]|&(?!\w{1,40}=|&)){4,8000}))"""
 )
+SECRET_KIND = regex(r"(?i)(?:api|access|private|account|secret|signing|encryption|master|auth|client|db|smtp)[_-]?$")
+RANDOM_VALUE = regex(r"(?=\D*\d)(?=.*[a-z])[\w+/=-]{20,}$")
 NOT_A_VALUE = regex(
-    r"(?i)[$%<{(\[*/~]|\.\.?/|(?:true|false|null|none|nil|undefined|string|required|optional)\W*$|"
-    r"\d{1,5}\W*$|\d+\.\d+|[\^>=]+\d|https?://"
+    r"\$[{(]|\$[A-Za-z_]+\W*$|\$[A-Z_\d]+$|%[(s]|[{<\[*]|(?:~|\.\.?)?/[a-z._/-]+\d?[a-z._/-]*$|https?://|"
+    r"\d{1,7}\W*$|[\^~>=]*\d+\.\d|\w*(?:Error|Exception|Str|String)\b|"
+    r"(?i:true|false|null|none|nil|undefined|boolean|number|required|optional|failed|passed|skipped|error)\W*$"
 )
-CODE_EXPRESSION = regex(r"[A-Za-z_]\w*(?:[(\[<]|(?:\??\.|::|->)[A-Za-z_])|[A-Za-z_-]+\W*$")
+CODE_EXPRESSION = regex(r"[A-Za-z_][\w.]*[(\[<]|[A-Za-z_]+\d?(?:(?:\??\.|::|->)[A-Za-z_]+\d?)+\W*$")
+PLAIN_WORDS = regex(r"[A-Za-z_-]+\W*$")
 
 
 def _token(body: str) -> re.Pattern[str]:
@@ -457,32 +468,32 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
     (("akia", "asia"), _token(r"A[KS]IA[0-9A-Z]{16}\b")),
     (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), _token(r"g[a-z_]{2,9}_\w{20,255}")),
     (("glpat-", "pypi-", "xox", "xapp-"), _token(r"(?:glpat|pypi(?=-AgE)|xox[a-z]|xapp)-[\w-]{10,500}")),
-    (("sk-",), _token(r"sk-(?=[\w-]{0,60}[\dA-Z])[\w-]{20,400}")),
+    (("sk-",), _token(r"sk-(?=[\w-]{0,60}?(?:[A-Z]|[a-z\d]{20}))[\w-]{20,400}")),
     (("sk_", "rk_", "whsec_"), _token(r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{10,255}")),
     (("npm_", "hf_", "shpat_", "dop_v1_", "gsk_"), _token(r"[a-z]{2,5}_(?:v1_)?[A-Za-z0-9]{30,255}")),
     (("aiza", "ya29."), _token(r"AIza[\w-]{30,50}|ya29\.[\w.-]{20,2000}")),
     (("sg.",), _token(r"SG\.[\w-]{16,40}\.[\w-]{16,80}")),
     (("eyj",), _token(r"eyJ[\w-]{8,600}\.[\w-]{8,8000}\.[\w-]{8,2000}")),
     (("slack.com/services/",), regex(r"slack\.com/services/(?P<secret>[\w/]{20,100})")),
-    (("://",), regex(r"://[^\s/:@\"']{0,200}:(?![$%{<])(?P<secret>[^\s/\"']{1,300})@")),
+    (("://",), regex(r"://[^\s/:@\"']{0,200}:(?![$%{<])(?P<secret>(?!\d{1,5}[?#])[^\s/\"']{1,300})@")),
     (
         ("authorization", "cookie"),
         regex(
-            r"""(?i)(?:authorization|(?<![a-z.])cookie)\\?["']?[ \t]{0,8}[:=][ \t]{0,8}\\?["']?"""
-            r"""(?:(?:bearer|basic|token|digest|apikey) {1,4}|(?=[^\s(]{0,60}[\d=]))"""
-            r"""(?P<secret>[\w.~+/=:%-]{6,8000}(?:; ?[\w.~+/=:%-]{3,2000}){0,20})"""
+            r"""(?i)(?:authorization|(?<![a-z.])cookie)\\{0,7}["']?[ \t]{0,8}[:=][ \t]{0,8}\\{0,7}["']?"""
+            r"""(?:(?:bearer|basic|token|digest|apikey) {1,4}|(?=[^\s(]{0,60}[\d=])(?![\^~]?\d+\.\d))"""
+            r"""(?P<secret>[\w.~+/=:%-]{3,8000}(?:; ?[\w.~+/=:%-]{3,2000}){0,20})"""
         ),
     ),
     (("bearer ",), regex(r"(?i)bearer (?P<secret>(?=[\w.~+/-]{0,40}\d)[\w.~+/=-]{16,8000})")),
     (("curl ",), regex(r"curl [^\n|;]{0,300}?(?<= )(?:-u|--user) ?[\"']?[^\s:]{1,100}:(?P<secret>[^\s\"'$]{3,300})")),
     (("secret", "token", "pass", "pwd", "credential", "key"), NAMED_SECRET),
+    (('"auth"',), regex(r'"auth": ?"(?P<secret>[A-Za-z0-9+/]{16,2000}={0,2})"')),
     (
-        ("private key",),
+        ("-----begin",),
         regex(
-            r"PRIVATE KEY(?: BLOCK)?-----(?<!END PRIVATE KEY-----)(?:\s|\\[rn]){0,8}"
-            r"(?P<secret>(?:[^-]|-(?!----)){16,%d}(?=-----END)|"
-            % PRIVATE_KEY_CHARS
-            + r"(?:[A-Za-z0-9+/=]{16,200}(?:\s|\\[rn]){0,20}){1,200})"
+            r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]){0,8}(?=[\s\S]{0,300}?[A-Za-z0-9+/]{32})"
+            rf"(?P<secret>(?:[^-]|-(?!-{{4,5}}(?:END|BEGIN))){{16,{PRIVATE_KEY_CHARS}}}(?=-{{5,6}}END)|"
+            r"(?:[-+> ]{0,2}[A-Za-z0-9+/=]{16,200}(?:\s|\\[rn]){0,20}){1,200})"
         ),
     ),
 )
@@ -490,22 +501,31 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
 
 def _holds_a_value(found: re.Match[str]) -> bool:
     """Whether a secret-named variable is given a secret here, and not an expression or a placeholder."""
-    value, sign, name = found["secret"], found["sign"], found.string[found.start() : found.start() + 3]
-    before = found.string[max(0, found.start() - 30) : found.start()].rpartition(" ")[2]
-    if NOT_A_VALUE.match(value) or (sign == " " and not before.startswith("--")):
+    name, sign, quote, value = found.group("name", "sign", "quote", "secret")
+    line = found.string[max(0, found.start() - 200) : found.start()].rpartition("\n")[2]
+    before = line.rpartition(" ")[2]
+    is_password = name.lower().startswith(("pass", "pwd"))
+    if NOT_A_VALUE.match(value) or "test_" in before or (sign == " " and not before.startswith("--")):
         return False
-    is_password = name.lower() in ("pas", "pwd")
-    if name.lower() == "key" and not SECRET_KEY_KIND.search(before):
-        # Most things named key are no secret; a variable with a long random value is.
-        return name.isupper() and bool(RANDOM_VALUE.match(value))
-    if found["quote"]:
-        return is_password or (len(value) >= 8 and " " not in value)
-    if sign == "=" and name.isupper() and "(" not in value and "[" not in value:
+    if (sign == ">" and not before.lstrip().startswith("<")) or (sign == ">" and "</" in before):
+        return False
+    if name.lower() in ("key", "pass") and not SECRET_KIND.search(before):
+        # Most things of these names are no secret; in a variable, a long random value is.
+        return name.isupper() and bool(is_password or RANDOM_VALUE.match(value))
+    if quote:
+        closes_a_string = line.count(quote) % 2 and not (found["closer"] or found["escape"])
+        is_ordinary_word = name.lower().startswith(("token", "cred")) and value.islower() and PLAIN_WORDS.match(value)
+        is_secret = value.count(" ") < 4 if is_password else len(value) >= 8 and " " not in value
+        return is_secret and not closes_a_string and not is_ordinary_word
+    if CODE_EXPRESSION.match(value) or not value.isascii():
+        return False
+    if name.isupper() and not sign.startswith(" ="):
         return True
-    if is_password and value.isalpha() and not re.search("(?i)pass|pwd", value):
-        # In a settings file the value ends the line; in code and prose, more follows or it names a type.
-        return len(value) >= 6 and found.string[found.end() : found.end() + 1] in ("", "\n", "\r")
-    return len(value) >= (6 if is_password else 8) and not CODE_EXPRESSION.match(value)
+    if PLAIN_WORDS.match(value):
+        # In a settings file the value ends the line; in code it is a name, and in prose more follows.
+        is_last = found.string[found.end() : found.end() + 1] in ("", "\n", "\r", "<")
+        return is_password and is_last and len(value) >= 6 and " =" not in sign and not re.search("(?i)pass|pwd", value)
+    return len(value) >= (6 if is_password else 8)
 
 
 def mask_secrets(text: str) -> str:
@@ -968,6 +988,9 @@ MAX_SHELL_DEPTH = 40
 SHELLS = word_set("sh bash zsh dash ksh ash fish")
 SHELL_KEYWORDS = word_set("if then elif else fi while until do done ! { } esac coproc")
 OPERATORS = ("&>>", "<<<", "<<-", ";;&", "&&", "||", "|&", ";;", ";&", "&>", ">>", "<<", ">&", "<&", ">|", "<>")
+FILE_PRINTERS = word_set("cat bat head tail sed awk nl less more tac type cut")
+FILE_SEARCHERS = word_set("grep egrep fgrep rg ag ack")
+SEARCH_OPTIONS = word_set("-A -B -C -m -g -t -T -e -f --glob --type --include --exclude --exclude-dir --regexp")
 PLAIN_RUN = regex(r"[^\s;&|<>()'\"\\$`]+")
 QUOTED_RUN = regex(r"[^\"\\$`]+")
 ASSIGNMENT = regex(r"[A-Za-z_]\w*\+?=")
@@ -1029,6 +1052,8 @@ class ShellSplitter:
         self.text, self.at, self.depth = text, 0, depth
         self.found: list[Command] = []
         self.heredocs: list[tuple[Command, str, bool]] = []
+        self.groups: list[int] = []  # for each open group or loop, its first place in `found`
+        self.closed: int | None = None  # the same for one that has just ended
 
     def commands(self, closer: str = "", captured: bool = False) -> list[Command]:
         self.depth += 1
@@ -1044,6 +1069,10 @@ class ShellSplitter:
                     words.clear()
                 elif words[0] in SHELL_KEYWORDS or (words[0] == "function" and len(words) == 2):
                     in_pattern = in_pattern and words[0] != "esac"
+                    if words[0] in ("{", "do", "if"):
+                        self.groups.append(len(self.found))
+                    elif words[0] in ("}", "done", "fi") and self.groups:
+                        self.closed = self.groups.pop()
                     words.clear()
             elif in_pattern:
                 in_pattern = token != ")"
@@ -1067,10 +1096,16 @@ class ShellSplitter:
         if self.text.startswith(")", self.at):
             current.words.clear()  # the name of a function being defined
         self.commands(")", current.captured)
+        self.closed = first
         if is_array:
             self.found[first:] = [command for command in self.found[first:] if command.captured]
 
     def _finish(self, command: Command) -> None:
+        """A redirection or a pipe after a group takes the output of all that is in it."""
+        if self.closed is not None and not command.words and (command.writes or command.piped):
+            for member in self.found[self.closed :]:
+                member.writes, member.piped = member.writes or command.writes, member.piped or command.piped
+        self.closed = None
         if (command.words or command.writes) and command.words[:1] not in (["for"], ["select"]):
             self.found.append(command)
 
@@ -1245,6 +1280,26 @@ def shell_commands(text: str, wrappers: bool = False) -> list[Command]:
     return [command for command, innermost in layers if innermost or wrappers]
 
 
+def files_read_by(command: Command) -> list[str]:
+    """The files that a command plainly prints or searches."""
+    if command.program not in FILE_SEARCHERS:
+        return command.reads + (command.operands if command.program in FILE_PRINTERS else [])
+    pairs = zip(command.words, command.words[1:])
+    operands = [word for before, word in pairs if not word.startswith("-") and before not in SEARCH_OPTIONS]
+    has_pattern_option = {"-e", "-f", "--regexp"} & set(command.words)
+    return command.reads + operands[0 if has_pattern_option else 1 :]
+
+
+def in_folders(commands: Iterable[Command], folder: str) -> Iterator[tuple[Command, str]]:
+    """Each command with the folder that it runs in. A host may report where a `cd` has already led."""
+    for command in commands:
+        if command.program == "cd" and command.operands:
+            target = os.path.normpath(os.path.join(folder, os.path.expanduser(command.operands[0])))
+            is_there = not os.path.isdir(target) and folder.endswith(os.sep + os.path.normpath(command.operands[0]))
+            folder = folder if is_there else target
+        yield command, folder
+
+
 def git_action(command: Command) -> list[str]:
     """A git command's subcommand and arguments, without the options before it."""
     at = 1
@@ -1264,7 +1319,7 @@ PASSED = regex(
     r"|\bPASSED\b|\.\.\. ?(?:ok|OK)\s*$|\.{3} *Passed\b|\"Action\":\"(?:pass|run)\""
 )
 EXCERPT = regex(
-    r"\s*(?:>?\s*\d+\s*[|│]|[|│]|\d* ?[-+] {2}|\d+ [-+] |(?:except|class|catch|raise|def|throw|if|return) )"
+    r"\s*(?:>?\s*\d+\s*[|│]|[|│](?!.{0,80}\b(?:ERROR|FAIL|FATAL|Error:))|\d* ?[-+] {2}|\d+ [-+] |(?:except|class|catch|raise|def|throw|if|return) )"
 )
 LEVEL = regex(
     r"(?<![\w/.-])(TRACE|DEBUG|INFO|NOTICE|LOG|WARN(?:ING)?|ERROR|ERR|SEVERE|FATAL|CRIT(?:ICAL)?|PANIC|EMERG)"
@@ -1328,6 +1383,7 @@ VARIABLE_PART = regex(
 )
 HTTP_REQUEST = regex(r'"([A-Z]{3,7}) ([^ ?]{1,200})\S{0,300} HTTP/[\d.]+" (\d{3}) ')
 LETTERS = regex(r"[^\W\d]{2,}")
+DIFF_LINE_STARTS = (" ", "+", "-", "\\", "index ", "new file", "deleted file", "similarity ", "rename ", "Binary ")
 DIFF_START = regex(r"(?m)^(?:diff --git |@@ -\d+(?:,\d+)? \+\d)")
 
 
@@ -1335,7 +1391,7 @@ def severity(line: str) -> int:
     line = line[:SIGNAL_CHARS]
     if EXCERPT.match(line):
         return PLAIN
-    if PASSED.search(line) and not FAILING_TALLY.search(line):
+    if PASSED.search(line) and not FAILING_TALLY.search(line) and not re.search(r" FAILED\b", line):
         return PASSING
     stated = LEVEL.search(line, 0, 200)
     level = LEVEL_NAMES.get(stated[stated.lastindex or 0].lower(), PLAIN) if stated else PLAIN
@@ -1560,6 +1616,7 @@ SAMPLE_LINES = 4000  # each of: alarming lines, novel lines
 SAMPLE_SHAPES = 50_000
 SAMPLE_LINE_CHARS = 3000
 ALARM_STEMS = "err fail fatal panic exception traceback warn crit severe fault killed denied refused abort !5 ✕ ✗ × ●"
+LOUD_STEMS = ("ERROR", "FAIL", "Error:", "error: ", "error]", "=error", ':"error"')
 SERVER_ERROR = regex(r"50(?<=[ :=]50)[0-4]?[ ,}\n]")  # a status or a numeric log level
 LINE_WIDTH, FAILURE_WIDTH, LEAD_FAILURE_WIDTH = 200, 300, 620
 
@@ -1567,8 +1624,9 @@ LINE_WIDTH, FAILURE_WIDTH, LEAD_FAILURE_WIDTH = 200, 300, 620
 class Sample:
     """Watches text go by, block by block, in constant memory."""
 
-    def __init__(self, intent: str = "", budget: int = 0) -> None:
-        self.intent, self.budget = intent, budget
+    def __init__(self, intent: str = "", budget: int = 0, cap: int = MAX_REPLY_BYTES) -> None:
+        self.intent = intent
+        self.aim, self.limit = (min(max(size, budget), cap) for size in (DIGEST_AIM_BYTES, DIGEST_MAX_BYTES))
         self._edge = max(SAMPLE_EDGE_LINES, budget // 12)
         self.size = 0
         self.head: list[str] = []  # the blocks up to MAX_STRUCTURED_CHARS
@@ -1579,6 +1637,7 @@ class Sample:
         self._numbers = {word: 40 for word in self._stems if word.isalnum() and not word.isalpha()}
         self._kept: dict[int, str] = {}
         self._ending: dict[int, str] = {}
+        self._passage: dict[int, str] = {}
         self._shapes: Counter[bytes] = Counter()
         self._alarms: Counter[tuple[str, ...]] = Counter()
         self._room = {"alarms": SAMPLE_LINES, "novel": SAMPLE_LINES}
@@ -1608,6 +1667,7 @@ class Sample:
     def _sift(self, block: str) -> None:
         """Keeps the edges, the alarming lines with their surroundings, and lines of a new shape."""
         first = self.newlines + 1
+        self._note_passage(block, first)
         if self.in_line:
             block, first = block.partition("\n")[2], first + 1
         if not block:
@@ -1636,6 +1696,13 @@ class Sample:
         recent = [*self._ending.items(), *((number, line[:SAMPLE_LINE_CHARS]) for number, line in ending)]
         self._ending = dict(recent[-self._edge :])
 
+    def _note_passage(self, block: str, number: int) -> None:
+        """Of a very long line, keeps the part where the intent's longest word stands."""
+        word, end = max(key_words(self.intent[:200]), key=len, default=""), block.find("\n")
+        if word and not self._passage and not 0 <= end <= SAMPLE_LINE_CHARS:
+            at = block.lower().find(word, 0, end if end > 0 else None)
+            self._passage = {number: "…" + block[max(0, at - 80) : at + 400].partition("\n")[0]} if at > 80 else {}
+
     def _numbered(self, block: str) -> Iterator[int]:
         """The first lines with a number that the intent names; to a shape, all numbers are alike."""
         for word in self._numbers:
@@ -1645,16 +1712,18 @@ class Sample:
 
     def _alarming(self, lines: list[str], novel: list[int]) -> list[int]:
         """The novel lines that hold a word of alarm or of the intent; a few for each word."""
-        text = SERVER_ERROR.sub("!5", "\n".join([lines[at][:SIGNAL_CHARS] for at in novel])).lower()
+        text = SERVER_ERROR.sub("!5", "\n".join([lines[at][:SIGNAL_CHARS] for at in novel]))
+        lowered = text.lower()
         found = set()
-        for word in self._stems:
-            at, line, counted_to = text.find(word), 0, 0
+        # The loud spellings are sought apart, or a harmless `error=null` on every line would use up the few.
+        for where, word in chain(((text, word) for word in LOUD_STEMS), ((lowered, word) for word in self._stems)):
+            at, line, counted_to = where.find(word), 0, 0
             for _ in range(6):
                 if at < 0:
                     break
-                line, counted_to = line + text.count("\n", counted_to, at), at
+                line, counted_to = line + where.count("\n", counted_to, at), at
                 found.add(novel[line])
-                at = text.find(word, at + 1)
+                at = where.find(word, at + 1)
         return sorted(found)
 
     def lines(self) -> list[tuple[int, str, float]]:
@@ -1662,7 +1731,7 @@ class Sample:
         if self.size <= SAMPLE_ALL_CHARS and self.line_count <= SAMPLE_ALL_LINES:
             every = "".join(self.head).removesuffix("\n").split("\n")
             return [(number, line, 1) for number, line in enumerate(every, 1)]
-        kept = sorted({**self._kept, **self._ending}.items())
+        kept = sorted({**self._kept, **self._ending, **self._passage}.items())
         shapes = self._rough_shapes("".join(line + "\n" for _, line in kept))
         shown = Counter(shapes)
         return [(*item, max(1, self._shapes[key] / shown[key])) for item, key in zip(kept, shapes)]
@@ -1693,9 +1762,17 @@ def _is_informative(text: str) -> bool:
 def _graded(sample: Sample, kind: str) -> list[Line]:
     lines = []
     known: dict[str, tuple[int, tuple[str, ...]]] = {}
+    in_diff = False
     for number, text, weight in sample.lines():
+        # What a diff or a JSON document quotes says nothing of how the run went.
+        in_diff = text.startswith(("diff --git ", "@@ -")) or (
+            in_diff and (not text or text.startswith(DIFF_LINE_STARTS))
+        )
+        if in_diff or kind == "json":
+            lines.append(Line(number, text, weight, PLAIN, ()))
+            continue
         if text not in known:
-            known[text] = (PLAIN, ()) if kind in ("json", "diff") else (severity(text), shape_of(text))
+            known[text] = severity(text), shape_of(text)
         lines.append(Line(number, text, weight, *known[text]))
     return lines
 
@@ -1914,7 +1991,7 @@ def _nominations(lines: Sequence[Line], kind: str, failed: bool, aim: int) -> li
     stands_out = any(item.line.level >= WARNING for item in found) and (failed or is_log)
     is_uniform = kind in ("json", "table") or sum(line.level == PASSING for line in lines) > len(lines) / 3
     if aim > DIGEST_AIM_BYTES or not stands_out:
-        found += _nominate_head_and_tail(lines, aim // 3 if is_uniform and aim == DIGEST_AIM_BYTES else aim)
+        found += _nominate_head_and_tail(lines, aim // 3 if is_uniform and aim <= DIGEST_AIM_BYTES else aim)
     return [*found, *_nominate_edges(lines)]
 
 
@@ -1974,13 +2051,15 @@ def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
 
 
 def digest(sample: Sample, title: str, failed: bool) -> str:
-    """The title, then the lines that matter. It aims at 2 KB, or at the sample's budget if that is more."""
+    """The title, then the lines that matter. It passes the sample's aim only for distinct failures."""
+    if not sample.line_count:
+        return title
     start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
     kind, described = ("diff", []) if is_diff(start) else structure_of(start, sample.complete)
     lines = _graded(sample, kind)
     top = [title, *(mask_secrets(well_formed(line)) for line in described)]
     bottom = ""
-    aim, limit = max(DIGEST_AIM_BYTES, sample.budget), max(DIGEST_MAX_BYTES, sample.budget)
+    aim, limit = sample.aim, sample.limit
     nominations = _nominations(lines, kind, failed, aim)
     if sample.intent:
         nominations += _nominate_intent(lines, sample.intent)
@@ -1996,6 +2075,7 @@ def digest(sample: Sample, title: str, failed: bool) -> str:
 CHUNK_CHARS = 1500  # of code, data and output
 SECTION_CHARS = 2800  # of prose; a code fence may take up to FENCE_CHARS
 FENCE_CHARS = 8000
+HEADING_CHARS = 450  # anything longer is text
 HEADING = regex(r" {0,3}(#{1,6})[ \t]+(\S.*)")
 UNDERLINE = regex(r"(?:={3,}|-{3,})\s*$")
 FENCE = regex(r"[\s>]*(`{3,}|~{3,})(.*)")
@@ -2086,7 +2166,7 @@ def chunk_markdown(text: str) -> Iterator[Chunk]:
     trail: dict[int, str] = {}
     current, has_body = Chunk(0, 0, "", False), False
     for start, end, is_fence in paragraphs(text):
-        level, heading = (0, "") if is_fence else heading_of(text[start:end])
+        level, heading = (0, "") if is_fence or end - start > HEADING_CHARS else heading_of(text[start:end])
         if level:
             # A heading with nothing under it joins its first subsection.
             joins = not has_body and level > max(trail, default=0)
@@ -2160,8 +2240,10 @@ BLOCK_TAGS = word_set(
     "address article aside blockquote body details div dl dd dt fieldset figcaption figure footer form h1 h2 "
     "h3 h4 h5 h6 header hr li main nav ol p pre section summary table ul caption"
 )
+HEADING_TAGS = word_set("h1 h2 h3 h4 h5 h6")
 CLOSED_BY = {"li": "li", "dt": "dt dd", "dd": "dt dd", "tr": "tr td th", "td": "td th", "th": "td th"}
-UNSEEN_TAGS = word_set("script style title template noscript svg iframe button select textarea dialog nav")
+CLOSED_BY |= dict.fromkeys(("thead", "tbody", "tfoot"), "thead tbody tfoot tr td th")
+UNSEEN_TAGS = word_set("script style title template noscript svg iframe select textarea dialog nav")
 CHROME_ROLES = word_set("navigation banner contentinfo search complementary dialog menu menubar")
 CHROME_NAMES = regex(
     r"(?i)(?:^|[\s_-])(?:nav|navbar|navigation|nav(?:header|footer)|sidebar|sphinxsidebar|\w*breadcrumbs?|toc|"
@@ -2175,6 +2257,9 @@ class Element(Record):
     attributes: dict[str, str]
     children: list[Element | str]
     size: int = 0  # characters of visible text within
+
+    def size_of(self, tags: Container[str]) -> int:
+        return sum(element.size for element in self.descendants() if element.tag in tags)
 
     def descendants(self) -> Iterator[Element]:
         pending = [self]
@@ -2217,7 +2302,7 @@ def parse_html(text: str) -> Element:
                 end = closer.start() if closer else len(text)
                 element.children.append(unescape(text[at:end]) if tag == "title" else "")
                 at = end
-            elif tag not in VOID_TAGS and not token[3].endswith(('"/', " /")) and len(stack) < MAX_NESTING:
+            elif tag not in VOID_TAGS and not (token[3].endswith("/") and tag != "a") and len(stack) < MAX_NESTING:
                 stack.append(element)
     _close(stack, 1)
     return stack[0]
@@ -2228,6 +2313,7 @@ class MarkdownWriter:
 
     def __init__(self, page: Element, url: str) -> None:
         self.url = url
+        self.in_heading = False
         elements = list(page.descendants())
         mains = [item for item in elements if item.tag == "main" or item.attributes.get("role") == "main"]
         articles = [item for item in elements if item.tag == "article" and item.size > page.size / 2]
@@ -2236,21 +2322,20 @@ class MarkdownWriter:
 
     def _is_chrome(self, element: Element) -> bool:
         attributes, tag = element.attributes, element.tag
-        if tag in UNSEEN_TAGS:
+        if tag in UNSEEN_TAGS or (tag == "button" and "aria-expanded" not in attributes and not self.in_heading):
             return True
-        if element.size > self.content.size / 2 or tag in ("h1", "h2", "h3", "h4", "h5", "h6"):
+        if element.size > self.content.size / 2 or tag in HEADING_TAGS:
             return False
         is_hidden = "hidden" in attributes or "display:none" in attributes.get("style", "").replace(" ", "")
-        if attributes.get("aria-hidden") == "true" or (is_hidden and attributes.get("role") != "tabpanel"):
+        if attributes.get("aria-hidden") == "true" or attributes.get("role") in CHROME_ROLES or tag == "footer":
             return True
-        # An id on a section is made from its heading, so it says nothing of the section's role.
-        names = attributes.get("class", "") + " " + (attributes.get("id", "") if tag in ("div", "ul") else "")
-        if attributes.get("role") in CHROME_ROLES or (CHROME_NAMES.search(names) and "section" not in names):
-            return True
-        if tag not in ("header", "aside"):
-            return tag == "footer"
-        links, titles = (sum(item.size for item in element.descendants() if item.tag == name) for name in ("a", "h1"))
-        return links - titles > element.size * 0.4
+        if is_hidden:  # a tab that is not in front is content
+            return attributes.get("role") != "tabpanel" and not element.size_of({"pre"})
+        is_named = CHROME_NAMES.search(attributes.get("class", "") + " " + attributes.get("id", ""))
+        if tag in ("header", "aside") or (is_named and element.size_of(HEADING_TAGS)):
+            # An id is often made from a section's heading; then only its links give navigation away.
+            return element.size_of({"a"}) - element.size_of(HEADING_TAGS) > element.size * 0.4
+        return bool(is_named) and (tag in ("div", "ul") or bool(CHROME_NAMES.search(attributes.get("class", ""))))
 
     def _plain(self, element: Element) -> str:
         parts = []
@@ -2288,12 +2373,15 @@ class MarkdownWriter:
             return f"`{code}`" if code.strip() and "`" not in code else code
         if tag in ("br", "img"):
             return "\n" if tag == "br" else SPACES.sub(" ", element.attributes.get("alt", ""))
-        text = self.inside(element)
+        was_in_heading, self.in_heading = self.in_heading, self.in_heading or tag in HEADING_TAGS
+        text, self.in_heading = self.inside(element), was_in_heading
+        if tag == "sup" and text.lstrip("-−").isalnum():
+            return "^" + text
         if tag == "a":
             return self._link(text, element.attributes.get("href", ""))
         if not text.strip() or tag not in BLOCK_TAGS:
             return text
-        if tag[0] == "h" and tag[1].isdigit():
+        if tag in HEADING_TAGS:
             text = f"{'#' * int(tag[1])} {' '.join(text.split())}"
         elif tag == "blockquote":
             text = "> " + text.strip().replace("\n", "\n> ")
@@ -2331,7 +2419,9 @@ class MarkdownWriter:
         def parts(element: Element, *tags: str) -> list[Element]:
             return [child for child in element.children if isinstance(child, Element) and child.tag in tags]
 
-        rows = [row for group in [table, *parts(table, "thead", "tbody", "tfoot")] for row in parts(group, "tr")]
+        rows = [
+            row for group in [table, *parts(table, "thead", "tbody", "tfoot", "form")] for row in parts(group, "tr")
+        ]
         cells = [[self.inside(cell).strip() for cell in parts(row, "td", "th")] for row in rows]
         caption = "".join(map(self._element, parts(table, "caption")))
         if not any(cells):
@@ -2351,10 +2441,18 @@ def html_to_markdown(html: str, url: str) -> tuple[str, str]:
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
     elements = list(page.descendants())
     warning = ""
-    if len(text) < 1500 and any(item.attributes.get("type") == "password" for item in elements):
+    refresh = [
+        item.attributes.get("content", "")
+        for item in elements
+        if item.attributes.get("http-equiv", "").lower() == "refresh"
+    ]
+    if len(text) < 600 and any(item.attributes.get("type") == "password" for item in writer.content.descendants()):
         warning = "it is a login page; use a tool that has your credentials"
+    elif len(text) < 200 and refresh and "=" in refresh[0]:
+        warning = f"it only points to {one_line(refresh[0].partition('=')[2], 200)}; fetch that"
     elif writer.content.size < 100 and any(item.tag == "script" for item in elements):
-        warning = "it is an empty shell that needs JavaScript; use a browser tool, or fetch its API or source"
+        said = f' (all it says: "{one_line(text, 200)}")' if text else ""
+        warning = f"it looks like a shell that needs JavaScript{said}; use a browser tool, or fetch its API or source"
     title = next(
         (" ".join(str(item.children[0]).split()) for item in elements if item.tag == "title" and item.children), ""
     )
@@ -2610,6 +2708,8 @@ def matching_sources(store: Database, label: str) -> list[Source]:
     is_handle = label.removeprefix("out-").isdigit() and label.startswith("out-")
     if exact or is_handle:
         return exact
+    if members := select_sources(store, "substr(label, 1, length(?1) + 1) IN (?1 || ':', ?1 || ?2)", label, os.sep):
+        return members  # the files of a folder
     partial = "instr(lower(label), lower(?1)) OR (kind = 'output' AND instr(lower(origin), lower(?1)))"
     return select_sources(store, f"({partial})", label)
 
@@ -2656,7 +2756,7 @@ def keep(store: Database, source: Source, blocks: Iterable[str]) -> Source:
 
 
 def keep_text(store: Database, source: Source, text: str) -> Source:
-    return keep(store, source, mask_blocks(as_blocks(slices(unix_lines(well_formed(text)).replace("\0", "␀")))))
+    return keep(store, source, mask_blocks(as_blocks(slices(clean_document(well_formed(text))))))
 
 
 def stored_blocks(store: Database, source: Source, start: int = 0) -> Iterator[tuple[int, int, str]]:
@@ -2726,7 +2826,7 @@ def grep_lines(store: Database, source: Source, pattern: str, context: int, want
     from collections import deque
 
     first, last = line_range(wanted, source.lines)
-    search = re.compile(pattern).search
+    compiled = re.compile(pattern)
     before: deque[tuple[int, str]] = deque(maxlen=context)
     shown: list[str] = []
     matches, previous, show_until = 0, 0, 0
@@ -2735,10 +2835,12 @@ def grep_lines(store: Database, source: Source, pattern: str, context: int, want
     for number, column, piece in line_pieces(store, source, first):
         if number > last:
             break
-        found = search(piece)
+        found = compiled.search(piece)
         if found and len(piece) + column > width:
             start = max(0, found.start() - 200)
-            piece = f"…{piece[start : start + 600]}… (offset={column + start})"
+            others = sum(1 for _ in compiled.finditer(piece, start + 600))
+            more_here = f", and {others:,} more matches further on" if others else ""
+            piece = f"…{piece[start : start + 600]}… (offset={column + start}{more_here})"
         elif not found and (column or number > show_until):
             before.extend([] if column else [(number, piece)])
             continue
@@ -2756,6 +2858,8 @@ def grep_lines(store: Database, source: Source, pattern: str, context: int, want
         previous, matches = number, matches + bool(found)
         show_until = number + context if found else show_until
     title = f'source="{source.label}" · {counted(matches, "matching line")}{" so far" if more else ""}'
+    if not matches and ("\\|" in pattern or "[[:" in pattern):
+        more = "The syntax is Python's: a|b for either, and \\d for a digit."
     return "\n".join(filter(None, [title, *shown, more]))
 
 
@@ -2777,7 +2881,8 @@ class Output(Record):
     failed: bool = False
     origin: str = ""
     intent: str = ""
-    budget: int = 0
+    budget: int = 0  # raises the digest's size
+    cap: int = MAX_REPLY_BYTES  # lowers it
 
 
 def text_output(text: str, status: str) -> Output:
@@ -2802,7 +2907,7 @@ def store_output(project: Project, session: str, output: Output, wait: float) ->
     """Stores the output and returns its digest. Raises StoreError if it cannot be stored."""
 
     def attempt() -> tuple[str, Source]:
-        sample = Sample(output.intent, output.budget)
+        sample = Sample(output.intent, output.budget, output.cap)
         blocks = sample.watch(mask_blocks(output.blocks()))
         with open_store(project, wait) as store:
             source = keep(store, Source(origin=output.origin, session=session), blocks)
@@ -2812,7 +2917,7 @@ def store_output(project: Project, session: str, output: Output, wait: float) ->
 
 
 def digest_unstored(output: Output, reason: Problem) -> str:
-    sample = Sample(output.intent, output.budget)
+    sample = Sample(output.intent, output.budget, output.cap)
     for _ in sample.watch(mask_blocks(output.blocks())):
         continue
     return _digest_of(sample, output, f"NOT STORED, so the rest cannot be read later. {clip(str(reason), 400)}")
@@ -3211,8 +3316,6 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
 # The user's `deny` and `ask` rules, in Claude Code's settings format. A guard rail, not a boundary.
 
 MANAGED_SETTINGS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
-FILE_PRINTERS = word_set("cat bat head tail sed awk nl less more tac type cut")
-FILE_SEARCHERS = word_set("grep egrep fgrep rg ag ack")
 STRING_LITERAL = regex(r""""((?:[^"\\\n]|\\.){0,4000})"|'((?:[^'\\\n]|\\.){0,4000})'|`([^`]{0,4000})`""")
 PROCESS_CALL = regex(
     r"(?:\b(?:system2?|popen|Popen|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|shell_exec|passthru|proc_open|"
@@ -3348,20 +3451,20 @@ def embedded_shell(language: str, code: str) -> list[str]:
     return lines
 
 
-def rule_for_code(rules: Sequence[Rule], language: str, code: str, project: Project) -> Rule | None:
+def rule_for_code(rules: Sequence[Rule], language: str, code: str, project: Project, cwd: str) -> Rule | None:
     if not rules:
         return None
     scripts = [code] if language == "shell" else embedded_shell(language, code)
     commands = [command for script in scripts for command in shell_commands(script, wrappers=True)]
-    readers = FILE_PRINTERS | FILE_SEARCHERS
-    paths = [word for item in commands for word in item.reads + item.operands * (item.program in readers)]
+    placed = in_folders(commands, project.path(cwd))
+    paths = [project.but(folder=folder).path(word) for item, folder in placed for word in files_read_by(item)]
     for rule in rules:
         if rule.tool == "Bash" and any(command_matches(rule.pattern or "*", command) for command in commands):
             return rule
         spans_commands = rule.tool == "Bash" and any(mark in rule.pattern for mark in "|;&>")
         if spans_commands and any(wildcard_match(rule.pattern, script.strip()) for script in scripts):
             return rule
-        if rule.pattern and any(rule_for_path([rule], project.path(path), project) for path in paths):
+        if rule.pattern and any(rule_for_path([rule], path, project) for path in paths):
             return rule
     return None
 
@@ -3370,13 +3473,13 @@ def rule_for_call(rules: Sequence[Rule], args: Json, project: Project) -> Rule |
     """The strictest rule that the arguments of one of our tools meet."""
     if not rules:
         return None
-    found = []
+    found, cwd = [], dig_text(args, "cwd")
     if code := dig_text(args, "code"):
         language = dig_text(args, "language").strip().lower()
-        found.append(rule_for_code(rules, "shell" if language in SHELLS else language, code, project))
+        found.append(rule_for_code(rules, "shell" if language in SHELLS else language, code, project, cwd))
     for item in as_items(args.get("commands")):
         found.append(
-            rule_for_code(rules, "shell", item if isinstance(item, str) else dig_text(item, "command"), project)
+            rule_for_code(rules, "shell", item if isinstance(item, str) else dig_text(item, "command"), project, cwd)
         )
     if path := dig_text(args, "path"):
         found.append(rule_for_path(rules, project.path(path), project))
@@ -3632,6 +3735,10 @@ def signal_tree(process: subprocess.Popen[bytes], number: int = 9) -> bool:
     return True
 
 
+def shell_code(code: int) -> int:
+    return 128 - code if code < 0 else code
+
+
 def describe_exit(code: int) -> str:
     if 0 <= code <= 128:
         return f"exit {code}"
@@ -3752,7 +3859,7 @@ class Job:
         return True
 
     def reap(self) -> None:
-        """Gives a process that was just killed a moment to go, so that it writes no more."""
+        """Gives a process that was just signalled a moment to go."""
         deadline = time.monotonic() + STRAGGLER_SECONDS
         while self.process and self.process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.002)
@@ -3763,6 +3870,8 @@ class Job:
     def stop(self, reason: str) -> None:
         self.stopped = self.stopped or reason
         if self.process:
+            signal_tree(self.process, 15)  # a moment for its own clean-up
+            self.reap()
             signal_tree(self.process)
             kill_marked(self.mark)
 
@@ -3865,7 +3974,7 @@ FILE_VARIABLE = "CONTEXT_MODE_FILE"  # a path travels in the environment, so it 
 FETCHED_FILE = ".fetched"
 BUILD_SECONDS = 120
 ES_MODULE = regex(r"(?m)(?:^|;)[ \t]*(?:import(?:\s+[\w*\"']|\s*[{*\"'])|export\s)|\bimport\.meta\b")
-GO_IMPORTS = regex(r'(?:\s*import\s*(?:\([^)]*\)|(?:[\w.]+ )?"[^"]*");?)*')
+GO_IMPORTS = regex(r'(?:\s*(?://.*\n\s*)*import\s*(?:\([^)]*\)|(?:[\w.]+ )?"[^"]*");?)*')
 RUST_MAIN = regex(r"\bfn main\s*\([^{]{0,200}\{")
 
 JAVASCRIPT_PRELUDE = """
@@ -3938,11 +4047,15 @@ def _javascript(typed: bool) -> Callable[[str, str, str], Script]:
     """Code comes on standard input, so that imports resolve from the project and not the temp folder."""
 
     def prepare(program: str, code: str, _: str) -> Script:
-        is_module = bool(ES_MODULE.search(code))
+        is_module = bool(ES_MODULE.search("``".join(code.split("`")[::2])))  # not within a template string
         code = "//" + code if code.startswith("#!") else code
+        if not is_module and "require.main" in code:
+            code = "try { require.main = module; } catch {} " + code
         if not is_module and re.search(r"\b(?:await|return)\b", code):
             code = f"(async () => {{{code}\n}})();"
         name = _program_name(program)
+        if typed and name == "node" and run_briefly([program, "-p", "!!process.features.typescript"], 20)[1] != "true":
+            raise Problem("This Node.js cannot run TypeScript. Install Bun, tsx, or Node.js 22.18 or later.")
         kind = ("module" if is_module else "commonjs") + ("-typescript" if typed and name == "node" else "")
         preload = ["-r", "{}/prelude.cjs"]
         arguments = {
@@ -3956,7 +4069,10 @@ def _javascript(typed: bool) -> Callable[[str, str, str], Script]:
 
 
 def _prepare_php(program: str, code: str, prelude: str) -> Script:
-    files = {"prelude.php": "<?php " + prelude, "script.php": code.lstrip() if "<?" in code[:100] else "<?php " + code}
+    files = {
+        "prelude.php": "<?php " + prelude,
+        "script.php": code.lstrip() if "<?php" in code or code.lstrip().startswith("<?=") else "<?php " + code,
+    }
     return Script(files, [[program, "-d", 'auto_prepend_file="{}/prelude.php"', "{}/script.php"]])
 
 
@@ -4210,9 +4326,7 @@ def keep_file(store: Database, source: Source) -> Source:
     source = source.but(kind="file", stamp=stamp, format=format_of(path, unix_lines(decode(head))))
     if extension(path) in (".html", ".htm") and os.path.getsize(path) <= MAX_STRUCTURED_CHARS:
         return keep_text(store, source, html_to_markdown(read_text(path), "")[0])
-    tidy = clean_terminal if b"\x1b" in head else unix_lines
-    blocks = (tidy(block).replace("\0", "␀") for block in as_blocks(decode_stream(file_pieces(path))))
-    return keep(store, source, mask_blocks(blocks))
+    return keep(store, source, mask_blocks(map(clean_document, as_blocks(decode_stream(file_pieces(path))))))
 
 
 def refresh_files(store: Database, sources: Iterable[Source], allowed: Callable[[str], bool]) -> list[Source]:
@@ -4226,8 +4340,8 @@ def refresh_files(store: Database, sources: Iterable[Source], allowed: Callable[
                 current.append(source if file_stamp(source.origin) == source.stamp else keep_file(store, source))
             except (Damaged, StoreError):
                 raise
-            except (Problem, OSError):
-                delete_sources(store, "id = ?", source.id)
+            except (Problem, OSError):  # it may be back after the next change of branch
+                continue
     return current
 
 
@@ -4245,19 +4359,37 @@ def _is_ignored(path: str, rules: Sequence[tuple[str, str]]) -> bool:
     return False
 
 
+def _matches_any(globs: Iterable[str], relative: str, top: str) -> bool:
+    """Globs may have braces, and may start with the folder's own name."""
+    for glob in map(str, globs):
+        if braces := re.search(r"\{([^{}]*)\}", glob):
+            if _matches_any(
+                (glob[: braces.start()] + item + glob[braces.end() :] for item in braces[1].split(",")), relative, top
+            ):
+                return True
+        elif any(
+            map(
+                path_pattern(glob.removeprefix("./")).match,
+                [relative, f"{os.path.basename(top)}/{relative}"][: 1 + ("/" in glob)],
+            )
+        ):
+            return True
+    return False
+
+
 def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
     relative = os.path.relpath(path, top).replace(os.sep, "/")
     if os.path.islink(path) and not options.follow_symlinks:
         return "symlinks"
-    if any(path_pattern(glob).match(relative) for glob in options.exclude):
+    if _matches_any(options.exclude, relative, top):
         return "excluded"
     if os.path.isdir(path):
         if os.path.basename(path) in SKIPPED_FOLDERS:
             return "build or dependency folders"
         return f"deeper than maxDepth {options.max_depth}" if relative.count("/") >= options.max_depth else ""
-    if options.include and not any(path_pattern(glob).match(relative) for glob in options.include):
+    if options.include and not _matches_any(options.include, relative, top):
         return "not included"
-    wanted = {"." + name.lower().lstrip("*.") for name in options.extensions}
+    wanted = {"." + name.lower().strip("*. ") for names in options.extensions for name in str(names).split(",")}
     if (wanted or not options.include) and extension(path) not in (wanted or DEFAULT_EXTENSIONS):
         return "other file types"
     if not os.path.isfile(path):
@@ -4559,7 +4691,7 @@ class Result(Record):
     cut: bool = False  # the host does not deliver all of it
     delivered: int = 0  # bytes that the model would get, if that is not all of `text`
     fixed: bool = False  # it cannot be replaced, or not without loss
-    background: bool = False  # the command is still running
+    unfinished: bool = False  # still running, or interrupted
 
 
 class Event(Record):
@@ -4616,11 +4748,12 @@ INSTRUCTION = regex(
 )
 PASSING_REMARK = regex(
     r"(?i)\b(?:for now|for the moment|this time|just this once|right now|yet|today|don'?t (?:worry|know|think|"
-    r"understand|see|mind|care)|must (?:be a|have been))\b|\?\s*$"
+    r"understand|see|mind|care)|must (?:be a|have)|not (?:that|this))\b|^(?:it|this|that|there|they)\b(?!.*\b(?:must|should)\b)|"
+    r"\?\s*$"
 )
 WITHDRAWAL = regex(
     r"(?i)\b(?:never ?mind|scratch that|(?:forget|ignore|disregard) (?:that|what I|about|my|the \w+ rule)|"
-    r"I take (?:that|it) back|no longer|you (?:can|may) .{0,80}(?:now|after all|again)|you (?:can|may) now|"
+    r"I take (?:that|it) back|no longer (?:needs?|appl|have to)\w*|you (?:can|may) .{0,80}(?:now|after all|again)|you (?:can|may) now|"
     r"it'?s (?:fine|ok(?:ay)?) to)\b"
 )
 ROLE = regex(r"(?i)^(?:you are an?|you're an?|act as|behave like)\b")
@@ -4637,6 +4770,9 @@ QUIET_PROGRAMS = (
     | FILE_SEARCHERS
     | word_set("cd echo printf export set source . test [ [[ true ls pwd which diff find wc sleep sort tee")
 )
+CHORES = word_set("touch mkdir cp mv rm chmod git")  # beside a check on one line, they are not its point
+ASKS_ONLY = word_set("--version --help --collect-only --list --dry-run")
+TASK_RUNNERS = word_set("make just npm pnpm yarn bun cargo go mvn gradle gradlew git")  # a further word is another task
 INSTALLERS = word_set("pip pip3 uv poetry npm pnpm yarn bun cargo go gem bundle apt apt-get brew conda nvm pyenv")
 GIT_CHANGES = word_set(
     "commit checkout switch merge rebase reset stash push pull cherry-pick revert tag worktree restore"
@@ -4656,6 +4792,10 @@ def both_ends(text: str, limit: int) -> str:
     if byte_size(text) <= limit:
         return text
     return clip(text, limit * 2 // 3) + " " + clip(text[::-1], limit // 3 - 1)[::-1]
+
+
+def _is_log_line(text: str) -> bool:
+    return bool(TIMESTAMP.search(text) or LEVEL.match(text.lstrip("[")) or LEADING_LOCATION.match(text))
 
 
 def _prompt_facts(event: Event) -> Iterator[Fact]:
@@ -4683,7 +4823,7 @@ def _prompt_facts(event: Event) -> Iterator[Fact]:
             yield Fact("role", sentence, "role")
         elif WITHDRAWAL.search(sentence):
             yield Fact("withdrawal", sentence)
-        elif INSTRUCTION.search(sentence) and not PASSING_REMARK.search(sentence) and not LEVEL.search(sentence):
+        elif INSTRUCTION.search(sentence) and not PASSING_REMARK.search(sentence) and not _is_log_line(sentence):
             yield Fact("instruction", sentence)
 
 
@@ -4723,55 +4863,66 @@ def _files_changed_by(command: Command) -> list[str]:
     return [path for path in changed + command.writes if not path.startswith("/dev/") and not set(path) & set("$`*")]
 
 
-def _command_key(commands: Sequence[Command]) -> str:
-    """What a command line is there to do, so that a later run can be known as the same."""
-    keys = []
-    for command in commands:
-        if command.words and command.program not in QUIET_PROGRAMS and not command.captured:
-            words = [command.program.rstrip("0123456789."), *command.operands]
-            for launcher in (["uv", "run"], ["poetry", "run"], ["npx"], ["python"]):
-                words = words[len(launcher) :] if words[: len(launcher)] == launcher and words != launcher else words
-            keys.append(" ".join(words)[:200].rstrip("/"))
-    return "\n".join(keys[:8])
+def _checks_of(event: Event, placed: Iterable[tuple[Command, str]]) -> list[str]:
+    """What a command line is there to do, each part spelled so that a later run is known as the same."""
+    checks: list[str] = []
+    chores: list[str] = []
+    for command, folder in placed:
+        if not command.words or command.program in QUIET_PROGRAMS or command.captured or ASKS_ONLY & set(command.words):
+            continue
+        words = [command.program.rstrip("0123456789."), *command.operands]
+        for launcher in ["uv", "run"], ["poetry", "run"], ["npx"], ["python"]:
+            words = words[len(launcher) :] if words[: len(launcher)] == launcher and words != launcher else words
+        words = [
+            word.rstrip("/") for at, word in enumerate(words) if word not in (".", "./...") and (at, word) != (1, "run")
+        ]
+        is_chore = command.program in CHORES or {"install", "ci"} & set(words[1:2])
+        (chores if is_chore else checks).append(f"{event.in_project(folder)}> {' '.join(words)[:200]}")
+    return (checks or chores)[:8]
+
+
+def _outcome_facts(event: Event, line: str, placed: Sequence[tuple[Command, str]]) -> Iterator[Fact]:
+    result, key = event.result, "\n".join(_checks_of(event, placed))
+    # With no exit code, or one from a later `tail` or `echo`, only the text shows how it went.
+    found_nothing = result.code == 1 and bool(placed) and placed[-1][0].program in FILE_SEARCHERS
+    is_hidden = result.code is None or any(mark in line for mark in "|;\n")
+    ending = result.text[-2000:].lower().replace(" 0 fail", "").replace(" 0 error", "")
+    sounds_bad = is_hidden and any(word in ending for word in ("fail", "error", "traceback"))
+    if not key or result.unfinished or found_nothing:
+        return
+    if result.failed or (sounds_bad and FAILING_TALLY.search(ending[-400:])):
+        why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
+        yield Fact("error", f"`{one_line(line, 120)}` → {why or describe_exit(result.code or 1)}", key)
+    elif not sounds_bad:
+        yield Fact("success", "", key)
+
+
+def _effect_facts(event: Event, command: Command) -> Iterator[Fact]:
+    def exists(path: str) -> bool:
+        return os.path.isfile(os.path.join(event.cwd, path))
+
+    changed, failed = _files_changed_by(command), event.result.failed
+    facts = _file_facts(event, "changed", filter(exists, changed) if failed else changed)
+    yield from (fact for fact in facts if not os.path.isabs(fact.text))
+    if command.program in FILE_PRINTERS and not changed:
+        yield from _file_facts(event, "read", filter(exists, command.operands))
+    installs = command.program in INSTALLERS and {"install", "add", "use", "activate", "get"} & set(
+        command.operands[:2]
+    )
+    if not failed and set(git_action(command)[:1]) & GIT_CHANGES:
+        yield Fact("git", " ".join(command.words))
+    elif not failed and command.program == "export":
+        yield Fact("environment", " ".join(word.partition("=")[0] for word in command.words))
+    elif not failed and (installs or command.program == "source"):
+        yield Fact("environment", " ".join(command.words))
 
 
 def command_facts(event: Event, line: str) -> Iterator[Fact]:
     line = mask_secrets(line[: 100 * KB])  # first, as a word alone no longer shows that it is a secret
-    commands, result = shell_commands(line), event.result
-    # A pipe into `tail`, or a host that gives no exit code, hides a failure that the tally still shows.
-    is_hidden = result.code is None or any(command.piped for command in commands) or "||" in line
-    ending = result.text[-400:].lower()
-    failed = result.failed or (is_hidden and ("fail" in ending or "error" in ending) and FAILING_TALLY.search(ending))
-    key = _command_key(commands)
-    if key and failed:
-        why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
-        yield Fact("error", f"`{one_line(line, 120)}` → {why or describe_exit(result.code or 1)}", key)
-    elif key:
-        yield Fact("success", "", key)
-    for at, command in enumerate(commands):
-        if command.program == "cd" and command.operands:
-            event = event.but(cwd=os.path.join(event.cwd, command.operands[0]))
-        if result.failed and at == len(commands) - 1:
-            break
-        changed = _files_changed_by(command)
-        # The host may report the folder that a `cd` led to; after a failure, only what exists is sure.
-        sure = [path for path in changed if not result.failed or os.path.exists(os.path.join(event.cwd, path))]
-        facts = _file_facts(event, "changed", sure)
-        yield from (fact for fact in facts if not os.path.isabs(fact.text))
-        if command.program in FILE_PRINTERS and not changed:
-            yield from _file_facts(
-                event, "read", (word for word in command.operands if os.path.isfile(os.path.join(event.cwd, word)))
-            )
-        installs = command.program in INSTALLERS and {"install", "add", "use", "activate", "get"} & set(
-            command.operands[:2]
-        )
-        if not result.failed and set(git_action(command)[:1]) & GIT_CHANGES:
-            yield Fact("git", " ".join(command.words))
-        elif not result.failed and (installs or command.program in ("export", "source")):
-            yield Fact(
-                "environment",
-                " ".join(word.partition("=")[0] if command.program == "export" else word for word in command.words),
-            )
+    placed = list(in_folders(shell_commands(line), event.cwd))
+    yield from _outcome_facts(event, line, placed)
+    for command, folder in placed[:-1] if event.result.failed else placed:
+        yield from _effect_facts(event.but(cwd=folder), command)
 
 
 def _todo_facts(event: Event) -> Iterator[Fact]:
@@ -4814,14 +4965,34 @@ def _agent_facts(event: Event) -> Iterator[Fact]:
     yield Fact("subagent", f"{brief(purpose, 100)} → {brief(event.result.text, EVENT_BYTES) or 'started'}")
 
 
-def _own_tool_facts(event: Event) -> Iterable[Fact]:
+def _mcp_facts(event: Event) -> Iterator[Fact]:
+    arguments = (
+        f"{name}={to_json(brief(value, 1000) if isinstance(value, str) else value)}"
+        for name, value in event.args.items()
+    )
+    yield Fact("mcp", " ".join([event.tool, *arguments]))
+
+
+def _own_tool_facts(event: Event) -> Iterator[Fact]:
     """Shell code run through our tools fails, is fixed and changes files like any other."""
-    is_shell = dig_text(event.args, "language") in ("shell", "bash", "sh")
-    status = re.search(r"^\W*(?:exit (\d+)|killed by|timed out)", event.result.text[:200])
-    if not is_shell or not status:
-        return ()
-    result = event.result.but(code=int(status[1] or 1), failed=status[1] != "0")
-    return command_facts(event.but(result=result), dig_text(event.args, "code"))
+    runs = (
+        [(dig_text(event.args, "code"), event.result.text)]
+        if dig_text(event.args, "language") in ("shell", *SHELLS)
+        else []
+    )
+    lines = [
+        item if isinstance(item, str) else dig_text(item, "command") for item in as_items(event.args.get("commands"))
+    ]
+    if lines:
+        runs = list(
+            zip(lines, re.split(r"(?m)^## .{1,80}?: (?=exit \d|killed by|timed out|not run)", event.result.text)[1:])
+        )
+    for line, reply in runs:
+        if status := re.match(r"\W*(?:exit (\d+)|killed by|timed out)", reply[:200]):
+            result = Result(reply, int(status[1] or 1), status[1] != "0")
+            yield from command_facts(
+                event.but(result=result, cwd=event.project.path(dig_text(event.args, "cwd"))), line
+            )
 
 
 # What to remember of each kind of tool. A new kind is a row, and a name in the hosts' tool tables.
@@ -4837,7 +5008,7 @@ EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
     "agent": _agent_facts,
     "skill": lambda event: [Fact("skill", name, name) for name in [dig_text(event.args, "skill", "name", "id")]],
     "fetch": lambda event: [Fact("mcp", f"{event.tool} {dig_text(event.args, 'url', 'urls.0')}")],
-    "mcp": lambda event: [Fact("mcp", f"{event.tool} {to_json(event.args)}")],
+    "mcp": _mcp_facts,
     "ours": _own_tool_facts,
 }
 
@@ -4862,14 +5033,20 @@ def _storable(fact: Fact) -> tuple[str, str, str]:
     return fact.kind, mask_secrets(well_formed(fact.key[:2000])), text
 
 
+def _covers(passed: str, failed: str) -> bool:
+    """Whether a check is the same as one that failed, or wider, as a suite is than one test."""
+    is_wider = failed.startswith((passed + " ", passed + "/", passed + ":"))
+    return failed == passed or (is_wider and passed.rpartition("> ")[2] not in TASK_RUNNERS)
+
+
 def _mark_fixed(log: Database, session: str, succeeded: str) -> None:
-    """A run fixes the failure of the same command, or of a narrower one such as a single test."""
+    """An error is fixed once each check on its line has passed since."""
     query = "SELECT id, key FROM events WHERE session = ? AND kind = 'error' ORDER BY id DESC LIMIT 200"
-    ran = succeeded.split("\n")
+    passed = succeeded.split("\n")
     for row, key in log.all(query, session):
-        last = key.rpartition("\n")[2]
-        if any(last == done or (last.startswith(done) and last[len(done)] in " /:") for done in ran):
-            log.run("UPDATE events SET kind = 'fixed' WHERE id = ?", row)
+        left = "\n".join(check for check in key.split("\n") if not any(_covers(done, check) for done in passed))
+        if left != key:
+            log.run("UPDATE events SET kind = ?, key = ? WHERE id = ?", "error" if left else "fixed", left, row)
 
 
 def record(log: Database, session: str, facts: Iterable[Fact], when: float = 0) -> None:
@@ -4954,6 +5131,7 @@ def search_events(log: Database, query: str, category: str, limit: int, by_time:
 
 GUIDE_AIM_BYTES = 2000
 GUIDE_MAX_BYTES = 4000  # reached only by first-rank items
+GUIDE_INSTRUCTIONS = 80  # each is compared with all before it
 GUIDE_EVENTS = 300  # the latest of each kind are considered
 
 
@@ -4989,32 +5167,40 @@ GUIDE_PARTS = (
     Part("mcp", "Other tools", 3, 90, 200),
     Part("intent", "Intent", 3, 20),
 )
-INSTRUCTION_FILLER = frozenset(
-    key_words(
-        "always never not don t use using please now actually instead rule said forget ignore mind scratch again fine"
-    )
+INSTRUCTION_FILLER = word_set(  # as stems
+    "alway nev not no don t use using pleas now actual instead rul said forget ignor mind scratch again fin"
 )
+REJECTED = regex(r"(?i)\b(?:(?<!do )not|instead of|rather than) (\w+)")
+REFERS_BACK = regex(r"(?i)\b(?:scratch|forget|ignore|disregard|take) (?:that|it)\b|never ?mind\W*$|what I said\W*$")
+
+
+@lru_cache(maxsize=4 * GUIDE_EVENTS)
+def _subject(text: str) -> frozenset[str]:
+    return frozenset(key_words(text)) - INSTRUCTION_FILLER
+
+
+def _overturns(later: str, earlier: str, is_withdrawal: bool) -> bool:
+    new, old = _subject(later), _subject(earlier)
+    if is_withdrawal:
+        names_it = re.search(r"(?i)\b(?:forget|ignore|disregard|never ?mind)\b", later)
+        return len(new & old) > (0 if names_it else 0.6 * len(old))
+    rejected = _subject(" ".join(REJECTED.findall(later)))
+    was_wanted = rejected & (old - _subject(" ".join(REJECTED.findall(earlier))))
+    # The same subject again is a repeat or a reversal; either way the later one holds.
+    return len(new & old) > 0.7 * len(new | old) or bool(was_wanted and len(old) <= 3)
 
 
 def standing_instructions(said: Iterable[tuple[str, str]]) -> list[str]:
     """Of instructions and withdrawals in the order said, the instructions that still hold."""
-    standing: list[tuple[str, set[str]]] = []
+    standing: list[str] = []
     for kind, text in said:
-        subject = set(key_words(text)) - INSTRUCTION_FILLER
-        if kind == "withdrawal":
-            overlaps = [len(subject & words) for _, words in standing]
-            if any(overlaps):
-                standing = [item for item, overlap in zip(standing, overlaps) if overlap < max(overlaps)]
-            elif re.search(
-                r"(?i)\b(?:scratch|forget|ignore|disregard|take) (?:that|it)\b|never ?mind\W*$|what I said\W*$", text
-            ):
-                del standing[-1:]
-            if not re.search(r"(?i)\b(?:instead|from now on|always)\b", text):
-                continue
-        # The same subject again is a repeat or a reversal; either way the later one holds.
-        standing = [item for item in standing if len(subject & item[1]) <= 0.7 * len(subject | item[1]) or not subject]
-        standing.append((text, subject))
-    return [text for text, _ in standing]
+        kept = [earlier for earlier in standing if not _overturns(text, earlier, kind == "withdrawal")]
+        swaps_choice = re.search(r"(?i)\buse .*instead\W*$", text) and re.search(r"(?i)\buse\b", "".join(kept[-1:]))
+        if kept == standing and (REFERS_BACK.search(text) or swaps_choice):
+            del kept[-1:]
+        is_new_rule = kind == "instruction" or re.search(r"(?i)\b(?:instead|from now on|always)\b", text)
+        standing = [*kept, text] if is_new_rule else kept
+    return standing
 
 
 def git_state(project: Project) -> list[str]:
@@ -5040,7 +5226,7 @@ def working_state(log: Database, session: str) -> dict[str, list[str]]:
     # What the first prompt says is the task, and not a rule.
     since = first[1][0] if len(first) > 1 else float("inf")
     said = sorted(row for row in rows["instruction"] + rows["withdrawal"] if row[0] > since)
-    state["instruction"] = standing_instructions((kind, text) for _, kind, text in said)[::-1]
+    state["instruction"] = standing_instructions((kind, text) for _, kind, text in said[-GUIDE_INSTRUCTIONS:])[::-1]
     remarks = [text for _, _, text in said]
     state["earlier"] = [
         text for text in later[1:] if not PASSING_REMARK.search(text) and not any(item in text for item in remarks)
@@ -5122,7 +5308,7 @@ def figures(log: Database, session: str | None, tool_list_bytes: int) -> Json:
     rows = log.all(
         f"SELECT tool, kind, sum(bytes), sum(calls) FROM ledger {where} GROUP BY 1, 2 ORDER BY 3 DESC", session
     )
-    conversations = 1 if session else max(1, log.one("SELECT count(*) FROM sessions"))
+    conversations = 1 if session else max(1, log.one("SELECT count(*) FROM sessions WHERE id NOT LIKE '% until %'"))
     rows.append(("tool list", "fixed", conversations * tool_list_bytes, conversations))
     totals = {
         kind: sum(row[2] for row in rows if row[1] == kind)
@@ -5323,7 +5509,8 @@ DECISION_BYTES = 8000
 RULES_BYTES = 2000
 RECALL_LATEST, RECALL_MOST = 10, 25
 DUPLICATE_OVERLAP = 0.7
-QUALIFIERS = word_set("never not no don dont avoid without stop except unless only cannot forbidden shouldn mustn")
+FORGOTTEN = -1  # in `replaced_by`
+QUALIFIERS = word_set("never not no dont avoid without stop except unless only forbidden and or")
 ORDERING_WORDS = word_set("over instead than before after not from to then")
 EMPHASIS = frozenset(key_words("always must please every use using t sure make"))
 ASKS_FOR_DECISIONS = regex(
@@ -5345,7 +5532,7 @@ class Decision(Record):
     id: int = 0
 
     def __str__(self) -> str:
-        history = f", replaced by #{self.replaced_by}" if self.replaced_by else ""
+        history = {0: "", FORGOTTEN: ", replaced"}.get(self.replaced_by, f", replaced by #{self.replaced_by}")
         return f"#{self.id} [{self.type}, {dated(self.created)[:10]}{history}] {self.content}"
 
 
@@ -5397,12 +5584,17 @@ def _insert(memory: Database, decision: Decision) -> Decision:
     return decision.but(id=memory.run("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", *values).lastrowid)
 
 
+def _mark_replaced(memory: Database, number: int, by: int) -> None:
+    memory.run("UPDATE decisions SET replaced_by = ? WHERE id = ?", by, number)
+
+
 def _overlap(first: set[str], second: set[str]) -> float:
     return len(first & second) / max(1, len(first), len(second))
 
 
 def says_the_same(old: str, new: str) -> bool:
     """A near-duplicate: most words shared, and none negated, exchanged or put the other way round."""
+    old, new = (re.sub(r"(?i)(?:\b(?:ca|wo))?n['’]t\b|\bcannot\b", " not", text) for text in (old, new))
     before, after = words_of(old), words_of(new)
     kept, given = ([word for word in key_words(text) if word not in EMPHASIS] for text in (old, new))
     if max(_overlap(set(before), set(after)), _overlap(set(kept), set(given))) <= DUPLICATE_OVERLAP:
@@ -5413,7 +5605,8 @@ def says_the_same(old: str, new: str) -> bool:
     if changed & QUALIFIERS or opposites or signs[0] != signs[1] or (set(kept) - set(given) and set(given) - set(kept)):
         return False
     orders = [[word for word in dict.fromkeys(words) if word in kept and word in given] for words in (kept, given)]
-    return orders[0] == orders[1] or not (ORDERING_WORDS | QUALIFIERS).intersection(before)
+    moved = sum(one != other for one, other in zip(*orders))
+    return not moved or (moved > 2 and not (ORDERING_WORDS | QUALIFIERS).intersection(before))
 
 
 def checked_decision(kind: str, content: str, session: str) -> Decision:
@@ -5435,8 +5628,9 @@ def decision_numbered(memory: Database, number: int) -> Decision:
 def remember(memory: Database, kind: str, content: str, session: str, replaces: int) -> str:
     old = decision_numbered(memory, replaces) if replaces else None
     if old and old.replaced_by:
-        raise Problem(f"#{old.id} was already replaced by #{old.replaced_by}; replace that one.")
-    decision = checked_decision(kind or (old.type if old else "architecture"), content, session)
+        raise Problem(f"That was already replaced; replace a current one, or none. {clip(str(old), 200)}")
+    guess = "constraint" if re.search(r"(?i)\b(?:always|never|must|do not|don't)\b", content) else "architecture"
+    decision = checked_decision(kind or (old.type if old else guess), content, session)
     words = set(key_words(decision.content))
     current = memory.all("SELECT id, content, words FROM decisions WHERE NOT replaced_by AND id != ?", replaces)
     near = [
@@ -5446,8 +5640,11 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
     ]
     same = next((row for row, text in near if text == decision.content or says_the_same(text, decision.content)), 0)
     saved = decision_numbered(memory, same) if same else _insert(memory, decision)
+    if kind and saved.type != kind:
+        saved.type = kind
+        memory.run("UPDATE decisions SET type = ? WHERE id = ?", kind, saved.id)
     if old:
-        memory.run("UPDATE decisions SET replaced_by = ? WHERE id = ?", saved.id, old.id)
+        _mark_replaced(memory, old.id, saved.id)
     history = f" #{old.id} is now history." if old else ""
     if same:
         return f"Not stored twice: it matches {clip(str(saved), 400)}\nTo reword that, pass replaces={same}.{history}"
@@ -5462,6 +5659,8 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
 def forget(memory: Database, number: int) -> str:
     decision = decision_numbered(memory, number)
     memory.run("DELETE FROM decisions WHERE id = ?", number)
+    # What it replaced stays history; to forget a rule is not to go back to the one before.
+    memory.run("UPDATE decisions SET replaced_by = ? WHERE replaced_by = ?", decision.replaced_by or FORGOTTEN, number)
     return f"Forgot #{number}: {one_line(decision.content, 150)}"
 
 
@@ -5581,29 +5780,30 @@ def import_decisions(memory: Database, text: str) -> str:
     except (ValueError, TypeError) as error:
         raise Problem(f"Nothing was imported: {error}.") from None
     stored = select_decisions(memory)
-    known = {(item.type, item.content, bool(item.replaced_by)): item.id for item in stored}
-    by_origin = {(item.created, item.session): item.id for item in stored if not item.replaced_by}
-    same_origin = {(item.created, item.content): item.id for item in stored}
-    ids: dict[int, int] = {}
-    added = 0
+    current = {item.content: item for item in stored if not item.replaced_by}
+    exact = {(item.created, item.content): item for item in stored}
+    by_origin = {(item.created, item.session): item for item in current.values()}
+    ids: dict[int, int] = {}  # from the file's to ours
+    changed = 0
     for entry in sorted(entries, key=lambda entry: entry.id or float("inf")):
         content = checked_decision(entry.type, entry.content, "").content
-        key = (entry.type, content, bool(entry.replaced_by))
-        ids[entry.id] = same_origin.get((entry.created, content)) or known.get(key, 0)
-        if not ids[entry.id]:
+        same = exact.get((entry.created, content)) or (None if entry.replaced_by else current.get(content))
+        edited = by_origin.get((entry.created, entry.session)) if entry.id and not entry.replaced_by else None
+        is_edit = bool(edited and edited.content != content)
+        if not same:
             is_free = entry.id > 0 and not select_decisions(memory, "id = ?", entry.id)
             ids[entry.id] = _insert(memory, entry.but(content=content, id=entry.id * is_free, replaced_by=0)).id
-            known.update({} if entry.replaced_by else {key: ids[entry.id]})
-            added += 1
-            if entry.id and (edited := by_origin.get((entry.created, entry.session))):
-                memory.run("UPDATE decisions SET replaced_by = ? WHERE id = ?", ids[entry.id], edited)
+            current.update({} if entry.replaced_by else {content: entry.but(id=ids[entry.id])})
+        else:
+            ids[entry.id] = same.id
+            memory.run("UPDATE decisions SET type = ? WHERE id = ?", entry.type, same.id)
+        if edited and is_edit:
+            _mark_replaced(memory, ids[entry.id], 0)
+            _mark_replaced(memory, edited.id, ids[entry.id])
+        changed += not same or is_edit or same.type != entry.type
     for entry in (entry for entry in entries if entry.replaced_by):
-        memory.run(
-            "UPDATE decisions SET replaced_by = ? WHERE id = ?",
-            ids.get(entry.replaced_by, entry.replaced_by),
-            ids[entry.id],
-        )
-    return f"Imported {counted(added, 'decision')}; {len(entries) - added:,} already known."
+        _mark_replaced(memory, ids[entry.id], ids.get(entry.replaced_by, FORGOTTEN))
+    return f"Imported {counted(changed, 'decision')}; {len(entries) - changed:,} already known."
 
 
 # ==== Bootstrap ====
@@ -5633,7 +5833,8 @@ MARKERS = (
     ("Jenkinsfile", "Has a Jenkins pipeline"),
     ("Dockerfile", "Has a Docker image"),
     ("*compose.y*ml", "Has a Compose file"),
-    ("*eslint*.*", "ESLint is configured"),
+    ("eslint.config.*", "ESLint is configured"),
+    (".eslintrc*", "ESLint is configured"),
     (".prettierrc*", "Prettier is configured"),
     ("biome.json*", "Biome is configured"),
     ("*ruff.toml", "Ruff is configured"),
@@ -5775,7 +5976,7 @@ def bootstrap(project: Project) -> str:
     if folders := [name + "/" for name in LAYOUT_FOLDERS if os.path.isdir(project.path(name))]:
         facts.append(f"- Top-level folders include {', '.join(folders)} [the folder listing]")
     questions = list(OPEN_QUESTIONS)
-    if not any("test" in fact for fact in facts):
+    if not any("(test tool)" in fact or "The test script" in fact for fact in facts):
         questions.append("How is a change tested?")
     return "\n".join(
         [
@@ -5855,7 +6056,12 @@ def _claude_result(payload: Json, role: str) -> Result:
         code = re.match(r"Exit code (\d+)\n?", error)
         lost = role == "shell" and bool(CLAUDE_LOST_ENDING.search(error))
         return Result(
-            error[code.end() :] if code else error, int(code[1]) if code else None, True, cut=lost, fixed=True
+            error[code.end() :] if code else error,
+            int(code[1]) if code else None,
+            True,
+            cut=lost,
+            fixed=True,
+            unfinished=bool(payload.get("is_interrupt")),
         )
     response = payload.get("tool_response")
     if role == "shell":
@@ -5863,8 +6069,8 @@ def _claude_result(payload: Json, role: str) -> Result:
         result = Result(
             f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0, status=dig_text(response, "returnCodeInterpretation")
         )
-        result.background = bool(dig(response, "backgroundTaskId"))
-        result.fixed = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.background
+        result.unfinished = bool(dig(response, "backgroundTaskId"))
+        result.fixed = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.unfinished
         path = dig_text(response, "persistedOutputPath")
         return result.but(overflow=path, cut=True, delivered=CLAUDE_PREVIEW_BYTES) if path else result
     text = text_of_blocks(as_dict(response).get("content", response))
@@ -6279,6 +6485,10 @@ exit $code
 
 HOOK_SECONDS = 20
 LAUNCHER = "context_mode_launcher.py"
+HOST_FOLDER_VARIABLES = (
+    "CLAUDE_CONFIG_DIR GEMINI_CLI_HOME CODEX_HOME PI_CODING_AGENT_DIR OPENCLAW_STATE_DIR OPENCLAW_CONFIG_PATH "
+    "COPILOT_HOME XDG_CONFIG_HOME APPDATA"
+)
 
 
 class Entry(Record):
@@ -6297,10 +6507,14 @@ class Setup(Record):
     project: str = ""  # the folder, for a project's settings
     capture_failures: bool = False
     rules: bool = False
+    variables: tuple[tuple[str, str], ...] = ()  # of HOST_FOLDER_VARIABLES, as they were at `install`
     windows: bool = sys.platform == "win32"
 
     def place(self, user: str, project: str) -> str:
         return os.path.normpath(os.path.join(self.project, project) if self.project else os.path.expanduser(user))
+
+    def folder(self, variable: str, default: str) -> str:
+        return dict(self.variables).get(variable) or default
 
     def server(self, *options: str, **more: object) -> Json:
         return {"command": self.command[0], "args": [*self.command[1:], "serve", *options], **more}
@@ -6355,6 +6569,7 @@ class Host(Record):
     failure_bytes: int = 0  # a lower limit for failing commands
     reply_bytes: int = 40 * KB  # the largest reply of ours that it delivers whole
     error_bytes: int = 40 * KB  # the same for a reply marked as an error
+    has_projects: bool = True  # it reads settings from a project too
     step: str = ""  # what the user must still do after `install`
 
     def would_deliver(self, size: int, failed: bool) -> int:
@@ -6374,16 +6589,12 @@ def guidance(host: Host) -> str:
     )
 
 
-def _folder(variable: str, default: str) -> str:
-    return os.environ.get(variable) or default
-
-
-def _config_folder(name: str, windows: str = "", macos: str = "") -> str:
+def _config_folder(setup: Setup, name: str, windows: str = "", macos: str = "") -> str:
     if windows and sys.platform == "win32":
-        return f"{_folder('APPDATA', '~/AppData/Roaming')}/{windows}"
+        return f"{setup.folder('APPDATA', '~/AppData/Roaming')}/{windows}"
     if macos and sys.platform == "darwin":
         return f"~/Library/Application Support/{macos}"
-    return f"{_folder('XDG_CONFIG_HOME', '~/.config')}/{name}"
+    return f"{setup.folder('XDG_CONFIG_HOME', '~/.config')}/{name}"
 
 
 def _hooks(host: Host, setup: Setup, **fields: object) -> dict[str, Json]:
@@ -6419,9 +6630,9 @@ CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
 def _claude_entries(host: Host, setup: Setup) -> list[Entry]:
     from shlex import join
 
-    folder = _folder("CLAUDE_CONFIG_DIR", "~/.claude")
+    folder = setup.folder("CLAUDE_CONFIG_DIR", "~/.claude")
     settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
-    servers = setup.place(_folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
+    servers = setup.place(setup.folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
     entries = [Entry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
     entries += _grouped(settings, _hooks(host, setup), PreToolUse=CLAUDE_BEFORE)
     if setup.capture_failures:
@@ -6432,7 +6643,7 @@ def _claude_entries(host: Host, setup: Setup) -> list[Entry]:
 
 
 def _gemini_entries(host: Host, setup: Setup) -> list[Entry]:
-    path = setup.place(_folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
+    path = setup.place(setup.folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
     hooks = _grouped(
         path, _hooks(host, setup, timeout=HOOK_SECONDS * 1000), BeforeTool="run_shell_command|web_fetch|ctx_"
     )
@@ -6440,7 +6651,7 @@ def _gemini_entries(host: Host, setup: Setup) -> list[Entry]:
 
 
 def _codex_entries(host: Host, setup: Setup) -> list[Entry]:
-    folder = setup.place(_folder("CODEX_HOME", "~/.codex"), ".codex")
+    folder = setup.place(setup.folder("CODEX_HOME", "~/.codex"), ".codex")
     forwarded = [f"CONTEXT_MODE_{key.upper()}" for key in Settings.__annotations__] + ["CTX_FETCH_STRICT"]
     server = setup.server(omit_tools_from=["deferred"], tool_timeout_sec=3600, env_vars=forwarded)
     hooks = _grouped(os.path.join(folder, "hooks.json"), _hooks(host, setup), PreToolUse="Bash|mcp__.*ctx_.*")
@@ -6448,20 +6659,18 @@ def _codex_entries(host: Host, setup: Setup) -> list[Entry]:
 
 
 def _opencode_entries(host: Host, setup: Setup) -> list[Entry]:
-    folder = setup.place(_config_folder(host.id), f".{host.id}")
+    folder = setup.place(_config_folder(setup, host.id), f".{host.id}")
     return [Entry("file", os.path.join(folder, "plugins", f"{NAME}.js"), value=setup.shim(host.id, OPENCODE_SHIM))]
 
 
 def _pi_entries(host: Host, setup: Setup) -> list[Entry]:
-    folder = setup.place(_folder("PI_CODING_AGENT_DIR", "~/.pi/agent"), ".pi")
+    folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.pi/agent"), ".pi")
     return [Entry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM))]
 
 
 def _openclaw_entries(host: Host, setup: Setup) -> list[Entry]:
-    if setup.project:
-        raise Problem("OpenClaw has no project settings; install it without --project.")
-    state = _folder("OPENCLAW_STATE_DIR", "~/.openclaw")
-    config = setup.place(_folder("OPENCLAW_CONFIG_PATH", f"{state}/openclaw.json"), "")
+    state = setup.folder("OPENCLAW_STATE_DIR", "~/.openclaw")
+    config = setup.place(setup.folder("OPENCLAW_CONFIG_PATH", f"{state}/openclaw.json"), "")
     folder = setup.place(f"{state}/extensions/{NAME}", "")
     about = {"description": "Generated by context_mode.py"}
     package = {"name": NAME, "version": "1.0.0", **about, "type": "module", "openclaw": {"extensions": ["./index.js"]}}
@@ -6480,7 +6689,7 @@ def _openclaw_entries(host: Host, setup: Setup) -> list[Entry]:
 
 
 def _copilot_entries(host: Host, setup: Setup) -> list[Entry]:
-    folder = _folder("COPILOT_HOME", "~/.copilot")
+    folder = setup.folder("COPILOT_HOME", "~/.copilot")
     shell = "powershell" if setup.windows else "bash"
     hooks = {
         event: [{"type": "command", shell: hook["command"], "timeoutSec": HOOK_SECONDS}]
@@ -6500,7 +6709,7 @@ def _copilot_entries(host: Host, setup: Setup) -> list[Entry]:
 
 
 def _vscode_entries(host: Host, setup: Setup) -> list[Entry]:
-    servers = setup.place(_config_folder("Code", "Code", "Code") + "/User/mcp.json", ".vscode/mcp.json")
+    servers = setup.place(_config_folder(setup, "Code", "Code", "Code") + "/User/mcp.json", ".vscode/mcp.json")
     hooks = setup.place(f"~/.copilot/hooks/{NAME}-vscode.json", f".github/hooks/{NAME}-vscode.json")
     return [
         Entry("key", servers, ("servers", NAME), {"type": "stdio", **setup.server()}),
@@ -6557,7 +6766,7 @@ ZED_RULE_FILES = (
 
 
 def _zed_entries(host: Host, setup: Setup) -> list[Entry]:
-    folder = _config_folder("zed", "Zed")
+    folder = _config_folder(setup, "zed", "Zed")
     # Zed reads only the first of these, so a new file could hide the user's own.
     first = next(
         (name for name in ZED_RULE_FILES.split() if os.path.isfile(os.path.join(setup.project, name))), "AGENTS.md"
@@ -6704,6 +6913,7 @@ HOSTS = (
         carries="prompt",
         hears_instructions=False,
         greets_at="every prompt",
+        has_projects=False,
         whole_bytes=64 * KB,
         cut_bytes=64 * KB,
         reply_bytes=15 * KB,
@@ -6834,9 +7044,9 @@ def host_named(name: str) -> Host:
 
 # ==== Routing ====
 
-READING_TOOL = regex(
-    r"(?i)(?:^|[_:/.-])(?:read|view|cat|open)(?:[_-]|$)|get_file|file_content|diff|grep|search_code|symbol"
-)
+READING_WORDS = word_set("read view cat open file files diff symbol")  # in the name of another server's tool
+SEARCHING_WORDS = word_set("pattern code")
+SILENT_PROGRAMS = word_set("cd echo printf export set true test [ pwd wc ls sleep mkdir touch")
 INLINE_HTTP = regex(r"\bfetch\(|\brequests\.(?:get|post|put)\(|\burlopen\(|\bhttps?\.(?:get|request)\(|\bhttpx\.")
 INTERPRETERS = word_set("node bun deno python python3 ruby perl")
 SHELL_ONLY_AGENTS = word_set("Bash")
@@ -6846,7 +7056,7 @@ LARGE_READ_BYTES = 50 * KB
 
 def is_data_file(path: str) -> bool:
     name = os.path.basename(path).lower()
-    return extension(name) in DATA_EXTENSIONS or ".log." in name or "-lock." in name
+    return extension(name) in DATA_EXTENSIONS or bool(re.search(r"\.log\.[\d-]+$|-lock\.ya?ml$", name))
 
 
 def _reads_for_the_agent(paths: Sequence[str], text: str) -> bool:
@@ -6859,27 +7069,21 @@ def _reads_for_the_agent(paths: Sequence[str], text: str) -> bool:
 
 def _asked_to_read(command: Command, text: str) -> bool:
     """Whether a command prints source, prose, a diff or search hits."""
-    action, program = git_action(command), command.program
-    if (
-        action[:1] in (["diff"], ["show"], ["blame"], ["grep"])
-        or program in ("diff", "man")
-        or command.words[1:3] == ["pr", "diff"]
-    ):
-        return not (action[:1] == ["show"] and is_data_file(action[-1]) and ":" in action[-1])
-    if action[:1] == ["log"]:
-        return bool({"-p", "--patch", "-u"} & set(action))
-    if program in FILE_SEARCHERS:
-        files = [path for path in command.operands[1:] + command.reads if not path.isdigit()]
-        upstream = (
-            command.piped_from.operands if command.piped_from and command.piped_from.program in FILE_PRINTERS else []
-        )
-        is_of_data = any(map(is_data_file, files + upstream)) and not any(
-            extension(path) in SOURCE_EXTENSIONS for path in files
-        )
-        return not is_of_data and not is_timestamped(text.split("\n", 2000)[:2000])
-    if program not in FILE_PRINTERS and program not in ("sort", "uniq", "tee", "tr", "Get-Content"):
+    action, program, source = git_action(command), command.program, command.piped_from
+    words = command.words
+    if action[:1] in (["show"], ["cat-file"]):
+        return not (is_data_file(action[-1]) and ":" in action[-1])
+    if action[:1] in (["diff"], ["blame"], ["grep"]) or program in ("diff", "man"):
+        return True
+    if action[:1] == ["log"] or program in ("gh", "glab"):
+        return bool({"-p", "--patch", "diff", "view"} & set(words)) and not {"run", "--json"} & set(words)
+    if program in ("docker", "kubectl", "podman", "ssh") and (inner := FILE_PRINTERS.intersection(words)):
+        return _asked_to_read(command.but(words=words[min(map(words.index, inner)) :]), text)
+    if program in FILE_SEARCHERS and not (source and "-v" in words):
+        files = files_read_by(command) or (files_read_by(source) if source else [])
+        return not (files and all(map(is_data_file, files))) and not is_timestamped(text.split("\n", 2000)[:2000])
+    if program not in FILE_PRINTERS | FILE_SEARCHERS and program not in ("sort", "uniq", "tee", "tr", "Get-Content"):
         return False
-    source = command.piped_from
     if source and source.program not in ("find", "ls", "echo", "fd") and git_action(source)[:1] != ["ls-files"]:
         return _asked_to_read(source, text)
     return _reads_for_the_agent(command.operands + command.reads, text)
@@ -6887,13 +7091,15 @@ def _asked_to_read(command: Command, text: str) -> bool:
 
 def command_stays_whole(line: str, text: str, settings: Settings) -> bool:
     commands = shell_commands(line)
-    for command in commands:
-        listed = any(
-            command_matches(pattern if "*" in pattern else pattern + " *", command) for pattern in settings.keep_whole
-        )
-        if listed or (command.prints and _asked_to_read(command, text)):
-            return True
-    return text.startswith("diff --git ")
+    patterns = [pattern if "*" in pattern else pattern + " *" for pattern in settings.keep_whole]
+    if text.startswith("diff --git ") or any(
+        command_matches(item, command) for item in patterns for command in commands
+    ):
+        return True
+    printing = [command for command in commands if command.prints and command.program not in SILENT_PROGRAMS]
+    reads = [_asked_to_read(command, text) for command in printing]
+    # Where a read shares its line with other work, the text shows which of them filled it.
+    return any(reads) and (all(reads) or not is_machine_output(text))
 
 
 def mcp_result_stays_whole(tool: str, args: Json, text: str, settings: Settings) -> bool:
@@ -6901,8 +7107,9 @@ def mcp_result_stays_whole(tool: str, args: Json, text: str, settings: Settings)
         return True
     named = (as_items(args.get(key)) for key in ("path", "paths", "file_path", "filePath", "relative_path", "file"))
     paths = [path for path in chain.from_iterable(named) if isinstance(path, str)]
-    is_search = bool(re.search("(?i)grep|search_code", tool))
-    return bool(READING_TOOL.search(tool)) and (is_search or _reads_for_the_agent(paths, text))
+    words = set(words_of(tool.rpartition("__")[2]))
+    is_search = "grep" in words or ("search" in words and bool(words & SEARCHING_WORDS))
+    return is_search or (bool(words & READING_WORDS) and _reads_for_the_agent(paths, text))
 
 
 def prints_download(command: Command) -> bool:
@@ -7169,7 +7376,7 @@ class Hook:
         touch_session(log, event.session, host.id)
         record(log, event.session, facts)
         greeted, compacted = log.all("SELECT greeted, compacted FROM sessions WHERE id = ?", event.session)[0]
-        if event.result.background and not event.args.get("run_in_background"):
+        if event.result.unfinished and not event.result.failed and not event.args.get("run_in_background"):
             claim(log, "background " + fingerprint(event.command))
         if event.kind == "precompact" and host.restores != "transcript":
             record(log, event.session, [Fact("snapshot", guide_for(log, event.session, event.project), "snapshot")])
@@ -7591,6 +7798,7 @@ class ConfigFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self.existed = os.path.exists(path)
+        self.is_ours = False  # all of it
         data = read_bytes(path)
         self.encoding = encoding_of(data)
         try:
@@ -7847,6 +8055,7 @@ def plan_changes(entries: Iterable[tuple[Entry, bool]], state: Json, replace: bo
     files: dict[str, ConfigFile] = {}
     for entry, adding in entries:
         file = files.get(entry.path) or files.setdefault(entry.path, ConfigFile(entry.path))
+        file.is_ours = entry.kind == "file"
         file.text = edited(file.text, entry, state["files"].setdefault(entry.path, {}), adding, replace)
     return [file for file in files.values() if file.text != file.before]
 
@@ -7861,17 +8070,9 @@ def _write_changes(files: Iterable[ConfigFile], state: Json, shared: bool) -> No
                 state.setdefault("folders", []).append(folder)
                 folder = os.path.dirname(folder)
             os.makedirs(os.path.dirname(file.path), exist_ok=True)
-        if not file.text and (
-            "created" in found
-            or owner_of(file.before) == "us"
-            and not file.path.endswith((".toml", "settings.json", "mcp.json", ".claude.json"))
-            and BLOCK_START not in file.before
-            and "existed" not in found
-        ):
-            found.pop("created", None)
+        if not file.text and (file.is_ours or found.pop("created", None) is not None):
             remove_file(file.path)
         else:
-            found.update({"existed": ""} if file.existed and not file.before else {})
             file.save(0o755 if file.path.endswith(".sh") else 0o644 if shared and not file.existed else None)
     for folder in sorted(state.get("folders", []), key=len, reverse=True):
         if os.path.isdir(folder) and not os.listdir(folder):
@@ -7896,9 +8097,27 @@ def wanted_entries(host: Host, setup: Setup) -> list[tuple[Entry, bool]]:
     ]
 
 
-def saved_setup(state: Json, key: str) -> Setup:
-    saved = state["hosts"][key]
-    return Setup(tuple(state["command"]), saved["project"], saved["capture_failures"], saved["rules"])
+def setup_here(project: str) -> Setup:
+    named = [(name, os.environ[name]) for name in HOST_FOLDER_VARIABLES.split() if os.environ.get(name)]
+    return Setup((NAME,), project, variables=tuple(named))
+
+
+def place_key(host: Host, setup: Setup) -> str:
+    """A host may be installed in several places; its first file tells them apart."""
+    return f"{host.id} {host.entries(host, setup.but(capture_failures=False))[0].path}"
+
+
+def installed_hosts(state: Json) -> list[tuple[Host, Setup]]:
+    """Without those in a project folder that is gone."""
+    found = []
+    for key, saved in state["hosts"].items():
+        setup = Setup(tuple(state["command"]), **{**saved, "variables": tuple(map(tuple, saved["variables"]))})
+        found += [(host_named(key.partition(" ")[0]), setup)] if os.path.isdir(setup.project or os.sep) else []
+    return found
+
+
+def is_installed_for(host: Host, project: Project) -> bool:
+    return any(place_key(host, setup_here(folder)) in installed_state()["hosts"] for folder in ("", project.root))
 
 
 def present_hosts() -> list[Host]:
@@ -7911,21 +8130,25 @@ def present_hosts() -> list[Host]:
 
 
 def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Callable[[str], bool]) -> Iterator[str]:
-    key = f"{host.id} {options.project}".strip()
-    saved = {"capture_failures": False, "rules": False, **state["hosts"].get(key, {}), "project": options.project}
-    saved.update(
-        {name: getattr(options, name) for name in ("capture_failures", "rules") if getattr(options, name) is not None}
-    )
-    if saved["capture_failures"] and (
-        sys.platform == "win32" or owner_of(os.environ.get("CLAUDE_CODE_SHELL_PREFIX") or LAUNCHER) != "us"
-    ):
+    if options.project and not host.has_projects:
+        raise Problem("It has no project settings; install it without --project.")
+    setup = setup_here(options.project).but(command=tuple(state["command"]))
+    key = place_key(host, setup)
+    for name in "capture_failures", "rules":
+        chosen = getattr(options, name)
+        setattr(setup, name, state["hosts"].get(key, {}).get(name, False) if chosen is None else chosen)
+    has_own_prefix = owner_of(os.environ.get("CLAUDE_CODE_SHELL_PREFIX") or LAUNCHER) != "us"
+    if options.capture_failures and (sys.platform == "win32" or has_own_prefix):
         raise Problem("--capture-failures needs Linux or macOS, and no CLAUDE_CODE_SHELL_PREFIX of your own.")
-    draft = {**parse_json(to_json(state)), "hosts": {**state["hosts"], key: saved}}
-    entries = wanted_entries(host, saved_setup(draft, key))
+    draft = parse_json(to_json(state))
+    draft["hosts"][key] = {name: getattr(setup, name) for name in ("project", "capture_failures", "rules", "variables")}
+    entries = wanted_entries(host, setup)
     try:
         files = plan_changes(entries, draft, options.replace)
     except Foreign as found:
-        if not confirm(f"{found}\nReplace them now?"):
+        if options.dry_run:
+            yield f"{found} That would give:"
+        elif not confirm(f"{found}\nReplace them now?"):
             raise
         files = plan_changes(entries, draft, True)
     if options.dry_run:
@@ -7964,28 +8187,22 @@ def install(
 def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str], object]) -> bool:
     """With no hosts: all of them, in every place where they were installed."""
     state = installed_state()
-    targets = [
-        (host, options.project)
-        for host in hosts or HOSTS
-        if not (options.project and host.entries is _openclaw_entries)
-    ]
-    if not hosts and not options.project:
-        targets += [
-            (host_named(key.partition(" ")[0]), saved["project"])
-            for key, saved in state["hosts"].items()
-            if saved["project"]
-        ]
+    recorded = {place_key(host, setup): (host, setup) for host, setup in installed_hosts(state)}
+    here = setup_here(options.project)
+    # Also where no record says so: the data folder may have been deleted since.
+    targets = {place_key(host, here): (host, here) for host in hosts or HOSTS if host.has_projects or not here.project}
+    for key, (host, setup) in recorded.items():
+        if (not hosts and not options.project) or (host in (hosts or HOSTS) and setup.project == options.project):
+            targets[key] = host, setup
     succeeded = True
-    for host, project in targets:
-        key = f"{host.id} {project}".strip()
+    for key, (host, setup) in targets.items():
         try:
-            entries = wanted_entries(host, Setup((NAME,), project))
-            files = plan_changes(((entry, False) for entry, _ in reversed(entries)), state, False)
+            files = plan_changes(((entry, False) for entry, _ in reversed(wanted_entries(host, setup))), state, False)
             if not options.dry_run:
                 _write_changes(files, state, False)
                 state["hosts"].pop(key, None)
         except (Problem, OSError) as error:
-            if hosts or key in state["hosts"]:
+            if hosts or key in recorded:
                 say(f"{host.title}: not uninstalled. {error}")
                 succeeded = False
             continue
@@ -7993,8 +8210,12 @@ def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str
             say(_shown_change(file) if options.dry_run else f"{host.title}: removed from {file.path}")
     if options.dry_run:
         return succeeded
-    if state["hosts"]:
+    if left := installed_hosts(state):
         _save_state(state)
+        say(
+            "Still installed: "
+            + "; ".join(host.id + f" --project in {setup.project}" * bool(setup.project) for host, setup in left)
+        )
     else:
         if LAUNCHER in read_text(command_path()):
             remove_file(command_path())
@@ -8064,8 +8285,7 @@ def probe_server(command: Sequence[str], **options: Any) -> str:
     return "" if code == 0 and '"ctx_execute"' in output else one_line(output[-300:], 300) or f"exit {code}"
 
 
-def _check_host(host: Host, state: Json, key: str) -> Finding:
-    setup = saved_setup(state, key)
+def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
     again = f"Run: {NAME} install {host.id}" + (f" --project (in {setup.project})" if setup.project else "")
     try:
         stale = plan_changes(wanted_entries(host, setup), parse_json(to_json(state)), False)
@@ -8073,6 +8293,9 @@ def _check_host(host: Host, state: Json, key: str) -> Finding:
         return Finding("FAIL", f"{host.title}: {error}")
     if stale:
         return Finding("FAIL", f"{host.title}: entries are missing or out of date in {stale[0].path}. {again}")
+    for path in {entry.path for entry in host.entries(host, setup) if entry.kind == "items"}:
+        if read_json(path).get("disableAllHooks"):
+            return Finding("WARN", f"{host.title}: disableAllHooks in {path} keeps our hooks from running.")
     if trouble := probe_server(setup.command):
         return Finding("FAIL", f"{host.title}: the server does not start ({trouble}). {again}")
     if not host.events and not host.replaces:
@@ -8155,7 +8378,7 @@ def doctor(project: Project) -> list[Finding]:
         state = installed_state()
     except Problem as error:
         return [*findings, Finding("FAIL", str(error))]
-    findings += [_check_host(host_named(key.partition(" ")[0]), state, key) for key in state["hosts"]]
+    findings += [_check_host(host, setup, state) for host, setup in installed_hosts(state)]
     if not state["hosts"]:
         findings.append(
             Finding("WARN", f"No host was set up by `install`. Unless you use the plugin, run: {NAME} install")
@@ -8225,10 +8448,13 @@ def upgrade(origin: str, project: Project) -> str:
     remove_tree(app_path("__pycache__"))
     _save_state({**state, "origin": os.path.abspath(origin) if os.path.exists(origin) else origin})
     lines = [f"Upgraded to {version}. Restart your agent to load the new server."]
-    for key, saved in state["hosts"].items():
-        refresh = [*state["command"], "install", key.partition(" ")[0], *["--project"] * bool(saved["project"])]
-        code, output = run_briefly(refresh, CHECK_SECONDS, cwd=saved["project"] or None)
-        lines.append(f"Refreshed {key}." if code == 0 else f"Could not refresh {key}: {output}")
+    unmoved = {name: value for name, value in os.environ.items() if name not in HOST_FOLDER_VARIABLES.split()}
+    for host, setup in installed_hosts(state):
+        refresh = [*setup.command, "install", host.id, *["--project"] * bool(setup.project)]
+        code, output = run_briefly(
+            refresh, CHECK_SECONDS, cwd=setup.project or None, env=unmoved | dict(setup.variables)
+        )
+        lines.append(f"Refreshed {host.title}." if code == 0 else f"Could not refresh {host.title}: {output}")
     return "\n".join(lines)
 
 
@@ -8405,7 +8631,7 @@ def batch_execute(call: Call, args: Json) -> Reply:
     workers = max(1, min(int(args.get("concurrency", 1)), MAX_CONCURRENCY))
     timeout = args.get("timeout") or call.settings.timeout_ms
     deadline = time.monotonic() + timeout / 1000
-    limit = max(500, min(WHOLE_BYTES, min(BATCH_BYTES, call.host.reply_bytes - 2 * KB) // len(commands)))
+    limit = max(300, min(WHOLE_BYTES, min(BATCH_BYTES, call.host.reply_bytes - 2 * KB) // len(commands)))
 
     def run(item: tuple[str, str]) -> tuple[str, bool, Source | None]:
         label, command = item
@@ -8417,7 +8643,7 @@ def batch_execute(call: Call, args: Json) -> Reply:
         try:
             finish(call, job, left)
             output = job.output().but(origin=f"batch:{label} {command}")
-            text, source = present(call, output, max(limit, DIGEST_AIM_BYTES))
+            text, source = present(call, output.but(cap=limit), limit)
             if not source and job.size:
                 _keep_quietly(call, output)
             return f"## {label}: {text}", output.failed, source
@@ -8719,6 +8945,7 @@ def index(call: Call, args: Json) -> Reply:
 def _fetch_one(call: Call, url: str, name: str, args: Json) -> tuple[str, Source | None]:
     label = mask_secrets(f"{name}::{url}" if name else url)
     identity = fingerprint(url)  # masking can give two URLs one label
+    label += f"#{identity[:6]}" if MASK in label else ""
     with open_store(call.project) as store:
         cached = next(iter(select_sources(store, "label = ? AND kind = 'page' AND stamp = ?", label, identity)), None)
     if cached and not args.get("force") and time.time() - cached.created < args.get("ttl", FETCH_CACHE_MS) / 1000:
@@ -9205,18 +9432,23 @@ def message_lines(stream: IO[bytes]) -> Iterator[bytes | None]:
         yield None
 
 
-def ending_check() -> Callable[[], bool]:
-    """A function that tells whether we were signalled to end, or have lost our parent.
+def caught_signals() -> list[int]:
+    """A list that fills as we are signalled to end.
 
     The main thread has to poll it: a signal does not reliably wake a thread that is blocked in a read.
     """
     import signal
 
-    parent, received = os.getppid(), []
+    received: list[int] = []
     for name in "SIGINT", "SIGTERM", "SIGHUP":
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda number, _: received.append(number))
-    return lambda: bool(received) or os.getppid() != parent
+    return received
+
+
+def ending_check() -> Callable[[], bool]:
+    signals, parent = caught_signals(), os.getppid()
+    return lambda: bool(signals) or os.getppid() != parent
 
 
 class Request:
@@ -9533,7 +9765,7 @@ class Proxy:
             time.sleep(0.05 * (self.child.poll() is None))  # its output may close just before it exits
             code = self.child.poll()
             signal_tree(self.child)
-            os._exit(128 - code if code and code < 0 else code or 0)
+            os._exit(shell_code(code or 0))
 
     def _to_server(self) -> None:
         assert self.child.stdin
@@ -9672,47 +9904,44 @@ def command_serve(options: argparse.Namespace) -> int:
 
 
 def serve(folder: str = "", follows_hooks: bool = False, is_plugin: bool = False) -> int:
-    is_installed = is_plugin and "claude" in installed_state()["hosts"]
-    Server(find_project(folder), follows_hooks, is_installed).serve()
+    project = find_project(folder)
+    is_installed = is_plugin and is_installed_for(host_named("claude"), project)
+    Server(project, follows_hooks, is_installed).serve()
     return 0
 
 
 def command_run(options: argparse.Namespace) -> int:
-    import signal
-
     call, argv = _terminal_call(options).but(tool="run"), _rest(options)
     if not argv and sys.stdin.isatty():
         raise Problem(f"Give a command, as in `{NAME} run -- make test`, or pipe text in.")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     jobs = call.workspace.jobs
     try:
         job = jobs.create(call.project, {})
-        output = _run_program(call, job, argv, options.timeout) if argv else _take_input(job)
+        output, code = _run_program(call, job, argv, options.timeout) if argv else (_take_input(job), 0)
         output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
         text, _ = present(call, output, WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES)
         say("\n".join(filter(None, [text, take_notices()])))
-        code = job.code or 0
-        return 124 if job.stopped.startswith("timed out") else 128 - code if code < 0 else code
-    except (FileNotFoundError, PermissionError) as error:
-        sys.stderr.write(f"{NAME}: cannot run {argv[0]}: {error.strerror}. For shell syntax: run -- sh -c '…'\n")
-        return 127 if isinstance(error, FileNotFoundError) else 126
+        return code
     finally:
         jobs.close()
 
 
-def _run_program(call: Call, job: Job, argv: Sequence[str], timeout_ms: int | None) -> Output:
+def _run_program(call: Call, job: Job, argv: Sequence[str], timeout_ms: int | None) -> tuple[Output, int]:
+    """The output, and the exit code that a shell would give."""
     from shutil import which
 
+    signals = caught_signals()
     program = (which(argv[0]) if sys.platform == "win32" else None) or argv[0]  # which finds npm.cmd
-    call.workspace.jobs.start(
-        job, [program, *argv[1:]], call.place(os.getcwd()), os.devnull if sys.stdin.isatty() else None
-    )
+    stdin = os.devnull if sys.stdin.isatty() else None
     try:
-        finish(call, job, timeout_ms or float("inf"))
-    except KeyboardInterrupt:
-        job.stop("interrupted")
-        job.wait(2, call.check)
-    return job.output()
+        call.workspace.jobs.start(job, [program, *argv[1:]], call.place(os.getcwd()), stdin)
+    except OSError as error:
+        status = f"cannot run {argv[0]}: {error.strerror}. For shell syntax: run -- sh -c '…'"
+        return Output(list, status), 127 if isinstance(error, FileNotFoundError) else 126
+    finish(call.but(check=lambda: job.stop("interrupted") if signals else None), job, timeout_ms or float("inf"))
+    if signals or job.stopped.startswith("timed out"):
+        return job.output(), 128 + signals[0] if signals else 124
+    return job.output(), shell_code(job.code or 0)
 
 
 def _take_input(job: Job) -> Output:
@@ -9732,7 +9961,7 @@ def command_index(options: argparse.Namespace) -> int:
         if is_piped
         else {"path": os.path.abspath(options.path)}
     )
-    return _through_tool("ctx_index", options, extensions=options.ext and options.ext.split(","), **given)
+    return _through_tool("ctx_index", options, **given)
 
 
 def command_memory(options: argparse.Namespace) -> int:
@@ -9785,7 +10014,10 @@ def command_stats(options: argparse.Namespace) -> int:
 
 def _install_options(options: argparse.Namespace) -> InstallOptions:
     values = {name: getattr(options, name) for name in InstallOptions.__annotations__ if hasattr(options, name)}
-    return InstallOptions(**{**values, "project": project_at(os.getcwd()).root if options.project else ""})
+    project = project_at(os.getcwd())
+    if options.project and not project.known:
+        raise Problem(f"{project.folder} is not a project's folder. Go to one, or leave out --project.")
+    return InstallOptions(**{**values, "project": project.root if options.project else ""})
 
 
 def command_install(options: argparse.Namespace) -> int:
@@ -9824,6 +10056,8 @@ def command_purge(options: argparse.Namespace) -> int:
         if options.sessionId
         else "outputs, index and events"
     )
+    if options.sessionId == "":
+        raise Problem("--session is empty. Give a conversation's id, or leave it out to purge the whole project.")
     if not options.yes and not confirm(f"Delete the {what} of {_terminal_call(options).project.root} for good?"):
         raise Problem("Nothing was deleted. Pass --yes to go ahead without a question.")
     return _through_tool("ctx_purge", options, confirm=True, scope="decisions" if options.decisions else None)
@@ -9891,7 +10125,7 @@ COMMANDS = (
             option("--source", "a label"),
             option("--include", "only paths that match; may be repeated", action="append", metavar="GLOB"),
             option("--exclude", "not paths that match; may be repeated", action="append", metavar="GLOB"),
-            option("--ext", "only these extensions, such as md,py"),
+            option("--ext", "only these extensions, such as md,py", dest="extensions"),
             option("--max-depth", f"default: {FolderOptions.max_depth}", type=int, dest="maxDepth", metavar="N"),
             option("--max-files", f"default: {FolderOptions.max_files}", type=int, dest="maxFiles", metavar="N"),
             flag("--no-gitignore", "take ignored files too", action="store_false", dest="respectGitignore"),
@@ -10026,7 +10260,7 @@ EXAMPLES = f"""examples:
 """
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse_command_line(arguments: list[str]) -> argparse.Namespace:
     import argparse
 
     about = "Keeps a coding agent's context window for the work."
@@ -10040,7 +10274,9 @@ def build_parser() -> argparse.ArgumentParser:
         inner.set_defaults(run=command.run)
         for names, keywords in command.options:
             inner.add_argument(*names.split(), **keywords)
-    return parser
+        if arguments[0] == command.name:  # options may stand between words, except before another command's
+            return (inner.parse_args if REST in command.options else inner.parse_intermixed_args)(arguments[1:])
+    return parser.parse_args(arguments)
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -10056,7 +10292,7 @@ def _dispatch(arguments: list[str]) -> int:
         sys.stdout.buffer.write(grep_source(parse_json(decode(sys.stdin.buffer.read()))).encode())
         return 0
     renamed = {"": ["--help"], "help": [*arguments[1:2], "--help"], "statusline": ["stats", "--line"]}
-    options = build_parser().parse_args(renamed.get("".join(arguments[:1]), arguments))
+    options = parse_command_line(renamed.get("".join(arguments[:1]), arguments))
     return int(options.run(options))
 
 

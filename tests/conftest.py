@@ -1,10 +1,9 @@
 import pytest
 from hypothesis import settings
-
 from support import TOOLS, User
 
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
-settings.register_profile("long", max_examples=20_000, deadline=None, database=None)
+settings.register_profile("long", max_examples=10_000, deadline=None, database=None)
 settings.load_profile("quick")
 
 

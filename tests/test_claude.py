@@ -5,7 +5,6 @@ import re
 import shutil
 
 import pytest
-
 from real_hosts import Claude, merge_json
 from scripted_model import Step, text_of
 from support import ROOT, noisy_log

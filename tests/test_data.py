@@ -5,10 +5,10 @@ import sqlite3
 import sys
 
 import pytest
-
-import context_mode
 import stress
 from support import ROOT, handle, noisy_log
+
+import context_mode
 
 SCHEMAS = {
     "store": context_mode.STORE,

@@ -6,7 +6,6 @@ import re
 import sys
 
 import pytest
-
 from support import handle, noisy_log
 
 
@@ -140,3 +139,22 @@ def test_a_runaway_pattern_is_stopped(digest, server):
     key = server.start_call("ctx_read", source=handle(digest(["a" * 60 + "!"] * 200)), grep="(a+)+$")
     assert server.request("ping")["result"] == {}
     assert "took over 3 s" in server.text(key, error=True)
+
+
+@pytest.mark.parametrize("start", [[], ["diff --git a/a b/a", "@@ -1 +1 @@", "-error: old", "+error: new"]])
+@pytest.mark.parametrize("failure", ["test_flush FAILED", "test_status[PASSED] FAILED", "| ERROR boom |"])
+def test_nothing_masks_a_failure(start, failure, digest):
+    assert f": {failure}" in digest([*start, *passing(300), failure, *passing(300)], 1)
+
+
+def test_harmless_words_of_alarm_do_not_crowd_out_an_error(digest):
+    names = ("".join(random.Random(n).choices("ghijklmnop", k=12)) for n in range(14_000))
+    lines = [f"10:00:00 INFO login user={name} error=null" for name in names]
+    lines[7000] = "10:00:00 ERROR payment declined"
+    assert "payment declined" in digest(lines)
+
+
+def test_matches_inside_one_very_long_line(digest, server):
+    reply = digest("word " * 150_000 + "zanzibar here, zanzibar " + "word " * 900 + "zanzibar", intent="zanzibar")
+    assert "zanzibar here" in reply
+    assert "and 1 more matches" in server.call("ctx_read", source=handle(reply), grep="zanzibar")

@@ -2,9 +2,10 @@
 
 import json
 import os
+import signal
+import subprocess
 
 import pytest
-
 from support import TOOLS, eventually, handle, is_alive, noisy_log, tool_folder
 
 AWKWARD_NAME = 'it\'s a "file" $HOME `x` é.txt'
@@ -206,3 +207,33 @@ def test_run_prints_the_digest_and_exits_as_the_command_did(user):
     assert user.cli("run", "--", "cat", stdin="piped") == "exit 0\npiped\n"
     assert "cannot run no-such-program" in user.cli("run", "--", "no-such-program", code=127)
     assert "SIGTERM" in user.cli("run", "--", "sh", "-c", "kill $$", code=143)
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("php", 'if ("<?xml") echo 42;'),
+        ("go", '// a comment\nimport "strings"\nfmt.Print(strings.ToLower("42"))'),
+        ("javascript", "const text = `\nimport x from 'y'`; if (require.main === module && __dirname) console.log(42)"),
+    ],
+)
+def test_code_that_only_looks_like_another_form(language, code, user, server):
+    require(user, LANGUAGES[language][0])
+    assert server.call("ctx_execute", language=language, code=code) == "exit 0\n42"
+
+
+def test_a_batch_fits_the_hosts_limit(server):
+    server.initialize(name="Visual Studio Code")
+    reply = server.call("ctx_batch_execute", commands=["seq 3000"] * 12)
+    assert len(reply.encode()) < 8000 and reply.count("3000: 3000") == 12
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_prints_what_it_has_and_leaves_nothing(number, user):
+    script = "trap 'echo tidied; exit' TERM; echo partial; sleep 99 & echo $! > new; mv new pid; wait"
+    options = {"cwd": user.project, "env": user.env, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*user.command, "run", "--", "sh", "-c", script], **options) as run:
+        eventually((user.project / "pid").exists)
+        run.send_signal(number)
+        assert run.stdout.read() == b"interrupted\npartial\ntidied\n" and run.wait() == 128 + number
+    assert not is_alive((user.project / "pid").read_text().strip()) and not os.listdir(user.temp)

@@ -5,9 +5,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from support import handle
 
 import context_mode
-from support import handle
 
 PAGE = """<!doctype html><title>Kettle</title><body><nav><a href="/">Home link</a></nav>
 <div class="sidebar">Side menu</div><main><h1>Kettle manual<a class="headerlink" href="#x">¶</a></h1>
@@ -179,3 +179,26 @@ def test_private_addresses_pass_unless_strict(address, monkeypatch):
     monkeypatch.setenv("CTX_FETCH_STRICT", "1")
     with pytest.raises(context_mode.Problem, match="private"):
         context_mode.check_address(address)
+
+
+@pytest.mark.parametrize(
+    ("html", "kept"),
+    [
+        ('<div id="pagination"><h2>Pagination</h2><p>Pass a cursor.</div>', "Pass a cursor."),
+        ('<div class="tab-pane" hidden><pre>pip install</pre></div>', "pip install"),
+        ("<h3><button>Is it free?</button></h3><button>Copy</button>", "### Is it free?\n\nThe end"),
+        ("<svg/><svg width=10/>", "The end"),
+        ("<table><thead><tr><th>A<th>B<tbody><tr><td>x<td>10<sup>3</sup></table>", "| x | 10^3 |"),
+        ('<header><a href="/">Sign in</a><input type="password"></header>', "The end"),
+    ],
+)
+def test_content_that_looks_like_surroundings_stays(html, kept, site, server):
+    site.pages["/a"] = (200, HTML, f"<p>{'Opening words. ' * 50}</p>{html}<p>The end</p>".encode())
+    assert kept in server.call("ctx_fetch_and_index", url=site.url + "/a")
+
+
+def test_urls_that_differ_only_in_a_masked_part_stay_apart(site, server):
+    for token in "abc123def456", "zzz999yyy888":
+        site.pages[f"/a?page_token={token}"] = (200, {}, b"a page")
+        server.call("ctx_fetch_and_index", url=f"{site.url}/a?page_token={token}")
+    assert server.call("ctx_read").count("[masked]#") == 2

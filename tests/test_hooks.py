@@ -5,9 +5,9 @@ import sqlite3
 import subprocess
 
 import pytest
+from support import ROOT, handle, noisy_log
 
 import context_mode
-from support import ROOT, handle, noisy_log
 
 PAYLOADS = ROOT / "tests/payloads"
 LOG = noisy_log(400)
@@ -42,6 +42,13 @@ def test_a_large_result_is_stored_and_replaced(user, server):
         ("make test | head -500", SOURCE, False),
         ("cat a.py > b.py; make", SOURCE, False),
         ("echo cat a.py", SOURCE, False),
+        ("sed -i s/a/b/ a.py && git diff --stat && pytest -v; head -3 a.py", LOG, False),
+        ("pytest -v | grep -v WARN", SOURCE, False),
+        ("cat a.py; make", SOURCE, True),
+        ("rg -A 3 package.json src -g '!*.json'", SOURCE, True),
+        ("cat src/file-lock.ts src/audit.log.ts", SOURCE, True),
+        ("docker exec app cat /app/a.py", SOURCE, True),
+        ("gh issue view 3", SOURCE, True),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -57,6 +64,7 @@ def test_other_servers_results(user):
     image = {"type": "image", "source": {"data": "AAAA"}}
     assert mcp(user, "mcp__browser__snapshot", [{"type": "text", "text": LOG}, image])["updatedToolOutput"][1] == image
     assert mcp(user, "mcp__fs__read_file", SOURCE, path="a.py") == {}
+    assert mcp(user, "mcp__ide__getFileText", SOURCE) == mcp(user, "mcp__ide__search_for_pattern", SOURCE) == {}
     assert replaced(mcp(user, "mcp__fs__read_file", LOG, path="a.log"))
     assert mcp(user, "mcp__context-mode__ctx_read", LOG) == mcp(user, "Read", {"file": {"content": LOG}}) == {}
 
@@ -96,6 +104,9 @@ def test_a_failing_command_gets_a_line_only_if_its_ending_was_lost(user):
         ("curl -I https://example.com", False),
         ("wget https://example.com/a.zip", False),
         ("curl --version", False),
+        ("(curl example.com) > out", False),
+        ("for u in a b; do curl $u; done | jq .", False),
+        ("{ curl example.com; }; ls > out", True),
         ("grep -rn curl .", False),
         ("echo 'curl https://example.com' # curl x", False),
     ],

@@ -6,9 +6,9 @@ import sys
 import tomllib
 
 import pytest
+from support import MODULE, ROOT, TOOLS, User, noisy_log
 
 import context_mode
-from support import MODULE, ROOT, TOOLS, User, noisy_log
 
 HOST_IDS = [host.id for host in context_mode.HOSTS]
 OWN_SETTINGS = """// my settings
@@ -290,3 +290,16 @@ def test_the_generated_folders_are_current(host, user):
 def test_windows_hook_lines(shell, line):
     setup = context_mode.Setup((r"C:\Zoë O'Neil\python.exe", "-I", r"C:\l.py"), windows=True)
     assert setup.hook_line("h", "E", shell) == line
+
+
+def test_each_place_of_an_install_is_remembered(user):
+    user.cli("install", "claude", CLAUDE_CONFIG_DIR=str(user.home / "work"))
+    user.cli("install", "claude")
+    (gone := user.folder / "gone").mkdir()
+    user.cli("install", "claude", "--project", cwd=gone)
+    assert "--project in" in user.cli("uninstall", "zed")
+    shutil.rmtree(gone)
+    assert user.cli("doctor").count("[OK] Claude Code") == 2
+    assert "not a project" in user.cli("install", "claude", "--project", cwd=user.home, code=1)
+    user.cli("uninstall")
+    assert snapshot(user) == {}

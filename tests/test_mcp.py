@@ -6,7 +6,6 @@ import signal
 import sys
 
 import pytest
-
 from support import COMMAND, ROOT, TOOLS, eventually, handle, is_alive, noisy_log
 
 META = "io.modelcontextprotocol/"

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from support import User
 
 
@@ -20,6 +19,9 @@ def remember(server, content, **arguments):
         ("The request timeout for the API is 30 seconds", "The request timeout for the API is 60 seconds", False),
         ("We use PostgreSQL for the main orders database", "We use MySQL for the main orders database", False),
         ("Prefer tabs over spaces in all source files", "Prefer spaces over tabs in all source files", False),
+        ("Workers can write to the primary database", "Workers can't write to the primary database", False),
+        ("The frontend calls the gateway", "The gateway calls the frontend", False),
+        ("Kafka feeds the orders service", "Kafka feeds the orders and billing service", False),
         ("Run the linter before each commit to main", "Run the linter after each commit to main", False),
     ],
 )
@@ -146,3 +148,20 @@ def test_bootstrap_states_facts_with_evidence_and_stores_nothing(user, server):
     assert not any(f"Lists {name} " in reply for name in ("pg", "flask", "gin")) and "No decisions" in server.call(
         "ctx_recall"
     )
+
+
+def test_types_can_be_guessed_and_changed(user, server):
+    assert "(constraint)" in remember(server, "Never commit generated files")
+    assert "(pattern)" in user.cli("memory", "add", "--type", "pattern", "Indent with tabs")
+    assert "#2 [convention" in remember(server, "Indent with tabs", type="convention")
+    exported = user.cli("memory", "export")
+    for text in exported.replace("tabs", "spaces"), exported, exported.replace("## convention", "## architecture"):
+        assert "Imported 1" in user.cli("memory", "import", "-", stdin=text)
+    assert "architecture" in (current := server.call("ctx_recall")) and "tabs" in current and "spaces" not in current
+
+
+def test_forgetting_a_replacement_leaves_history_as_history(server):
+    remember(server, "Use A")
+    remember(server, "Use B", replaces=1)
+    server.call("ctx_remember", forget=2)
+    assert ", replaced] Use A" in server.call("ctx_recall", query="use")

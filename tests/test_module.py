@@ -7,9 +7,9 @@ import symtable
 import sys
 
 import pytest
+from support import MODULE, ROOT
 
 import context_mode
-from support import MODULE, ROOT
 
 SOURCE = MODULE.read_text()
 TREE = ast.parse(SOURCE)

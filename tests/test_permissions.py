@@ -58,6 +58,9 @@ def test_read_rules_hold_in_every_file_tool(rule, user, server):
         assert "Denied by" in server.call("ctx_index", path=path, error=True)
         assert "Denied by" in server.call("ctx_execute_file", path=path, language="shell", code="true", error=True)
     assert "Denied by" in server.shell("cat docs/private.txt", error=True)
+    assert "Denied by" in server.shell("cd docs && grep x private.txt", error=True)
+    assert "Denied by" in server.shell("cat private.txt", cwd="docs", error=True)
+    assert "Denied by" not in server.shell("grep docs/private.txt /dev/null", error=True)
     assert "forbidden by a Read rule" in server.call("ctx_index", path=".")
     assert "No match" in server.search("classified")
 

@@ -44,7 +44,7 @@ def test_a_digest_keeps_its_budget_and_quotes_real_lines(text, failed, intent):
 @shared_fixture
 @given(TEXTS)
 def test_stored_text_reads_back(server, text):
-    assume(text.strip("\ufeff") == text and cm.mask_secrets(text) == text)
+    assume(not set(text) & set("\ufeff\x1b\b") and cm.mask_secrets(text) == text)
     server.call("ctx_index", content=text, source="text")
     assert server.read_all("text") + "\n" == cm.unix_lines(text).replace("\0", "␀")
 
@@ -133,6 +133,7 @@ MARKDOWN = soup("# ", "### ", "\n", "\n\n", "```", "~~~\n", "===\n", "---\n", "w
 
 
 @given(MARKDOWN)
+@example("# " + "x" * 12_000)
 def test_chunks_are_bounded_and_leave_nothing_out(text):
     for chunks in list(cm.chunk_markdown(text)), list(cm.chunk_lines(text, True)):
         assert all(chunk.end - chunk.start <= cm.FENCE_CHARS + cm.SECTION_CHARS for chunk in chunks)

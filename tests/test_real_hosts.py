@@ -1,7 +1,6 @@
 """The real hosts, after nothing but `install` and their own trust step."""
 
 import pytest
-
 from real_hosts import Claude, Codex, Copilot, Gemini, Kilo, OpenClaw, OpenCode, OpenCode2, Pi
 from scripted_model import text_of
 from support import TOOLS, noisy_log

@@ -187,3 +187,19 @@ def test_purge(user, guide):
 def test_another_project_sees_nothing(user, guide):
     (other := user.folder / "elsewhere/project").mkdir(parents=True)
     assert "No match" in user.serve(cwd=other).search("upload")
+
+
+def test_a_folders_label_and_globs(user, server):
+    for name in "docs/a.md", "docs/b.txt", "docs/c.py", "docs2/d.md":
+        user.write(name, f"token {name}")
+    for arguments in {"include": ["**/*.{md,txt}"]}, {"extensions": "md,txt"}, {"exclude": ["docs/*.py"]}:
+        assert "Indexed 2 files" in server.call("ctx_index", path="docs", source="docs", **arguments)
+    server.call("ctx_index", path="docs2", source="project")
+    assert server.search("token", source="project").count("[source=") == 1
+    assert server.search("token", source="docs", limit=9).count("[source=") == 2
+    assert "is empty" in user.cli("purge", "--session", "", "-y", code=1)
+
+
+def test_escaped_json_matches_the_words_it_spells(server):
+    server.call("ctx_index", content=json.dumps({"place": "東京の café"}), source="a.json")
+    assert "place" in server.search("東京") and "place" in server.search("café")

@@ -4,9 +4,9 @@ import socket
 import sys
 
 import pytest
+from support import handle, noisy_log
 
 import context_mode
-from support import handle, noisy_log
 
 CORE = "Zq7wXk29" + "LmN4pRt8" * 4
 SECRETS = [
@@ -28,6 +28,20 @@ SECRETS = [
     f'"apiKey": "{CORE}"',
     f'{{\\"client_secret\\":\\"{CORE}\\"}}',
     f"deploy --token {CORE}",
+    f"AWS_SECRET_ACCESS_KEY=/{CORE}",
+    f'"password": "$ec{CORE}"',
+    f"Server=db;Pwd={CORE};",
+    f"token: hvs.{CORE}",
+    f'api_key: str = "{CORE}"',
+    f"JWT_SECRET_PROD          = '{CORE}'",
+    f"DB_PASSWORD=Ab3&{CORE}",
+    f"- name: DB_PASSWORD\n  value: {CORE}",
+    f"<password>{CORE}</password>",
+    f"client-key-data: {CORE}",
+    f'"auth": "{CORE}"',
+    f"Cookie: a=1; session={CORE}",
+    "\x1b[32mghp" + f"_{CORE}\x1b[0m",
+    "------BEGIN PRIVATE" + f" KEY-----\n-{CORE}\n-{CORE}\n------END PRIVATE KEY-----",
     f"https://example.com/?access_token={CORE}&page=2",
     "-----BEGIN RSA PRIVATE" + f" KEY-----\n{CORE}\n{CORE}\n-----END RSA PRIVATE KEY-----",
 ]
@@ -51,6 +65,20 @@ ORDINARY = [
     "PWD=/home/user/project2",
     "tests/test_auth.py::test_token::test_case1 PASSED",
     "Authorization: Bearer <token>",
+    "test_reset_password: FAILED",
+    "check_password: failed",
+    'print("password: " + pw + "!")',
+    'credentials: "same-origin"',
+    "password: SecretStr",
+    "second_pass = result",
+    "SECRET_KEY=settings.SECRET_KEY",
+    "MAX_TOKEN=128000",
+    '"cookie": "0.7.10"',
+    'Unexpected token: "function"',
+    '{"password": "Password must be at least 8 characters"}',
+    "sk-1234-fix-login-redirect",
+    "http://localhost:3000?email=a@b.com",
+    'HEAD = "-----BEGIN PRIVATE KEY-----"; body = read(); FOOT = "-----END PRIVATE KEY-----"',
 ]
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import context_mode
 
 
@@ -134,3 +136,53 @@ def test_commands_follow_the_conversation_into_a_worktree(user, server):
     user.claude("PreToolUse", cwd=str(tree), tool_name="mcp__context-mode__ctx_execute", tool_input={})
     assert server.shell("git branch --show-current") == "exit 0\nside"
     assert server.call("ctx_execute", language="python", code="import os; print(os.getcwd())") == f"exit 0\n{tree}"
+
+
+@pytest.mark.parametrize(
+    ("failed", "then", "output", "fixed"),
+    [
+        ("npx tsc --noEmit", "npx tsc --noEmit 2>&1 | head", "a.ts: error TS2322", False),
+        ("pytest", 'pytest; echo "exit $?"', "1 failed", False),
+        ("pytest", "pytest --version", "", False),
+        ("pytest", "pytest tests/a.py", "", False),
+        ("cd api && npm test", "cd web && npm test", "", False),
+        ("make test", "make", "", False),
+        ("ruff check . && pytest", "pytest", "", False),
+        ("cargo test", "cargo test | tail", "ok. 3 passed; 0 failed", True),
+        ("go test ./pkg/a", "go test ./...", "", True),
+        ("mkdir x && npm test", "npm run test", "", True),
+    ],
+)
+def test_when_an_error_counts_as_fixed(failed, then, output, fixed, user):
+    say(user, "Mend the build")
+    user.bash(failed, "error: broken", 1)
+    user.bash(then, output)
+    assert ("Unresolved errors" not in user.started("compact")) == fixed
+
+
+def test_our_own_tools_fix_errors_and_some_exits_are_none(user):
+    say(user, "Mend the build")
+    user.bash("make lint", "error: broken", 2)
+    user.bash("npm run dev", "", 130, is_interrupt=True)
+    user.bash("pytest | grep FAILED", "", 1)
+    reply = [{"type": "text", "text": "## cmd_1: exit 0\nok\n\n## cmd_2: exit 0 (no output)"}]
+    use(user, "mcp__context-mode__ctx_batch_execute", reply, commands=["ls", "make lint"])
+    assert "Unresolved errors" not in user.started("compact")
+
+
+@pytest.mark.parametrize(
+    ("said", "standing"),
+    [
+        (["Never touch the migrations folder.", "The migrations test no longer passes."], [0]),
+        (["Don't edit the tests.", "You can run the tests now."], [0]),
+        (["It returns 500 instead of 404.", "I must have missed it", "no, not that file"], []),
+        (["Always use tabs.", "Actually, use spaces not tabs."], [1]),
+        (["Use pnpm, not npm.", "No, use yarn instead."], [1]),
+        (["Don't log at DEBUG level.", "Always sign commits.", "Scratch that."], [0]),
+    ],
+)
+def test_which_instructions_stand(said, standing, user):
+    say(user, "Build the parser", *said)
+    assert section(user.started("compact"), "The user's standing instructions").strip() == " ".join(
+        said[at] for at in standing
+    )

@@ -1,12 +1,15 @@
 import argparse
 import importlib
+import sys
 import tempfile
 from pathlib import Path
 
-from support import User
+from support import ROOT, User
+
+sys.path.append(str(ROOT))
 
 NEED_CORPUS = ("digests", "retrieval", "claude")
-BENCHMARKS = (*NEED_CORPUS, "savings", "speed", "scale", "soak")
+BENCHMARKS = (*NEED_CORPUS, "savings", "speed", "scale", "long_lines", "soak")
 
 parser = argparse.ArgumentParser("python -m bench", description="Runs benchmarks, each in a throwaway home.")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)} (default: all)")
