@@ -716,14 +716,16 @@ def home() -> str:
     return os.path.expanduser("~")
 
 
-@lru_cache(maxsize=4)
-def _data_folder(named: str | None, parent: str) -> str:
-    return os.path.abspath(os.path.expanduser(named or os.path.join(parent, ".context-mode")))
-
-
+@lru_cache(maxsize=64)
 def data_path(*parts: str) -> str:
     parent = os.environ.get("CONTEXT_MODE_DATA_DIR") or home()
-    return os.path.join(_data_folder(os.environ.get("CONTEXT_MODE_DIR"), parent), *parts)
+    folder = os.environ.get("CONTEXT_MODE_DIR") or os.path.join(parent, ".context-mode")
+    return os.path.join(os.path.abspath(os.path.expanduser(folder)), *parts)
+
+
+def exists(path: str) -> bool:
+    """For files that are looked for at every call and are seldom there: it raises nothing inside."""
+    return os.access(path, os.F_OK)
 
 
 def make_folder(path: str) -> None:
@@ -862,31 +864,33 @@ def _setting(key: str, value: Any, origin: str) -> Any:
     return names[0] if isinstance(default, str) else names
 
 
-@lru_cache(maxsize=1)
-def _parse_config(text: str, path: str) -> Json:
+def parse_config(data: bytes, path: str) -> Json:
+    if not data:
+        return {}
     import tomllib
 
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(unix_lines(decode(data)))
     except tomllib.TOMLDecodeError as error:
         raise Problem(f'Cannot read {path}: {error}. Lines look like: routing = "auto"') from None
 
 
-def configured() -> Json:
-    path = data_path("config.toml")
-    text = read_text(path) if os.access(path, os.F_OK) else ""
-    return _parse_config(text, path) if text.strip() else {}
-
-
-def load_settings() -> Settings:
-    values, from_file = {}, configured()
+@lru_cache(maxsize=1)
+def _settings_from(data: bytes, path: str) -> Settings:
+    values, from_file = {}, parse_config(data, path)
     for key in Settings.__annotations__:
         variable = f"CONTEXT_MODE_{key.upper()}"
         if os.environ.get(variable):
             values[key] = _setting(key, os.environ[variable], variable)
         elif key in from_file:
-            values[key] = _setting(key, from_file[key], f"{key} in {data_path('config.toml')}")
+            values[key] = _setting(key, from_file[key], f"{key} in {path}")
     return Settings(**values)
+
+
+def load_settings() -> Settings:
+    """Read at every call, so that a running server sees a change."""
+    path = data_path("config.toml")
+    return _settings_from(read_bytes(path) if exists(path) else b"", path)
 
 
 PROJECT_VARIABLES = (
@@ -972,6 +976,8 @@ def leave_notice(text: str) -> None:
 
 def take_notices() -> str:
     path = data_path("notices")
+    if not exists(path):
+        return ""
     taken = f"{path}.{os.getpid()}.{time.monotonic_ns()}"
     try:
         os.rename(path, taken)
@@ -1319,7 +1325,8 @@ PASSED = regex(
     r"|\bPASSED\b|\.\.\. ?(?:ok|OK)\s*$|\.{3} *Passed\b|\"Action\":\"(?:pass|run)\""
 )
 EXCERPT = regex(
-    r"\s*(?:>?\s*\d+\s*[|│]|[|│](?!.{0,80}\b(?:ERROR|FAIL|FATAL|Error:))|\d* ?[-+] {2}|\d+ [-+] |(?:except|class|catch|raise|def|throw|if|return) )"
+    r"\s*(?:>?\s*\d+\s*[|│]|[|│](?!.{0,80}\b(?:ERROR|FAIL|FATAL|Error:))|\d* ?[-+] {2}|\d+ [-+] |"
+    r"(?:except|class|catch|raise|def|throw|if|return) )"
 )
 LEVEL = regex(
     r"(?<![\w/.-])(TRACE|DEBUG|INFO|NOTICE|LOG|WARN(?:ING)?|ERROR|ERR|SEVERE|FATAL|CRIT(?:ICAL)?|PANIC|EMERG)"
@@ -3315,7 +3322,8 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
 # ==== Policy ====
 # The user's `deny` and `ask` rules, in Claude Code's settings format. A guard rail, not a boundary.
 
-MANAGED_SETTINGS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
+MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
+MANAGED_FOLDER = MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code")
 STRING_LITERAL = regex(r""""((?:[^"\\\n]|\\.){0,4000})"|'((?:[^'\\\n]|\\.){0,4000})'|`([^`]{0,4000})`""")
 PROCESS_CALL = regex(
     r"(?:\b(?:system2?|popen|Popen|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|shell_exec|passthru|proc_open|"
@@ -3342,20 +3350,26 @@ def claude_folder() -> str:
     return os.environ.get("CLAUDE_CONFIG_DIR") or os.path.join(home(), ".claude")
 
 
+@lru_cache(maxsize=8)
+def _settings_files(folder: str, root: str, repository: str) -> dict[str, str]:
+    """Each file that may hold rules, and what a leading slash stands for in it."""
+    files = {os.path.join(MANAGED_FOLDER, "managed-settings.json"): root}
+    files[os.path.join(claude_folder(), "settings.json")] = claude_folder()
+    for place, anchor in (repository, root), (root, root), (folder, folder):
+        for name in "settings.json", "settings.local.json":
+            files.setdefault(os.path.join(place, ".claude", name), anchor)
+    return files
+
+
 def load_rules(project: Project) -> list[Rule]:
     """Deny rules first. An unreadable file raises, as its rules might forbid the call."""
-    managed = MANAGED_SETTINGS.get(sys.platform, "/etc/claude-code")
-    paths = [os.path.join(managed, "managed-settings.json"), *list_folder(os.path.join(managed, "managed-settings.d"))]
-    files = {path: project.root for path in paths if path.endswith(".json")}
-    files[os.path.join(claude_folder(), "settings.json")] = claude_folder()
-    for folder in dict.fromkeys((project.repository, project.root, project.folder)):
-        for name in "settings.json", "settings.local.json":
-            anchor = project.root if folder == project.repository else folder
-            files.setdefault(os.path.join(folder, ".claude", name), anchor)
+    files = _settings_files(project.folder, project.root, project.repository)
+    if exists(more := MANAGED_FOLDER + "/managed-settings.d"):
+        files = {**files, **{path: project.root for path in list_folder(more) if path.endswith(".json")}}
     rules = []
     for path, anchor in files.items():
-        permissions = as_dict(read_json(path).get("permissions")) if os.path.exists(path) else {}
-        for verdict in "deny", "ask":
+        permissions = as_dict(read_json(path).get("permissions")) if exists(path) else {}
+        for verdict in ("deny", "ask") if permissions else ():
             for entry in as_list(permissions.get(verdict)):
                 tool, _, pattern = str(entry).strip().partition("(")
                 rules.append(Rule(verdict, tool, pattern.removesuffix(")"), path, anchor))
@@ -3841,7 +3855,7 @@ class Job:
     def wait(self, seconds: float, check: Callable[[], object]) -> bool:
         """Collects output, and says whether the run ended in time. `check` raises Cancelled."""
         assert self.process
-        deadline, pause = time.monotonic() + seconds, 0.00005
+        deadline, pause = time.monotonic() + seconds, 0.00001
         # A run ends with its program; only in the background is `server &` the very thing to keep.
         while self.process.poll() is None or (self._pipes and self.background and not self.stopped):
             check()
@@ -4748,12 +4762,14 @@ INSTRUCTION = regex(
 )
 PASSING_REMARK = regex(
     r"(?i)\b(?:for now|for the moment|this time|just this once|right now|yet|today|don'?t (?:worry|know|think|"
-    r"understand|see|mind|care)|must (?:be a|have)|not (?:that|this))\b|^(?:it|this|that|there|they)\b(?!.*\b(?:must|should)\b)|"
+    r"understand|see|mind|care)|must (?:be a|have)|not (?:that|this))\b|"
+    r"^(?:it|this|that|there|they)\b(?!.*\b(?:must|should)\b)|"
     r"\?\s*$"
 )
 WITHDRAWAL = regex(
     r"(?i)\b(?:never ?mind|scratch that|(?:forget|ignore|disregard) (?:that|what I|about|my|the \w+ rule)|"
-    r"I take (?:that|it) back|no longer (?:needs?|appl|have to)\w*|you (?:can|may) .{0,80}(?:now|after all|again)|you (?:can|may) now|"
+    r"I take (?:that|it) back|no longer (?:needs?|appl|have to)\w*|"
+    r"you (?:can|may) .{0,80}(?:now|after all|again)|you (?:can|may) now|"
     r"it'?s (?:fine|ok(?:ay)?) to)\b"
 )
 ROLE = regex(r"(?i)^(?:you are an?|you're an?|act as|behave like)\b")
@@ -4898,14 +4914,14 @@ def _outcome_facts(event: Event, line: str, placed: Sequence[tuple[Command, str]
 
 
 def _effect_facts(event: Event, command: Command) -> Iterator[Fact]:
-    def exists(path: str) -> bool:
+    def is_file(path: str) -> bool:
         return os.path.isfile(os.path.join(event.cwd, path))
 
     changed, failed = _files_changed_by(command), event.result.failed
-    facts = _file_facts(event, "changed", filter(exists, changed) if failed else changed)
+    facts = _file_facts(event, "changed", filter(is_file, changed) if failed else changed)
     yield from (fact for fact in facts if not os.path.isabs(fact.text))
     if command.program in FILE_PRINTERS and not changed:
-        yield from _file_facts(event, "read", filter(exists, command.operands))
+        yield from _file_facts(event, "read", filter(is_file, command.operands))
     installs = command.program in INSTALLERS and {"install", "add", "use", "activate", "get"} & set(
         command.operands[:2]
     )
@@ -7030,6 +7046,7 @@ GUESTS: tuple[tuple[str, Callable[[Json], bool], str], ...] = (
 )
 
 
+@lru_cache(maxsize=32)
 def find_host(name: str) -> Host | None:
     """By id, alias or MCP client name."""
     name = name.replace(" ", "-").lower()
@@ -8345,7 +8362,9 @@ def _check_settings() -> Iterator[Finding]:
         return
     available = "available" if landlock_version() >= LANDLOCK_NEEDS["workspace"][0] else "not available"
     yield Finding("OK", f"routing = {settings.routing}, sandbox = {settings.sandbox} (confinement is {available} here)")
-    if unknown := sorted(set(configured()) - set(Settings.__annotations__)):
+    if unknown := sorted(
+        set(parse_config(read_bytes(data_path("config.toml")), "config.toml")) - set(Settings.__annotations__)
+    ):
         yield Finding(
             "WARN", f"config.toml has unknown keys: {', '.join(unknown)}. Known: {', '.join(Settings.__annotations__)}"
         )
@@ -8607,8 +8626,9 @@ def execute(call: Call, args: Json) -> Reply:
         limit = WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES
         if in_background and (job.code is None or job.has_children()):
             return _leave_running(call, job, output, limit)
-        fetched = sum(map(int, read_bytes(os.path.join(job.folder, FETCHED_FILE)).split()))
-        if processed := fetched + (os.path.getsize(path) if os.path.isfile(path) else 0):
+        counts = os.path.join(job.folder, FETCHED_FILE)
+        fetched = sum(map(int, read_bytes(counts).split())) if exists(counts) else 0
+        if processed := fetched + (os.path.getsize(path) if exists(path) else 0):
             call.account("processed", processed)
         return Reply(present(call, output, limit)[0], output.failed)
     finally:
@@ -9679,34 +9699,28 @@ class Server:
             raise RpcError(INVALID_PARAMS, "Unknown cursor; every list has one page.")
         return {lists[method][0]: [] if self.silent else lists[method][1]}
 
-    def _context(self, meta: Json, request: Request) -> Call:
+    def _followed(self) -> tuple[Project, Json]:
         """The hooks of our host know which conversation and which worktree are in use."""
-        workspace, path = self.workspace, live_path(self.parent)
-        project = workspace.project
-        live = read_json(path) if os.path.exists(path) and os.path.getmtime(path) > workspace.started - 60 else {}
-        if os.path.isdir(folder := dig_text(live, "folder")) and project_at(folder).repository == project.repository:
-            project = in_worktree(project, folder)
-        elif os.path.isdir(folder) and not project.known:
-            project = find_project(folder)
-        else:
-            live = {}
-        client = dig_text(meta.get(META + "clientInfo"), "name")
-        host = find_host(client) or (
-            workspace.host if workspace.host is not UNKNOWN_HOST else find_host(dig_text(live, "host"))
-        )
-        session = next(
-            (meta[key] for key in ("sessionId", "ai.opencode/sessionID") if isinstance(meta.get(key), str)), ""
-        )
-        session = clip(well_formed(session), 200) or dig_text(live, "session")
-        return Call(
-            workspace,
-            project,
-            host or UNKNOWN_HOST,
-            load_settings(),
-            session=session,
-            check=request.check,
-            progress=str,
-        )
+        project, path = self.workspace.project, live_path(self.parent)
+        if exists(path) and os.path.getmtime(path) > self.workspace.started - 60:
+            live = read_json(path)
+            folder = dig_text(live, "folder")
+            if folder == project.folder or (
+                os.path.isdir(folder) and project_at(folder).repository == project.repository
+            ):
+                return in_worktree(project, folder), live
+            if os.path.isdir(folder) and not project.known:
+                return find_project(folder), live
+        return project, {}
+
+    def _context(self, meta: Json, request: Request) -> Call:
+        project, live = self._followed()
+        host = find_host(dig_text(meta.get(META + "clientInfo"), "name")) or self.workspace.host
+        if host is UNKNOWN_HOST:
+            host = find_host(live.get("host", "")) or host
+        named = (meta.get("sessionId"), meta.get("ai.opencode/sessionID"), live.get("session"))
+        session = clip(well_formed(next((name for name in named if isinstance(name, str)), "")), 200)
+        return Call(self.workspace, project, host, load_settings(), request.check, progress=str, session=session)
 
     def _notices(self, call: Call, tool: Tool) -> list[str]:
         notices, stores, path = [], self.workspace.stores, call.project.cache("store.db")
@@ -9734,7 +9748,7 @@ class Server:
             reply = use_tool(call, tool, given or {})
             # The first line has the status in any case; the flag must not cost the rest.
             reply.failed = reply.failed and byte_size(reply.text) <= call.host.error_bytes
-            self.workspace.stores.update(filter(os.path.exists, [call.project.cache("store.db")]))
+            self.workspace.stores.update(filter(exists, [call.project.cache("store.db")]))
         except Problem as error:
             reply = Reply(str(error), True)
         text = "\n".join(filter(None, [reply.text, *notices, take_notices()]))

@@ -1,6 +1,9 @@
 import pytest
 from hypothesis import settings
+from scripted_model import ScriptedModel
 from support import TOOLS, User
+
+import context_mode
 
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.register_profile("long", max_examples=10_000, deadline=None, database=None)
@@ -35,9 +38,16 @@ def server(user):
 
 
 @pytest.fixture
-def model():
-    from scripted_model import ScriptedModel
+def same_data(user, monkeypatch):
+    """Points the module in this process at the user's data folder."""
+    monkeypatch.setenv("CONTEXT_MODE_DIR", str(user.data))
+    context_mode.data_path.cache_clear()
+    yield
+    context_mode.data_path.cache_clear()
 
+
+@pytest.fixture
+def model():
     model = ScriptedModel()
     yield model
     model.close()

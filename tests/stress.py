@@ -101,7 +101,8 @@ def flood(user, kind, size=200_000_000, line=50_000_000, timeout=0):
 
 def hold_lock(path):
     """Another process that holds the write lock until its input closes."""
-    code = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('BEGIN IMMEDIATE'); print(flush=True); input()"
+    code = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('BEGIN IMMEDIATE'); "
+    code += "print(flush=True); input()"
     holder = subprocess.Popen([sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     holder.stdout.readline()
     return holder

@@ -118,9 +118,8 @@ def test_a_database_from_a_newer_release_is_left_alone(name, user, server):
 
 
 @pytest.mark.parametrize("folder", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
-def test_every_released_format_opens_whole(folder, user, monkeypatch):
+def test_every_released_format_opens_whole(folder, user, same_data):
     """A new migration needs a new folder of small databases with the same content."""
-    monkeypatch.setenv("CONTEXT_MODE_DIR", str(user.data))
     project = context_mode.project_at(str(user.project))
     for name in SCHEMAS:
         path = context_mode.memory_path(project) if name == "decisions" else project.cache(f"{name}.db")

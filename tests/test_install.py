@@ -274,7 +274,8 @@ def test_the_generated_folders_are_current(host, user):
     [
         (
             "sh",
-            "[ -f 'C:/Zoë O'\"'\"'Neil/python.exe' ] && [ -f C:/l.py ] || exit 0; exec 'C:/Zoë O'\"'\"'Neil/python.exe' -I C:/l.py hook h e",
+            "[ -f 'C:/Zoë O'\"'\"'Neil/python.exe' ] && [ -f C:/l.py ] || exit 0; "
+            "exec 'C:/Zoë O'\"'\"'Neil/python.exe' -I C:/l.py hook h e",
         ),
         ("powershell", r"try { & 'C:\Zoë O''Neil\python.exe' '-I' 'C:\l.py' 'hook' 'h' 'e' } catch { }; exit 0"),
         (

@@ -12,7 +12,8 @@ META = "io.modelcontextprotocol/"
 MODERN = {"_meta": {META + "protocolVersion": "2026-07-28", META + "clientCapabilities": {}}}
 LEGACY = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
 ECHO = {"name": "ctx_execute", "arguments": {"language": "shell", "code": "echo hi"}}
-FAMILY = "sleep 300 & a=$!; (command -v setsid >/dev/null && exec setsid sleep 300; exec sleep 300) & echo $$ $a $! > pids.tmp; mv pids.tmp pids; wait"
+FAMILY = "sleep 300 & a=$!; (command -v setsid >/dev/null && exec setsid sleep 300; exec sleep 300) & "
+FAMILY += "echo $$ $a $! > pids.tmp; mv pids.tmp pids; wait"
 
 
 @pytest.mark.parametrize("line", ["2.x", pytest.param("1.x", marks=pytest.mark.needs("mcp1"))])

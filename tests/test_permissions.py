@@ -3,17 +3,52 @@
 import pytest
 
 REFUSED = [
-    "touch x", "(touch x)", "{ touch x; }", "A=1 touch x", "env -i A=1 touch x", "bash -lc 'touch x'", "/usr/bin/touch x",
-    "command touch x", "time touch x", "timeout -s 9 5 touch x", "nohup touch x", "echo x | xargs -n 1 touch",
-    "if true; then touch x; fi", "for n in 1; do touch x; done", "touch\tx", "# it's fine\ntouch x", "true && touch x",
-    "echo $(touch x)", 'echo "`touch x`"', "cat <(touch x)", "eval 'touch x'", "case a in a) touch x;; esac",
-    "cat <<E\n$(touch x)\nE", "sh <<'E'\ntouch x\nE", "f() { touch x; }; f", "'tou'ch x", "to\\uch x", "2>/dev/null touch x",
-    "find . -exec touch x \\;", "echo 'touch x' | sh", "true &\ntouch x", "echo ${v:-$(touch x)}",
-]  # fmt: skip
+    "touch x",
+    "(touch x)",
+    "{ touch x; }",
+    "A=1 touch x",
+    "env -i A=1 touch x",
+    "bash -lc 'touch x'",
+    "/usr/bin/touch x",
+    "command touch x",
+    "time touch x",
+    "timeout -s 9 5 touch x",
+    "nohup touch x",
+    "echo x | xargs -n 1 touch",
+    "if true; then touch x; fi",
+    "for n in 1; do touch x; done",
+    "touch\tx",
+    "# it's fine\ntouch x",
+    "true && touch x",
+    "echo $(touch x)",
+    'echo "`touch x`"',
+    "cat <(touch x)",
+    "eval 'touch x'",
+    "case a in a) touch x;; esac",
+    "cat <<E\n$(touch x)\nE",
+    "sh <<'E'\ntouch x\nE",
+    "f() { touch x; }; f",
+    "'tou'ch x",
+    "to\\uch x",
+    "2>/dev/null touch x",
+    "find . -exec touch x \\;",
+    "echo 'touch x' | sh",
+    "true &\ntouch x",
+    "echo ${v:-$(touch x)}",
+]
 ALLOWED = [
-    "# touch x", "echo 'touch x'", 'echo "a; touch x"', "cat <<E\ntouch x\nE", "cat <<'E'\n$(touch x)\nE", "echo touch",
-    "command -v touch", "a=(touch x)", "for touch in x; do :; done", "case x in touch) :;; esac", "echo a#b touch x",
-]  # fmt: skip
+    "# touch x",
+    "echo 'touch x'",
+    'echo "a; touch x"',
+    "cat <<E\ntouch x\nE",
+    "cat <<'E'\n$(touch x)\nE",
+    "echo touch",
+    "command -v touch",
+    "a=(touch x)",
+    "for touch in x; do :; done",
+    "case x in touch) :;; esac",
+    "echo a#b touch x",
+]
 
 
 def rules(user, name=".claude/settings.json", **permissions):

@@ -104,9 +104,8 @@ def test_events_are_searched_with_date_and_conversation(user, server):
     assert lines[0].startswith("[20") and "eviction" in server.search("eviction", source="user-prompt")
 
 
-def test_five_thousand_events_keep_the_budget_and_the_first_rank(user, monkeypatch):
+def test_five_thousand_events_keep_the_budget_and_the_first_rank(user, same_data):
     say(user, "Build the importer " + "with care " * 900, "Never touch the vendor folder.")
-    monkeypatch.setenv("CONTEXT_MODE_DIR", str(user.data))
     kinds = ["changed", "read", "error", "mcp", "git", "tasks", "prompt", "subagent"]
     facts = [context_mode.Fact(kinds[n % 8], f"{kinds[n % 8]} número {n} " * 9, f"key {n}") for n in range(5000)]
     context_mode.in_session_log(

@@ -38,7 +38,8 @@ def issues(chance):
         for n in range(60)
     ]
     items[41]["title"] = "Crash on start"
-    script = "import json; d = json.loads(FILE_CONTENT); print(sum(i['state'] == 'open' for i in d), 'open', [i['number'] for i in d if 'Crash' in i['title']])"
+    script = "import json; d = json.loads(FILE_CONTENT); print(sum(i['state'] == 'open' for i in d), 'open', "
+    script += "[i['number'] for i in d if 'Crash' in i['title']])"
     return json.dumps(items), 0, script, ["15 open", "[41]"], ["60 ×", '"open" ×15', "Crash on start"]
 
 

@@ -13,6 +13,7 @@ def filled(folder, events, decisions):
     kinds = ["prompt", "changed", "read", "error", "git", "mcp", "instruction", "output"]
     facts = [context_mode.Fact(kinds[n % 8], f"event {n} about module m{n % 700}", f"key {n}") for n in range(events)]
     with mock.patch.dict(os.environ, CONTEXT_MODE_DIR=str(side.user.data)):
+        context_mode.data_path.cache_clear()
         project = context_mode.project_at(str(side.user.project))
         context_mode.in_session_log(project, lambda log: context_mode.record(log, "s1", facts))
     rules = "".join(
