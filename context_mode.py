@@ -34,13 +34,18 @@ This file is the whole product and needs only the standard library. A section us
     Bootstrap       facts read from a project's files
     Dialects        each host's wire format
     Shims           the plugins that forward to `hook`
+    Host records    what describes a host and its settings
+    Host entries    what `install` writes for each
     Hosts           one row per host
     Routing         what stays whole, and what is sent to our tools
     Hooks           normalise, decide, render
     Config editing  reversible edits of settings files
     Install         the durable copy and the hosts' entries
     Upkeep          doctor and upgrade
-    Calls           what the tools do
+    Calls           the context of one call of a tool
+    Lookups         the tools that read and search
+    Running         the tools that run code
+    Keeping         the tools that add and delete
     Tools           one row per tool
     MCP             the server and the proxy
     Command line    the commands
@@ -2064,6 +2069,8 @@ def digest(sample: Sample, title: str, failed: bool) -> str:
     start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
     kind, described = ("diff", []) if is_diff(start) else structure_of(start, sample.complete)
     lines = _graded(sample, kind)
+    # A pipe hides the exit status, but not the tally.
+    failed = failed or any(FAILING_TALLY.search(line.text, 0, 300) for line in lines[-5:])
     top = [title, *(mask_secrets(well_formed(line)) for line in described)]
     bottom = ""
     aim, limit = sample.aim, sample.limit
@@ -2320,16 +2327,20 @@ class MarkdownWriter:
 
     def __init__(self, page: Element, url: str) -> None:
         self.url = url
-        self.in_heading = False
+        self.heading_size = 0  # of the heading being written
         elements = list(page.descendants())
         mains = [item for item in elements if item.tag == "main" or item.attributes.get("role") == "main"]
         articles = [item for item in elements if item.tag == "article" and item.size > page.size / 2]
         main = max(mains or articles or [page], key=lambda item: item.size)
         self.content = main if main.size > page.size / 20 else page
 
+    def _is_title(self, button: Element) -> bool:
+        """Whether a button is the title of a section that folds, and not a control."""
+        return "aria-expanded" in button.attributes or 0 < self.heading_size * 0.8 < button.size
+
     def _is_chrome(self, element: Element) -> bool:
         attributes, tag = element.attributes, element.tag
-        if tag in UNSEEN_TAGS or (tag == "button" and "aria-expanded" not in attributes and not self.in_heading):
+        if tag in UNSEEN_TAGS or (tag == "button" and not self._is_title(element)):
             return True
         if element.size > self.content.size / 2 or tag in HEADING_TAGS:
             return False
@@ -2380,8 +2391,10 @@ class MarkdownWriter:
             return f"`{code}`" if code.strip() and "`" not in code else code
         if tag in ("br", "img"):
             return "\n" if tag == "br" else SPACES.sub(" ", element.attributes.get("alt", ""))
-        was_in_heading, self.in_heading = self.in_heading, self.in_heading or tag in HEADING_TAGS
-        text, self.in_heading = self.inside(element), was_in_heading
+        outer = self.heading_size
+        self.heading_size = element.size if tag in HEADING_TAGS else outer
+        text = self.inside(element)
+        self.heading_size = outer
         if tag == "sup" and text.lstrip("-−").isalnum():
             return "^" + text
         if tag == "a":
@@ -3072,7 +3085,7 @@ def prune_index(store: Database, index: Database) -> None:
 
 TITLE_WEIGHT = 5.0
 FUSION_K = 60
-CANDIDATES = 24  # from each ranking, at the least
+CANDIDATES = 16  # from each ranking, at the least
 MAX_TERMS = 150
 SNIPPET_BYTES = (1100, 600, 420)  # for the first hit, the second, and each further one
 CODE_BLOCK_BYTES = 1500  # a matching code block up to here is shown whole
@@ -5524,6 +5537,7 @@ RULE_TYPES = DECISION_TYPES[:2]  # given at every start
 DECISION_BYTES = 8000
 RULES_BYTES = 2000
 RECALL_LATEST, RECALL_MOST = 10, 25
+RANKED_DECISIONS = 100  # those that hold most of a query's words are scored in full
 DUPLICATE_OVERLAP = 0.7
 FORGOTTEN = -1  # in `replaced_by`
 QUALIFIERS = word_set("never not no dont avoid without stop except unless only forbidden and or")
@@ -5560,9 +5574,11 @@ def has_memory(project: Project) -> bool:
     return os.path.exists(memory_path(project)) or os.path.exists(memory_path(project) + ".last-good")
 
 
-def select_decisions(memory: Database, condition: str = "1", *values: object, most: int = -1) -> list[Decision]:
-    query = f"SELECT {', '.join(Decision.__annotations__)} FROM decisions WHERE {condition} ORDER BY id DESC LIMIT ?"
-    return [Decision(*row) for row in memory.all(query, *values, most)]
+def select_decisions(
+    memory: Database, condition: str = "1", *values: object, most: int = -1, order: str = ""
+) -> list[Decision]:
+    query = f"SELECT {', '.join(Decision.__annotations__)} FROM decisions WHERE {condition} ORDER BY {order} id DESC"
+    return [Decision(*row) for row in memory.all(f"{query} LIMIT {most}", *values)]
 
 
 def read_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
@@ -5680,13 +5696,16 @@ def forget(memory: Database, number: int) -> str:
     return f"Forgot #{number}: {one_line(decision.content, 150)}"
 
 
-def matching_decisions(memory: Database, query: str, kind: str) -> list[Decision]:
+def matching_decisions(memory: Database, query: str, kind: str, most: int = -1) -> list[Decision]:
     """Best first, with current ones ahead of history."""
-    stems = list(dict.fromkeys(key_words(query)))[:MAX_TERMS]
-    holds = " OR ".join(["instr(words, ?)"] * len(stems)) or "0"
-    found = select_decisions(memory, f"? IN ('', type) AND ({holds})", kind, *(" " + word for word in stems))
-    scores = dict(zip((item.id for item in found), relevance(query, [item.content for item in found])))
-    return sorted(found, key=lambda item: (bool(item.replaced_by), -scores[item.id]))
+    stems = [" " + word for word in dict.fromkeys(key_words(query))][:MAX_TERMS]
+    held = " + ".join(f"(instr(words, ?{number}) > 0)" for number in range(2, len(stems) + 2)) or "0.0"
+    found = select_decisions(
+        memory, f"?1 IN ('', type) AND {held}", kind, *stems, most=most, order=f"replaced_by != 0, {held} DESC,"
+    )
+    best = found[:RANKED_DECISIONS]
+    scores = dict(zip((item.id for item in best), relevance(query, [item.content for item in best])))
+    return sorted(best, key=lambda item: (bool(item.replaced_by), -scores[item.id])) + found[RANKED_DECISIONS:]
 
 
 def recall(memory: Database, query: str, kind: str, limit: int) -> str:
@@ -5723,7 +5742,7 @@ def decisions_for_prompt(memory: Database, prompt: str) -> str:
     """The decisions that answer a prompt which asks why, or what was decided."""
     subject = QUESTION_WORDS.sub(" ", prompt[:2000])
     if key_words(subject):
-        found = [item for item in matching_decisions(memory, subject, "") if not item.replaced_by]
+        found = [item for item in matching_decisions(memory, subject, "", RANKED_DECISIONS) if not item.replaced_by]
     else:
         found = select_decisions(memory, "replaced_by = 0", most=5) if "deci" in prompt.lower() else []
     return (
@@ -6497,7 +6516,7 @@ exit $code
 """
 
 
-# ==== Hosts ====
+# ==== Host records ====
 
 HOOK_SECONDS = 20
 LAUNCHER = "context_mode_launcher.py"
@@ -6603,6 +6622,10 @@ def guidance(host: Host) -> str:
         "with your own edit tools, never by script. Save lasting decisions with ctx_remember. "
         f'"ctx stats", "ctx doctor" and "ctx upgrade" mean those tools.{prefix}'
     )
+
+
+# ==== Host entries ====
+# What `install` writes for each host.
 
 
 def _config_folder(setup: Setup, name: str, windows: str = "", macos: str = "") -> str:
@@ -6815,6 +6838,8 @@ def _antigravity_entries(host: Host, setup: Setup) -> list[Entry]:
         *_rules(host, setup, setup.place("~/.gemini/GEMINI.md", f".agents/rules/{NAME}.md")),
     ]
 
+
+# ==== Hosts ====
 
 OPENCODE = Host(
     "opencode",
@@ -8478,15 +8503,9 @@ def upgrade(origin: str, project: Project) -> str:
 
 
 # ==== Calls ====
-# What the tools do. The server and the command line both come through here.
+# One call of a tool. The server and the command line both come through here.
 
-BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
 MAX_CONCURRENCY = 8
-MAX_HITS = 100
-BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
-OUTLINE_BYTES = 1800
-SEARCH_BYTES = 40 * KB
-SESSION_SOURCES = word_set("session session-events events")
 
 
 class Reply(Record):
@@ -8560,43 +8579,12 @@ class Call(Record):
         return not rule or rule.verdict != "deny"
 
 
-def present(call: Call, output: Output, limit: int) -> tuple[str, Source | None]:
-    """The output whole under its status, or else stored and digested."""
-    room = call.host.reply_bytes - 200
-    output.budget = min(output.budget, room)
-    text = whole_text(output, min(max(limit, output.budget), room))
-    if text is not None:
-        return f"{output.status}\n{text}".removesuffix("\n") if text else f"{output.status} (no output)", None
-    try:
-        text, source = store_output(call.project, call.conversation(), output, LOCK_WAIT_SECONDS)
-    except (StoreError, Damaged) as error:
-        return digest_unstored(output, error), None
-    call.account(
-        "withheld",
-        call.host.would_deliver(source.size, output.failed) - byte_size(text),
-        [output_fact(source, output.status)],
-    )
-    tidy(call.settings)
-    return text, source
+# ==== Lookups ====
+# ctx_read and ctx_search.
 
-
-def finish(call: Call, job: Job, timeout_ms: float) -> None:
-    if not job.wait(timeout_ms / 1000, call.check):
-        job.stop(f"timed out after {timeout_ms / 1000:g} s; pass a larger `timeout` (ms), or `background`")
-        job.wait(2, call.check)
-
-
-def _leave_running(call: Call, job: Job, output: Output, limit: int) -> Reply:
-    assert job.process
-    with open_store(call.project) as store:
-        source = keep(store, Source(origin=output.origin, session=call.conversation()), [])
-    job.label = source.label
-    stop = f"taskkill /F /T /PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
-    output.status = (
-        f'running in the background · source="{job.label}" (ctx_read shows its output so far) · to stop it: {stop}'
-    )
-    in_thread(job.wait, float("inf"), lambda: None)
-    return Reply(present(call, output, limit)[0])
+MAX_HITS = 100
+SEARCH_BYTES = 40 * KB
+SESSION_SOURCES = word_set("session session-events events")
 
 
 def refresh_background(call: Call, store: Database) -> None:
@@ -8607,90 +8595,6 @@ def refresh_background(call: Call, store: Database) -> None:
                 text = chain(job.blocks(), [f"\n[{state[1]}]\n"])
                 keep(store, source, mask_blocks(as_blocks(text)))
                 job.stored = state
-
-
-def execute(call: Call, args: Json) -> Reply:
-    path = call.project.path(args["path"]) if "path" in args else ""
-    if path and not os.path.isfile(path):
-        raise Problem(f"There is no file {path}. A relative path starts at {call.project.folder}.")
-    jobs, in_background = call.workspace.jobs, bool(args.get("background"))
-    place = call.place(args.get("cwd", "")).but(background=in_background)
-    job = start_script(jobs, place, args["language"], args["code"], path, call.check)
-    try:
-        if in_background:
-            job.wait((args.get("timeout") or BACKGROUND_WAIT_MS) / 1000, call.check)
-        else:
-            finish(call, job, args.get("timeout") or call.settings.timeout_ms)
-        origin = f"file:{path}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
-        output = job.output().but(origin=origin, intent=args.get("intent", ""), budget=int(args.get("budget", 0)))
-        limit = WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES
-        if in_background and (job.code is None or job.has_children()):
-            return _leave_running(call, job, output, limit)
-        counts = os.path.join(job.folder, FETCHED_FILE)
-        fetched = sum(map(int, read_bytes(counts).split())) if exists(counts) else 0
-        if processed := fetched + (os.path.getsize(path) if exists(path) else 0):
-            call.account("processed", processed)
-        return Reply(present(call, output, limit)[0], output.failed)
-    finally:
-        if not job.label:
-            jobs.release(job)
-
-
-def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
-    commands = []
-    for number, item in enumerate(items, 1):
-        command = well_formed(item) if isinstance(item, str) else dig_text(item, "command")
-        if not command.strip():
-            raise Problem(f'Item {number} of `commands` has no command. Each is a string, or {{"label", "command"}}.')
-        commands.append((brief(dig_text(item, "label"), 80) or f"cmd_{number}", command))
-    return commands
-
-
-def batch_execute(call: Call, args: Json) -> Reply:
-    commands, place = _batch_commands(args["commands"]), call.place(args.get("cwd", ""))
-    workers = max(1, min(int(args.get("concurrency", 1)), MAX_CONCURRENCY))
-    timeout = args.get("timeout") or call.settings.timeout_ms
-    deadline = time.monotonic() + timeout / 1000
-    limit = max(300, min(WHOLE_BYTES, min(BATCH_BYTES, call.host.reply_bytes - 2 * KB) // len(commands)))
-
-    def run(item: tuple[str, str]) -> tuple[str, bool, Source | None]:
-        label, command = item
-        # In turn, the commands share the timeout; side by side, each has its own.
-        left = timeout if workers > 1 else round((deadline - time.monotonic()) * 1000, -1)
-        if left <= 0:
-            return f"## {label}: not run, as the batch's `timeout` was used up", True, None
-        job = start_script(call.workspace.jobs, place, "shell", command, "", call.check)
-        try:
-            finish(call, job, left)
-            output = job.output().but(origin=f"batch:{label} {command}")
-            text, source = present(call, output.but(cap=limit), limit)
-            if not source and job.size:
-                _keep_quietly(call, output)
-            return f"## {label}: {text}", output.failed, source
-        finally:
-            call.workspace.jobs.release(job)
-
-    results = in_parallel(run, commands, workers)
-    parts = [text for text, _, _ in results]
-    stored = [source for _, _, source in results if source]
-    is_global = args.get("query_scope") == "global"
-    if args.get("queries") and (stored or is_global):
-        room = call.host.reply_bytes - byte_size("\n\n".join(parts))
-        parts.append(answer_after(call, args["queries"], None if is_global else stored, room))
-    return Reply("\n\n".join(parts), all(failed for _, failed, _ in results))
-
-
-def _keep_quietly(call: Call, output: Output) -> None:
-    """A batch's small outputs are searchable later too; the reply has them whole in any case."""
-    try:
-        with open_store(call.project, 1) as store:
-            keep(
-                store,
-                Source(origin=output.origin, session=call.conversation()),
-                mask_blocks(output.blocks()),
-            )
-    except Problem as error:
-        log_error("batch", error)
 
 
 def current_sources(call: Call, store: Database, label: str) -> list[Source]:
@@ -8894,6 +8798,142 @@ def search(call: Call, args: Json) -> Reply:
     return _retrieved(call, "\n\n".join(filter(None, [text, advice])))
 
 
+# ==== Running ====
+# ctx_execute, ctx_execute_file and ctx_batch_execute.
+
+BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
+BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
+
+
+def present(call: Call, output: Output, limit: int) -> tuple[str, Source | None]:
+    """The output whole under its status, or else stored and digested."""
+    room = call.host.reply_bytes - 200
+    output.budget = min(output.budget, room)
+    text = whole_text(output, min(max(limit, output.budget), room))
+    if text is not None:
+        return f"{output.status}\n{text}".removesuffix("\n") if text else f"{output.status} (no output)", None
+    try:
+        text, source = store_output(call.project, call.conversation(), output, LOCK_WAIT_SECONDS)
+    except (StoreError, Damaged) as error:
+        return digest_unstored(output, error), None
+    call.account(
+        "withheld",
+        call.host.would_deliver(source.size, output.failed) - byte_size(text),
+        [output_fact(source, output.status)],
+    )
+    tidy(call.settings)
+    return text, source
+
+
+def finish(call: Call, job: Job, timeout_ms: float) -> None:
+    if not job.wait(timeout_ms / 1000, call.check):
+        job.stop(f"timed out after {timeout_ms / 1000:g} s; pass a larger `timeout` (ms), or `background`")
+        job.wait(2, call.check)
+
+
+def _leave_running(call: Call, job: Job, output: Output, limit: int) -> Reply:
+    assert job.process
+    with open_store(call.project) as store:
+        source = keep(store, Source(origin=output.origin, session=call.conversation()), [])
+    job.label = source.label
+    stop = f"taskkill /F /T /PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
+    output.status = (
+        f'running in the background · source="{job.label}" (ctx_read shows its output so far) · to stop it: {stop}'
+    )
+    in_thread(job.wait, float("inf"), lambda: None)
+    return Reply(present(call, output, limit)[0])
+
+
+def execute(call: Call, args: Json) -> Reply:
+    path = call.project.path(args["path"]) if "path" in args else ""
+    if path and not os.path.isfile(path):
+        raise Problem(f"There is no file {path}. A relative path starts at {call.project.folder}.")
+    jobs, in_background = call.workspace.jobs, bool(args.get("background"))
+    place = call.place(args.get("cwd", "")).but(background=in_background)
+    job = start_script(jobs, place, args["language"], args["code"], path, call.check)
+    try:
+        if in_background:
+            job.wait((args.get("timeout") or BACKGROUND_WAIT_MS) / 1000, call.check)
+        else:
+            finish(call, job, args.get("timeout") or call.settings.timeout_ms)
+        origin = f"file:{path}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
+        output = job.output().but(origin=origin, intent=args.get("intent", ""), budget=int(args.get("budget", 0)))
+        limit = WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES
+        if in_background and (job.code is None or job.has_children()):
+            return _leave_running(call, job, output, limit)
+        counts = os.path.join(job.folder, FETCHED_FILE)
+        fetched = sum(map(int, read_bytes(counts).split())) if exists(counts) else 0
+        if processed := fetched + (os.path.getsize(path) if exists(path) else 0):
+            call.account("processed", processed)
+        return Reply(present(call, output, limit)[0], output.failed)
+    finally:
+        if not job.label:
+            jobs.release(job)
+
+
+def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
+    commands = []
+    for number, item in enumerate(items, 1):
+        command = well_formed(item) if isinstance(item, str) else dig_text(item, "command")
+        if not command.strip():
+            raise Problem(f'Item {number} of `commands` has no command. Each is a string, or {{"label", "command"}}.')
+        commands.append((brief(dig_text(item, "label"), 80) or f"cmd_{number}", command))
+    return commands
+
+
+def batch_execute(call: Call, args: Json) -> Reply:
+    commands, place = _batch_commands(args["commands"]), call.place(args.get("cwd", ""))
+    workers = max(1, min(int(args.get("concurrency", 1)), MAX_CONCURRENCY))
+    timeout = args.get("timeout") or call.settings.timeout_ms
+    deadline = time.monotonic() + timeout / 1000
+    limit = max(300, min(WHOLE_BYTES, min(BATCH_BYTES, call.host.reply_bytes - 2 * KB) // len(commands)))
+
+    def run(item: tuple[str, str]) -> tuple[str, bool, Source | None]:
+        label, command = item
+        # In turn, the commands share the timeout; side by side, each has its own.
+        left = timeout if workers > 1 else round((deadline - time.monotonic()) * 1000, -1)
+        if left <= 0:
+            return f"## {label}: not run, as the batch's `timeout` was used up", True, None
+        job = start_script(call.workspace.jobs, place, "shell", command, "", call.check)
+        try:
+            finish(call, job, left)
+            output = job.output().but(origin=f"batch:{label} {command}")
+            text, source = present(call, output.but(cap=limit), limit)
+            if not source and job.size:
+                _keep_quietly(call, output)
+            return f"## {label}: {text}", output.failed, source
+        finally:
+            call.workspace.jobs.release(job)
+
+    results = in_parallel(run, commands, workers)
+    parts = [text for text, _, _ in results]
+    stored = [source for _, _, source in results if source]
+    is_global = args.get("query_scope") == "global"
+    if args.get("queries") and (stored or is_global):
+        room = call.host.reply_bytes - byte_size("\n\n".join(parts))
+        parts.append(answer_after(call, args["queries"], None if is_global else stored, room))
+    return Reply("\n\n".join(parts), all(failed for _, failed, _ in results))
+
+
+def _keep_quietly(call: Call, output: Output) -> None:
+    """A batch's small outputs are searchable later too; the reply has them whole in any case."""
+    try:
+        with open_store(call.project, 1) as store:
+            keep(
+                store,
+                Source(origin=output.origin, session=call.conversation()),
+                mask_blocks(output.blocks()),
+            )
+    except Problem as error:
+        log_error("batch", error)
+
+
+# ==== Keeping ====
+# The tools that add sources and decisions, or delete them.
+
+OUTLINE_BYTES = 1800
+
+
 def _index_folder(call: Call, store: Database, top: str, args: Json) -> tuple[str, int]:
     names = {
         "include": "include",
@@ -9053,13 +9093,6 @@ def recall_for_prompt(call: Call, args: Json) -> Reply:
     return Reply(text or "No saved decision bears on this prompt.")
 
 
-def check_up(project: Project) -> Reply:
-    findings = doctor(project)
-    return Reply(
-        "\n".join(f"[{item.level}] {item.text}" for item in findings), any(item.level == "FAIL" for item in findings)
-    )
-
-
 def purge_cache(call: Call, args: Json) -> Reply:
     scope = args.get("scope") or ("session" if args.get("sessionId") else "project")
     if args.get("sessionId") and scope != "session":
@@ -9101,6 +9134,13 @@ class Tool(Record):
 
 def _unlisted(kind: str, *names: str) -> tuple[Argument, ...]:
     return tuple(Argument(name, kind, listed=False) for name in names)
+
+
+def check_up(project: Project) -> Reply:
+    findings = doctor(project)
+    return Reply(
+        "\n".join(f"[{item.level}] {item.text}" for item in findings), any(item.level == "FAIL" for item in findings)
+    )
 
 
 def show_stats(call: Call, args: Json) -> Reply:

@@ -187,6 +187,7 @@ def test_private_addresses_pass_unless_strict(address, monkeypatch):
         ('<div id="pagination"><h2>Pagination</h2><p>Pass a cursor.</div>', "Pass a cursor."),
         ('<div class="tab-pane" hidden><pre>pip install</pre></div>', "pip install"),
         ("<h3><button>Is it free?</button></h3><button>Copy</button>", "### Is it free?\n\nThe end"),
+        ("<h3>Struct Options<button>Copy path</button></h3>", "### Struct Options\n"),
         ("<svg/><svg width=10/>", "The end"),
         ("<table><thead><tr><th>A<th>B<tbody><tr><td>x<td>10<sup>3</sup></table>", "| x | 10^3 |"),
         ('<header><a href="/">Sign in</a><input type="password"></header>', "The end"),
