@@ -1326,7 +1326,7 @@ SIGNAL_CHARS = 600
 PASSING, PLAIN, TROUBLE, WARNING, ERROR, FATAL = range(-1, 5)
 
 PASSED = regex(
-    r"^\s*(?:[✓✔√]|ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))"
+    r"^\s*(?:ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))"
     r"|\bPASSED\b|\.\.\. ?(?:ok|OK)\s*$|\.{3} *Passed\b|\"Action\":\"(?:pass|run)\""
 )
 EXCERPT = regex(
@@ -1360,10 +1360,10 @@ FAILURE = regex(
     r"|(?i:segmentation fault|core dumped|out of memory|stack overflow|command not found|data race|"
     r"invalid (?:read|write|free)|definitely lost: [1-9]|oomkilled|crashloop|backoff\b|deadlock)"
 )
-CLIENT_ERROR = regex(r"\" 4\d\d |(?i:status(?:_?code)?\"?[=:] ?\"?4\d\d\b)|\w+Warning:|⚠")
+CLIENT_ERROR = regex(r"\" 4\d\d |(?i:status(?:_?code)?\"?[=:] ?\"?4\d\d\b)|\w+Warning:|⚠|^\W*alert\b")
 TROUBLE_WORD = regex(
     r"(?i)(?<![\w/.-])(?<!\b0 )(?<!\bno )(?:errors?|fail\w{0,4}|exception|cannot|can't|could ?n[o']t|unable|"
-    r"denied|refused|rejected|not (?:found|defined|permitted)|no such|undefined|unresolved|timed out|timeout|"
+    r"denied|declined|refused|rejected|not (?:found|defined|permitted)|no such|undefined|unresolved|timed out|timeout|"
     r"(?:un)?expected|invalid|illegal|missing|mismatch\w{0,2}|unmerged|conflicts?|both (?:modified|added|deleted)|"
     r"killed|crash\w{0,2}|abort\w{0,2}|corrupt\w{0,3}|broken|unhealthy|unreachable|vulnerab\w+|critical|unmet)"
     r"(?![\w/-]|\.\w|[=:] ?0\b)"
@@ -1374,6 +1374,7 @@ DETAIL = regex(
 )
 LOCATION = regex(r"\w\.[A-Za-z]\w{0,6}(?::\d+|\(\d+[,)]|\", line \d+| line \d+| on line \d+|:\[\d+|:line \d+)|file:\d+")
 LEADING_LOCATION = regex(r"\s*[\w./\\@~:-]{1,200}\.[A-Za-z]\w{0,6}(?::\d+|\(\d+,\d+\))\S*\s+\S|\s*\d+:\d+\s+\S")
+FRAME_PACKAGE = regex(r"\s*at ([a-z]+\.[a-z]+)\.")
 POINTER = regex(r"\s*(?:-->|╭─|┌─|In \S+ line \d)")
 LIBRARY = regex(
     r"site-packages|dist-packages|node_modules|node:|/rustc/|/\.cargo/|/lib/python\d|<frozen|<doctest|/gems/|"
@@ -1386,7 +1387,9 @@ TALLY = regex(
     r"|^\W*(?:tests?(?: run)?|pass(?:ed)?|fail(?:ed|ures)?|total)\W{1,4}\d|\b(?:failures|errors|failed)=\d|"
     r"\bBUILD (?:SUCC|FAIL)|^Successfully\b"
 )
-FAILING_TALLY = regex(r"(?i)(?<![\w.])[1-9]\d* (?:fail|error)|\b(?:fail(?:ed|ures?)?|errors?)[=: ]+[1-9]")
+FAILING_TALLY = regex(
+    r"(?i)(?<![\w.])[1-9]\d* (?:fail|error)|\b(?:fail(?:ed|ures?)?|errors?)[=:] *[1-9]|^\W*fail [1-9]"
+)
 TIMESTAMP = regex(r"\d\d:\d\d:\d\d|\"(?:time|ts|timestamp)\": ?\d{10}|^\[ *\d+\.\d{6}\]")
 VARIABLE_PART = regex(
     r"(?<![\w\"])'[^'\n]{0,80}'|`[^`\n]{0,80}`|‘[^’\n]{0,80}’|(?<=\s)\"[^\"\s]{0,80}\"(?!:)|"
@@ -1394,6 +1397,8 @@ VARIABLE_PART = regex(
     r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\b"
 )
 HTTP_REQUEST = regex(r'"([A-Z]{3,7}) ([^ ?]{1,200})\S{0,300} HTTP/[\d.]+" (\d{3}) ')
+MARGIN = regex(r"(?:[^\t]{1,100}\t){0,2}\d{4}-\d\d-\d\dT[\d:.]{8,18}Z |#\d{1,4} \d+\.\d+ |│ (?![ │├└]{0,80}[├└])")
+COLUMN_GAP = regex(r"\s{2,}")
 LETTERS = regex(r"[^\W\d]{2,}")
 DIFF_LINE_STARTS = (" ", "+", "-", "\\", "index ", "new file", "deleted file", "similarity ", "rename ", "Binary ")
 DIFF_START = regex(r"(?m)^(?:diff --git |@@ -\d+(?:,\d+)? \+\d)")
@@ -1403,7 +1408,8 @@ def severity(line: str) -> int:
     line = line[:SIGNAL_CHARS]
     if EXCERPT.match(line):
         return PLAIN
-    if PASSED.search(line) and not FAILING_TALLY.search(line) and not re.search(r" FAILED\b", line):
+    is_ticked = line.lstrip().startswith(("✓", "✔", "√"))
+    if is_ticked or (PASSED.search(line) and not FAILING_TALLY.search(line) and " FAILED" not in line):
         return PASSING
     stated = LEVEL.search(line, 0, 200)
     level = LEVEL_NAMES.get(stated[stated.lastindex or 0].lower(), PLAIN) if stated else PLAIN
@@ -1436,6 +1442,15 @@ def indent_of(line: str) -> int:
 def is_timestamped(lines: Sequence[str]) -> bool:
     sample = [line for line in lines[:: max(1, len(lines) // 200)] if line.strip()]
     return sum(bool(TIMESTAMP.search(line, 0, 100)) for line in sample) > 0.35 * len(sample)
+
+
+def margins_of(lines: Sequence[str]) -> list[str]:
+    """What stands before each line where one program's output is relayed by another."""
+    margins = [found[0] if (found := MARGIN.match(line)) else "" for line in lines]
+    stamped = [line[len(margin) :] for line, margin in zip(lines, margins) if margin.endswith("Z ")]
+    # In a log a timestamp starts an entry; in relayed output it also precedes indented and empty lines.
+    is_relayed = sum(not text[:1].strip() for text in stamped) > 0.03 * len(stamped)
+    return margins if is_relayed else ["" if margin.endswith("Z ") else margin for margin in margins]
 
 
 def is_diff(text: str) -> bool:
@@ -1630,6 +1645,7 @@ SAMPLE_LINE_CHARS = 3000
 ALARM_STEMS = "err fail fatal panic exception traceback warn crit severe fault killed denied refused abort !5 ✕ ✗ × ●"
 LOUD_STEMS = ("ERROR", "FAIL", "Error:", "error: ", "error]", "=error", ':"error"')
 SERVER_ERROR = regex(r"50(?<=[ :=]50)[0-4]?[ ,}\n]")  # a status or a numeric log level
+MARGIN_WIDTH = 30  # a wider one is not quoted
 LINE_WIDTH, FAILURE_WIDTH, LEAD_FAILURE_WIDTH = 200, 300, 620
 
 
@@ -1755,6 +1771,7 @@ class Line(Record):
     weight: float
     level: int
     shape: tuple[str, ...]
+    margin: str = ""  # what a CI system or the like put before the text
 
 
 class Nomination(Record):
@@ -1774,18 +1791,20 @@ def _is_informative(text: str) -> bool:
 def _graded(sample: Sample, kind: str) -> list[Line]:
     lines = []
     known: dict[str, tuple[int, tuple[str, ...]]] = {}
-    in_diff = False
-    for number, text, weight in sample.lines():
+    rows, in_diff = sample.lines(), False
+    margins = margins_of([text for _, text, _ in rows])
+    for (number, text, weight), margin in zip(rows, margins):
+        text = text[len(margin) :]
         # What a diff or a JSON document quotes says nothing of how the run went.
         in_diff = text.startswith(("diff --git ", "@@ -")) or (
             in_diff and (not text or text.startswith(DIFF_LINE_STARTS))
         )
         if in_diff or kind == "json":
-            lines.append(Line(number, text, weight, PLAIN, ()))
+            lines.append(Line(number, text, weight, PLAIN, (), margin))
             continue
         if text not in known:
             known[text] = severity(text), shape_of(text)
-        lines.append(Line(number, text, weight, *known[text]))
+        lines.append(Line(number, text, weight, *known[text], margin))
     return lines
 
 
@@ -1833,7 +1852,12 @@ def _companions(lines: Sequence[Line], at: int) -> list[Line]:
         frames = [line for line in above if line.text.lstrip().startswith('File "')]
         is_last = bool(frames) and indent_of(anchor.text) < indent_of(frames[0].text)
         nearby = frames if is_last else [*below, *above[:4]]
-        places = [line for line in nearby if own_location(line.text)][:1]
+        # A library's frames can look like the user's, so the first from another package comes too.
+        packages: dict[str, Line] = {}
+        for line in (line for line in nearby if own_location(line.text)):
+            package = FRAME_PACKAGE.match(line.text)
+            packages.setdefault(package[1] if package else "", line)
+        places = list(packages.values())[:3]
         if is_last:
             return [*(places or frames[:1]), *(line for line in above[:2] if LETTERS.search(line.text))]
     details = [
@@ -1844,8 +1868,9 @@ def _companions(lines: Sequence[Line], at: int) -> list[Line]:
         and not (EXCERPT.match(line.text) and not re.search(r"[\^~]\s+\w|^\s*>", line.text[:200]))
     ]
     message = [line for line in below[:1] if line.number - anchor.number <= 2 and not LIBRARY.search(line.text)]
+    sentence = [line for line in below[:6] if line.text.endswith(".") and line.text.count(" ") > 5]
     said_before = list(takewhile(lambda line: LEADING_LOCATION.match(line.text) and line.level < WARNING, above))
-    return [*_heading_above(lines, at), *places, *message, *details[:4], *said_before[::-1][:4]]
+    return [*_heading_above(lines, at), *places, *message, *details[:4], *sentence[:1], *said_before[::-1][:4]]
 
 
 def _families(lines: Sequence[Line], levels: Sequence[int]) -> list[list[int]]:
@@ -1903,7 +1928,7 @@ def _nominate_warnings(lines: Sequence[Line], is_log: bool, failed: bool) -> Ite
         for family in sorted(troubled, key=len)[:30]:
             repeats = _weight(lines, family)
             for rank, at in enumerate(family[: 1 if is_log or repeats > 5 else 5]):
-                yield Nomination(47 - rank - min(repeats, 10), lines[at], repeats=repeats * (repeats > 5))
+                yield Nomination(47 - rank - min(repeats, 10), lines[at], repeats=repeats if repeats > 5 else 0)
 
 
 def _nominate_rare(lines: Sequence[Line]) -> Iterator[Nomination]:
@@ -1930,6 +1955,19 @@ def _nominate_rare(lines: Sequence[Line]) -> Iterator[Nomination]:
     for family in sorted(_families(lines, [PLAIN]), key=lambda family: -_weight(lines, family))[:3]:
         if _weight(lines, family) > total / 10 and lines[family[0]].shape:
             yield Nomination(38, lines[family[0]], repeats=_weight(lines, family))
+
+
+def _nominate_odd_rows(lines: Sequence[Line]) -> Iterator[Nomination]:
+    """Under a header in capitals, the rows with a rare value in a column that has few."""
+    if not lines[0].text.isupper():
+        return
+    rows = [(line, COLUMN_GAP.split(line.text[:SIGNAL_CHARS].strip())) for line in lines[1:]]
+    for column in range(len(COLUMN_GAP.split(lines[0].text[:SIGNAL_CHARS].strip()))):
+        cells = [(line, values[column]) for line, values in rows if column < len(values)]
+        tally = Counter(value for _, value in cells)
+        if sum(count for _, count in tally.most_common(4)) > 0.9 * len(cells):
+            odd = [(line, tally[value]) for line, value in cells if tally[value] <= max(2, len(cells) / 50)]
+            yield from (Nomination(56 - min(count, 9), line) for line, count in odd[:12])
 
 
 def _nominate_edges(lines: Sequence[Line]) -> Iterator[Nomination]:
@@ -1999,7 +2037,7 @@ def _nominations(lines: Sequence[Line], kind: str, failed: bool, aim: int) -> li
             Nomination(rank, line, rank > 50) for line in lines for mark, rank in marks if line.text.startswith(mark)
         ]
     elif kind in ("", "jsonl"):
-        found += _nominate_rare(lines)
+        found += [*_nominate_rare(lines), *_nominate_odd_rows(lines)]
     stands_out = any(item.line.level >= WARNING for item in found) and (failed or is_log)
     is_uniform = kind in ("json", "table") or sum(line.level == PASSING for line in lines) > len(lines) / 3
     if aim > DIGEST_AIM_BYTES or not stands_out:
@@ -2015,6 +2053,8 @@ def _quoted(item: Nomination) -> str:
         focus = found.start() if found else 0
     if len(text) > item.width and focus > item.width * 0.6:
         text = "…" + text[focus - item.width // 4 :]
+    else:
+        text = (item.line.margin if len(item.line.margin) <= MARGIN_WIDTH else "…") + text
     fold = f"\n  (×{item.repeats:,} like it)" if item.repeats > 1 else ""
     return f"{item.line.number}: {clip(text, item.width)}{fold}"
 
@@ -2363,7 +2403,7 @@ class MarkdownWriter:
             elif not self._is_chrome(child):
                 text = self._plain(child)
                 ends_line = child.tag in ("br", "div") and not text.endswith("\n")
-                parts.append(text + "\n" * ends_line)
+                parts.append(text + ("\n" if ends_line else ""))
         return "".join(parts)
 
     def inside(self, element: Element) -> str:
@@ -2418,7 +2458,7 @@ class MarkdownWriter:
             link = f"[{text.strip()}]({urljoin(self.url, target.strip()).replace(' ', '%20')})"
         except ValueError:
             return text
-        return " " * text.startswith(" ") + link + " " * text.endswith(" ")
+        return (" " if text.startswith(" ") else "") + link + (" " if text.endswith(" ") else "")
 
     def _fence(self, element: Element) -> str:
         code = self._plain(element).strip("\n")
@@ -2573,7 +2613,7 @@ class Database:
                     os.replace(draft, self.path)
             remove_file(draft)
         self._inode = os.stat(self.path).st_ino
-        self._connection = sqlite3.connect(self.path, self.wait, isolation_level=None)
+        self._connection = sqlite3.connect(self.path, timeout=self.wait, isolation_level=None)
         self.run(f"PRAGMA synchronous = {self.schema.sync}")
         version = self.one("PRAGMA user_version")
         if version > len(self.schema.migrations):
@@ -2612,8 +2652,10 @@ class Database:
         return self._set_aside()
 
     def run(self, sql: str, *values: object) -> sqlite3.Cursor:
+        """The values fill `?` in order, or `:1`, `:2` and so on where one is needed twice."""
         assert self._connection
-        return self._connection.execute(sql, values)
+        numbered = {str(number): value for number, value in enumerate(values, 1)} if ":1" in sql else None
+        return self._connection.execute(sql, numbered or values)
 
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         assert self._connection
@@ -2728,9 +2770,9 @@ def matching_sources(store: Database, label: str) -> list[Source]:
     is_handle = label.removeprefix("out-").isdigit() and label.startswith("out-")
     if exact or is_handle:
         return exact
-    if members := select_sources(store, "substr(label, 1, length(?1) + 1) IN (?1 || ':', ?1 || ?2)", label, os.sep):
+    if members := select_sources(store, "substr(label, 1, length(:1) + 1) IN (:1 || ':', :1 || :2)", label, os.sep):
         return members  # the files of a folder
-    partial = "instr(lower(label), lower(?1)) OR (kind = 'output' AND instr(lower(origin), lower(?1)))"
+    partial = "instr(lower(label), lower(:1)) OR (kind = 'output' AND instr(lower(origin), lower(:1)))"
     return select_sources(store, f"({partial})", label)
 
 
@@ -2865,7 +2907,7 @@ def grep_lines(store: Database, source: Source, pattern: str, context: int, want
             before.extend([] if column else [(number, piece)])
             continue
         group = [*before, (number, piece)]
-        lines = ["…"] * bool(previous and context and group[0][0] > previous + 1)
+        lines = ["…"] if previous and context and group[0][0] > previous + 1 else []
         lines += [f"{n}: {clip(text, width)}" for n, text in group]
         while not shown and len(lines) > 1 and byte_size("\n".join(lines)) > room:
             del lines[0]
@@ -3055,10 +3097,8 @@ def update_index(store: Database, index: Database, sources: Sequence[Source], ch
             size += pending[-1].size
             if _index_batch(store, index, pending[-1], spread):
                 pending.pop()
-        upsert = "INSERT INTO words VALUES (?, ?) ON CONFLICT DO UPDATE SET chunks = chunks + excluded.chunks"
-        index.run_many(
-            upsert.replace("CONFLICT", "CONFLICT (word)"), (item for item in spread.items() if item[0].isalpha())
-        )
+        upsert = "INSERT INTO words VALUES (?, ?) ON CONFLICT (word) DO UPDATE SET chunks = chunks + excluded.chunks"
+        index.run_many(upsert, (item for item in spread.items() if item[0].isalpha()))
         index.commit()
 
 
@@ -3430,7 +3470,7 @@ def path_pattern(glob: str) -> re.Pattern[str]:
 def _path_matches(rule: Rule, path: str, project: Project) -> bool:
     starts = (("//", os.path.abspath(os.sep)), ("~/", home()), ("./", project.folder), ("/", rule.anchor))
     start, base = next((item for item in starts if rule.pattern.startswith(item[0])), ("", project.folder))
-    glob = "/" * bool(start) + rule.pattern[len(start) :]
+    glob = ("/" if start else "") + rule.pattern[len(start) :]
     if glob.startswith("../"):
         base, glob = os.path.dirname(base), glob[2:]
     # A slash is also taken as the top of the disk, and a name or **/ as anywhere on it: users mean that.
@@ -4088,7 +4128,7 @@ def _javascript(typed: bool) -> Callable[[str, str, str], Script]:
         arguments = {
             "bun": ["run", "--no-install", *preload, "-"],
             "ts-node": ["--transpile-only", *preload],
-            "node": [*preload, f"--input-type={kind}", *["--no-warnings"] * typed],
+            "node": [*preload, f"--input-type={kind}", *(["--no-warnings"] if typed else [])],
         }.get(name, [*preload, f"--input-type={kind}"])
         return Script({"prelude.cjs": JAVASCRIPT_PRELUDE, "script": code}, [[program, *arguments]], "script")
 
@@ -4282,7 +4322,7 @@ def start_script(jobs: Jobs, place: Place, language: str, code: str, path: str, 
         looked = runtime.programs.replace(" ", ", ")
         raise Problem(f"No {runtime.name} runtime is on PATH (looked for {looked}). Install {runtime.install}.")
     wants_content = bool(path and re.search(r"(?i)file_content\b", code))
-    prelude = runtime.path_prelude * bool(path) + runtime.content_prelude * wants_content
+    prelude = (runtime.path_prelude if path else "") + (runtime.content_prelude if wants_content else "")
     script = runtime.prepare(program, code, prelude)
     job = jobs.create(place.project, script.files)
     try:
@@ -5094,7 +5134,8 @@ def record(log: Database, session: str, facts: Iterable[Fact], when: float = 0) 
 def defer(project: Project, session: str, facts: Iterable[Fact]) -> None:
     """Keeps facts in a file while the log is locked; the next writer takes them in."""
     entry = {"session": session, "time": time.time(), "facts": [_storable(fact) for fact in facts]}
-    write_file(project.cache("deferred", f"{time.time_ns()}-{os.getpid()}.json"), to_json(entry).encode())
+    if entry["facts"]:
+        write_file(project.cache("deferred", f"{time.time_ns()}-{os.getpid()}.json"), to_json(entry).encode())
 
 
 def touch_session(log: Database, session: str, host: str) -> None:
@@ -5136,14 +5177,10 @@ def in_session_log(project: Project, work: Callable[[Database], T], wait: float 
     return despite_damage(attempt)
 
 
-EVENT_CATEGORIES = {"user-prompt": "prompt", "decision": "instruction", "file": "changed", "task": "tasks"}
-
-
-def search_events(log: Database, query: str, category: str, limit: int, by_time: bool) -> list[str]:
+def search_events(log: Database, query: str, kind: str, limit: int, by_time: bool) -> list[str]:
     """Dated lines from all conversations of the project."""
     stems = list(dict.fromkeys(key_words(query) or words_of(query)))[:40]
     holds = " OR ".join(["instr(lower(text), ?)"] * len(stems)) or "0"
-    kind = EVENT_CATEGORIES.get(category, category)
     select = (
         f"SELECT time, session, kind, text FROM events WHERE (? IN ('', kind)) AND kind != 'snapshot' AND ({holds})"
     )
@@ -5313,14 +5350,35 @@ def guide_for(log: Database, session: str, project: Project) -> str:
 
 
 # ==== Ledger ====
-# Kinds: "withheld" is what the host would have delivered less what we did; "read" and "fixed" are what
-# we added to the context; "processed" and "cached" never were headed there and count for nothing.
+
+TERMINAL = "command-line"  # stands for the conversation where there is none
+# Each kind of entry: how it counts towards the saving, and its name in a report.
+LEDGER_KINDS = {
+    "withheld": (1, "withheld"),  # what the host would have delivered, less what we did
+    "read": (-1, "read back"),
+    "fixed": (-1, "our own text"),
+    "processed": (0, "read or fetched"),  # these two never were headed for the context
+    "cached": (0, "cache hits"),
+}
 
 
 def book(log: Database, session: str, tool: str, kind: str, size: int) -> None:
     touch_session(log, session, "")
     add = "ON CONFLICT (session, tool, kind) DO UPDATE SET bytes = bytes + excluded.bytes, calls = calls + 1"
     log.run(f"INSERT INTO ledger VALUES (?, ?, ?, ?, 1) {add}", session, tool, kind, size)
+
+
+def account(project: Project, session: str, entry: tuple[str, str, int], facts: Sequence[Fact]) -> None:
+    """Books a tool, a kind and a size. The ledger never costs a call its result."""
+
+    def write(log: Database) -> None:
+        book(log, session, *entry)
+        record(log, session, facts)
+
+    try:
+        in_session_log(project, write, 2)
+    except (Problem, OSError) as error:
+        log_error("ledger", error)
 
 
 def restart_figures(log: Database, session: str) -> None:
@@ -5333,17 +5391,19 @@ def restart_figures(log: Database, session: str) -> None:
 
 def figures(log: Database, session: str | None, tool_list_bytes: int) -> Json:
     """The ledger of one conversation, or with None of all that the cache still holds."""
-    where = "WHERE ?1 IS NULL OR session = ?1"
+    where = "WHERE :1 IS NULL OR session = :1"
     rows = log.all(
         f"SELECT tool, kind, sum(bytes), sum(calls) FROM ledger {where} GROUP BY 1, 2 ORDER BY 3 DESC", session
     )
-    conversations = 1 if session else max(1, log.one("SELECT count(*) FROM sessions WHERE id NOT LIKE '% until %'"))
-    rows.append(("tool list", "fixed", conversations * tool_list_bytes, conversations))
-    totals = {
-        kind: sum(row[2] for row in rows if row[1] == kind)
-        for kind in ("withheld", "read", "fixed", "processed", "cached")
-    }
-    net = totals["withheld"] - totals["read"] - totals["fixed"]
+    conversations = (
+        int(session != TERMINAL)
+        if session
+        else log.one("SELECT count(*) FROM sessions WHERE id NOT LIKE '% until %' AND id != ?", TERMINAL)
+    )
+    if conversations:
+        rows.append(("tool list", "fixed", conversations * tool_list_bytes, conversations))
+    totals = {kind: sum(row[2] for row in rows if row[1] == kind) for kind in LEDGER_KINDS}
+    net = sum(LEDGER_KINDS[kind][0] * size for kind, size in totals.items())
     return {
         "net_bytes": net,
         "estimated_tokens": round(net / 4),
@@ -5360,30 +5420,17 @@ def stats_line(numbers: Json) -> str:
 
 def stats_report(title: str, numbers: Json, chart: bool) -> str:
     lines = [f"{title}: {stats_line(numbers)}, net; an estimated {abs(numbers['estimated_tokens']):,} tokens."]
-    signs = {"withheld": 1, "read": -1, "fixed": -1}
-    words = {
-        "withheld": "withheld",
-        "read": "read back",
-        "fixed": "our own text",
-        "processed": "read or fetched",
-        "cached": "cache hits",
-    }
-    counting = [row for row in numbers["tools"] if row["kind"] in signs]
-    largest = max((abs(row["bytes"]) for row in counting), default=0) or 1
-    for row in counting:
-        size = row["bytes"] * signs[row["kind"]]
-        bar = "  " + ("█" if size > 0 else "░") * max(1, round(24 * abs(size) / largest)) if chart else ""
-        lines.append(
-            f"{'+' * (size > 0) + human_size(size):>9}  {row['tool']} ×{row['calls']}, {words[row['kind']]}".ljust(
-                52 * chart
-            )
-            + bar
-        )
-    apart = [
-        f"{row['tool']} ×{row['calls']}, {human_size(row['bytes'])} {words[row['kind']]}"
-        for row in numbers["tools"]
-        if row["kind"] not in signs
-    ]
+    largest = max((abs(row["bytes"]) for row in numbers["tools"] if LEDGER_KINDS[row["kind"]][0]), default=0) or 1
+    apart = []
+    for row in numbers["tools"]:
+        sign, wording = LEDGER_KINDS[row["kind"]]
+        name, size = f"{row['tool']} ×{row['calls']}", row["bytes"] * sign
+        if not sign:
+            apart.append(f"{name}, {human_size(row['bytes'])} {wording}")
+            continue
+        amount, block = ("+" + human_size(size), "█") if size > 0 else (human_size(size), "░")
+        line = f"{amount:>9}  {name}, {wording}"
+        lines.append(f"{line:52}  {block * max(1, round(24 * abs(size) / largest))}" if chart else line)
     if apart:
         lines.append("Not counted as saved: " + "; ".join(apart))
     if numbers["events"]:
@@ -5488,7 +5535,7 @@ def _tidy_project(folder: str, oldest: float, cap: int) -> None:
 
 def purge(project: Project, session: str | None) -> str:
     """Deletes the cache of one conversation, or with None of the project, leaving no copy."""
-    mine = "?1 IS NULL OR session = ?1"
+    mine = ":1 IS NULL OR session = :1"
     with open_store(project) as store:
         store.begin()
         sources = delete_sources(store, mine, session)
@@ -5653,7 +5700,7 @@ def checked_decision(kind: str, content: str, session: str) -> Decision:
 def decision_numbered(memory: Database, number: int) -> Decision:
     found = select_decisions(memory, "id = ?", number)
     if not found:
-        raise Problem(f"There is no decision #{number}; ctx_recall lists them with their ids.")
+        raise Problem(f"There is no decision #{number}; ctx_recall or `memory list` shows the ids.")
     return found[0]
 
 
@@ -5681,7 +5728,7 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
     if same:
         return f"Not stored twice: it matches {clip(str(saved), 400)}\nTo reword that, pass replaces={same}.{history}"
     hint = (
-        f" It resembles #{near[-1][0]}: {one_line(near[-1][1], 150)} If that no longer holds, forget it."
+        f" It resembles #{near[-1][0]}: “{one_line(near[-1][1], 150)}”. If that no longer holds, forget it."
         if near and not old
         else ""
     )
@@ -5699,9 +5746,9 @@ def forget(memory: Database, number: int) -> str:
 def matching_decisions(memory: Database, query: str, kind: str, most: int = -1) -> list[Decision]:
     """Best first, with current ones ahead of history."""
     stems = [" " + word for word in dict.fromkeys(key_words(query))][:MAX_TERMS]
-    held = " + ".join(f"(instr(words, ?{number}) > 0)" for number in range(2, len(stems) + 2)) or "0.0"
+    held = " + ".join(f"(instr(words, :{number}) > 0)" for number in range(2, len(stems) + 2)) or "0.0"
     found = select_decisions(
-        memory, f"?1 IN ('', type) AND {held}", kind, *stems, most=most, order=f"replaced_by != 0, {held} DESC,"
+        memory, f":1 IN ('', type) AND {held}", kind, *stems, most=most, order=f"replaced_by != 0, {held} DESC,"
     )
     best = found[:RANKED_DECISIONS]
     scores = dict(zip((item.id for item in best), relevance(query, [item.content for item in best])))
@@ -5734,7 +5781,8 @@ def standing_decisions(memory: Database) -> str:
             if byte_size(line) < room:
                 lines.append(line)
                 room, counts[kind] = room - byte_size(line) - 1, counts[kind] - 1
-    rest = [f"{counts[kind]:,} {'more ' * (kind in RULE_TYPES)}{kind}" for kind in DECISION_TYPES if counts.get(kind)]
+    names = {kind: f"more {kind}" if kind in RULE_TYPES else kind for kind in DECISION_TYPES}
+    rest = [f"{counts[kind]:,} {name}" for kind, name in names.items() if counts.get(kind)]
     return "\n".join(lines + ([f"Not shown (ctx_recall): {', '.join(rest)}."] if rest else []))
 
 
@@ -5827,7 +5875,7 @@ def import_decisions(memory: Database, text: str) -> str:
         is_edit = bool(edited and edited.content != content)
         if not same:
             is_free = entry.id > 0 and not select_decisions(memory, "id = ?", entry.id)
-            ids[entry.id] = _insert(memory, entry.but(content=content, id=entry.id * is_free, replaced_by=0)).id
+            ids[entry.id] = _insert(memory, entry.but(content=content, id=entry.id if is_free else 0, replaced_by=0)).id
             current.update({} if entry.replaced_by else {content: entry.but(id=ids[entry.id])})
         else:
             ids[entry.id] = same.id
@@ -6130,8 +6178,6 @@ def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
 
 
 def _claude_answer(event: Event, verdict: Verdict) -> Answer:
-    if event.kind == "precompact":
-        return Answer(verdict.context)  # plain text, for the summariser
     output: object = None
     if verdict.replacement and event.role == "shell":
         output = {"stdout": verdict.replacement, "stderr": "", "interrupted": False}
@@ -6558,7 +6604,7 @@ class Setup(Record):
         """A command line that succeeds when our files are gone: some hosts block a tool on any failure."""
         from shlex import join, quote
 
-        words = [*self.command, "hook", host, event.lower(), *["project"] * bool(self.project)]
+        words = [*self.command, "hook", host, event.lower(), *(["project"] if self.project else [])]
         files = [word for word in self.command if not word.startswith("-")]
         shell = windows_shell if self.windows else "sh"
         if shell == "powershell":
@@ -6572,7 +6618,7 @@ class Setup(Record):
         return f"{' && '.join(tests)} || exit 0; exec {join(words)}"
 
     def shim(self, host: str, body: str) -> str:
-        values = {"command": list(self.command), "host": host, "scope": ["project"] * bool(self.project)}
+        values = {"command": list(self.command), "host": host, "scope": (["project"] if self.project else [])}
         return SHIM_CALL % {name: json.dumps(value) for name, value in values.items()} + body
 
 
@@ -6657,10 +6703,12 @@ def _own_json(path: str, value: Json) -> Entry:
 def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[Entry]:
     text = guidance(host.but(hears_instructions=False))
     if front_matter:
-        return [
-            Entry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")
-        ] * setup.rules
-    return [Entry("block", path, value=text)] * setup.rules
+        return (
+            [Entry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")]
+            if setup.rules
+            else []
+        )
+    return [Entry("block", path, value=text)] if setup.rules else []
 
 
 CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
@@ -6877,7 +6925,7 @@ HOSTS = (
         restores="start",
         cut_bytes=CLAUDE_PREVIEW_BYTES,
         failure_bytes=10_040,
-        reply_bytes=48 * KB,
+        reply_bytes=CLAUDE_MCP_WHOLE_CHARS,
         error_bytes=9900,
         step="Restart it. It asks before each of our tools until you allow mcp__context-mode in /permissions.",
     ),
@@ -7094,6 +7142,7 @@ INTERPRETERS = word_set("node bun deno python python3 ruby perl")
 SHELL_ONLY_AGENTS = word_set("Bash")
 AGENTS_WITHOUT_MCP = SHELL_ONLY_AGENTS | word_set("statusline-setup claude-code-guide")
 LARGE_READ_BYTES = 50 * KB
+HOOK_STORE_WAIT_SECONDS = 4.0
 
 
 def is_data_file(path: str) -> bool:
@@ -7172,6 +7221,43 @@ def prints_download(command: Command) -> bool:
     return target in ("-", "/dev/stdout") or (target is None and command.program == "curl")
 
 
+def _status_of(event: Event) -> str:
+    result = event.result
+    if result.code is not None:
+        return ", ".join(filter(None, [describe_exit(result.code), result.status]))
+    if event.role == "shell":
+        return result.status
+    return ", ".join(filter(None, [f"{event.tool} failed" if result.failed else event.tool, result.status]))
+
+
+def replacement_for(host: Host, event: Event, settings: Settings) -> str:
+    """Stores a large result and gives its digest, or "" if it is to stay as it is."""
+    result, is_shell = event.result, event.role == "shell"
+    size = byte_size(result.text)
+    is_delivered = not result.cut and size <= (
+        host.whole_bytes if is_shell else max(host.whole_bytes, host.reply_bytes)
+    )
+    if is_delivered and is_shell and command_stays_whole(event.command, result.text, settings):
+        return ""
+    if is_delivered and not is_shell and mcp_result_stays_whole(event.tool, event.args, result.text, settings):
+        return ""
+    output = text_output(result.text, _status_of(event)).but(failed=result.failed, origin=event.command or event.tool)
+    if result.overflow:
+        if os.path.getsize(result.overflow) > MAX_OUTPUT_BYTES or binary_kind(next(file_pieces(result.overflow), b"")):
+            return ""
+        output.blocks = lambda: clean_blocks(file_pieces(result.overflow))
+    cleaned = whole_text(output, WHOLE_BYTES)
+    if cleaned is None:
+        text, source = store_output(event.project, event.session, output, HOOK_STORE_WAIT_SECONDS)
+        facts = [] if "sessions" in settings.disable else [output_fact(source, output.status)]
+    else:  # it was mostly colour codes and progress bars
+        text, facts = f"{output.status}\n{cleaned}", []
+    delivered = result.delivered or (size if result.cut or is_delivered else host.would_deliver(size, result.failed))
+    account(event.project, event.session, (event.tool, "withheld", delivered - byte_size(text)), facts)
+    tidy(settings)
+    return text
+
+
 def has_our_tools(agent: str, project: Project) -> bool:
     """Whether a subagent of this type can call us, going by its definition."""
     if not agent or agent in AGENTS_WITHOUT_MCP:
@@ -7228,10 +7314,10 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
 
 HOOK_INPUT_IDLE_SECONDS = 1.5  # some hosts never close standard input
 HOOK_LOG_WAIT_SECONDS = 2.0
-HOOK_STORE_WAIT_SECONDS = 4.0
 TWIN_SECONDS = 10  # within this, the same event from another configuration is the same event
 PROBE = "context_mode_probe"
 RESUMED = 2  # in `sessions.greeted`: the last event was a resume
+LOST_ENDING = "The host dropped the end of this output. ctx_execute runs it with nothing lost."
 SAVE_REMINDER = "Decisions made so far that are not saved yet belong in ctx_remember."
 
 # The hosts' names for events, in lower case.
@@ -7356,131 +7442,156 @@ def note_live(host: Host, event: Event) -> None:
         write_file(path, note)
 
 
+class Due(Record):
+    """What an event calls for, given its conversation so far."""
+
+    greeting: bool = False  # the guidance and the decisions
+    state: bool = False
+    is_twin: bool = False  # another configuration has already run the hook for this very event
+
+
+def _is_twin(log: Database, event: Event, origin: str) -> bool:
+    call = dig(event.payload, *FIELDS["call"].split())
+    content = (event.session, event.kind, call, event.source, event.prompt, event.args, event.result.text[:2000])
+    key = fingerprint(repr(content))
+    for owner, when in log.all("SELECT owner, time FROM claims WHERE key = ?", key):
+        if call is not None or (owner != origin and time.time() - when < TWIN_SECONDS):
+            return True
+    log.run("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", key, origin, time.time())
+    return False
+
+
+def _has_new_summary(log: Database, event: Event) -> bool:
+    """Looks in the transcript, the only place where Gemini CLI leaves a trace of a compaction."""
+    path = dig_text(event.payload, "transcript_path")
+    if event.kind == "start" or not os.path.isfile(path):
+        return False
+    offset = log.one("SELECT transcript_read FROM sessions WHERE id = ?", event.session)
+    found = False
+    with open(path, "rb") as file:
+        offset = file.seek(offset if offset <= os.path.getsize(path) else 0)
+        for line in (line for line in file if line.endswith(b"\n")):
+            offset += len(line)
+            entry = embedded_json(decode(line)) if b"<state_snapshot>" in line else {}
+            if entry.get("type") == "user" and "<state_snapshot>" in text_of_blocks(entry.get("content")):
+                found = True
+    log.run("UPDATE sessions SET transcript_read = ? WHERE id = ?", offset, event.session)
+    return found
+
+
+def _advance(log: Database, host: Host, event: Event) -> Due:
+    """Moves a conversation on by one event."""
+    greeted, compacted = log.all("SELECT greeted, compacted FROM sessions WHERE id = ?", event.session)[0]
+    if event.kind == "precompact":
+        log.run("UPDATE sessions SET compacted = compacted OR ? WHERE id = ?", host.restores == "flag", event.session)
+        return Due()
+    if host.restores == "transcript" and _has_new_summary(log, event):
+        compacted = True
+    source = event.source if event.kind == "start" else ""
+    is_echo = source == "compact" and host.repeats_start and greeted == RESUMED
+    due = Due()
+    if event.kind in host.carries.split() and not is_echo:
+        due.state = not event.agent and (source in ("compact", "resume") or bool(compacted))
+        prompt_greets = host.greets_at == "every prompt" or (host.greets_at == "prompt" and not greeted)
+        due.greeting = event.kind == "start" or due.state or (event.kind == "prompt" and prompt_greets)
+    greeted = RESUMED if source == "resume" else int(due.greeting or greeted > 0)
+    still_due = compacted and (not due.state or host.greets_at == "every prompt")
+    log.run("UPDATE sessions SET greeted = ?, compacted = ? WHERE id = ?", greeted, still_due, event.session)
+    return due
+
+
+def background_key(command: str) -> str:
+    """Claimed for a command that runs in the background, so that the shell prefix leaves its output alone."""
+    return "background " + fingerprint(command)
+
+
 class Hook:
     """One run of a hook: an event, and what to answer."""
 
     def __init__(self, host: Host, event: Event, origin: str) -> None:
         self.host, self.event, self.origin = host, event, origin
-        self.settings = load_settings()
-        self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
-        self.has_memory = "memory" not in self.settings.disable
-        self.can_speak = event.kind in host.carries.split()
-        self.is_first = True
         self.trouble: Exception | None = None  # of the bookkeeping, which never costs the answer
+        self.settings = self._or_else(Settings(), load_settings)
+        self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
+        self.can_speak = event.kind in host.carries.split()
 
-    def _in_log(self, work: Callable[[Database], T], fallback: T) -> T:
+    def _or_else(self, fallback: T, work: Callable[[], T]) -> T:
         try:
-            return fallback if self.trouble else in_session_log(self.event.project, work, HOOK_LOG_WAIT_SECONDS)
+            return work()
         except (Problem, OSError) as error:
             self.trouble = error
             return fallback
 
+    def _in_log(self, work: Callable[[Database], T]) -> T | None:
+        """After one failure it does not wait for the log again."""
+        if isinstance(self.trouble, StoreError):
+            return None
+        return self._or_else(None, lambda: in_session_log(self.event.project, work, HOOK_LOG_WAIT_SECONDS))
+
     def decide(self) -> Verdict:
-        if self.event.kind == "pre":
+        event = self.event
+        if event.kind == "pre":
             return self._before_tool()
-        if self.event.payload.get("original_request_name"):  # our own stand-in result, coming round again
-            if os.path.basename(self.event.path).startswith(NAME + "-"):
-                remove_file(self.event.path)
+        if event.payload.get("original_request_name"):  # our own stand-in result, coming round again
+            if os.path.basename(event.path).startswith(NAME + "-"):
+                remove_file(event.path)
             return Verdict()
-        facts = facts_of(self.event) if self.keeps_state else []
-        context = self._in_log(lambda log: self._record(log, facts), None)
-        if context is None and facts:
-            defer(self.event.project, self.event.session, facts)
-        if not self.is_first:
+        facts = facts_of(event) if self.keeps_state else []
+        if event.kind == "precompact" and self.host.restores != "transcript":
+            facts.append(Fact("snapshot", self._guide(), "snapshot"))
+        due = self._in_log(lambda log: self._record(log, facts))
+        if due is None:
+            self._or_else(None, lambda: defer(event.project, event.session, facts))
+            due = Due(greeting=event.kind == "start", state=event.source in ("compact", "resume"))
+        if due.is_twin:
             return Verdict()
-        verdict = self._after_tool() if self.event.kind == "post" else Verdict()
-        said = self._context(context or (self.event.kind == "start", ""))
-        verdict.context = "\n\n".join(filter(None, [said, verdict.context]))
+        verdict = self._after_tool() if event.kind == "post" else Verdict()
+        verdict.context = "\n\n".join(filter(None, [*self._context(due), verdict.context]))
         if verdict.context:
-            self._in_log(lambda log: book(log, self.event.session, "hooks", "fixed", byte_size(verdict.context)), None)
+            self._in_log(lambda log: book(log, event.session, "hooks", "fixed", byte_size(verdict.context)))
         return verdict
 
-    def _is_twin(self, log: Database) -> bool:
-        """Whether another configuration has already run the hook for this very event."""
+    def _record(self, log: Database, facts: Sequence[Fact]) -> Due:
         event = self.event
-        call = dig(event.payload, *FIELDS["call"].split())
-        content = (event.session, event.kind, call, event.source, event.prompt, event.args, event.result.text[:2000])
-        key = fingerprint(repr(content))
-        earlier = log.all("SELECT owner, time FROM claims WHERE key = ?", key)
-        if earlier and (
-            call is not None or (earlier[0][0] != self.origin and time.time() - earlier[0][1] < TWIN_SECONDS)
-        ):
-            return True
-        log.run("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", key, self.origin, time.time())
-        return False
-
-    def _record(self, log: Database, facts: Sequence[Fact]) -> tuple[bool, str]:
-        """Stores the event. Returns whether the agent is due the start-up text, and the state to restore."""
-        event, host = self.event, self.host
-        self.is_first = not self._is_twin(log)
-        if not self.is_first:
-            return False, ""
-        touch_session(log, event.session, host.id)
+        if _is_twin(log, event, self.origin):
+            return Due(is_twin=True)
+        touch_session(log, event.session, self.host.id)
         record(log, event.session, facts)
-        greeted, compacted = log.all("SELECT greeted, compacted FROM sessions WHERE id = ?", event.session)[0]
         if event.result.unfinished and not event.result.failed and not event.args.get("run_in_background"):
-            claim(log, "background " + fingerprint(event.command))
-        if event.kind == "precompact" and host.restores != "transcript":
-            record(log, event.session, [Fact("snapshot", guide_for(log, event.session, event.project), "snapshot")])
-            compacted = host.restores == "flag"
-        elif host.restores == "transcript" and event.kind != "precompact":
-            compacted = self._was_compacted(log) or compacted
-        resumes = event.kind == "start" and event.source in ("compact", "resume")
-        is_echo = resumes and event.source == "compact" and host.repeats_start and greeted == RESUMED
-        restores = self.can_speak and not event.agent and (resumes or compacted) and not is_echo
-        is_due = event.kind == "prompt" and (
-            host.greets_at == "every prompt" or (host.greets_at == "prompt" and not greeted)
-        )
-        greets = self.can_speak and not is_echo and (event.kind == "start" or is_due or restores)
+            claim(log, background_key(event.command))  # the host moved it there after its timeout
         if event.kind == "start" and event.source == "clear":
             restart_figures(log, event.session)
-        if event.kind != "precompact":
-            greeted = RESUMED if event.source == "resume" else int(greets or greeted > 0)
-        stays = compacted and (not restores or host.greets_at == "every prompt")
-        log.run("UPDATE sessions SET greeted = ?, compacted = ? WHERE id = ?", greeted, stays, event.session)
-        return bool(greets), self._state(log) if restores and self.keeps_state else ""
+        return _advance(log, self.host, event)
 
-    def _state(self, log: Database) -> str:
-        """Where the text is given anew at every prompt, the snapshot keeps it the same each time."""
-        event = self.event
-        snapshot = log.one("SELECT text FROM events WHERE session = ? AND kind = 'snapshot'", event.session)
-        return (
-            str(snapshot)
-            if snapshot and self.host.greets_at == "every prompt"
-            else guide_for(log, event.session, event.project)
-        )
+    def _guide(self, from_snapshot: bool = False) -> str:
+        """Built outside the write lock, as it asks git."""
 
-    def _was_compacted(self, log: Database) -> bool:
-        """Looks for a new summary in the transcript, the only trace that Gemini CLI leaves."""
-        path, session = dig_text(self.event.payload, "transcript_path"), self.event.session
-        if self.event.kind == "start" or not os.path.isfile(path):
-            return False
-        offset = log.one("SELECT transcript_read FROM sessions WHERE id = ?", session)
-        found = False
-        with open(path, "rb") as file:
-            offset = file.seek(offset if offset <= os.path.getsize(path) else 0)
-            for line in (line for line in file if line.endswith(b"\n")):
-                offset += len(line)
-                if b"<state_snapshot>" in line:
-                    entry = embedded_json(decode(line))
-                    found = found or (
-                        entry.get("type") == "user" and "<state_snapshot>" in text_of_blocks(entry.get("content"))
-                    )
-        log.run("UPDATE sessions SET transcript_read = ? WHERE id = ?", offset, session)
-        return found
+        def build() -> str:
+            with open_sessions(self.event.project, HOOK_LOG_WAIT_SECONDS) as log:
+                query = "SELECT text FROM events WHERE session = ? AND kind = 'snapshot'"
+                snapshot = log.one(query, self.event.session) if from_snapshot else None
+                return snapshot or guide_for(log, self.event.session, self.event.project)
 
-    def _context(self, due: tuple[bool, str]) -> str:
-        event, (greets, state) = self.event, due
-        guides = self.settings.routing != "off" and self.can_speak
+        return self._or_else("", build) if self.keeps_state else ""
+
+    def _context(self, due: Due) -> Iterator[str]:
+        event, host = self.event, self.host
+        if not self.can_speak:
+            return
+        needs_guidance = due.greeting and not host.hears_instructions
         if event.kind == "subagent":
-            return guidance(self.host) if guides and has_our_tools(event.agent, event.project) else ""
-        parts = [guidance(self.host) if greets and guides and not self.host.hears_instructions else "", state]
-        asks = event.prompt and ASKS_FOR_DECISIONS.search(event.prompt, 0, 2000)
-        if self.has_memory and self.can_speak and (greets or asks):
-            parts.append(self._decisions(greets, bool(asks)))
-            parts.append(SAVE_REMINDER if state and event.source != "resume" else "")
-        parts.append(take_notices() if self.can_speak else "")
-        return "\n\n".join(filter(None, parts))
+            needs_guidance = has_our_tools(event.agent, event.project)
+        if needs_guidance and self.settings.routing != "off":
+            yield guidance(host)
+        # Where the text is given anew at every prompt, the snapshot keeps it the same each time.
+        state = self._guide(from_snapshot=host.greets_at == "every prompt") if due.state else ""
+        yield state
+        asks = bool(event.prompt and ASKS_FOR_DECISIONS.search(event.prompt, 0, 2000))
+        if "memory" not in self.settings.disable and (due.greeting or asks):
+            yield self._or_else("", lambda: self._decisions(due.greeting, asks))
+            if state and event.source != "resume":
+                yield SAVE_REMINDER
+        yield take_notices()
 
     def _decisions(self, greets: bool, asks: bool) -> str:
         project = self.event.project
@@ -7491,33 +7602,29 @@ class Hook:
                 decisions_for_prompt(memory, self.event.prompt) if asks else "",
             ]
 
-        try:
-            if has_memory(project):
-                return "\n\n".join(filter(None, read_memory(project, texts, HOOK_LOG_WAIT_SECONDS)))
-            if greets and project.known and not os.path.exists(offered := memory_path(project) + ".offered"):
-                write_file(offered, b"")
-                return "This project has no saved decisions; if the user wants some, ctx_bootstrap starts them."
-        except (Problem, OSError) as error:
-            self.trouble = error
+        if has_memory(project):
+            return "\n\n".join(filter(None, read_memory(project, texts, HOOK_LOG_WAIT_SECONDS)))
+        if greets and project.known and not exists(offered := memory_path(project) + ".offered"):
+            write_file(offered, b"")
+            return "This project has no saved decisions; if the user wants some, ctx_bootstrap starts them."
         return ""
 
     def _before_tool(self) -> Verdict:
         event = self.event
         if event.args.get("run_in_background") and event.command:
-            self._in_log(lambda log: claim(log, "background " + fingerprint(event.command)), False)
+            self._in_log(lambda log: claim(log, background_key(event.command)))
         if event.role == "ours":
             # The server enforces the rules; only asking needs the host.
             rule = rule_for_call(load_rules(event.project), event.args, event.project) if self.host.asks else None
             if not rule or rule.verdict != "ask":
                 return Verdict()
-            self._in_log(lambda log: claim(log, approval_key(event.args)), False)
+            self._in_log(lambda log: claim(log, approval_key(event.args)))
             return Verdict(ask=f"Your rule {rule} in {rule.file} covers this call.")
         verdict = route(self.host, event, self.settings)
-        if verdict.context and not (
-            self.can_speak and self._in_log(lambda log: claim(log, f"advice {event.session} {event.role}"), False)
-        ):
-            return Verdict()
-        return verdict
+        if not verdict.context:
+            return verdict
+        is_first = self.can_speak and self._in_log(lambda log: claim(log, f"advice {event.session} {event.role}"))
+        return verdict if is_first else Verdict()
 
     def _after_tool(self) -> Verdict:
         event, result = self.event, self.event.result
@@ -7525,58 +7632,9 @@ class Hook:
             return Verdict()
         if not (result.cut or byte_size(result.text) > WHOLE_BYTES) or not has_our_tools(event.agent, event.project):
             return Verdict()
-        if result.fixed:
-            lost = result.failed and result.cut and self.can_speak
-            return Verdict(
-                context="The host dropped the end of this output. ctx_execute runs it with nothing lost." * lost
-            )
-        try:
-            return Verdict(replacement=replacement_for(self.host, event, self.settings))
-        except (Problem, OSError) as error:
-            self.trouble = error
-            return Verdict()
-
-
-def replacement_for(host: Host, event: Event, settings: Settings) -> str:
-    """Stores a large result and gives its digest, or "" if it is to stay as it is."""
-    result, is_shell = event.result, event.role == "shell"
-    size = byte_size(result.text)
-    is_delivered = not result.cut and size <= host.whole_bytes + (0 if is_shell else 20 * KB)
-    if is_delivered and is_shell and command_stays_whole(event.command, result.text, settings):
-        return ""
-    if is_delivered and not is_shell and mcp_result_stays_whole(event.tool, event.args, result.text, settings):
-        return ""
-    stated = (
-        [describe_exit(result.code)]
-        if result.code is not None
-        else []
-        if is_shell
-        else [event.tool + " failed" * result.failed]
-    )
-    output = text_output(result.text, ", ".join(filter(None, [*stated, result.status])))
-    if result.overflow:
-        if os.path.getsize(result.overflow) > MAX_OUTPUT_BYTES or binary_kind(next(file_pieces(result.overflow), b"")):
-            return ""
-        output.blocks = lambda: clean_blocks(file_pieces(result.overflow))
-    output.failed, output.origin = result.failed, event.command or event.tool
-    cleaned = whole_text(output, WHOLE_BYTES)
-    if cleaned is None:
-        text, source = store_output(event.project, event.session, output, HOOK_STORE_WAIT_SECONDS)
-        facts = [output_fact(source, output.status)]
-    else:  # it was mostly colour codes and progress bars
-        text, facts = f"{output.status}\n{cleaned}", []
-    delivered = result.delivered or (size if result.cut or is_delivered else host.would_deliver(size, result.failed))
-
-    def account(log: Database) -> None:
-        record(log, event.session, facts if "sessions" not in settings.disable else [])
-        book(log, event.session, event.tool, "withheld", delivered - byte_size(text))
-
-    try:
-        in_session_log(event.project, account, HOOK_LOG_WAIT_SECONDS)
-    except Problem as error:
-        log_error("ledger", error)
-    tidy(settings)
-    return text
+        if not result.fixed:
+            return Verdict(replacement=self._or_else("", lambda: replacement_for(self.host, event, self.settings)))
+        return Verdict(context=LOST_ENDING if result.failed and result.cut and self.can_speak else "")
 
 
 def capture_failure(code: int, script: str) -> None:
@@ -7594,7 +7652,7 @@ def capture_failure(code: int, script: str) -> None:
     )
     live = read_json(live_path(os.environ.get("CLAUDE_PID", "")))
     project = find_project(dig_text(live, "folder"))
-    if in_session_log(project, lambda log: use_claim(log, "background " + fingerprint(line)), HOOK_LOG_WAIT_SECONDS):
+    if in_session_log(project, lambda log: use_claim(log, background_key(line)), HOOK_LOG_WAIT_SECONDS):
         return  # the agent may be reading that file as it grows
     delivered = host.would_deliver(size, True)
     result = Result(
@@ -7618,12 +7676,10 @@ def capture_failure(code: int, script: str) -> None:
 
 def _notice_once(event: Event, error: Exception) -> str:
     """The mark is kept in the temp folder, as the data folder may be the very trouble."""
-    mark = os.path.join(
-        [*temp_roots(event.project.root), ""][0], f".{NAME}-told-{fingerprint(data_path() + event.session)}"
-    )
+    name = f".{NAME}-told-{fingerprint(data_path() + event.session)}"
     try:
-        os.close(os.open(mark, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    except OSError:
+        open_private(os.path.join(temp_roots(event.project.root)[0], name), "xb").close()
+    except (OSError, IndexError):
         return ""
     return f"{NAME}: {one_line(str(error), 300)}"
 
@@ -7656,7 +7712,7 @@ def run_hook(arguments: Sequence[str]) -> int:
             return 0
         answer = _hook_answer(host, name, " ".join([__file__, *arguments[:1], *arguments[2:]]))
         for stream, text in (sys.stdout, answer.stdout), (sys.stderr, answer.stderr):
-            stream.buffer.write(text.encode(errors="replace") + b"\n" * bool(text))
+            stream.buffer.write(text.encode(errors="replace") + (b"\n" if text else b""))
             stream.buffer.flush()
         return answer.code
     except Exception as error:
@@ -7718,7 +7774,7 @@ class JsonEditor:
         """Sets a key that is missing, or appends to a list; missing parents are made."""
         if self.document.root == len(self.text):
             is_in_line = bool(self.text) and not self.text.endswith(("\n", "\r"))
-            self.found["no root"] = self.newline * is_in_line + "{}" + self.newline
+            self.found["no root"] = (self.newline if is_in_line else "") + "{}" + self.newline
             self._load(self.text + self.found["no root"])
         depth = next((n for n in range(len(keys)) if keys[n] not in as_dict(self.get(keys[:n]))), len(keys))
         if not isinstance(self.get(keys[:depth]), list if depth == len(keys) else dict):
@@ -7749,7 +7805,7 @@ class JsonEditor:
             return self._load(text[:at] + entry + self.newline + outer + text[close:])
         if members and members[-1].comma < 0:
             return self._load(text[: members[-1].end] + "," + text[members[-1].end : at] + entry + text[at:])
-        return self._load(text[:at] + entry + "," * bool(members) + text[at:])
+        return self._load(text[:at] + entry + ("," if members else "") + text[at:])
 
     def remove(self, keys: Sequence[str | int]) -> None:
         """Takes a member out, and then each parent that was made for it."""
@@ -8249,14 +8305,18 @@ def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str
                 succeeded = False
             continue
         for file in files:
-            say(_shown_change(file) if options.dry_run else f"{host.title}: removed from {file.path}")
+            say(
+                _shown_change(file)
+                if options.dry_run
+                else f"{host.title}: {'edited' if exists(file.path) else 'removed'} {file.path}"
+            )
     if options.dry_run:
         return succeeded
     if left := installed_hosts(state):
         _save_state(state)
         say(
             "Still installed: "
-            + "; ".join(host.id + f" --project in {setup.project}" * bool(setup.project) for host, setup in left)
+            + "; ".join(host.id + (f" --project in {setup.project}" if setup.project else "") for host, setup in left)
         )
     else:
         if LAUNCHER in read_text(command_path()):
@@ -8356,7 +8416,7 @@ def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
 
 def _check_data(project: Project) -> Iterator[Finding]:
     databases = [open_store(project), open_index(project), open_sessions(project)]
-    for database in databases + [Database(memory_path(project), MEMORY)] * has_memory(project):
+    for database in databases + ([Database(memory_path(project), MEMORY)] if has_memory(project) else []):
         try:
             with database:
                 database.begin()
@@ -8494,7 +8554,7 @@ def upgrade(origin: str, project: Project) -> str:
     lines = [f"Upgraded to {version}. Restart your agent to load the new server."]
     unmoved = {name: value for name, value in os.environ.items() if name not in HOST_FOLDER_VARIABLES.split()}
     for host, setup in installed_hosts(state):
-        refresh = [*setup.command, "install", host.id, *["--project"] * bool(setup.project)]
+        refresh = [*setup.command, "install", host.id, *(["--project"] if setup.project else [])]
         code, output = run_briefly(
             refresh, CHECK_SECONDS, cwd=setup.project or None, env=unmoved | dict(setup.variables)
         )
@@ -8552,21 +8612,12 @@ class Call(Record):
         named = (
             os.environ.get(name) for name in ("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID", "COPILOT_AGENT_SESSION_ID")
         )
-        own = f"server-{self.workspace.jobs.mark[:8]}" if self.workspace.throttled else "command-line"
+        own = f"server-{self.workspace.jobs.mark[:8]}" if self.workspace.throttled else TERMINAL
         return self.session or next(filter(None, named), own)
 
     def account(self, kind: str, size: int, facts: Sequence[Fact] = ()) -> None:
-        """The ledger never costs a call its result."""
-        session = self.conversation()
-
-        def write(log: Database) -> None:
-            book(log, session, self.tool, kind, size)
-            record(log, session, facts if "sessions" not in self.settings.disable else ())
-
-        try:
-            in_session_log(self.project, write, 2)
-        except (Problem, OSError) as error:
-            log_error("ledger", error)
+        kept = () if "sessions" in self.settings.disable else facts
+        account(self.project, self.conversation(), (self.tool, kind, size), kept)
 
     def place(self, cwd: str = "") -> Place:
         folder = self.project.path(cwd)
@@ -8584,7 +8635,15 @@ class Call(Record):
 
 MAX_HITS = 100
 SEARCH_BYTES = 40 * KB
-SESSION_SOURCES = word_set("session session-events events")
+# What `source` may say to search events, and the kind that it means; "" is all.
+EVENT_SOURCES = {
+    **{part.kind: part.kind for part in GUIDE_PARTS},
+    **dict.fromkeys(("session", "session-events", "events"), ""),
+    **dict.fromkeys(("prompt", "user-prompt"), "prompt"),
+    "decision": "instruction",
+    "file": "changed",
+    "task": "tasks",
+}
 
 
 def refresh_background(call: Call, store: Database) -> None:
@@ -8695,55 +8754,71 @@ def _throttle(call: Call) -> tuple[int, str]:
     )
 
 
-def _answer_query(searcher: Searcher, query: str, args: Json, step: int, shown: set[str]) -> tuple[list[str], str]:
-    """The snippets, and a note on corrections."""
-    terms, corrections = searcher.weigh(query)
-    limit = 1 if step else max(1, min(int(args.get("limit", 3)), MAX_HITS))
-    ranked = searcher.hits(terms, limit + len(shown)) if terms else []
+class Question(Record):
+    """What a search asks for."""
+
+    queries: Sequence[str]
+    limit: int = 3
+    content_type: str = ""
+    by_time: bool = False
+    events: str | None = None  # the kind of events to search as well, or "" for all
+    step: int = 0  # of the throttle
+    room: int = SEARCH_BYTES
+    titled: bool = False  # even one query gets a heading, as other text comes before it
+
+
+def _snippets_for(searcher: Searcher, terms: Sequence[Term], question: Question, shown: set[str]) -> list[str]:
+    """The best hits that the reply does not have yet."""
+    ranked = searcher.hits(terms, question.limit + len(shown)) if terms else []
     hits: list[Hit] = []
     for hit in ranked:
-        if len(hits) < limit and hit.text.strip() not in shown:
+        if len(hits) < question.limit and hit.text.strip() not in shown:
             hits.append(hit)
             shown.add(hit.text.strip())
-    snippets = [snippet(hit, terms, 0 if step == 2 else SNIPPET_BYTES[min(rank, 2)]) for rank, hit in enumerate(hits)]
-    if args.get("sort") == "timeline":
-        timed = sorted(zip(hits, snippets), key=lambda pair: (pair[0].source.created, pair[0].line))
-        snippets = [f"{dated(hit.source.created)} {text}" for hit, text in timed]
-    note = f"Corrected: {', '.join(corrections)}" if corrections else ""
-    return snippets or ["(Shown above.)"] * bool(ranked), note
+    if ranked and not hits:
+        return ["(Shown above.)"]
+    rooms = (0 if question.step == 2 else SNIPPET_BYTES[min(rank, 2)] for rank in range(len(hits)))
+    snippets = [snippet(hit, terms, room) for hit, room in zip(hits, rooms)]
+    if not question.by_time:
+        return snippets
+    timed = sorted(zip(hits, snippets), key=lambda pair: (pair[0].source.created, pair[0].line))
+    return [f"{dated(hit.source.created)} {text}" for hit, text in timed]
 
 
-def answer(call: Call, store: Database, sources: Sequence[Source], args: Json, step: int, room: int) -> str:
-    """The reply to `queries`, from these sources and, where they are asked for, the project's events."""
-    queries, label = list(dict.fromkeys(args["queries"])), args.get("source", "")
+def _answer_query(call: Call, searcher: Searcher, query: str, question: Question, shown: set[str]) -> str:
+    terms, corrections = searcher.weigh(query)
+    snippets = _snippets_for(searcher, terms, question, shown)
+    if question.events is not None and (not snippets or question.by_time):
+        with open_sessions(call.project) as log:
+            events = search_events(log, query, question.events, question.limit, question.by_time)
+        shown.update(events)
+        snippets += events
+    top = f"## {one_line(query, 100)}\n" if question.titled or len(question.queries) > 1 else ""
+    if corrections:
+        top += f"Corrected: {', '.join(corrections)}\n"
+    while len(snippets) > 1 and byte_size(top + "\n\n".join(snippets)) > question.room:
+        snippets.pop()
+    return top + ("\n\n".join(snippets) or "No match.")
+
+
+def answer(call: Call, store: Database, sources: Sequence[Source], question: Question) -> str:
     sections: list[str] = []
     shown: set[str] = set()
-    missed = False
+    room = question.room - 300  # for the closing notes
     with open_index(call.project) as index:
         prune_index(store, index)
         update_index(store, index, sources, call.check)
-        searcher = Searcher(store, index, sources, args.get("contentType", ""))
-        for number, query in enumerate(queries):
+        searcher = Searcher(store, index, sources, question.content_type)
+        for query in question.queries:
             call.check()
-            snippets, note = _answer_query(searcher, query, args, step, shown)
-            if args.get("events") and (not snippets or args.get("sort") == "timeline"):
-                category = label if not sources and label not in SESSION_SOURCES else ""
-                with open_sessions(call.project) as log:
-                    most = 1 if step else max(3, min(int(args.get("limit", 5)), MAX_HITS))
-                    snippets += search_events(log, query, category, most, args.get("sort") == "timeline")
-            missed = missed or not snippets
-            title = "\n".join(
-                filter(None, [f"## {one_line(query, 100)}" * (len(queries) > 1 or not step and "named" in args), note])
-            )
-            while len(snippets) > 1 and byte_size("\n\n".join([title, *snippets])) > room - 300:
-                snippets.pop()
-            section = (title + "\n" if title else "") + ("\n\n".join(snippets) or "No match.")
+            section = _answer_query(call, searcher, query, question.but(room=room), shown)
             room -= byte_size(section) + 2
-            if room < 300 and sections:
-                sections.append(f"The reply is full; ask again for the last {len(queries) - number} of the queries.")
+            if room < 0 and sections:
+                left = len(question.queries) - len(sections)
+                sections.append(f"The reply is full; ask again for the last {left} of the queries.")
                 break
             sections.append(section)
-        if missed and not shown:
+        if not shown:
             words = ", ".join(searcher.words_to_try())
             listed = describe_sources(sources, 8) or "none yet; ctx_index and ctx_fetch_and_index add some."
             sections.append(f"Sources:\n{listed}" + (f"\nWords to try: {words}" if words else ""))
@@ -8755,7 +8830,7 @@ def checked_queries(queries: Sequence[Any]) -> list[str]:
         raise Problem('`queries` must be a list of strings, such as ["retry policy"].')
     if any(len(str(query)) > MAX_QUERY_CHARS for query in queries):
         raise Problem(f"A query may have at most {MAX_QUERY_CHARS:,} characters; send its key sentences.")
-    return [well_formed(str(query)).replace("\0", " ") for query in queries]
+    return list(dict.fromkeys(well_formed(str(query)).replace("\0", " ") for query in queries))
 
 
 def answer_after(call: Call, queries: Sequence[Any], sources: Sequence[Source] | None, room: int) -> str:
@@ -8765,7 +8840,7 @@ def answer_after(call: Call, queries: Sequence[Any], sources: Sequence[Source] |
         with open_store(call.project) as store:
             scope = current_sources(call, store, "") if sources is None else sources
             return answer(
-                call, store, scope, {"queries": checked_queries(queries), "named": True}, 0, min(room, SEARCH_BYTES)
+                call, store, scope, Question(checked_queries(queries), room=min(room, SEARCH_BYTES), titled=True)
             )
 
     try:
@@ -8781,20 +8856,19 @@ def search(call: Call, args: Json) -> Reply:
     if os.path.isabs(args.get("project", "")):
         call = call.but(project=project_at(args["project"]))
     label, (step, advice) = args.get("source", ""), _throttle(call)
-    is_about_events = (
-        label in SESSION_SOURCES
-        or label in EVENT_CATEGORIES
-        or any(label == part.kind for part in GUIDE_PARTS)
-        or label == "prompt"
-    )
+    limit = 1 if step else max(1, min(int(args.get("limit", 3)), MAX_HITS))
+    question = Question(queries, limit, args.get("contentType", ""), args.get("sort") == "timeline", step=step)
+    question.room = min(SEARCH_BYTES, call.host.reply_bytes)
     with open_store(call.project) as store:
         sources = current_sources(call, store, label)
-        if is_about_events and not any(source.label == label for source in sources):
-            sources = sources if args.get("sort") != "timeline" and label not in SESSION_SOURCES else []
-        elif label and not sources:
+        is_exact = any(source.label == label or source.label.startswith(label + ":") for source in sources)
+        if label in EVENT_SOURCES and not is_exact and (question.by_time or not sources or not EVENT_SOURCES[label]):
+            sources, question.events = [], EVENT_SOURCES[label]
+        elif not label:
+            question.events = ""
+        elif not sources:
             raise no_such_source(store, label)
-        request = {**args, "queries": queries, "events": not label or not sources}
-        text = answer(call, store, sources, request, step, min(SEARCH_BYTES, call.host.reply_bytes))
+        text = answer(call, store, sources, question)
     return _retrieved(call, "\n\n".join(filter(None, [text, advice])))
 
 
@@ -9065,7 +9139,11 @@ def remember_decision(call: Call, args: Json) -> Reply:
     if "forget" in args:
         text = change_memory(project, lambda memory: forget(memory, int(args["forget"])))
         for path in list_folder(data_path("decisions")):
-            text += f"\nA damaged copy may still hold it: {path}" * path.startswith(memory_path(project) + ".damaged")
+            text += (
+                f"\nA damaged copy may still hold it: {path}"
+                if path.startswith(memory_path(project) + ".damaged")
+                else ""
+            )
         return Reply(text)
     content = args.get("content", "") + (f" Reason: {args['reason']}" if args.get("reason") else "")
     session, kind, replaces = call.conversation(), args.get("type", ""), int(args.get("replaces", 0))
@@ -9990,7 +10068,7 @@ def _run_program(call: Call, job: Job, argv: Sequence[str], timeout_ms: int | No
     try:
         call.workspace.jobs.start(job, [program, *argv[1:]], call.place(os.getcwd()), stdin)
     except OSError as error:
-        status = f"cannot run {argv[0]}: {error.strerror}. For shell syntax: run -- sh -c '…'"
+        status = f"cannot run {argv[0]}: {error.strerror}; shell syntax needs sh -c"
         return Output(list, status), 127 if isinstance(error, FileNotFoundError) else 126
     finish(call.but(check=lambda: job.stop("interrupted") if signals else None), job, timeout_ms or float("inf"))
     if signals or job.stopped.startswith("timed out"):
@@ -10120,7 +10198,11 @@ def command_purge(options: argparse.Namespace) -> int:
 def command_wrap(options: argparse.Namespace) -> int:
     if not _rest(options):
         raise Problem(f"Give the server's command, as in: {NAME} wrap -- npx some-mcp-server")
-    Proxy(_rest(options), find_project(options.project or "")).serve()
+    try:
+        proxy = Proxy(_rest(options), find_project(options.project or ""))
+    except OSError as error:
+        raise Problem(f"Cannot start {_rest(options)[0]}: {error.strerror}. Give its full path.") from None
+    proxy.serve()
     return 0
 
 

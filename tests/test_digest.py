@@ -158,3 +158,33 @@ def test_matches_inside_one_very_long_line(digest, server):
     reply = digest("word " * 150_000 + "zanzibar here, zanzibar " + "word " * 900 + "zanzibar", intent="zanzibar")
     assert "zanzibar here" in reply
     assert "and 1 more matches" in server.call("ctx_read", source=handle(reply), grep="zanzibar")
+
+
+@pytest.mark.parametrize(
+    "margin", ["2026-01-05T10:00:00.1234567Z ", "build\tRun the tests\t2026-01-05T10:00:00.1234567Z ", "#9 4.101 "]
+)
+def test_relayed_output_is_judged_without_its_margin(margin, digest):
+    failure = [
+        "  ● tax › rounds up",
+        "",
+        "    Expected: 1005",
+        "    Received: 1004",
+        "      at f (src/tax.test.ts:12:24)",
+    ]
+    lines = [*passing(200, "  ✓ raises an error {}"), *failure, *passing(200, "  ✓ raises an error {}")]
+    reply = digest([margin + line for line in lines], 1)
+    assert all(line in reply for line in failure) and reply.count("raises an error") < 6
+
+
+def test_the_odd_row_of_a_table_and_the_alert_of_a_page(digest):
+    rows = [f"pod-{n}   {'0/1' if n == 150 else '1/1'}   Running   {212 if n == 250 else 0}" for n in range(400)]
+    reply = digest(["NAME   READY   STATUS   RESTARTS", *rows])
+    assert rows[150] in reply and rows[250] in reply
+    items = [f'  - link "{a}{b} thing" [ref=e1]' for a in "abcdefghijklmnopqrstu" for b in "abcdefghijklmnopqrstu"]
+    assert "Try another card" in digest([*items[:200], "  - alert [ref=e2]: Try another card.", *items[200:]])
+
+
+def test_a_frame_of_a_library_does_not_hide_the_users(digest):
+    frames = [f"\tat org.flywaydb.core.Step{n}.run(Step.java:{n})" for n in range(9)]
+    trace = ["org.flywaydb.FlywayException: bad checksum", *frames, "\tat com.shop.Db.migrate(Db.java:33)"]
+    assert "Db.java:33" in digest([*passing(400, "loaded item {}"), *trace, *passing(400, "loaded item {}")], 1)

@@ -369,3 +369,14 @@ def test_stats_are_net_and_count_only_what_was_withheld(user, server):
     assert numbers()["withheld_bytes"] - now["withheld_bytes"] == context_mode.CLAUDE_PREVIEW_BYTES - len(huge.encode())
     server.call("ctx_stats", reset=True)
     assert numbers()["withheld_bytes"] == 0 < json.loads(user.cli("stats", "--json"))["project"]["withheld_bytes"]
+
+
+def test_a_mistake_in_the_settings_is_reported_and_costs_no_digest(user):
+    user.env["CONTEXT_MODE_ROUTING"] = "strcit"
+    assert replaced(user.bash("make", LOG)) and "choose from auto, strict, off" in user.errors()
+
+
+def test_the_command_line_is_charged_no_tool_list_and_warns_of_nothing(user):
+    user.cli("run", stdin=LOG)
+    done = user.run([user.command[0], "-W", "error", ROOT / "context_mode.py", "stats"])
+    assert "kept out of context" in done.stdout and "tool list" not in done.stdout and done.stderr == ""
