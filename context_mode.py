@@ -7545,6 +7545,8 @@ class Hook:
             due = Due(greeting=event.kind == "start", state=event.source in ("compact", "resume"))
         if due.is_twin:
             return Verdict()
+        if event.kind == "start":
+            tidy(self.settings)
         verdict = self._after_tool() if event.kind == "post" else Verdict()
         verdict.context = "\n\n".join(filter(None, [*self._context(due), verdict.context]))
         if verdict.context:
@@ -8403,10 +8405,11 @@ def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
     if not host.events and not host.replaces:
         return Finding("OK", f"{host.title}: the server answers")
     line = setup.hook_line(host.id, "pretooluse", host.windows_shell)
-    shell = {"cmd": ["cmd", "/c"], "powershell": ["powershell", "-NoProfile", "-Command"]}.get(
-        host.windows_shell if setup.windows else "", ["sh", "-c"]
-    )
-    _, output = run_briefly([*shell, line], CHECK_SECONDS, to_json({PROBE: True}))
+    shell = host.windows_shell if setup.windows else "sh"
+    posix = find_program(runtime_named("shell")) if setup.windows else "sh"
+    # cmd has quoting rules of its own, so it gets the line as it is.
+    argv = {"cmd": line, "powershell": ["powershell", "-NoProfile", "-Command", line], "sh": [posix, "-c", line]}[shell]
+    _, output = run_briefly(argv, CHECK_SECONDS, to_json({PROBE: True}), shell=shell == "cmd")
     if PROBE not in output:
         return Finding(
             "FAIL", f"{host.title}: the hook does not answer ({one_line(output, 200) or 'no output'}). {again}"

@@ -203,3 +203,11 @@ def test_urls_that_differ_only_in_a_masked_part_stay_apart(site, server):
         site.pages[f"/a?page_token={token}"] = (200, {}, b"a page")
         server.call("ctx_fetch_and_index", url=f"{site.url}/a?page_token={token}")
     assert server.call("ctx_read").count("[masked]#") == 2
+
+
+def test_what_a_script_fetched_is_counted_apart(site, user, server):
+    if not user.has("node"):
+        pytest.skip("node is not installed")
+    code = f"console.log((await (await fetch('{site.url}/page')).text()).slice(0, 9))"
+    assert server.call("ctx_execute", language="js", code=code) == "exit 0\n<!doctype"
+    assert f"Not counted as saved: ctx_execute ×1, {len(PAGE.encode())} B read or fetched" in server.call("ctx_stats")
