@@ -195,6 +195,7 @@ class OpenClaw(RealHost):
     def configure(self):
         defaults = {"model": {"primary": "mock/m"}, "workspace": str(self.user.project), "skipBootstrap": True}
         defaults["compaction"] = {"keepRecentTokens": 50, "memoryFlush": {"enabled": False}}
+        defaults["compaction"]["qualityGuard"] = {"enabled": False}  # it rejects a summary that says nothing
         settings = {"models": {"providers": mock_provider(self.model)}, "agents": {"defaults": defaults}}
         write_json(self.user.home / ".openclaw/openclaw.json", {**settings, "update": {"checkOnStart": False}})
 

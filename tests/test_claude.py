@@ -31,7 +31,6 @@ def test_the_first_request_grows_little_and_has_the_main_tools(user, claude):
     first = claude.ask("Hello")[0]
     loaded = {tool["name"].removeprefix(claude.our_prefix) for tool in first["tools"] if not tool.get("defer_loading")}
     assert {"ctx_execute", "ctx_search", "ctx_read"} <= loaded
-    print("growth:", size(first) - size(bare))
     assert size(first) - size(bare) <= 4000
 
 
