@@ -625,6 +625,11 @@ def as_items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
+def item_text(item: Any, key: str) -> str:
+    """An item of a list argument is a bare string, or an object with the string under `key`."""
+    return item if isinstance(item, str) else dig_text(item, key)
+
+
 def as_dict(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
@@ -746,11 +751,16 @@ def open_private(path: str, mode: str) -> IO[bytes]:
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
+def draft_of(path: str) -> str:
+    """A name beside `path`, under which its next content is made."""
+    return f"{path}.{os.urandom(4).hex()}.tmp"
+
+
 def write_file(path: str, data: bytes, mode: int | None = None, durable: bool = False) -> None:
     """Replaces a file atomically, through symlinks. It keeps its mode; a new one is private."""
     path = os.path.realpath(path)
     old = os.stat(path) if os.path.exists(path) else None
-    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    draft = draft_of(path)
     try:
         with open_private(draft, "wb") as file:
             file.write(data)
@@ -996,6 +1006,7 @@ def take_notices() -> str:
 # ==== Shell ====
 
 MAX_SHELL_DEPTH = 40
+TOO_DEEP = f"The command is nested more than {MAX_SHELL_DEPTH} levels deep; simplify it."
 SHELLS = word_set("sh bash zsh dash ksh ash fish")
 SHELL_KEYWORDS = word_set("if then elif else fi while until do done ! { } esac coproc")
 OPERATORS = ("&>>", "<<<", "<<-", ";;&", "&&", "||", "|&", ";;", ";&", "&>", ">>", "<<", ">&", "<&", ">|", "<>")
@@ -1069,7 +1080,7 @@ class ShellSplitter:
     def commands(self, closer: str = "", captured: bool = False) -> list[Command]:
         self.depth += 1
         if self.depth > MAX_SHELL_DEPTH:
-            raise Problem(f"The command is nested more than {MAX_SHELL_DEPTH} levels deep; simplify it.")
+            raise Problem(TOO_DEEP)
         current = Command([], [], [], captured=captured)
         in_pattern = False  # between `case x in`, or `;;`, and the next `)`
         while token := self._operator_or_word(current):
@@ -1269,7 +1280,7 @@ def _scripts_of(command: Command) -> list[str]:
 def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
     """The command and each one that it starts, with whether it is the innermost."""
     if depth > MAX_SHELL_DEPTH:
-        raise Problem(f"The command is nested more than {MAX_SHELL_DEPTH} levels deep; simplify it.")
+        raise Problem(TOO_DEEP)
     inner = [command.but(words=words)] if (words := _unwrapped(command)) else []
     for script in _scripts_of(command):
         for nested in ShellSplitter(script, depth).commands(captured=command.captured):
@@ -2524,6 +2535,7 @@ def html_to_markdown(html: str, url: str) -> tuple[str, str]:
 
 LOCK_WAIT_SECONDS = 15.0
 SQLITE_CORRUPT, SQLITE_NOTADB = 11, 26
+NEEDS_FTS5 = "Search needs SQLite 3.34 or later with FTS5; use a Python from python.org or uv."
 
 
 class Damaged(Problem):
@@ -2582,7 +2594,7 @@ class Database:
         if was_open and getattr(error, "sqlite_errorcode", 0) & 0xFF in (SQLITE_CORRUPT, SQLITE_NOTADB):
             return self._set_aside()
         if "fts5" in str(error) and "no such module" in str(error) or "no such tokenizer" in str(error):
-            return StoreError("Search needs SQLite 3.34 or later with FTS5; use a Python from python.org or uv.")
+            return StoreError(NEEDS_FTS5)
         return StoreError(f"Cannot use the {self.schema.name} at {self.path}: {error}. `{NAME} doctor` may help.")
 
     def _set_aside(self) -> Problem:
@@ -2604,7 +2616,7 @@ class Database:
 
         if not os.path.exists(self.path):
             # Closing any descriptor of a file drops this process's locks on it, so it is made under another name.
-            draft = f"{self.path}.{os.urandom(4).hex()}.tmp"
+            draft = draft_of(self.path)
             write_file(draft, read_bytes(self.backup), durable=self.schema.precious)
             try:
                 os.link(draft, self.path)
@@ -2680,7 +2692,7 @@ class Database:
         import sqlite3
 
         assert self._connection
-        draft = f"{self.backup}.{os.urandom(4).hex()}.tmp"
+        draft = draft_of(self.backup)
         self.run("BEGIN")
         try:
             if self.one("PRAGMA quick_check") != "ok":
@@ -2748,6 +2760,10 @@ class Source(Record):
     lines: int = 0
     id: int = 0
     uid: str = ""  # names this very text in the index
+
+    @property
+    def extent(self) -> str:
+        return f"{counted(self.lines, 'line')}, {human_size(self.size)}"
 
 
 SOURCE_COLUMNS = ", ".join(Source.__annotations__)
@@ -2929,9 +2945,7 @@ def describe_sources(sources: Sequence[Source], most: int) -> str:
     lines = []
     for source in sources[:most]:
         origin = f" · {one_line(source.origin, 70)}" if source.origin and source.origin not in source.label else ""
-        lines.append(
-            f'"{clip(source.label, 200)}" · {counted(source.lines, "line")}, {human_size(source.size)}{origin}'
-        )
+        lines.append(f'"{clip(source.label, 200)}" · {source.extent}{origin}')
     return "\n".join(lines + ([f"… and {len(sources) - most:,} older"] if len(sources) > most else []))
 
 
@@ -2945,6 +2959,10 @@ class Output(Record):
     intent: str = ""
     budget: int = 0  # raises the digest's size
     cap: int = MAX_REPLY_BYTES  # lowers it
+
+    @property
+    def whole_bytes(self) -> int:
+        return WHOLE_WITH_INTENT_BYTES if self.intent else WHOLE_BYTES
 
 
 def text_output(text: str, status: str) -> Output:
@@ -3144,7 +3162,7 @@ class Term(Record):
     repeats: int = 1
     partial: bool = False  # found only inside longer names
 
-    @property
+    @cached_property
     def needle(self) -> str:
         """What to look for in `haystack(text)`."""
         if len(self.parts) > 1:
@@ -3276,9 +3294,8 @@ class Searcher:
         return list(islice((word for word in words if self._count("porter", quote_fts([word]))), 12))
 
 
-def _share(text: str, terms: Sequence[Term]) -> float:
-    """How much of the query's weight the text holds."""
-    words = haystack(text)
+def _share(words: str, terms: Sequence[Term]) -> float:
+    """How much of the query's weight a haystack holds."""
     return sum(term.weight for term in terms if term.needle in words) / (sum(term.weight for term in terms) or 1)
 
 
@@ -3303,18 +3320,13 @@ def _closeness(hit: Hit, terms: Sequence[Term]) -> float:
         parts = [hit.text[start:end] for start, end in _cuts(hit.text, 0, len(hit.text), 400)]
     else:
         parts = hit.text.split("\n")
-    needles = [(term.needle, term.weight) for term in terms]
-    total = sum(weight for _, weight in needles) or 1
     heading = haystack(hit.chunk.title.rpartition(" > ")[2])
-    stacks = [heading, *(haystack(part) for part in parts)]
-    present = [{needle for needle, _ in needles if needle in stack} for stack in stacks]
-
-    def share(found: set[str]) -> float:
-        return sum(weight for needle, weight in needles if needle in found) / total
-
+    stacks = [heading, *map(haystack, parts)]
+    anywhere = _share("\n".join(stacks), terms)
+    together = max(_share(stack, terms) for stack in stacks)
     # A long query is a description, whose words are not expected side by side.
     trust = min(1, 4 / len(terms))
-    return trust * (0.2 * share(set().union(*present)) + 0.3 * max(map(share, present))) + 0.15 * share(present[0])
+    return trust * (0.2 * anywhere + 0.3 * together) + 0.15 * _share(heading, terms)
 
 
 def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, int]]:
@@ -3329,12 +3341,12 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
         if not is_prose or (MARKDOWN_LINK.sub("", text).strip() and not heading_of(text)[0])
     ]
     usable = usable or list(range(len(units)))
-    scores = {at: _share(texts[at], terms) for at in usable}
+    scores = {at: _share(haystack(texts[at]), terms) for at in usable}
     if not scores:
         return []
     if is_prose:
         scores = {at: score * (0.8 if units[at][2] else 1) for at, score in scores.items()}
-        scores[usable[0]] += 0.1 + 0.6 * _share(hit.chunk.title.rpartition(" > ")[2], terms)
+        scores[usable[0]] += 0.1 + 0.6 * _share(haystack(hit.chunk.title.rpartition(" > ")[2]), terms)
     best = max(scores.values())
     leaders = [at for at in usable if scores[at] >= best * (0.5 if is_prose else 0.75)]
 
@@ -3362,7 +3374,7 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
     pieces = [(hit.line + hit.text.count("\n", 0, start), hit.text[start:end].rstrip("\n")) for start, end in ranges]
     numbered = [item for first, text in pieces for item in enumerate(text.split("\n"), first)]
     if not room:
-        number, line = max(numbered, key=lambda item: _share(item[1], terms))
+        number, line = max(numbered, key=lambda item: _share(haystack(item[1]), terms))
         numbered = pieces = [(number, clip(line, 240))]
     if hit.source.format == "markdown":
         body = "\n…\n".join(text for _, text in pieces)
@@ -3545,13 +3557,11 @@ def rule_for_call(rules: Sequence[Rule], args: Json, project: Project) -> Rule |
         language = dig_text(args, "language").strip().lower()
         found.append(rule_for_code(rules, "shell" if language in SHELLS else language, code, project, cwd))
     for item in as_items(args.get("commands")):
-        found.append(
-            rule_for_code(rules, "shell", item if isinstance(item, str) else dig_text(item, "command"), project, cwd)
-        )
+        found.append(rule_for_code(rules, "shell", item_text(item, "command"), project, cwd))
     if path := dig_text(args, "path"):
         found.append(rule_for_path(rules, project.path(path), project))
     for item in as_items(args.get("requests")) or as_items(args.get("url")):
-        found.append(rule_for_url(rules, item if isinstance(item, str) else dig_text(item, "url")))
+        found.append(rule_for_url(rules, item_text(item, "url")))
     return min(filter(None, found), key=lambda rule: rule.verdict != "deny", default=None)
 
 
@@ -5049,9 +5059,7 @@ def _own_tool_facts(event: Event) -> Iterator[Fact]:
         if dig_text(event.args, "language") in ("shell", *SHELLS)
         else []
     )
-    lines = [
-        item if isinstance(item, str) else dig_text(item, "command") for item in as_items(event.args.get("commands"))
-    ]
+    lines = [item_text(item, "command") for item in as_items(event.args.get("commands"))]
     if lines:
         runs = list(
             zip(lines, re.split(r"(?m)^## .{1,80}?: (?=exit \d|killed by|timed out|not run)", event.result.text)[1:])
@@ -5587,6 +5595,7 @@ RECALL_LATEST, RECALL_MOST = 10, 25
 RANKED_DECISIONS = 100  # those that hold most of a query's words are scored in full
 DUPLICATE_OVERLAP = 0.7
 FORGOTTEN = -1  # in `replaced_by`
+NO_DECISIONS = "No decisions yet; ctx_remember saves one."
 QUALIFIERS = word_set("never not no dont avoid without stop except unless only forbidden and or")
 ORDERING_WORDS = word_set("over instead than before after not from to then")
 EMPHASIS = frozenset(key_words("always must please every use using t sure make"))
@@ -5765,7 +5774,7 @@ def recall(memory: Database, query: str, kind: str, limit: int) -> str:
         shown.pop()
     if not found:
         total = memory.one("SELECT count(*) FROM decisions WHERE NOT replaced_by")
-        return f"0 of {total:,} decisions match." if total else "No decisions yet; ctx_remember saves one."
+        return f"0 of {total:,} decisions match." if total else NO_DECISIONS
     return "\n".join([f"{len(shown)} of {len(found):,} decisions:", *map(str, shown)])
 
 
@@ -5975,14 +5984,23 @@ def _requirement_names(lines: Iterable[Any]) -> list[str]:
     return [name[1].lower().replace("_", "-") for name in found if name]
 
 
+def _worded(manifest: Json, wordings: Mapping[str, str]) -> list[str]:
+    """A fact for each of the dotted paths that has text."""
+    return [wording.format(text) for path, wording in wordings.items() if (text := dig_text(manifest, path))]
+
+
 def _python_manifest(text: str) -> tuple[list[str], list[str]]:
     import tomllib
 
     manifest = tomllib.loads(text)
-    facts = [f"Python project {name}" for name in [dig_text(manifest, "project.name", "tool.poetry.name")] if name]
-    facts += [f"Needs Python {version}" for version in [dig_text(manifest, "project.requires-python")] if version]
-    facts += [f"Built with {backend}" for backend in [dig_text(manifest, "build-system.build-backend")] if backend]
-    facts += [f"Has settings for {', '.join(tools)}" for tools in [list(as_dict(manifest.get("tool")))] if tools]
+    wordings = {
+        "project.name" if dig_text(manifest, "project.name") else "tool.poetry.name": "Python project {}",
+        "project.requires-python": "Needs Python {}",
+        "build-system.build-backend": "Built with {}",
+    }
+    facts = _worded(manifest, wordings)
+    if tools := as_dict(manifest.get("tool")):
+        facts.append(f"Has settings for {', '.join(tools)}")
     groups = [
         *as_dict(dig(manifest, "project.optional-dependencies")).values(),
         *as_dict(manifest.get("dependency-groups")).values(),
@@ -6000,7 +6018,7 @@ def _node_manifest(text: str) -> tuple[list[str], list[str]]:
         "packageManager": "Package manager: {}",
     }
     wordings.update({f"scripts.{name}": f"The {name} script is `{{}}`" for name in ("test", "build", "lint")})
-    facts = [wording.format(dig_text(manifest, path)) for path, wording in wordings.items() if dig_text(manifest, path)]
+    facts = _worded(manifest, wordings)
     facts += ["Has workspaces"] if manifest.get("workspaces") else []
     return facts, [*as_dict(manifest.get("dependencies")), *as_dict(manifest.get("devDependencies"))]
 
@@ -6022,7 +6040,7 @@ def _rust_manifest(text: str) -> tuple[list[str], list[str]]:
         "package.edition": "Rust edition {}",
         "package.rust-version": "Needs Rust {}",
     }
-    facts = [wording.format(dig_text(manifest, path)) for path, wording in wordings.items() if dig_text(manifest, path)]
+    facts = _worded(manifest, wordings)
     facts += ["A Cargo workspace"] if dig(manifest, "workspace.members") else []
     tables = ("dependencies", "dev-dependencies", "workspace.dependencies")
     return facts, [name for table in tables for name in as_dict(dig(manifest, table))]
@@ -8469,9 +8487,7 @@ def doctor(project: Project) -> list[Finding]:
         connection.execute("CREATE VIRTUAL TABLE probe USING fts5(text, tokenize='trigram')")
         findings.append(Finding("OK", "FTS5 with trigrams"))
     except sqlite3.Error:
-        findings.append(
-            Finding("FAIL", "Search needs SQLite 3.34 or later with FTS5; use a Python from python.org or uv.")
-        )
+        findings.append(Finding("FAIL", NEEDS_FTS5))
     connection.close()
     findings.append(Finding("OK", "Runtimes: " + ", ".join(row.name for row in RUNTIMES if find_program(row))))
     if missing := [f"{row.name} ({row.install})" for row in RUNTIMES if not find_program(row)]:
@@ -8908,7 +8924,7 @@ def finish(call: Call, job: Job, timeout_ms: float) -> None:
         job.wait(2, call.check)
 
 
-def _leave_running(call: Call, job: Job, output: Output, limit: int) -> Reply:
+def _leave_running(call: Call, job: Job, output: Output) -> Reply:
     assert job.process
     with open_store(call.project) as store:
         source = keep(store, Source(origin=output.origin, session=call.conversation()), [])
@@ -8918,7 +8934,7 @@ def _leave_running(call: Call, job: Job, output: Output, limit: int) -> Reply:
         f'running in the background · source="{job.label}" (ctx_read shows its output so far) · to stop it: {stop}'
     )
     in_thread(job.wait, float("inf"), lambda: None)
-    return Reply(present(call, output, limit)[0])
+    return Reply(present(call, output, output.whole_bytes)[0])
 
 
 def execute(call: Call, args: Json) -> Reply:
@@ -8935,14 +8951,13 @@ def execute(call: Call, args: Json) -> Reply:
             finish(call, job, args.get("timeout") or call.settings.timeout_ms)
         origin = f"file:{path}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
         output = job.output().but(origin=origin, intent=args.get("intent", ""), budget=int(args.get("budget", 0)))
-        limit = WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES
         if in_background and (job.code is None or job.has_children()):
-            return _leave_running(call, job, output, limit)
+            return _leave_running(call, job, output)
         counts = os.path.join(job.folder, FETCHED_FILE)
         fetched = sum(map(int, read_bytes(counts).split())) if exists(counts) else 0
         if processed := fetched + (os.path.getsize(path) if exists(path) else 0):
             call.account("processed", processed)
-        return Reply(present(call, output, limit)[0], output.failed)
+        return Reply(present(call, output, output.whole_bytes)[0], output.failed)
     finally:
         if not job.label:
             jobs.release(job)
@@ -8951,7 +8966,7 @@ def execute(call: Call, args: Json) -> Reply:
 def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
     commands = []
     for number, item in enumerate(items, 1):
-        command = well_formed(item) if isinstance(item, str) else dig_text(item, "command")
+        command = well_formed(item_text(item, "command"))
         if not command.strip():
             raise Problem(f'Item {number} of `commands` has no command. Each is a string, or {{"label", "command"}}.')
         commands.append((brief(dig_text(item, "label"), 80) or f"cmd_{number}", command))
@@ -9070,7 +9085,7 @@ def index(call: Call, args: Json) -> Reply:
                 else keep_text(store, source.but(format=format_of(source.label, content)), content)
             )
             text, size = (
-                f'Indexed {counted(source.lines, "line")}, {human_size(source.size)} · source="{source.label}"',
+                f'Indexed {source.extent} · source="{source.label}"',
                 source.size,
             )
     if path:
@@ -9110,7 +9125,7 @@ def _fetch_one(call: Call, url: str, name: str, args: Json) -> tuple[str, Source
 
 def fetch_and_index(call: Call, args: Json) -> Reply:
     items = args.get("requests") or [{"url": url, "source": args.get("source")} for url in as_items(args.get("url"))]
-    requests = [(item if isinstance(item, str) else dig_text(item, "url"), dig_text(item, "source")) for item in items]
+    requests = [(item_text(item, "url"), dig_text(item, "source")) for item in items]
     if not requests or not all(url for url, _ in requests):
         raise Problem('Give `url`, or `requests` such as [{"url": "https://example.com"}].')
     workers = max(1, min(int(args.get("concurrency", 4)), MAX_CONCURRENCY))
@@ -9120,7 +9135,7 @@ def fetch_and_index(call: Call, args: Json) -> Reply:
     with open_store(call.project) as store:
         for text, source in results:
             if source:
-                text += f' · {counted(source.lines, "line")}, {human_size(source.size)} · source="{source.label}"'
+                text += f' · {source.extent} · source="{source.label}"'
                 text += (
                     ""
                     if args.get("queries")
@@ -9157,8 +9172,12 @@ def recall_decisions(call: Call, args: Json) -> Reply:
     query, kind, limit = args.get("query", "")[:MAX_QUERY_CHARS], args.get("type", ""), int(args.get("limit", 0))
     project = _memory_project(call, args)
     if not has_memory(project):
-        return Reply("No decisions yet; ctx_remember saves one.")
+        return Reply(NO_DECISIONS)
     return Reply(read_memory(project, lambda memory: recall(memory, query, kind, limit)))
+
+
+def bootstrap_project(call: Call, args: Json) -> Reply:
+    return Reply(bootstrap(_memory_project(call, args)))
 
 
 def capture_task(call: Call, args: Json) -> Reply:
@@ -9377,7 +9396,7 @@ TOOLS = (
     ),
     Tool(
         "ctx_bootstrap",
-        lambda call, args: Reply(bootstrap(_memory_project(call, args))),
+        bootstrap_project,
         "Facts from the project's files, and questions for the user, to start its decisions.",
         (),
         READS_ONLY,
@@ -9424,7 +9443,7 @@ TOOLS = (
         (Argument("query", "string"), DECISION_TYPE.but(alias="entry_type"), Argument("limit", "integer"), REPO_PATH),
     ),
     Tool("get_context_for_prompt", recall_for_prompt, "", (Argument("prompt", "string", required=True), REPO_PATH)),
-    Tool("bootstrap_context", lambda call, args: Reply(bootstrap(_memory_project(call, args))), "", (REPO_PATH,)),
+    Tool("bootstrap_context", bootstrap_project, "", (REPO_PATH,)),
 )
 MEMORY_TOOLS = word_set("ctx_remember ctx_recall ctx_bootstrap")
 PROMPTS = {
@@ -10054,7 +10073,7 @@ def command_run(options: argparse.Namespace) -> int:
         job = jobs.create(call.project, {})
         output, code = _run_program(call, job, argv, options.timeout) if argv else (_take_input(job), 0)
         output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
-        text, _ = present(call, output, WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES)
+        text, _ = present(call, output, output.whole_bytes)
         say("\n".join(filter(None, [text, take_notices()])))
         return code
     finally:
@@ -10140,9 +10159,9 @@ def command_stats(options: argparse.Namespace) -> int:
     options.project = options.project or dig_text(status, "workspace.project_dir")
     form = "json" if options.json else "line" if options.line else "chart" if sys.stdout.isatty() else "text"
     session = options.session or dig_text(status, "session_id")
-    path = _terminal_call(options).project.cache("sessions.db")
-    if not session and os.path.exists(path):
-        with Database(path, SESSIONS) as log:
+    log = open_sessions(_terminal_call(options).project)
+    if not session and os.path.exists(log.path):
+        with log:
             session = log.one("SELECT id FROM sessions ORDER BY seen DESC LIMIT 1")
     return _through_tool("ctx_stats", options, session or "", format=form)
 
