@@ -1673,6 +1673,7 @@ class Sample:
         self.newlines = 0
         self.in_line = False  # the last block ended inside a line
         self._stems = (*ALARM_STEMS.split(), "not ok", *islice(dict.fromkeys(key_words(intent)), 12))
+        self._longest_word = max(key_words(intent[:200]), key=len, default="")
         self._numbers = {word: 40 for word in self._stems if word.isalnum() and not word.isalpha()}
         self._kept: dict[int, str] = {}
         self._ending: dict[int, str] = {}
@@ -1737,7 +1738,7 @@ class Sample:
 
     def _note_passage(self, block: str, number: int) -> None:
         """Of a very long line, keeps the part where the intent's longest word stands."""
-        word, end = max(key_words(self.intent[:200]), key=len, default=""), block.find("\n")
+        word, end = self._longest_word, block.find("\n")
         if word and not self._passage and not 0 <= end <= SAMPLE_LINE_CHARS:
             at = block.lower().find(word, 0, end if end > 0 else None)
             self._passage = {number: "…" + block[max(0, at - 80) : at + 400].partition("\n")[0]} if at > 80 else {}
@@ -4440,16 +4441,12 @@ def _matches_any(globs: Iterable[str], relative: str, top: str) -> bool:
     """Globs may have braces, and may start with the folder's own name."""
     for glob in map(str, globs):
         if braces := re.search(r"\{([^{}]*)\}", glob):
-            if _matches_any(
-                (glob[: braces.start()] + item + glob[braces.end() :] for item in braces[1].split(",")), relative, top
-            ):
-                return True
-        elif any(
-            map(
-                path_pattern(glob.removeprefix("./")).match,
-                [relative, f"{os.path.basename(top)}/{relative}"][: 1 + ("/" in glob)],
-            )
-        ):
+            choices = (glob[: braces.start()] + item + glob[braces.end() :] for item in braces[1].split(","))
+            matches = _matches_any(choices, relative, top)
+        else:
+            spellings = [relative, f"{os.path.basename(top)}/{relative}"] if "/" in glob else [relative]
+            matches = any(map(path_pattern(glob.removeprefix("./")).match, spellings))
+        if matches:
             return True
     return False
 
@@ -6719,14 +6716,12 @@ def _own_json(path: str, value: Json) -> Entry:
 
 
 def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[Entry]:
+    if not setup.rules:
+        return []
     text = guidance(host.but(hears_instructions=False))
     if front_matter:
-        return (
-            [Entry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")]
-            if setup.rules
-            else []
-        )
-    return [Entry("block", path, value=text)] if setup.rules else []
+        return [Entry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")]
+    return [Entry("block", path, value=text)]
 
 
 CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
@@ -8116,14 +8111,11 @@ def _origin() -> str:
     for folder in list_folder(os.path.dirname(path)):
         if os.path.basename(folder).startswith("context_mode-") and folder.endswith(".dist-info"):
             direct = read_json(os.path.join(folder, "direct_url.json"))
-            if url := dig_text(direct, "url"):
-                return (
-                    f"git+{url}"
-                    if "vcs_info" in direct
-                    else url2pathname(urlsplit(url).path)
-                    if url.startswith("file:")
-                    else ""
-                )
+            url = dig_text(direct, "url")
+            if url and "vcs_info" in direct:
+                return f"git+{url}"
+            if url:
+                return url2pathname(urlsplit(url).path) if url.startswith("file:") else ""
     return path
 
 
@@ -8235,7 +8227,8 @@ def installed_hosts(state: Json) -> list[tuple[Host, Setup]]:
 
 
 def is_installed_for(host: Host, project: Project) -> bool:
-    return any(place_key(host, setup_here(folder)) in installed_state()["hosts"] for folder in ("", project.root))
+    installed = installed_state()["hosts"]
+    return any(place_key(host, setup_here(folder)) in installed for folder in ("", project.root))
 
 
 def present_hosts() -> list[Host]:
@@ -8489,8 +8482,9 @@ def doctor(project: Project) -> list[Finding]:
     except sqlite3.Error:
         findings.append(Finding("FAIL", NEEDS_FTS5))
     connection.close()
-    findings.append(Finding("OK", "Runtimes: " + ", ".join(row.name for row in RUNTIMES if find_program(row))))
-    if missing := [f"{row.name} ({row.install})" for row in RUNTIMES if not find_program(row)]:
+    available = [row.name for row in RUNTIMES if find_program(row)]
+    findings.append(Finding("OK", "Runtimes: " + ", ".join(available)))
+    if missing := [f"{row.name} ({row.install})" for row in RUNTIMES if row.name not in available]:
         findings.append(Finding("OK", "Not installed, and needed only for that language: " + ", ".join(missing)))
     findings.append(
         Finding("OK", f"Project: {project.folder}") if project.known else Finding("WARN", unknown_project(project))
@@ -9136,11 +9130,8 @@ def fetch_and_index(call: Call, args: Json) -> Reply:
         for text, source in results:
             if source:
                 text += f' · {source.extent} · source="{source.label}"'
-                text += (
-                    ""
-                    if args.get("queries")
-                    else "\n" + outline(store, source, max(400, OUTLINE_BYTES // len(sources)))
-                )
+                if not args.get("queries"):
+                    text += "\n" + outline(store, source, max(400, OUTLINE_BYTES // len(sources)))
             parts.append(text)
     if sources and args.get("queries"):
         parts.append(answer_after(call, args["queries"], sources, call.host.reply_bytes - byte_size("\n".join(parts))))
@@ -9157,11 +9148,8 @@ def remember_decision(call: Call, args: Json) -> Reply:
     if "forget" in args:
         text = change_memory(project, lambda memory: forget(memory, int(args["forget"])))
         for path in list_folder(data_path("decisions")):
-            text += (
-                f"\nA damaged copy may still hold it: {path}"
-                if path.startswith(memory_path(project) + ".damaged")
-                else ""
-            )
+            if path.startswith(memory_path(project) + ".damaged"):
+                text += f"\nA damaged copy may still hold it: {path}"
         return Reply(text)
     content = args.get("content", "") + (f" Reason: {args['reason']}" if args.get("reason") else "")
     session, kind, replaces = call.conversation(), args.get("type", ""), int(args.get("replaces", 0))
@@ -9230,6 +9218,8 @@ class Tool(Record):
     hints: Json | None = None
     up_front: bool = False  # loaded at once by a host that defers tools
     guarded: bool = False  # the user's permission rules apply
+    runs_code: bool = False  # so it must not be tried twice, and copes with a damaged store itself
+    reads_store: bool = False  # so expired sources and forbidden files are taken out first
 
 
 def _unlisted(kind: str, *names: str) -> tuple[Argument, ...]:
@@ -9289,6 +9279,7 @@ TOOLS = (
         ),
         up_front=True,
         guarded=True,
+        runs_code=True,
     ),
     Tool(
         "ctx_execute_file",
@@ -9297,6 +9288,7 @@ TOOLS = (
         "its path in file_path. Print only the answer.",
         (Argument("path", "string", required=True), LANGUAGE.but(about=""), CODE, INTENT, TIMEOUT, BUDGET),
         guarded=True,
+        runs_code=True,
     ),
     Tool(
         "ctx_batch_execute",
@@ -9311,6 +9303,7 @@ TOOLS = (
             Argument("query_scope", "string", listed=False, choices=("batch", "global")),
         ),
         guarded=True,
+        runs_code=True,
     ),
     Tool(
         "ctx_read",
@@ -9325,6 +9318,7 @@ TOOLS = (
         ),
         READS_ONLY,
         up_front=True,
+        reads_store=True,
     ),
     Tool(
         "ctx_search",
@@ -9341,6 +9335,7 @@ TOOLS = (
         ),
         READS_ONLY,
         up_front=True,
+        reads_store=True,
     ),
     Tool(
         "ctx_index",
@@ -9539,19 +9534,14 @@ def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
     """Checks the arguments and the user's rules, then runs the tool. Raises Problem."""
     args = checked_arguments(tool, given)
     call = call.but(tool=tool.name)
-    if tool.guarded or tool.run in (read, search):
+    if tool.guarded or tool.reads_store:
         call.rules = load_rules(call.project)
     if rule := rule_for_call(call.rules, args, call.project) if tool.guarded else None:
         if rule.verdict == "deny" or not in_session_log(call.project, lambda log: use_claim(log, approval_key(given))):
             raise refusal(rule)
         call.rules = [other for other in call.rules if other is not rule]
     try:
-        # Code must not run twice, so the tools that run it cope with a damaged store themselves.
-        return (
-            tool.run(call, args)
-            if tool.run in (execute, batch_execute)
-            else despite_damage(lambda: tool.run(call, args))
-        )
+        return tool.run(call, args) if tool.runs_code else despite_damage(lambda: tool.run(call, args))
     except OSError as error:
         raise Problem(f"{error.strerror or error}: {error.filename}" if error.filename else str(error)) from None
 
@@ -9883,7 +9873,7 @@ class Server:
             request.check()
             call = self._context(as_dict(params.get("_meta")), request)
             notices = self._notices(call, tool)
-            if tool.run in (read, search):
+            if tool.reads_store:
                 tidy(call.settings)
             reply = use_tool(call, tool, given or {})
             # The first line has the status in any case; the flag must not cost the rest.
@@ -9955,13 +9945,11 @@ class Proxy:
 
     def _digested(self, line: bytes) -> bytes:
         message = embedded_json(decode(line))
-        params = (
-            self.calls.pop(message["id"], None)
-            if "method" not in message and is_request_id(message.get("id"))
-            else None
-        )
-        result, settings = as_dict(message.get("result")), load_settings()
-        if params is None or "digests" in settings.disable:
+        is_response = "method" not in message and is_request_id(message.get("id"))
+        if not is_response or message["id"] not in self.calls:
+            return line
+        params, result, settings = self.calls.pop(message["id"]), as_dict(message.get("result")), load_settings()
+        if "digests" in settings.disable:
             return line
         for tool in as_list(result.get("tools")):
             as_dict(tool).pop("outputSchema", None)  # it would demand the structuredContent that a digest drops
@@ -10203,13 +10191,8 @@ def command_upgrade(options: argparse.Namespace) -> int:
 
 
 def command_purge(options: argparse.Namespace) -> int:
-    what = (
-        "decisions"
-        if options.decisions
-        else f"conversation {options.sessionId}"
-        if options.sessionId
-        else "outputs, index and events"
-    )
+    cache = f"conversation {options.sessionId}" if options.sessionId else "outputs, index and events"
+    what = "decisions" if options.decisions else cache
     if options.sessionId == "":
         raise Problem("--session is empty. Give a conversation's id, or leave it out to purge the whole project.")
     if not options.yes and not confirm(f"Delete the {what} of {_terminal_call(options).project.root} for good?"):
