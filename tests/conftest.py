@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 from scripted_model import ScriptedModel
-from support import TOOLS, User
+from support import TOOLS, UNTHROTTLED, User
 
 import context_mode
 
@@ -34,7 +34,7 @@ def user(tmp_path):
 
 @pytest.fixture
 def server(user):
-    return user.serve(CONTEXT_MODE_SEARCH_MAX_RESULTS_AFTER="1000", CONTEXT_MODE_SEARCH_BLOCK_AFTER="1000")
+    return user.serve(**UNTHROTTLED)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from support import handle, noisy_log
+from support import eventually, handle, is_alive, noisy_log
 
 MEMORY_CAP = 300_000_000
 FLOODS = {
@@ -19,6 +20,35 @@ FLOODS = {
     "yes": "yes",
     "one line": "head -c {line} /dev/zero | tr '\\0' x; echo; echo the final line",
 }
+ENDINGS = ["cancel", "timeout", "end of input", "SIGINT", "SIGTERM"]
+FAMILY = "sleep 300 & a=$!; (command -v setsid >/dev/null && exec setsid sleep 300; exec sleep 300) & "
+FAMILY += "echo $$ $a $! > pids.tmp; mv pids.tmp pids; wait"
+FAMILY_SECONDS = 1.5
+
+
+def started_family(user):
+    eventually((user.project / "pids").exists)
+    return (user.project / "pids").read_text().split()
+
+
+def assert_nothing_is_left(user, pids):
+    eventually(lambda: not any(map(is_alive, pids)) and not os.listdir(user.temp))
+
+
+def end_a_run(user, server, ending):
+    """Ends a script that has children, one outside its group. Gives the seconds until nothing is left."""
+    wait = FAMILY_SECONDS if ending == "timeout" else 0
+    key = server.start_call("ctx_execute", language="shell", code=FAMILY, timeout=wait * 1000)
+    pids = started_family(user)
+    ended = time.monotonic() + wait
+    if ending == "cancel":
+        server.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": key}})
+    elif ending == "end of input":
+        server.process.stdin.close()
+    elif ending != "timeout":
+        server.process.send_signal(getattr(signal, ending))
+    assert_nothing_is_left(user, pids)
+    return time.monotonic() - ended
 
 
 def count(user, database, query):

@@ -19,6 +19,7 @@ TOOLS = Path(os.environ.get("CONTEXT_MODE_TEST_TOOLS", ROOT / "no-tools"))
 START = f"import sys; sys.path.append({str(ROOT)!r}); import context_mode; sys.exit(context_mode.main())"
 COMMAND = [sys.executable, "-I", "-S", "-c", START]
 PATIENCE = 120
+UNTHROTTLED = {"CONTEXT_MODE_SEARCH_MAX_RESULTS_AFTER": "1000000", "CONTEXT_MODE_SEARCH_BLOCK_AFTER": "1000000"}
 
 
 def tool_folder(name):

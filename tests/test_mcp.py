@@ -2,18 +2,16 @@
 
 import json
 import os
-import signal
 import sys
 
 import pytest
+import stress
 from support import COMMAND, ROOT, TOOLS, eventually, handle, is_alive, noisy_log
 
 META = "io.modelcontextprotocol/"
 MODERN = {"_meta": {META + "protocolVersion": "2026-07-28", META + "clientCapabilities": {}}}
 LEGACY = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
 ECHO = {"name": "ctx_execute", "arguments": {"language": "shell", "code": "echo hi"}}
-FAMILY = "sleep 300 & a=$!; (command -v setsid >/dev/null && exec setsid sleep 300; exec sleep 300) & "
-FAMILY += "echo $$ $a $! > pids.tmp; mv pids.tmp pids; wait"
 
 
 @pytest.mark.parametrize("line", ["2.x", pytest.param("1.x", marks=pytest.mark.needs("mcp1"))])
@@ -99,22 +97,9 @@ def test_calls_run_side_by_side_with_progress(server):
     assert server.text(key) == "exit 0 (no output)"
 
 
-def started_family(user):
-    eventually((user.project / "pids").exists)
-    return (user.project / "pids").read_text().split()
-
-
-@pytest.mark.parametrize("ending", ["cancel", "timeout", "end of input", "SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("ending", stress.ENDINGS)
 def test_nothing_is_left_behind(ending, user, server):
-    key = server.start_call("ctx_execute", language="shell", code=FAMILY, timeout=1500 if ending == "timeout" else 0)
-    pids = started_family(user)
-    if ending == "cancel":
-        server.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": key}})
-    elif ending == "end of input":
-        server.process.stdin.close()
-    elif ending != "timeout":
-        server.process.send_signal(getattr(signal, ending))
-    eventually(lambda: not any(map(is_alive, pids)) and not os.listdir(user.temp))
+    stress.end_a_run(user, server, ending)
     if ending == "cancel":
         server.request("ping")
         assert not server.unclaimed
@@ -124,10 +109,10 @@ def test_nothing_is_left_behind(ending, user, server):
 
 def test_it_ends_with_its_parent_though_its_input_stays_open(user):
     parent = user.serve(command=["sh", "-c", '"$@"; :', "sh", *COMMAND, "serve"])
-    parent.start_call("ctx_execute", language="shell", code="echo $PPID > server; " + FAMILY)
-    pids = [*started_family(user), (user.project / "server").read_text().strip()]
+    parent.start_call("ctx_execute", language="shell", code="echo $PPID > server; " + stress.FAMILY)
+    pids = [*stress.started_family(user), (user.project / "server").read_text().strip()]
     parent.process.kill()
-    eventually(lambda: not any(map(is_alive, pids)) and not os.listdir(user.temp))
+    stress.assert_nothing_is_left(user, pids)
 
 
 def test_one_piped_line_gets_its_answer(user):

@@ -4,9 +4,7 @@ import json
 import shlex
 import statistics
 
-from support import handle
-
-UNTHROTTLED = {"CONTEXT_MODE_SEARCH_MAX_RESULTS_AFTER": "1000000", "CONTEXT_MODE_SEARCH_BLOCK_AFTER": "1000000"}
+from support import UNTHROTTLED, handle
 
 
 def cases(corpus):

@@ -8,9 +8,7 @@ import statistics
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-from support import User, handle
-
-from .digests import UNTHROTTLED
+from support import UNTHROTTLED, User, handle
 
 
 def json_lines(path):

@@ -7,7 +7,8 @@ its facts are what someone glancing at that output would need.
 import json
 import random
 
-from .digests import UNTHROTTLED
+from support import UNTHROTTLED
+
 from .retrieval import ask_docs
 
 WORDS = "cache parser upload session render queue token layout search export billing worker".split()

@@ -8,9 +8,8 @@ import statistics
 import sys
 import time
 
-from support import MODULE, TOOLS, User
+from support import MODULE, TOOLS, UNTHROTTLED, User
 
-from .digests import UNTHROTTLED
 from .retrieval import ask_docs
 
 REFERENCE = TOOLS / "reference/node_modules/context-mode"
