@@ -5595,7 +5595,7 @@ FORGOTTEN = -1  # in `replaced_by`
 NO_DECISIONS = "No decisions yet; ctx_remember saves one."
 QUALIFIERS = word_set("never not no dont avoid without stop except unless only forbidden and or")
 ORDERING_WORDS = word_set("over instead than before after not from to then")
-EMPHASIS = frozenset(key_words("always must please every use using t sure make"))
+EMPHASIS = word_set("alway must pleas ever use using t sur mak")  # as stems
 ASKS_FOR_DECISIONS = regex(
     r"(?i)\b(?:why|rationale|reason (?:for|behind|we)|decided|decisions?|"
     r"did we (?:decide|choose|pick|agree|settle))\b|为什么|决定"
