@@ -72,8 +72,8 @@ import os
 import re
 import time
 from collections import Counter
-from functools import cached_property, lru_cache
-from itertools import chain, islice, takewhile
+from functools import cached_property, lru_cache, partial
+from itertools import chain, groupby, islice, takewhile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -127,6 +127,9 @@ class Record:
 
     def __init__(self, *values: object, **named: object) -> None:
         self.__dict__.update(zip(type(self).__annotations__, values), **named)
+
+    def values(self) -> list[Any]:
+        return [getattr(self, name) for name in type(self).__annotations__]
 
     def but(self: T, **changes: object) -> T:
         """A copy with some fields changed."""
@@ -634,6 +637,14 @@ def as_dict(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def embedded_json(value: Any) -> Json:
+    """An object that may have come encoded as a string."""
+    try:
+        return as_dict(parse_json(value) if isinstance(value, str) else value)
+    except ValueError:
+        return {}
+
+
 class Member(Record):
     """One entry of an object or array, by its offsets in the text."""
 
@@ -733,9 +744,17 @@ def data_path(*parts: str) -> str:
     return os.path.join(os.path.abspath(os.path.expanduser(folder)), *parts)
 
 
+def app_path(*parts: str) -> str:
+    return data_path("app", *parts)
+
+
 def exists(path: str) -> bool:
     """For files that are looked for at every call and are seldom there: it raises nothing inside."""
     return os.access(path, os.F_OK)
+
+
+def extension(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
 
 
 def make_folder(path: str) -> None:
@@ -806,6 +825,11 @@ def read_json(path: str) -> Json:
     return value
 
 
+def installed_state() -> Json:
+    """What was installed, from where, and what each edited file lacked before."""
+    return {"hosts": {}, "files": {}, **read_json(app_path("installed.json"))}
+
+
 def file_pieces(path: str) -> Iterator[bytes]:
     with open(path, "rb") as file:
         yield from iter(lambda: file.read(BLOCK_CHARS), b"")
@@ -859,7 +883,7 @@ class Settings(Record):
 SETTING_CHOICES = {
     "routing": ("auto", "strict", "off"),
     "sandbox": ("off", "workspace", "offline"),
-    "disable": ("digests", "sessions", "memory"),
+    "disable": ("digests", "tidying", "repeats", "sessions", "memory"),
 }
 
 
@@ -1052,6 +1076,7 @@ class Command(Record):
     piped_from: Command | None = None
     piped: bool = False
     captured: bool = False  # inside $(...), so its output is not shown
+    gets_arguments: bool = False  # from `xargs`, so its input names files
 
     @property
     def program(self) -> str:
@@ -1281,7 +1306,8 @@ def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
     """The command and each one that it starts, with whether it is the innermost."""
     if depth > MAX_SHELL_DEPTH:
         raise Problem(TOO_DEEP)
-    inner = [command.but(words=words)] if (words := _unwrapped(command)) else []
+    gets_arguments = command.gets_arguments or command.program == "xargs"
+    inner = [command.but(words=words, gets_arguments=gets_arguments)] if (words := _unwrapped(command)) else []
     for script in _scripts_of(command):
         for nested in ShellSplitter(script, depth).commands(captured=command.captured):
             inner.append(nested.but(writes=nested.writes or command.writes, piped=nested.piped or command.piped))
@@ -1296,6 +1322,7 @@ def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
         yield from _layers(nested, depth + 1)
 
 
+@lru_cache(maxsize=8)
 def shell_commands(text: str, wrappers: bool = False) -> list[Command]:
     """What a command line runs, seen through prefixes and `bash -c`; with `wrappers`, those as well."""
     layers = chain.from_iterable(_layers(command, 0) for command in ShellSplitter(text).commands())
@@ -1343,6 +1370,14 @@ PASSED = regex(
 EXCERPT = regex(
     r"\s*(?:>?\s*\d+\s*[|│]|[|│](?!.{0,80}\b(?:ERROR|FAIL|FATAL|Error:))|\d* ?[-+] {2}|\d+ [-+] |"
     r"(?:except|class|catch|raise|def|throw|if|return) )"
+)
+PROGRESS_LINE = regex(
+    r"\s*(?:go: )?(?:[Dd]ownload(?:ing|ed)|Compiling|Checking|Collecting|Fetching|Unpacking|Setting up|Preparing to|"
+    r"Selecting previously|Requirement already|Using cached|Get:\d+|Progress \(\d+\):|\[ *\d+%\] Building) \S|"
+    r"\? +\t\S+\t\[no test files\]|[\w :]{3,40}: +\d{1,3}% \(\d+/\d+\)"
+)
+RELAY_PREFIX = regex(
+    r"^(?:(?:[^\t]{1,100}\t){0,2}\d{4}-\d\d-\d\dT[\d:.]{8,18}Z )?(?:\S+:\w+: |\[[a-z][\w:-]{1,40}\] )?"
 )
 LEVEL = regex(
     r"(?<![\w/.-])(TRACE|DEBUG|INFO|NOTICE|LOG|WARN(?:ING)?|ERROR|ERR|SEVERE|FATAL|CRIT(?:ICAL)?|PANIC|EMERG)"
@@ -1415,12 +1450,16 @@ DIFF_LINE_STARTS = (" ", "+", "-", "\\", "index ", "new file", "deleted file", "
 DIFF_START = regex(r"(?m)^(?:diff --git |@@ -\d+(?:,\d+)? \+\d)")
 
 
+def is_passing(line: str) -> bool:
+    is_ticked = line.lstrip().startswith(("✓", "✔", "√"))
+    return is_ticked or bool(PASSED.search(line) and not FAILING_TALLY.search(line) and " FAILED" not in line)
+
+
 def severity(line: str) -> int:
     line = line[:SIGNAL_CHARS]
     if EXCERPT.match(line):
         return PLAIN
-    is_ticked = line.lstrip().startswith(("✓", "✔", "√"))
-    if is_ticked or (PASSED.search(line) and not FAILING_TALLY.search(line) and " FAILED" not in line):
+    if is_passing(line):
         return PASSING
     stated = LEVEL.search(line, 0, 200)
     level = LEVEL_NAMES.get(stated[stated.lastindex or 0].lower(), PLAIN) if stated else PLAIN
@@ -1631,17 +1670,6 @@ def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
     return "", []
 
 
-def is_machine_output(text: str) -> bool:
-    """Whether text is a log, data or a tool's report, and not source or prose."""
-    head = text[: 4 * BLOCK_CHARS]
-    lines = [line for line in head.split("\n") if line.strip()]
-    if structure_of(head, complete=len(head) == len(text))[0] or is_timestamped(lines):
-        return True
-    sample = lines[:1000]
-    reports = sum(bool(severity(line) not in (PLAIN, TROUBLE) or LOCATION.search(line, 0, 300)) for line in sample)
-    return reports > 0.15 * len(sample) or len(set(map(shape_of, sample))) < 0.25 * len(sample)
-
-
 # ==== Digest ====
 # A Sample reduces output of any size to a bounded set of lines. Each signal then nominates lines with
 # a priority, and the best nominations that fit are shown in their order.
@@ -1685,6 +1713,9 @@ class Sample:
     @property
     def line_count(self) -> int:
         return self.newlines + self.in_line
+
+    def ending(self) -> list[str]:
+        return list(self._ending.values())
 
     def watch(self, blocks: Iterable[str]) -> Iterator[str]:
         for block in filter(None, blocks):
@@ -2136,6 +2167,956 @@ def digest(sample: Sample, title: str, failed: bool) -> str:
     return ("\n".join([*top, body]) + bottom).rstrip("\n")
 
 
+# ==== Kinds ====
+# Reading is what an agent asks for in order to read it; it is never digested. Machine output is tests,
+# builds, installs, logs and bulk data. The text decides, the call only hints, and in doubt it is reading.
+
+PROSE_EXTENSIONS = word_set(".md .mdx .markdown .txt .rst .adoc .org .tex")
+SOURCE_EXTENSIONS = word_set(
+    ".py .pyi .js .jsx .mjs .cjs .ts .tsx .mts .go .rs .rb .php .pl .pm .r .ex .exs .erl .java .kt .kts .scala "
+    ".swift .c .h .cc .cpp .hpp .cs .m .lua .dart .zig .hs .ml .clj .jl .sh .bash .zsh .ps1 .sql .css .scss "
+    ".html .vue .svelte .proto .graphql .tf .gradle .cmake .mk .nix .yaml .yml .toml .ini .cfg .diff .patch"
+)
+DATA_EXTENSIONS = word_set(".jsonl .ndjson .log .csv .tsv .lock .out .output .har .map .sum")
+LISTERS = word_set("ls find fd tree du")
+DIFFERS = word_set("diff colordiff")
+MANUALS = word_set("man info pydoc pydoc3 perldoc ri tldr help")
+FILTERS = FILE_PRINTERS | FILE_SEARCHERS | word_set("sort uniq tee tr column fold strings jq yq")
+SILENT_PROGRAMS = word_set("cd echo printf export set true test [ [[ pwd wc sleep mkdir touch which rm mv cp")
+RELAYS = word_set("docker kubectl podman ssh")  # they run the command that follows somewhere else
+GIT_PRINTS = {
+    "diff": frozenset({"diff", "show", "range-diff", "format-patch"}),
+    "hits": frozenset({"grep"}),
+    "listing": frozenset({"ls-files", "ls-tree", "status", "branch", "tag", "worktree", "rev-parse"}),
+    "text": frozenset({"log", "blame", "cat-file", "shortlog", "reflog"}),
+    "nothing": frozenset({"add"}),
+}
+READING_WORDS = word_set("read view cat open file files diff symbol")  # in the name of another server's tool
+SEARCHING_WORDS = word_set("pattern code")
+
+KIND_SAMPLE_LINES = 400
+MOST = 0.5  # of the lines
+SOME = 0.15
+FEW_SHAPES = 0.25  # lines of so few shapes come from a program
+PROSE_STRING_CHARS = 80
+PROSE_SHARE = 0.08  # of a JSON document: a ticket's few paragraphs stand among many links and ids
+
+HUNK = regex(r"@@+ -\d[\d, -]*\+(\d+)")
+NUMBERED = regex(r"(\d{1,9})[:-]")
+FILE_LINE = regex(r" *(\d{1,9})(?:\t|: )")
+HIT = regex(r"((?:[^\s:]+:)?[\w.~/\\@$][^\s:]*?(?:[./\\][^\s:]*|[a-z]file)):(\d+:)?")
+LISTED_PATH = regex(r"""((?:\t[a-z ]{3,16}: +|[ MADRCU?]{2} |\t)?(?![+#-])[^\s:"'<>|=]*/)([^\s:/"'<>|=]+/?)$""")
+LISTED_FILE = regex(r"[-dlcbps][-rwxsStT]{9}[@+.]? ")
+CODE_LINE = regex(
+    r"(?:[{}(\[;,]|\w\):|[\])]\)|\w>)$|^\s*(?:#|//|/?\*|--|<\w|[)\]]|@\w|[\w.\[\]\"']+ [:+]?= |[\w.]+\(.*\)$|"
+    r"(?:def|class|import|from|return|if|else|elif|for|while|try|with|end|func|fn|let|const|var|assert)\b)"
+)
+SENTENCE = regex(r"(?:\b[^\W\d_]+[,.]? ){6}|[^\x00-\u2e7f]{8}")
+DIAGNOSTIC = regex(r":\d+:(?:\d+:)? (?:error|warning|note|[A-Z]+\d+)\b|:\d+:\d+: |\(\d+,\d+\): ")
+LOG_HIT = regex(r"(?:\S+?:)?(?:\d+[:-])?\W{0,2}(?:\d{4}-\d\d-\d\d[T ]|\w{3} [ \d]\d )?\d\d:\d\d:\d\d")
+JSON_STRING = regex(r'"((?:[^"\\\n]++|\\.)*+)"')
+JSON_KEY = regex(r'"([^"\\\n]{1,100})": ?')
+JSON_START = regex(r'\s*(?:\[\s*)?(?:\{\s*"|\[\s*["\d\[])')
+JSON_STRAY_LINE = regex(r'(?m)^ *+(?![{}\[\]"\d-]|true|false|null|$)')
+
+
+class Hint(Record):
+    """What a call says about its result."""
+
+    # Any of: source, range (one that the agent chose), diff, hits, listing, text (history or help), file (of
+    # a type that says nothing), data and work. The last three leave the question to the text.
+    parts: frozenset[str] = frozenset({"work"})
+    adds_numbers: bool = False  # to the lines of a file
+
+    @property
+    def only_reads(self) -> bool:
+        return not self.parts & {"file", "data", "work"}
+
+    @property
+    def prints_files(self) -> bool:
+        return bool(self.parts & {"source", "range", "file"})
+
+
+def is_data_file(path: str) -> bool:
+    name = os.path.basename(path).lower()
+    return extension(name) in DATA_EXTENSIONS or bool(re.search(r"\.log\.[\d-]+$|-lock\.(?:ya?ml|json)$", name))
+
+
+def _file_part(paths: Sequence[str]) -> str:
+    written = (SOURCE_EXTENSIONS | PROSE_EXTENSIONS) - {".txt"}
+    if any(extension(path) in written and not is_data_file(path) for path in paths):
+        return "source"
+    return "data" if any(map(is_data_file, paths)) else "file"
+
+
+def _picks_a_range(command: Command) -> bool:
+    if command.program == "sed":
+        return "-n" in command.words and any(re.match(r"\d+, ?\+?\d+ ?p", word) for word in command.operands)
+    return command.program == "awk" and any(re.match(r"NR ?>=? ?\d+ ?&&", word) for word in command.operands)
+
+
+def _git_part(action: Sequence[str]) -> str:
+    if action[0] in ("show", "cat-file") and ":" in action[-1]:
+        return _file_part([action[-1].partition(":")[2]])
+    return next((part for part, actions in GIT_PRINTS.items() if action[0] in actions), "work")
+
+
+def _part_printed_by(command: Command) -> str:
+    """One of the parts of a Hint, or "nothing"."""
+    program, words, source = command.program, command.words, command.piped_from
+    if "--help" in words or program in MANUALS or "pydoc" in words[:3]:
+        return "text"
+    if program in (NAME, "context_mode.py") and words[1:2] in (["read"], ["search"]):
+        return "range"
+    if action := git_action(command):
+        return _git_part(action)
+    if program in DIFFERS or "--diff" in words or (program in ("gh", "glab", "svn", "hg", "jj") and "diff" in words):
+        return "diff"
+    if program in ("gh", "glab") and "view" in words and not {"run", "--json"} & set(words):
+        return "text"
+    if program in RELAYS and (inner := FILE_PRINTERS.intersection(words)):
+        return _part_printed_by(command.but(words=words[min(map(words.index, inner)) :]))
+    if program in LISTERS:
+        return "listing"
+    if program in SILENT_PROGRAMS or not words or (program == "sed" and "-i" in words):
+        return "nothing"
+    if program not in FILTERS and program != "Get-Content":
+        return "work"
+    piped = _part_printed_by(source) if source else "nothing"
+    if piped not in ("nothing", "listing") or (piped == "listing" and not command.gets_arguments):
+        return "range" if piped in ("file", "data") and _picks_a_range(command) else piped
+    files = files_read_by(command) or command.operands
+    if program in FILE_SEARCHERS:
+        if {"-l", "--files", "--files-with-matches"} & set(words):
+            return "listing"
+        return "data" if files and all(map(is_data_file, files)) else "hits"
+    return "range" if _picks_a_range(command) else _file_part(files)
+
+
+def hint_from_command(line: str) -> Hint:
+    try:
+        commands = shell_commands(line)
+    except Problem:  # nested too deeply to follow
+        return Hint()
+    parts = {_part_printed_by(command) for command in commands if command.prints}
+    adds_numbers = any(item.program == "nl" or (item.program == "cat" and "-n" in item.words) for item in commands)
+    return Hint(frozenset(parts - {"nothing"} or {"work"}), adds_numbers)
+
+
+def hint_from_tool(tool: str, args: Json) -> Hint:
+    """For another server's tool."""
+    words = set(words_of(tool.rpartition("__")[2]))
+    if "grep" in words or ("search" in words and words & SEARCHING_WORDS):
+        return Hint(frozenset({"hits"}))
+    if not words & READING_WORDS:
+        return Hint()
+    named = (as_items(args.get(key)) for key in ("path", "paths", "file_path", "filePath", "relative_path", "file"))
+    return Hint(frozenset({_file_part([path for path in chain.from_iterable(named) if isinstance(path, str)])}))
+
+
+def diff_flags(lines: Sequence[str]) -> list[bool]:
+    """For each line, whether it lies in a hunk of a diff."""
+    flags, in_hunk = [], False
+    for line in lines:
+        if line.startswith("@@"):
+            in_hunk = bool(HUNK.match(line))
+        elif line[:1] not in " +-\\" or line.startswith(("--- FAIL", "--- PASS", "--- SKIP")):
+            in_hunk = False
+        flags.append(in_hunk)
+    return flags
+
+
+def _line_kind(line: str) -> str:
+    """What one line looks like: "report", "found" (by a search or a listing), "written", or "" for none of them."""
+    line = line[:SIGNAL_CHARS].rstrip()
+    hit = HIT.match(line)
+    if hit and hit[2]:
+        return "report" if DIAGNOSTIC.search(line) else "found"
+    if LISTED_PATH.match(line) or LISTED_FILE.match(line):
+        return "found"
+    if TIMESTAMP.search(line, 0, 100) and not line.startswith(("Date: ", "--- ", "+++ ")):
+        return "report"
+    level = severity(line)
+    if level == PASSING or PROGRESS_LINE.match(line):
+        return "report"
+    if CODE_LINE.search(line):
+        return "written"
+    if level >= WARNING or LOCATION.search(line, 0, 300):
+        return "report"
+    return "written" if SENTENCE.search(line) else ""
+
+
+def _prose_share(text: str) -> float:
+    """How much of some JSON is long strings of words, each counted once."""
+    strings = {found for found in JSON_STRING.findall(text) if len(found) > PROSE_STRING_CHARS}
+    prose = {found.translate(WITHOUT_DIGITS) for found in strings if found.count(" ") > len(found) / 20}
+    return sum(map(len, prose)) / len(text)
+
+
+def reports_failures(lines: Sequence[str]) -> bool:
+    """Whether a run's last lines hold a tally with failures: a pipe hides the exit status, but not that."""
+    ending = [line for line in lines[-12:] if not CODE_LINE.search(line[:SIGNAL_CHARS])]
+    return any(FAILING_TALLY.search(line, 0, 300) for line in ending)
+
+
+def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: bool = True) -> bool:
+    """If the text is not `complete`, it is only the start."""
+    if hint.only_reads and hint.parts != {"hits"}:
+        return False
+    lines = text.split("\n")
+    step = max(1, len(lines) // KIND_SAMPLE_LINES)
+    sample = [(line, in_diff) for line, in_diff in islice(zip(lines, diff_flags(lines)), 0, None, step) if line.strip()]
+    if hint.only_reads:  # a search of logs gives a log
+        return sum(bool(LOG_HIT.match(line)) for line, _ in sample) > MOST * len(sample)
+    structure = structure_of(text, complete)[0]
+    if structure in ("json", "jsonl") or text.startswith(('{"', '[{"')):
+        is_hand_written = hint.parts == {"file"} and structure == "json" and not is_bulk_json(text)
+        is_log = "data" in hint.parts or (structure == "jsonl" and LEVEL.search(lines[0], 0, SIGNAL_CHARS))
+        return bool(is_log) or not (is_hand_written or _prose_share(text) > PROSE_SHARE)
+    if structure == "table" or hint.parts == {"data"} or not sample:
+        return True
+    kinds = Counter("diff" if in_diff else _line_kind(line) for line, in_diff in sample)
+    share = {kind: kinds[kind] / len(sample) for kind in ("diff", "found", "written", "report")}
+    also_reads = bool(hint.parts - {"file", "data", "work"})
+    if also_reads:  # a digest would drop what was asked for, so the run must all but fill the text
+        return share["report"] > MOST and share["diff"] + share["found"] + share["written"] < SOME
+    if reports_failures(lines):
+        return True
+    if share["diff"] + share["found"] > MOST:
+        return False
+    if failed:
+        return (
+            share["written"] < MOST or any(severity(line) >= ERROR for line, _ in sample) or share["report"] > SOME / 3
+        )
+    if share["written"] > max(SOME, 2 * share["report"]) and not _is_repetitive(line for line, _ in sample):
+        return False
+    return share["report"] > SOME or (_is_repetitive(line for line, _ in sample) and share["written"] < MOST)
+
+
+def _is_repetitive(lines: Iterable[str]) -> bool:
+    shapes = [shape_of(line) for line in lines]
+    return len(set(shapes)) < FEW_SHAPES * len(shapes)
+
+
+def is_bulk_json(text: str) -> bool:
+    """Records repeat their keys; a file that people write, such as settings or translations, seldom does."""
+    keys = JSON_KEY.findall(text)
+    return len(set(keys)) <= FEW_SHAPES * len(keys) or "\n" not in text.strip()
+
+
+def looks_like_json(text: str) -> bool:
+    """Also of one that `head` has cut short, and of several values in a row."""
+    return bool(JSON_START.match(text)) and not JSON_STRAY_LINE.search(text)
+
+
+def unwrapped(text: str) -> str:
+    """The lines of a text that came as one string in a JSON object, as `structuredContent` does."""
+    fields = embedded_json(text) if text.startswith("{") and "\n" not in text else {}
+    for name, value in fields.items():
+        if isinstance(value, str) and "\n" in value and len(to_json(value)) > 0.8 * len(text):
+            others = {key: other for key, other in fields.items() if key != name}
+            return f"{to_json(others)}\n{value}" if others else value
+    return text
+
+
+# ==== Tidying ====
+# The same facts in fewer bytes. The text of source and of diffs is never altered.
+
+RELATIVE_NOTE = "[Paths are relative to the project's folder.]"
+FOLDED_RUN = 5  # fewer passing lines than this are likely the very tests that the agent asked about
+SHARED_FOLDER_CHARS = 8  # a shorter one is not worth the reader's effort to put back
+PADDED_NUMBER = regex(r"(?m)^ +(?=\d+\t)")
+PADDING = regex(r"(?<=\S) {3,}(?=\S)")
+RULE = regex(r"([-=_*#~.─━═⎯])\1{7,}")
+JSON_INDENT = regex(r"\n {3,}+|(?<=[{\[])\n +|\n +(?=[}\]])")
+JSON_ESCAPE = regex(r"\\(?:u([0-9a-fA-F]{4})|.)")
+STAT_LINE = regex(r" \S.*? +\| +(?:\d+ ?[+-]*|Bin.*)$")
+ANNOUNCEMENT = regex(r"\s*(?:=== (?:RUN|CONT|PAUSE|NAME)\b|# Subtest|\[ RUN +\])")
+
+
+def _hit_file(line: str, known: Sequence[str]) -> str:
+    """The file of a search hit, or of a context line beside a hit in one of the `known` files."""
+    for path in known:
+        if path and line.startswith(path + "-") and NUMBERED.match(line, len(path) + 1):
+            return path
+    hit = HIT.match(line)
+    return hit[1] if hit and not line.startswith("//", hit.end()) else ""
+
+
+def _hit_files(lines: Sequence[str]) -> list[str]:
+    numbered = [hit[1] if (hit := HIT.match(line)) and hit[2] else "" for line in lines]
+    upcoming, following = [], ""
+    for path in reversed(numbered):
+        following = path or following
+        upcoming.append(following)
+    files, latest = [], ""
+    for line, following in zip(lines, reversed(upcoming)):
+        files.append(latest if line == "--" and files[-1:] == [following] else _hit_file(line, (latest, following)))
+        latest = files[-1] or latest
+    return files
+
+
+def group_hits(lines: Sequence[str]) -> list[str]:
+    """Search hits go under their file's name. One without a line number keeps its colon."""
+    tidied: list[str] = []
+    is_under_name = False
+    for path, pairs in groupby(zip(_hit_files(lines), lines), lambda pair: pair[0]):
+        group = [line for _, line in pairs]
+        if path and len(group) > 1:
+            tidied.append(path)
+            rests = (line.removeprefix(path) for line in group)
+            tidied += [rest[1:] if NUMBERED.match(rest, 1) else rest for rest in rests]
+        else:
+            tidied += ["", *group] if is_under_name and not path and group[0] not in ("", "--") else group
+        is_under_name = bool(path) and len(group) > 1
+    return tidied
+
+
+def group_paths(lines: Sequence[str]) -> list[str]:
+    """Paths go under their folder, indented."""
+
+    def folder_of(line: str) -> str:
+        path = LISTED_PATH.match(line) if len(line) < SIGNAL_CHARS else None
+        return path[1] if path else ""
+
+    tidied: list[str] = []
+    for folder, members in groupby(lines, folder_of):
+        paths = list(members)
+        if len(folder) > 2 and len(paths) > 1:
+            tidied += [folder, *("  " + path.removeprefix(folder) for path in paths)]
+        else:
+            tidied += paths
+    return tidied
+
+
+def squeeze_padding(lines: Sequence[str], is_machine: bool) -> list[str]:
+    """Narrows the gaps between columns, and shortens rules. A gap is padding only if the next or last row has it too."""
+    gaps = []
+    for line in lines:
+        is_row = (is_machine and not EXCERPT.match(line)) or STAT_LINE.match(line) or LISTED_FILE.match(line)
+        gaps.append({gap.end() for gap in PADDING.finditer(line)} if is_row else None)
+    tidied = []
+    for at, line in enumerate(lines):
+        if gaps[at] is not None and not DETAIL.search(line, 0, 200):
+            neighbours = [*gaps[max(0, at - 1) : at], *gaps[at + 1 : at + 2]]
+            if any(gaps[at] and other and gaps[at] & other for other in neighbours):
+                line = PADDING.sub("  ", line)
+            line = RULE.sub(r"\1\1\1", line) if is_machine and _is_ruled(line) else line
+        tidied.append(line)
+    return tidied
+
+
+def _is_ruled(line: str) -> bool:
+    """Whether a rule frames the line. A row of dots alone is a tally, and one further in may be a value."""
+    return bool(RULE.match(line)) and not line.startswith(".")
+
+
+def _is_routine(line: str) -> bool:
+    line = RELAY_PREFIX.sub("", line[:SIGNAL_CHARS], 1)
+    return bool(ANNOUNCEMENT.match(line) or PROGRESS_LINE.match(line) or is_passing(line))
+
+
+def fold_routine(lines: Sequence[str]) -> list[str]:
+    """A run of passing or progress lines becomes an example and a count."""
+    folded: list[str] = []
+    for is_routine, members in groupby(lines, _is_routine):
+        run = list(members)
+        telling = [line for line in run if not ANNOUNCEMENT.match(line)] or run
+        if is_routine and len(telling) >= FOLDED_RUN:
+            run = [telling[0], f"[{len(run) - 1:,} more passing or progress lines]"]
+        elif is_routine and len(run) >= FOLDED_RUN and len(telling) < len(run):
+            run = [f"[{len(run) - len(telling)} lines that announce tests]", *telling]
+        folded += run
+    return folded
+
+
+def compact_json(text: str) -> str:
+    """Without indents, one record a line, and with characters in place of their escapes. Values stay as written."""
+
+    def unescaped(escape: re.Match[str]) -> str:
+        character = chr(int(escape[1], 16)) if escape[1] else '"'
+        return character if character.isprintable() and character not in '"\\' else escape[0]
+
+    return JSON_ESCAPE.sub(unescaped, JSON_INDENT.sub("", text))
+
+
+def _shared_folder(lines: Sequence[str]) -> str:
+    """The folder that all the files named at the starts of these lines are in."""
+    named = (path or (line if LISTED_PATH.match(line) else "") for line, path in zip(lines, _hit_files(lines)))
+    start = os.path.commonprefix(list(filter(None, named)))
+    return start[: start.rfind("/") + 1]
+
+
+def tidy_text(text: str, hint: Hint, root: str, is_machine: bool) -> str:
+    """`root` is the project's folder."""
+    if hint.adds_numbers:
+        text = PADDED_NUMBER.sub("", text)
+    if hint.prints_files and not hint.parts & {"hits", "listing"}:
+        return text
+    every = text.split("\n")
+    notes, tidied = [], []
+    for in_diff, pairs in groupby(zip(diff_flags(every), every), lambda pair: pair[0]):
+        lines = [line for _, line in pairs]
+        relative = lines if in_diff else [_without_root(line, root, is_machine) for line in lines]
+        if relative != lines:
+            notes = [RELATIVE_NOTE]
+        if hint.parts <= {"hits", "listing"} and len(folder := _shared_folder(relative)) > SHARED_FOLDER_CHARS:
+            notes = [f"[In {folder}]"]
+            relative = [line.removeprefix(folder) for line in relative]
+        tidied += lines if in_diff else _tidy_lines(relative, hint, is_machine)
+    return "\n".join([*notes, *tidied])
+
+
+def _tidy_lines(lines: list[str], hint: Hint, is_machine: bool) -> list[str]:
+    if "hits" in hint.parts or ("work" in hint.parts and not is_machine and not hint.prints_files):
+        lines = group_hits(lines)
+    return lines if hint.prints_files else squeeze_padding(group_paths(lines), is_machine)
+
+
+def _without_root(line: str, root: str, anywhere: bool) -> str:
+    """In reading, only where the path starts the line: further on it may be part of the source."""
+    prefix = root + os.sep
+    if len(root) < 2 or prefix not in line or line == prefix:
+        return line
+    if anywhere and not (EXCERPT.match(line) or DETAIL.search(line, 0, 200)):
+        return re.sub(rf"(?<![\w./\\-]){re.escape(prefix)}(?=[\w.])", "", line)
+    return line.removeprefix(prefix)
+
+
+# ==== Repeats ====
+# What an agent has been given is kept as one checksum a line, never as text.
+
+REPEAT_LINES = 5  # the fewest that count as a repeat
+CONTEXT_LINES = 3  # known lines that stay on each side of what is new
+NO_LINE = 0  # the checksum of a line that was not delivered
+MAX_CANDIDATES = 8  # places to try for five lines that stand in many
+ASK_AGAIN = "Repeat the call to get every line."
+EDITED = ", with your edits applied"
+OUTDATED = ", before it changed"
+RULER_LINES = 10  # of known lines with new numbers one in so many stays, from which the others can be counted
+MAX_INDENT = 24
+GIVEN_BYTES = 150 * KB  # hosts silently drop older results
+GIVEN_RESULTS = 400
+IDLE_SECONDS = 30 * 60  # and they clear old results after a pause
+ARRIVED_SHARE = 0.9  # of a result's size; hosts trim white space
+
+
+class Passage(Record):
+    """Consecutive lines that an agent was given, or wrote."""
+
+    name: str  # where the agent finds them
+    first: int  # the number of the first
+    checksums: list[int]
+    numbered: bool = False  # the agent saw those numbers
+    since: str = ""  # what has happened to it since: EDITED or OUTDATED
+
+
+class Repeat(Record):
+    """Lines `start` up to `end` of a result stand in an earlier passage, from its line `offset` on."""
+
+    start: int
+    end: int
+    passage: Passage
+    offset: int
+
+    def origin(self) -> str:
+        first = self.passage.first + self.offset
+        return f"lines {first}-{first + self.end - self.start - 1} of {self.passage.name}{self.passage.since}"
+
+    def has_numbers_of(self, new: Passage) -> bool:
+        """Whether the agent saw these lines under the numbers that they have now."""
+        earlier = self.passage
+        return earlier.numbered and not earlier.since and earlier.first + self.offset == new.first + self.start
+
+    def within(self, start: int, end: int) -> Repeat:
+        return Repeat(start, end, self.passage, self.offset + start - self.start)
+
+
+def checksums(lines: Iterable[str]) -> list[int]:
+    from zlib import crc32
+
+    return [crc32(line.encode(errors="replace")) or 1 for line in lines]
+
+
+def stretches(lines: Sequence[str], name: str, hint: Hint) -> Iterator[tuple[int, str, Passage]]:
+    """A result as passages, each with its place and its kind: "plain", "numbered", "hits" or "diff"."""
+    rows = []  # kind, number, text
+    number = 0
+    for at, (line, in_diff) in enumerate(zip(lines, diff_flags(lines))):
+        if in_diff and (hunk := HUNK.match(line)):
+            number = int(hunk[1]) - 1
+        elif in_diff and not line.startswith(("-", "\\")):
+            number += 1
+            rows.append((at, "diff", number, line[1:]))
+        elif not in_diff and hint.adds_numbers and (found := FILE_LINE.match(line)):
+            rows.append((at, "numbered", int(found[1]), line[found.end() :]))
+        elif not in_diff and "hits" in hint.parts and (found := NUMBERED.match(line)):
+            rows.append((at, "hits", int(found[1]), line[found.end() :]))
+        elif not in_diff:
+            rows.append((at, "plain", at + 1, line))
+    # In one passage, the numbers go up with the rows.
+    for (kind, _), members in groupby(enumerate(rows), lambda item: (item[1][1], item[1][2] - item[0])):
+        group = [row for _, row in members]
+        if len(group) >= REPEAT_LINES:
+            title = f"the new side of {name}" if kind == "diff" else name
+            sums = checksums(text for _, _, _, text in group)
+            yield group[0][0], kind, Passage(title, group[0][2], sums, kind in ("numbered", "hits"))
+
+
+def find_repeats(new: Passage, known: Sequence[Passage]) -> list[Repeat]:
+    """From the top, the longest repeat at each line; of equal ones, the latest."""
+    lines = new.checksums
+    wanted = set(lines)
+    places: dict[tuple[int, ...], list[tuple[Passage, int]]] = {}
+    for passage in reversed(known):
+        if len(wanted.intersection(passage.checksums)) >= REPEAT_LINES - 1:
+            windows = zip(*(passage.checksums[skip:] for skip in range(REPEAT_LINES)))
+            for offset, window in enumerate(windows):
+                if window[0] in wanted:
+                    places.setdefault(window, []).append((passage, offset))
+    repeats, at = [], 0
+    while places and at < len(lines):
+        candidates = places.get(tuple(lines[at : at + REPEAT_LINES]), [])[:MAX_CANDIDATES]
+        found = [_extended(lines, at, passage, offset) for passage, offset in candidates]
+        best = max(found, key=lambda repeat: repeat.end, default=None)
+        if best:
+            repeats.append(best)
+        at = best.end if best else at + 1
+    return repeats
+
+
+def _extended(lines: Sequence[int], start: int, passage: Passage, offset: int) -> Repeat:
+    pairs = zip(islice(lines, start, None), islice(passage.checksums, offset, None))
+    length = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return Repeat(start, start + length, passage, offset)
+
+
+def _places_of(part: Sequence[int], whole: Sequence[int]) -> list[int]:
+    return [at for at, checksum in enumerate(whole) if checksum == part[0] and whole[at : at + len(part)] == part]
+
+
+def _is_known_seam(left: Repeat, right: Repeat, new: Passage) -> bool:
+    """Whether the agent knows that these two follow each other. If not, something between them was removed."""
+    if left.end != right.start:
+        return False
+    if left.has_numbers_of(new) and right.has_numbers_of(new):
+        return True
+    is_a_jump = bool(_places_of(new.checksums[right.start : right.start + REPEAT_LINES], left.passage.checksums))
+    lead = right.passage.checksums[max(0, right.offset - CONTEXT_LINES) : right.offset]
+    return not is_a_jump and bool(lead) and lead == new.checksums[right.start - len(lead) : right.start]
+
+
+def spare_parts(new: Passage, known: Sequence[Passage], is_range: bool, is_noted: bool = False) -> list[Repeat]:
+    """What can be left out. Known lines stay beside what is new, and beside a place where lines were removed."""
+    repeats = find_repeats(new, known)
+    parts = []
+    for at, repeat in enumerate(repeats):
+        starts_alike = repeat.offset == 0
+        ends_alike = repeat.offset + repeat.end - repeat.start == len(repeat.passage.checksums)
+        is_first, is_last = repeat.start == 0, repeat.end == len(new.checksums)
+        if repeat.passage.since == OUTDATED and starts_alike and ends_alike and is_first and is_last:
+            return []  # a change was undone, which the agent must see
+        # At an edge, the numbers of a range or the note on a read say where the text starts and ends.
+        is_placed = (is_range and new.numbered) or (is_noted and not repeat.has_numbers_of(new))
+        follows_known = at > 0 and _is_known_seam(repeats[at - 1], repeat, new)
+        precedes_known = at + 1 < len(repeats) and _is_known_seam(repeat, repeats[at + 1], new)
+        start, end = repeat.start, repeat.end
+        if not (follows_known or (is_first and (starts_alike or is_placed))):
+            start += CONTEXT_LINES
+        if not (precedes_known or (is_last and (ends_alike or is_placed))):
+            end -= CONTEXT_LINES
+        if end - start >= REPEAT_LINES or (end > start and (follows_known or precedes_known)):
+            parts.append(repeat.within(start, end))
+    return parts
+
+
+def _strike(passage: Passage, repeat: Repeat) -> None:
+    passage.checksums[repeat.start : repeat.end] = [NO_LINE] * (repeat.end - repeat.start)
+
+
+def _stand_in(repeat: Repeat, new: Passage, left_out: Sequence[str]) -> list[str]:
+    note = f"{len(left_out)} lines left out: the same as {repeat.origin()}"
+    if not new.numbered or repeat.has_numbers_of(new):
+        return [f"[{note}]"]
+    groups = (left_out[at : at + RULER_LINES] for at in range(0, len(left_out), RULER_LINES))
+    marks = [next((line for line in group if LETTERS.search(line)), group[0]) for group in groups]
+    return [f"[{note}. Some follow, for their numbers:", *marks, "]"]
+
+
+def _less_hits(passage: Passage, lines: Sequence[str]) -> Passage:
+    """Only the context of a search can be a repeat: the hits are its answer."""
+    is_hit = (line.lstrip("0123456789 ").startswith(":") for line in lines)
+    return passage.but(checksums=[-1 if hit else checksum for hit, checksum in zip(is_hit, passage.checksums)])
+
+
+def without_repeats(text: str, name: str, known: Sequence[Passage], hint: Hint) -> tuple[str, list[Passage]]:
+    """The text with each repeat as one line, and the passages that it then delivers."""
+    lines = text.removesuffix("\n").split("\n")
+    shown: list[str] = []
+    passages, done = [], 0
+    for start, kind, passage in stretches(lines, name, hint):
+        passages.append(passage)
+        sought = _less_hits(passage, lines[start:]) if kind == "hits" else passage
+        for repeat in spare_parts(sought, known, "range" in hint.parts) if kind != "diff" else ():
+            left_out = lines[start + repeat.start : start + repeat.end]
+            stand_in = _stand_in(repeat, passage, left_out)
+            if len("".join(left_out)) > 2 * len("".join(stand_in)):
+                shown += [*lines[done : start + repeat.start], *stand_in]
+                done = start + repeat.end
+                _strike(passage, repeat)
+    return "\n".join([*shown, *lines[done:], f"[{ASK_AGAIN}]"]) if shown else text, passages
+
+
+def _span_note(repeat: Repeat, whole: Passage, lines: Sequence[str]) -> str:
+    span = f"Lines {whole.first + repeat.start}-{whole.first + repeat.end - 1}"
+    if repeat.has_numbers_of(whole):
+        return f"{span} are left out: unchanged since {repeat.passage.name}."
+    worded = [line.strip() for line in lines[repeat.start : repeat.end] if LETTERS.search(line)] or [""]
+    return f"{span} (`{clip(worded[0], 60)}` … `{clip(worded[-1], 60)}`) are left out: the same as {repeat.origin()}."
+
+
+def without_known_ends(text: str, whole: Passage, known: Sequence[Passage], is_range: bool) -> tuple[str, int, str]:
+    """For a read that the host numbers: one range of it, its first line's number, and a note on the rest."""
+    lines = text.split("\n")
+    parts = spare_parts(whole, known, is_range, is_noted=True)
+    start, end = 0, len(whole.checksums)
+    for part in parts:
+        start = part.end if part.start == start else start
+    for part in reversed(parts):
+        end = part.start if part.end == end else end
+    notes = []
+    for part in parts:
+        if part.end <= start or part.start >= end:
+            notes.append(_span_note(part, whole, lines))
+            _strike(whole, part)
+    if not notes:
+        return text, whole.first, ""
+    return "\n".join(lines[start:end]), whole.first + start, " ".join([*notes, ASK_AGAIN])
+
+
+def after_edit(passage: Passage, old: str, new: str) -> Passage:
+    """A passage of a file as its agent knows it, having replaced `old` by `new` in that file."""
+    if old.endswith("\n") and (new.endswith("\n") or not new):
+        before, after = old.split("\n")[:-1], new.split("\n")[:-1]
+    else:
+        before, after = old.split("\n"), new.split("\n")
+    rest, present = checksums(before[1:]), set(passage.checksums)
+    # An edit often starts after its line's indent.
+    for indent in (space * width for width in range(MAX_INDENT) for space in " \t"):
+        start = checksums([indent + before[0]])
+        places = _places_of(start + rest, passage.checksums) if start[0] in present else []
+        if len(places) == 1:
+            at = places[0]
+            written = checksums([indent + line for line in after[:1]] + after[1:])
+            edited = [*passage.checksums[:at], *written, *passage.checksums[at + len(before) :]]
+            return passage.but(checksums=edited, since=passage.since or EDITED)
+    return passage
+
+
+class Delivery(Record):
+    """One result, or one piece of writing, in an agent's history."""
+
+    call: str  # the host's id for it
+    size: int
+    passages: list[Passage]
+    files: Sequence[str] = ()  # that it shows
+    request: str = ""  # the same for the same call
+    fingerprint: str = ""  # the same for the same result
+    is_short: bool = False  # repeats were left out
+    has_arrived: bool = False  # until then, it may be of the same batch as the call in hand
+
+
+class History(Record):
+    """What a host shows of an agent's history, since its last cursor."""
+
+    cursor: str
+    is_cut: bool = False  # by a compaction or a rewind
+    is_new_turn: bool = False  # so all earlier results have arrived
+    sizes: Mapping[str, int] = {}  # or else, those that have, by call
+    is_behind: bool = False  # the host has not yet written up to the call in hand
+
+
+class Given:
+    """What one agent still has in its context."""
+
+    def __init__(self, deliveries: list[Delivery], cursor: str = "", seen: float = 0) -> None:
+        self.deliveries, self.cursor, self.seen = deliveries, cursor, seen
+
+    @staticmethod
+    def loaded(text: str) -> Given:
+        cursor, seen, rows = parse_json(text)
+        deliveries = [
+            Delivery(call, size, [Passage(*row) for row in found], *rest) for call, size, found, *rest in rows
+        ]
+        return Given(deliveries, cursor, seen)
+
+    def saved(self) -> str:
+        return json.dumps([self.cursor, self.seen, self.deliveries], default=Record.values, separators=(",", ":"))
+
+    def follow(self, history: History, now: float) -> None:
+        if history.is_cut or not 0 <= now - self.seen < IDLE_SECONDS:
+            self.deliveries = []
+        self.cursor, self.seen = history.cursor, now
+        for delivery in self.deliveries:
+            if not delivery.has_arrived and (history.is_new_turn or delivery.call in history.sizes):
+                delivery.has_arrived = True
+                if history.sizes.get(delivery.call, delivery.size) < ARRIVED_SHARE * delivery.size:
+                    delivery.passages = []  # the host, or another hook, cut it
+
+    def known(self, arrived: bool = True) -> list[Passage]:
+        return [passage for item in self.deliveries if item.has_arrived == arrived for passage in item.passages]
+
+    def shortened(self) -> set[str]:
+        latest = {delivery.fingerprint: delivery.is_short for delivery in self.deliveries}
+        return {result for result, is_short in latest.items() if is_short}
+
+    def add(self, delivery: Delivery) -> None:
+        for earlier in self.deliveries:
+            if delivery.request and earlier.request == delivery.request and earlier.fingerprint != delivery.fingerprint:
+                earlier.passages = [passage.but(since=OUTDATED) for passage in earlier.passages]
+        self.deliveries.append(delivery)
+        size = sum(item.size for item in self.deliveries)
+        while size > GIVEN_BYTES or len(self.deliveries) > GIVEN_RESULTS:
+            size -= self.deliveries.pop(0).size
+
+    def edit(self, path: str, old: str, new: str) -> None:
+        """With no `old` text, the file was changed in a way that cannot be followed."""
+        showing = [delivery for delivery in self.deliveries if path in delivery.files]
+        edited = [[after_edit(passage, old, new) if old else passage for passage in item.passages] for item in showing]
+        is_followed = any(passages != item.passages for passages, item in zip(edited, showing))
+        for passages, delivery in zip(edited, showing):
+            delivery.passages = passages if is_followed else [item.but(since=OUTDATED) for item in passages]
+
+
+# ==== Shrinking ====
+# The one way to shrink a result, for the hooks, our tools, `run`, `wrap` and `audit`.
+
+STEPS = ("tidying", "repeats", "digests")
+WORTHWHILE_BYTES = 200  # a result that would shrink by less is left as it is
+PAGE_BYTES = 8 * KB  # of reading that the host cannot deliver whole
+KIND_CHARS = 4 * BLOCK_CHARS  # the start of a text that decides its kind
+COUNTED_FILES_BYTES = 2 * KB
+THE_REST = "(the rest: ctx_read, ctx_search)"
+
+
+class Output(Record):
+    """What a command or a tool printed."""
+
+    blocks: Callable[[], Iterable[str]]  # its text; may be called again
+    status: str
+    failed: bool = False
+    origin: str = ""  # the command, or the tool
+    hint: Hint = Hint()
+    name: str = ""  # what later notes call it
+    first_line: int = 0  # of a file read whose lines the host numbers
+    intent: str = ""
+    budget: int = 0  # raises the digest's size
+    cap: int = MAX_REPLY_BYTES  # lowers it, and the size from which there is one
+
+
+class Reader(Record):
+    """Who gets a result."""
+
+    whole_bytes: int  # the most that its host delivers as it is
+    most_bytes: int  # the most that we can put in a result's place
+    page_bytes: int = PAGE_BYTES
+    root: str = ""  # the project's folder
+    steps: frozenset[str] = frozenset(STEPS)
+    known: Sequence[Passage] = ()
+    shortened: Container[str] = ()  # the fingerprints of results that it last got with repeats left out
+    can_read_store: Callable[[], bool] | None = None  # asked only when it matters; None means yes
+
+    def allows_storing(self) -> bool:
+        return "digests" in self.steps and (self.can_read_store is None or self.can_read_store())
+
+
+class Shrunk(Record):
+    text: str
+    saved: dict[str, int]  # bytes, by step
+    passages: Sequence[Passage] = ()  # what the text delivers
+    label: str = ""  # of the stored original
+    has_status: bool = False  # in its first line
+    first_line: int = 0  # of a file read; 0 if the text is only a note
+    note: str = ""  # to go beside a file read
+    fingerprint: str = ""  # of the result before repeats were left out
+
+
+if TYPE_CHECKING:
+    Saver = Callable[[Iterable[str]], str]  # stores blocks and gives their label, or "" if they cannot be stored
+
+
+def text_output(text: str, hint: Hint) -> Output:
+    """Colours and redrawn lines go. The text of files stays as it is, line ends included: the agent may quote it."""
+    text = well_formed(text)
+    is_terminal = "\x1b" in text or "\b" in text or "\0" in text or text.count("\r") > text.count("\r\n")
+    if is_terminal and not hint.parts & {"source", "range"}:
+        return Output(lambda: map(clean_terminal, as_blocks(slices(text))), "", hint=hint)
+    return Output(lambda: as_blocks(slices(text)), "", hint=hint)
+
+
+def clean_blocks(pieces: Iterable[bytes]) -> Iterator[str]:
+    return map(clean_terminal, as_blocks(decode_stream(pieces)))
+
+
+def _start_of(output: Output) -> tuple[str, bool]:
+    """The first of the text, and whether that is all."""
+    text = ""
+    for block in output.blocks():
+        if len(text) > KIND_CHARS:
+            return text, False
+        text += block
+    return text, True
+
+
+def _title(output: Output, lines: int, size: int, label: str, way: str) -> str:
+    handle = f'source="{label}" {way}' if label else "NOT STORED, so the rest cannot be read later"
+    return " · ".join(filter(None, [output.status, f"{counted(lines, 'line')}, {human_size(size)}", handle]))
+
+
+def _digested(output: Output, save: Saver) -> Shrunk:
+    sample = Sample(output.intent, output.budget, output.cap)
+    label = save(sample.watch(mask_blocks(block.replace("\r\n", "\n") for block in output.blocks())))
+    if output.status == "exit 0" and reports_failures(sample.ending()):
+        output = output.but(status="failures reported, though the last command exited 0")
+    text = digest(sample, _title(output, sample.line_count, sample.size, label, THE_REST), output.failed)
+    return Shrunk(text, {"digests": sample.size - byte_size(text)}, label=label, has_status=True)
+
+
+class Pager:
+    """Watches reading go by: keeps its first lines and its standard error, and counts the hits after them."""
+
+    def __init__(self, room: int, counts_hits: bool) -> None:
+        self.room, self.counts_hits = room, counts_hits
+        self.page: list[str] = []
+        self.is_full = False
+        self.errors: str | None = None
+        self.hits: Counter[str] = Counter()
+        self.size = self.newlines = 0
+        self.in_line = False
+
+    def watch(self, blocks: Iterable[str]) -> Iterator[str]:
+        for block in filter(None, blocks):
+            self.size += byte_size(block)
+            self.newlines += block.count("\n")
+            self.in_line = not block.endswith("\n")
+            self._take(block)
+            yield block
+
+    def _take(self, block: str) -> None:
+        lines = block.removesuffix("\n").split("\n")
+        while lines and not self.is_full:
+            self.room -= byte_size(lines[0]) + 1
+            self.is_full = self.room < 0
+            if not self.is_full:
+                self.page.append(lines.pop(0))
+        if self.errors is not None:
+            self.errors = (self.errors + block)[:KB]
+        elif STDERR_MARK in lines:
+            self.errors = "\n".join(lines[lines.index(STDERR_MARK) :])[:KB] + "\n"
+        if self.counts_hits and len(self.hits) < SAMPLE_SHAPES:
+            self.hits.update(hit[1] for line in lines if (hit := HIT.match(line[:SIGNAL_CHARS])))
+
+
+def _first_page(output: Output, reader: Reader, start: str, save: Saver) -> Shrunk:
+    room = min(reader.page_bytes, max(reader.most_bytes - COUNTED_FILES_BYTES - 2 * KB, reader.most_bytes // 2))
+    pager = Pager(room, "hits" in output.hint.parts)
+    label = save(pager.watch(mask_blocks(output.blocks())))
+    total = pager.newlines + pager.in_line
+    body, onward = "\n".join(pager.page), f'lines="{len(pager.page) + 1}-{total}"'
+    if not pager.page:  # its first line is longer than a page
+        body = clip(mask_secrets(start[:BLOCK_CHARS]), room)
+        onward = f'lines="1-{total}" offset={len(body) - 1}'
+    elif "tidying" in reader.steps:
+        body = tidy_text(body, output.hint, reader.root, False)
+    parts = [_title(output, total, pager.size, label, "(the first page)"), body]
+    if label:
+        parts.append(f'[… go on with ctx_read source="{label}" {onward}]')
+    if pager.hits:
+        counts = ", ".join(f"{_without_root(path, reader.root, False)} {count}" for path, count in pager.hits.items())
+        files = counted(len(pager.hits), "file")
+        parts.append(clip(f"Further hits, in {files}: {counts}", min(COUNTED_FILES_BYTES, room)))
+    text = "\n".join([*parts, pager.errors or ""]).rstrip("\n")
+    return Shrunk(text, {"digests": pager.size - byte_size(text)}, label=label, has_status=True)
+
+
+def _tidier_forms(text: str, output: Output, root: str) -> tuple[str, str]:
+    """The text with no fact lost, and with its routine parts counted as well."""
+    hint = output.hint
+    if hint.parts == {"work"} and looks_like_json(text):
+        return compact_json(text), compact_json(text)
+    is_machine = "work" in hint.parts and not hint.prints_files and is_machine_output(text, hint, output.failed)
+    tidied = tidy_text(text, hint, root, is_machine)
+    has_a_run = is_machine or ("work" in hint.parts and len(hint.parts) > 1 and not hint.prints_files)
+    return tidied, "\n".join(fold_routine(tidied.split("\n"))) if has_a_run else tidied
+
+
+def _tidied(text: str, output: Output, reader: Reader, save: Saver) -> Shrunk:
+    size = byte_size(text)
+    if "tidying" not in reader.steps or size < 2 * WORTHWHILE_BYTES or output.first_line:
+        return Shrunk(text, {})
+    tidied, folded = _tidier_forms(text, output, reader.root)
+    label = ""
+    if len(tidied) - len(folded) > WORTHWHILE_BYTES and reader.allows_storing():
+        label = save(mask_blocks(output.blocks()))
+    if label:
+        tidied = f'{folded.rstrip()}\n[All of it: ctx_read source="{label}"]'
+    elif size - byte_size(tidied) < WORTHWHILE_BYTES:
+        return Shrunk(text, {})
+    return Shrunk(tidied, {"tidying": size - byte_size(tidied)}, label=label)
+
+
+def _less_repeats(shrunk: Shrunk, output: Output, reader: Reader) -> Shrunk:
+    parts = output.hint.parts
+    mark = fingerprint(" ".join(map(str, checksums([shrunk.text]))))
+    # A diff is asked for in order to be reviewed, and a failure must be in plain sight.
+    stays = ("diff" in parts and not output.hint.prints_files) or (output.failed and not output.hint.only_reads)
+    known = () if stays or mark in reader.shortened else reader.known
+    short = _cut_repeats(shrunk, output, known)
+    saved = byte_size(shrunk.text) - byte_size(short.text + short.note)
+    if saved >= WORTHWHILE_BYTES:
+        return short.but(saved={**shrunk.saved, "repeats": saved}, fingerprint=mark)
+    return (short if short.text == shrunk.text else _cut_repeats(shrunk, output, ())).but(fingerprint=mark)
+
+
+def _cut_repeats(shrunk: Shrunk, output: Output, known: Sequence[Passage]) -> Shrunk:
+    if not output.first_line:
+        text, passages = without_repeats(shrunk.text, output.name, known, output.hint)
+        return shrunk.but(text=text, passages=passages)
+    lines = shrunk.text.removesuffix("\n").split("\n")
+    whole = Passage(output.name, output.first_line, checksums(lines), numbered=True)
+    text, first_line, note = without_known_ends(shrunk.text, whole, known, "range" in output.hint.parts)
+    if not text:
+        return shrunk.but(text=f"[{note}]", passages=[])
+    return shrunk.but(text=text, first_line=first_line, note=note, passages=[whole])
+
+
+def shrink(output: Output, reader: Reader, save: Saver) -> Shrunk:
+    """What the reader is to get of an output. With nothing `saved`, that is its text as it is."""
+    start, is_complete = _start_of(output)
+    size = byte_size(start)
+    small = min(max(WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES, output.budget), output.cap)
+    if size > min(small, reader.whole_bytes):
+        wants_less = bool(output.intent) and size > small
+        if wants_less or is_machine_output(start, output.hint, output.failed, is_complete):
+            return _digested(output, save) if reader.allows_storing() else Shrunk(start, {})
+    shrunk = _tidied(start, output, reader, save) if is_complete else Shrunk(start, {})
+    if not is_complete or byte_size(shrunk.text) > reader.whole_bytes:
+        has_room = reader.page_bytes <= reader.most_bytes or reader.whole_bytes <= reader.most_bytes
+        return _first_page(output, reader, start, save) if has_room and reader.allows_storing() else Shrunk(start, {})
+    if "repeats" in reader.steps:
+        shrunk = _less_repeats(shrunk, output, reader)
+    if shrunk.saved and byte_size(shrunk.text) > reader.most_bytes:
+        return _less_repeats(Shrunk(start, {}), output, reader.but(known=()))
+    return shrunk
+
+
+def discard(blocks: Iterable[str]) -> str:
+    """A Saver that stores nothing."""
+    for _ in blocks:
+        continue
+    return ""
+
+
 # ==== Chunking ====
 
 CHUNK_CHARS = 1500  # of code, data and output
@@ -2147,12 +3128,6 @@ UNDERLINE = regex(r"(?:={3,}|-{3,})\s*$")
 FENCE = regex(r"[\s>]*(`{3,}|~{3,})(.*)")
 MARKDOWN_LINK = regex(r"\]\([^()\s]{0,500}\)|<[^<>]{0,200}>|\{#[\w-]+\}")
 DEFINITION = regex(r"(?m)^[ \t]{0,4}(?:\w+ ){0,2}(?:def|class|function|fn|func|struct|interface|impl) (\w+)")
-PROSE_EXTENSIONS = word_set(".md .mdx .markdown .txt .rst .adoc .org .tex")
-SOURCE_EXTENSIONS = word_set(
-    ".py .pyi .js .jsx .mjs .cjs .ts .tsx .mts .go .rs .rb .php .pl .pm .r .ex .exs .erl .java .kt .kts .scala "
-    ".swift .c .h .cc .cpp .hpp .cs .m .lua .dart .zig .hs .ml .clj .jl .sh .bash .zsh .ps1 .sql .css .scss "
-    ".html .vue .svelte .proto .graphql .tf .gradle .cmake .mk .nix .yaml .yml .toml .ini .cfg .diff .patch"
-)
 
 
 class Chunk(Record):
@@ -2160,10 +3135,6 @@ class Chunk(Record):
     end: int
     title: str
     is_code: bool
-
-
-def extension(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
 
 
 def _cuts(text: str, start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
@@ -2948,65 +3919,6 @@ def describe_sources(sources: Sequence[Source], most: int) -> str:
         origin = f" · {one_line(source.origin, 70)}" if source.origin and source.origin not in source.label else ""
         lines.append(f'"{clip(source.label, 200)}" · {source.extent}{origin}')
     return "\n".join(lines + ([f"… and {len(sources) - most:,} older"] if len(sources) > most else []))
-
-
-class Output(Record):
-    """What a command or a tool printed, to be shown whole or digested."""
-
-    blocks: Callable[[], Iterable[str]]  # cleaned text; may be called again
-    status: str
-    failed: bool = False
-    origin: str = ""
-    intent: str = ""
-    budget: int = 0  # raises the digest's size
-    cap: int = MAX_REPLY_BYTES  # lowers it
-
-    @property
-    def whole_bytes(self) -> int:
-        return WHOLE_WITH_INTENT_BYTES if self.intent else WHOLE_BYTES
-
-
-def text_output(text: str, status: str) -> Output:
-    return Output(lambda: map(clean_terminal, as_blocks(slices(well_formed(text)))), status)
-
-
-def clean_blocks(pieces: Iterable[bytes]) -> Iterator[str]:
-    return map(clean_terminal, as_blocks(decode_stream(pieces)))
-
-
-def whole_text(output: Output, limit: int) -> str | None:
-    """The cleaned text, if it is no larger than the limit."""
-    text = ""
-    for block in output.blocks():
-        text += block
-        if byte_size(text) > limit:
-            return None
-    return text
-
-
-def store_output(project: Project, session: str, output: Output, wait: float) -> tuple[str, Source]:
-    """Stores the output and returns its digest. Raises StoreError if it cannot be stored."""
-
-    def attempt() -> tuple[str, Source]:
-        sample = Sample(output.intent, output.budget, output.cap)
-        blocks = sample.watch(mask_blocks(output.blocks()))
-        with open_store(project, wait) as store:
-            source = keep(store, Source(origin=output.origin, session=session), blocks)
-        return _digest_of(sample, output, f'source="{source.label}" (the rest: ctx_read, ctx_search)'), source
-
-    return despite_damage(attempt)
-
-
-def digest_unstored(output: Output, reason: Problem) -> str:
-    sample = Sample(output.intent, output.budget, output.cap)
-    for _ in sample.watch(mask_blocks(output.blocks())):
-        continue
-    return _digest_of(sample, output, f"NOT STORED, so the rest cannot be read later. {clip(str(reason), 400)}")
-
-
-def _digest_of(sample: Sample, output: Output, handle: str) -> str:
-    title = f"{output.status} · {counted(sample.line_count, 'line')}, {human_size(sample.size)} · {handle}"
-    return digest(sample, title, output.failed)
 
 
 # ==== Index ====
@@ -4353,7 +5265,6 @@ def start_script(jobs: Jobs, place: Place, language: str, code: str, path: str, 
 
 # ==== Files ====
 
-DATA_EXTENSIONS = word_set(".json .jsonl .ndjson .log .csv .tsv .lock .out .har .map .xml .sum")
 DEFAULT_EXTENSIONS = (PROSE_EXTENSIONS | SOURCE_EXTENSIONS | {".json"}) - {".diff", ".patch"}
 SKIPPED_FOLDERS = word_set(".git node_modules dist build .next coverage .venv venv __pycache__ target .tox")
 FOLDER_FILE_BYTES = 10 * MB  # a larger file is indexed only when it is named itself
@@ -4748,6 +5659,21 @@ SESSIONS = Schema(
             bytes INTEGER NOT NULL,
             calls INTEGER NOT NULL,
             PRIMARY KEY (session, tool, kind)) WITHOUT ROWID""",
+        """CREATE TABLE agents (id TEXT PRIMARY KEY, session TEXT NOT NULL, seen REAL NOT NULL, given TEXT NOT NULL);
+        CREATE TABLE callers (
+            call TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            session TEXT NOT NULL,
+            stays_whole INTEGER NOT NULL,
+            time REAL NOT NULL,
+            PRIMARY KEY (call, agent)) WITHOUT ROWID;
+        CREATE TABLE runs (
+            agent TEXT NOT NULL,
+            command TEXT NOT NULL,
+            session TEXT NOT NULL,
+            time REAL NOT NULL,
+            outcome TEXT NOT NULL,
+            PRIMARY KEY (agent, command)) WITHOUT ROWID""",
     ),
 )
 EVENT_BYTES = 4000
@@ -4766,6 +5692,9 @@ class Result(Record):
     delivered: int = 0  # bytes that the model would get, if that is not all of `text`
     fixed: bool = False  # it cannot be replaced, or not without loss
     unfinished: bool = False  # still running, or interrupted
+    first_line: int = 0  # of a file read whose lines the host numbers
+    is_numbered: bool = False  # a file read with the numbers in its text
+    limit: int = 0  # the most that the host delivers from this tool, where it differs from the shell's
 
 
 class Event(Record):
@@ -4782,8 +5711,10 @@ class Event(Record):
     role: str = ""  # what the tool does: a key of EXTRACTORS
     prompt: str = ""
     source: str = ""  # why a conversation starts
-    agent: str = ""
+    agent: str = ""  # the type of a subagent
     cwd: str = ""
+    call: str = ""  # the host's id for a tool call
+    reader: str = ""  # names the agent, among all of the project's conversations
 
     @property
     def command(self) -> str:
@@ -4793,8 +5724,11 @@ class Event(Record):
     def path(self) -> str:
         return dig_text(self.args, "file_path", "filePath", "path", "notebook_path", "AbsolutePath", "TargetFile")
 
+    def absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path)))
+
     def in_project(self, path: str) -> str:
-        return self.project.relative(os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path))))
+        return self.project.relative(self.absolute(path))
 
 
 class Fact(Record):
@@ -4924,7 +5858,7 @@ def _edit_facts(event: Event) -> Iterator[Fact]:
             yield from (fact, Fact("success", "", f"edit {fact.text}"))
 
 
-def _files_changed_by(command: Command) -> list[str]:
+def files_changed_by(command: Command) -> list[str]:
     program, operands, action = command.program, command.operands, git_action(command)
     in_place = any(word.startswith(("-i", "-pi", "--in-place")) for word in command.words[1:])
     if program in ("sed", "perl") and in_place:
@@ -4977,7 +5911,7 @@ def _effect_facts(event: Event, command: Command) -> Iterator[Fact]:
     def is_file(path: str) -> bool:
         return os.path.isfile(os.path.join(event.cwd, path))
 
-    changed, failed = _files_changed_by(command), event.result.failed
+    changed, failed = files_changed_by(command), event.result.failed
     facts = _file_facts(event, "changed", filter(is_file, changed) if failed else changed)
     yield from (fact for fact in facts if not os.path.isabs(fact.text))
     if command.program in FILE_PRINTERS and not changed:
@@ -5087,9 +6021,10 @@ EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
 }
 
 
-def output_fact(source: Source, status: str) -> Fact:
+def output_fact(label: str, output: Output) -> Fact:
     """A later run of the same command replaces it."""
-    return Fact("output", f'source="{source.label}" {status}: {source.origin}', source.origin)
+    origin = brief(output.origin, 500)
+    return Fact("output", f'source="{label}" {output.status}: {origin}', origin)
 
 
 def facts_of(event: Event) -> list[Fact]:
@@ -5129,6 +6064,9 @@ def record(log: Database, session: str, facts: Iterable[Fact], when: float = 0) 
         if kind == "success":
             _mark_fixed(log, session, key)
             continue
+        if kind == "cut":  # its agents can no longer be trusted to have what they were given
+            log.run("DELETE FROM agents WHERE session = ?", session)
+            continue
         if key:
             log.run("DELETE FROM events WHERE session = ? AND key = ? AND key != '' AND +kind = ?", session, key, kind)
         insert = "INSERT INTO events (session, time, kind, key, text) VALUES (?, ?, ?, ?, ?)"
@@ -5155,6 +6093,38 @@ def use_claim(log: Database, key: str) -> bool:
 def claim(log: Database, key: str, owner: str = "") -> bool:
     """True only for the first caller with this key."""
     return bool(log.run("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", key, owner, time.time()).rowcount)
+
+
+def given_to(log: Database, reader: str) -> Given:
+    text = log.one("SELECT given FROM agents WHERE id = ?", reader)
+    return Given.loaded(text) if text else Given([])
+
+
+def save_given(log: Database, event: Event, given: Given) -> None:
+    log.run("INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?)", event.reader, event.session, given.seen, given.saved())
+
+
+class Caller(Record):
+    """Who made a call that is under way. A hook notes it, as the server and the shell are not told."""
+
+    reader: str = ""  # "" where it is not known
+    stays_whole: bool = False  # it runs in the background, or its agent could not read the store
+
+
+def note_caller(log: Database, event: Event, call: str, stays_whole: bool) -> None:
+    values = (fingerprint(call), event.reader, event.session, stays_whole, time.time())
+    log.run("INSERT OR REPLACE INTO callers VALUES (?, ?, ?, ?, ?)", *values)
+
+
+def forget_caller(log: Database, event: Event, call: str) -> None:
+    log.run("DELETE FROM callers WHERE call = ? AND agent = ?", fingerprint(call), event.reader)
+
+
+def caller_of(log: Database, session: str, call: str) -> Caller:
+    """A host may respell a call. Then any other that is under way in the conversation could be this one."""
+    rows = log.all("SELECT agent, stays_whole, call FROM callers WHERE session = ?", session)
+    exact = [row for row in rows if row[2] == fingerprint(call)]
+    return Caller(exact[0][0] if len(exact) == 1 else "", any(row[1] for row in exact or rows))
 
 
 def in_session_log(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
@@ -5359,12 +6329,15 @@ def guide_for(log: Database, session: str, project: Project) -> str:
 TERMINAL = "command-line"  # stands for the conversation where there is none
 # Each kind of entry: how it counts towards the saving, and its name in a report.
 LEDGER_KINDS = {
-    "withheld": (1, "withheld"),  # what the host would have delivered, less what we did
+    "withheld": (1, "digested"),  # these three are what the host would have delivered, less what we did
+    "tidying": (1, "tidied"),
+    "repeats": (1, "repeats left out"),
     "read": (-1, "read back"),
     "fixed": (-1, "our own text"),
     "processed": (0, "read or fetched"),  # these two never were headed for the context
     "cached": (0, "cache hits"),
 }
+STEP_KINDS = {"tidying": "tidying", "repeats": "repeats", "digests": "withheld"}
 
 
 def book(log: Database, session: str, tool: str, kind: str, size: int) -> None:
@@ -5373,11 +6346,12 @@ def book(log: Database, session: str, tool: str, kind: str, size: int) -> None:
     log.run(f"INSERT INTO ledger VALUES (?, ?, ?, ?, 1) {add}", session, tool, kind, size)
 
 
-def account(project: Project, session: str, entry: tuple[str, str, int], facts: Sequence[Fact]) -> None:
-    """Books a tool, a kind and a size. The ledger never costs a call its result."""
+def account(project: Project, session: str, tool: str, sizes: Mapping[str, int], facts: Sequence[Fact]) -> None:
+    """Books a size for each kind. The ledger never costs a call its result."""
 
     def write(log: Database) -> None:
-        book(log, session, *entry)
+        for kind, size in sizes.items():
+            book(log, session, tool, kind, size)
         record(log, session, facts)
 
     try:
@@ -5409,9 +6383,12 @@ def figures(log: Database, session: str | None, tool_list_bytes: int) -> Json:
         rows.append(("tool list", "fixed", conversations * tool_list_bytes, conversations))
     totals = {kind: sum(row[2] for row in rows if row[1] == kind) for kind in LEDGER_KINDS}
     net = sum(LEDGER_KINDS[kind][0] * size for kind, size in totals.items())
+    steps = {step: totals.pop(kind) for step, kind in STEP_KINDS.items()}
     return {
         "net_bytes": net,
         "estimated_tokens": round(net / 4),
+        "withheld_bytes": sum(steps.values()),
+        "steps": steps,
         **{f"{kind}_bytes": size for kind, size in totals.items()},
         "tools": [dict(zip(("tool", "kind", "bytes", "calls"), row)) for row in rows],
         "events": dict(log.all(f"SELECT kind, count(*) FROM events {where} GROUP BY 1 ORDER BY 2 DESC", session)),
@@ -5436,6 +6413,8 @@ def stats_report(title: str, numbers: Json, chart: bool) -> str:
         amount, block = ("+" + human_size(size), "█") if size > 0 else (human_size(size), "░")
         line = f"{amount:>9}  {name}, {wording}"
         lines.append(f"{line:52}  {block * max(1, round(24 * abs(size) / largest))}" if chart else line)
+    if any(numbers["steps"].values()):
+        lines.append("By step: " + ", ".join(f"{step} {human_size(size)}" for step, size in numbers["steps"].items()))
     if apart:
         lines.append("Not counted as saved: " + "; ".join(apart))
     if numbers["events"]:
@@ -5482,7 +6461,9 @@ def _expire_events(path: str, oldest: float, cap: float) -> None:
         log.run("DELETE FROM sessions WHERE seen < ?", oldest)
         log.run("DELETE FROM events WHERE time < ? AND session NOT IN (SELECT id FROM sessions)", oldest)
         log.run("DELETE FROM ledger WHERE session NOT IN (SELECT id FROM sessions)")
-        log.run("DELETE FROM claims WHERE time < ?", time.time() - DAY)
+        for table in "claims", "callers", "runs":
+            log.run(f"DELETE FROM {table} WHERE time < ?", time.time() - DAY)
+        log.run("DELETE FROM agents WHERE seen < ?", time.time() - IDLE_SECONDS)
         excess = 1 - cap / max(1, log.one("PRAGMA page_count") * log.one("PRAGMA page_size"))
         if excess > 0:
             tasks = "SELECT min(id) FROM events WHERE kind = 'prompt' GROUP BY session"
@@ -5553,7 +6534,8 @@ def purge(project: Project, session: str | None) -> str:
         index.scrub()
 
     def forget_events(log: Database) -> int:
-        log.run(f"DELETE FROM ledger WHERE {mine}", session)
+        for table in "ledger", "agents", "callers", "runs":
+            log.run(f"DELETE FROM {table} WHERE {mine}", session)
         log.run("DELETE FROM claims")
         return log.run(f"DELETE FROM events WHERE {mine}", session).rowcount
 
@@ -6092,10 +7074,13 @@ def bootstrap(project: Project) -> str:
 
 CLAUDE_PREVIEW_BYTES = 2280
 CLAUDE_MCP_WHOLE_CHARS = 50_000
+CLAUDE_SEARCH_WHOLE_CHARS = 20_000
+TRANSCRIPT_TAIL_BYTES = 400 * KB  # holds the latest turn
+UNREAD_TRANSCRIPT_BYTES = 8 * MB  # after more than this, it is quicker to start afresh
 CLAUDE_SAVED = regex(r"Error: result \(.{0,100}saved to (.{1,1000}[/\\]tool-results[/\\][\w.-]+\.\w+)")
 CLAUDE_LOST_ENDING = regex(r"\n\.\.\. \[(?:1999\d|20\d\d\d) characters truncated\] \.\.\.\n")
-CODEX_TRANSCRIPT_BYTES = 400 * KB
 CODEX_KEPT_CHARS = 65_000
+GEMINI_WHOLE_HISTORY_BYTES = 230 * KB  # its own limit is 256 KiB
 GEMINI_TRAILER = regex(r"(?:\n(?:Error|Exit Code|Signal|Background PIDs|Process Group PGID): .*)+\Z")
 COPILOT_SAVED = regex(r"Output too large.{0,100}Saved to: (.{1,1000}copilot-tool-output[\w.-]+)")
 COPILOT_TRAILER = regex(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*\Z")
@@ -6109,6 +7094,7 @@ class Verdict(Record):
     ask: str = ""
     context: str = ""  # for the model
     replacement: str = ""
+    first_line: int = 0  # of a file read's replacement
     new_args: Json | None = None
     notice: str = ""  # for the user
 
@@ -6164,14 +7150,27 @@ def _claude_result(payload: Json, role: str) -> Result:
     response = payload.get("tool_response")
     if role == "shell":
         streams = dig_text(response, "stdout"), dig_text(response, "stderr")
-        result = Result(
-            f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0, status=dig_text(response, "returnCodeInterpretation")
-        )
+        result = Result(f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0)
+        if dig(response, "returnCodeInterpretation"):  # a guess from the last program's name, which may not have run
+            result.code, result.status = None, "ended with a status other than 0"
         result.unfinished = bool(dig(response, "backgroundTaskId"))
         result.fixed = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.unfinished
         path = dig_text(response, "persistedOutputPath")
         return result.but(overflow=path, cut=True, delivered=CLAUDE_PREVIEW_BYTES) if path else result
-    text = text_of_blocks(as_dict(response).get("content", response))
+    if role == "read":
+        file = as_dict(dig(response, "file"))
+        first = file.get("startLine")
+        is_text = dig(response, "type") == "text" and isinstance(first, int) and first > 0
+        return Result(
+            dig_text(file, "content"),
+            fixed=not is_text,
+            first_line=int(first or 0) if is_text else 0,
+            limit=MAX_REPLY_BYTES,
+        )
+    if role in ("grep", "glob"):
+        text = dig_text(response, "content") or "\n".join(map(str, as_list(dig(response, "filenames"))))
+        return Result(text, fixed=dig(response, "mode") == "count", limit=CLAUDE_SEARCH_WHOLE_CHARS)
+    text = text_of_blocks(as_dict(response).get("content", response)) or dig_text(response, "result", "text")
     if saved := CLAUDE_SAVED.match(text):
         return Result(text, overflow=saved[1], cut=True)
     return (
@@ -6192,14 +7191,176 @@ def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
     return {"hookEventName": event.name, **given} if given else {}
 
 
+def _claude_output(event: Event, verdict: Verdict) -> object:
+    """A replacement in the shape of the tool's own result. The host ignores any other."""
+    response, text = event.payload.get("tool_response"), verdict.replacement
+    if event.role == "shell":
+        return {"stdout": text, "stderr": "", "interrupted": False}
+    if event.role == "read":
+        changes = {"content": text, "startLine": verdict.first_line, "numLines": text.count("\n") + 1}
+        return {**as_dict(response), "file": {**dig(response, "file"), **changes}}
+    if event.role == "grep":
+        return {**as_dict(response), "mode": "content", "numFiles": 0, "filenames": [], "content": text}
+    if event.role == "glob":
+        return {**as_dict(response), "filenames": [text]}
+    return with_text(response, text)
+
+
 def _claude_answer(event: Event, verdict: Verdict) -> Answer:
-    output: object = None
-    if verdict.replacement and event.role == "shell":
-        output = {"stdout": verdict.replacement, "stderr": "", "interrupted": False}
-    elif verdict.replacement:
-        output = with_text(event.payload.get("tool_response"), verdict.replacement)
+    output = _claude_output(event, verdict) if verdict.replacement else None
     specific = _specific_output(event, verdict, updatedToolOutput=output, updatedInput=verdict.new_args)
     return _answer(hookSpecificOutput=specific, systemMessage=verdict.notice)
+
+
+def transcript_lines(path: str, start: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """The offset and the text of each finished line from `start` on, or else of the last ones."""
+    with open(path, "rb") as file:
+        offset = file.seek(max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES) if start is None else start)
+        for line in file:
+            if line.endswith(b"\n"):
+                yield offset, line
+            offset += len(line)
+
+
+def blocks_of(entry: Json, kind: str) -> list[Json]:
+    return [block for block in as_list(dig(entry, "message.content")) if dig(block, "type") == kind]
+
+
+class ClaudeTurns:
+    """Follows a transcript: which results have reached the model, and whether its history was cut."""
+
+    def __init__(self, cursor: int) -> None:
+        self.cursor = cursor  # where the latest reply with a tool call starts
+        self.is_cut = False
+        self.reply = ""  # that reply's id
+        self.calls: set[str] = set()  # its calls
+        self.latest: dict[str, int] = {}  # the sizes of their results
+        self.earlier: dict[str, int] = {}
+        self.onward: set[str] | None = None  # the entries from the last result on
+
+    def take(self, entry: Json, start: int, end: int) -> None:
+        calls, results = blocks_of(entry, "tool_use"), blocks_of(entry, "tool_result")
+        is_prompt = entry.get("type") == "user" and not results
+        goes_back = is_prompt and self.onward is not None and dig_text(entry, "parentUuid") not in self.onward
+        if goes_back or entry.get("rewound") or dig_text(entry, "subtype").endswith("compact_boundary"):
+            self.is_cut, self.cursor, self.onward = True, end, None
+        if calls and not (self.reply and self.reply == dig_text(entry, "message.id")):
+            self.earlier |= self.latest
+            self.cursor, self.reply, self.calls, self.latest = start, dig_text(entry, "message.id"), set(), {}
+        self.calls.update(dig_text(call, "id") for call in calls)
+        for result in results:
+            self.latest[dig_text(result, "tool_use_id")] = byte_size(text_of_blocks(result.get("content")))
+            self.onward = set()
+        if self.onward is not None:
+            self.onward.add(dig_text(entry, "uuid"))
+
+
+def _claude_history(event: Event, cursor: str, is_last_look: bool) -> History | None:
+    path = dig_text(event.payload, "transcript_path")
+    if agent := dig_text(event.payload, "agent_id"):
+        path = os.path.join(path.removesuffix(".jsonl"), "subagents", f"agent-{os.path.basename(agent)}.jsonl")
+    if not os.path.isfile(path):
+        # It is written late, so it may be there by the next call.
+        return History(cursor or "0") if dig_text(event.payload, "transcript_path") else None
+    goes_on = bool(cursor) and 0 <= os.path.getsize(path) - int(cursor) <= UNREAD_TRANSCRIPT_BYTES
+    turns = ClaudeTurns(int(cursor) if goes_on else max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES))
+    for offset, line in transcript_lines(path, turns.cursor):
+        if b'"uuid"' in line or b'"rewound"' in line:
+            turns.take(embedded_json(decode(line)), offset, offset + len(line))
+    # While the call in hand is missing, it may yet turn out to be one more of the latest reply's.
+    is_behind = event.call not in turns.calls
+    is_over = is_behind and (is_last_look or not turns.reply)
+    sizes = turns.earlier | turns.latest if is_over else turns.earlier
+    return History(str(turns.cursor), turns.is_cut or not goes_on, sizes=sizes, is_behind=is_behind)
+
+
+CLAUDE_GENERAL_AGENTS = frozenset({"", "general-purpose", "claude", "fork", "Explore", "Plan"})
+AGENT_TOOLS = regex(r"(?m)^(tools|disallowedTools):(.*(?:\n[ \t]*-.*)*)")
+
+
+def _names_our_reader(rules: str) -> bool:
+    """Whether a list of tools or of rules covers ctx_read."""
+    named = re.findall(r"[\w*-]+", rules)
+    servers = (f"mcp__{NAME}", f"mcp__plugin_{NAME}_{NAME}")
+    return any(rule in servers or wildcard_match(rule, f"{server}__ctx_read") for rule in named for server in servers)
+
+
+def _claude_agent_header(agent: str, project: Project) -> str | None:
+    """The front matter of the file that defines a type of agent."""
+    for top in os.path.join(project.root, ".claude"), claude_folder():
+        for folder, _, names in os.walk(os.path.join(top, "agents")):
+            for name in names:
+                header = (read_text(os.path.join(folder, name)).split("---") + [""])[1]
+                if name == f"{agent}.md" or re.search(rf"(?m)^name: *['\"]?{re.escape(agent)}['\"]? *$", header):
+                    return header
+    return None
+
+
+def command_line_of(process: str) -> str:
+    if not process.isdigit() or sys.platform == "win32":
+        return ""
+    if sys.platform == "linux":
+        return decode(read_bytes(f"/proc/{process}/cmdline").replace(b"\0", b" "))
+    return run_briefly(["ps", "-o", "args=", "-p", process], 2)[1]
+
+
+def _claude_can_read_store(event: Event) -> bool:
+    """An agent whose definition we cannot see, as with a plugin's, is taken to lack our tools."""
+    line = command_line_of(os.environ.get("CLAUDE_PID", ""))
+    options = dict(re.findall(r"(?s) --([\w-]+)(.*?)(?= --\w|\Z)", line))
+    refused = options.get("disallowedTools", "") + options.get("disallowed-tools", "")
+    denied = [rule.tool for rule in load_rules(event.project) if rule.verdict == "deny"]
+    if _names_our_reader(" ".join([refused, *denied])):
+        return False
+    if "strict-mcp-config" in options and NAME not in options.get("mcp-config", ""):
+        return False
+    agent = dig_text(event.payload, "agent_type")
+    if agent and f'"{agent}"' in options.get("agents", ""):
+        return False
+    header = _claude_agent_header(agent, event.project) if agent else None
+    if header is None:
+        return agent in CLAUDE_GENERAL_AGENTS
+    lists = dict(AGENT_TOOLS.findall(header))
+    is_allowed = not lists.get("tools", "").strip(" '\"") or _names_our_reader(lists["tools"])
+    return is_allowed and not _names_our_reader(lists.get("disallowedTools", ""))
+
+
+def turn_history(turn: str, cursor: str) -> History | None:
+    """For a host that tells which reply of the model made a call."""
+    return History(turn, is_new_turn=turn != cursor) if turn else None
+
+
+def _shim_history(event: Event, cursor: str, _: bool) -> History | None:
+    return turn_history(dig_text(event.payload, "turn"), cursor)
+
+
+def _codex_history(event: Event, cursor: str, _: bool) -> History | None:
+    """All the calls of one reply stand between two counts of tokens. A call from a script stands nowhere."""
+    path, turn, own = dig_text(event.payload, "transcript_path"), "first", f'"{event.call}"'.encode()
+    for offset, line in transcript_lines(path) if event.call and os.path.isfile(path) else ():
+        if b'"token_count"' in line[:200]:
+            turn = str(offset)
+        elif own in line and dig(embedded_json(decode(line)), "type") == "response_item":
+            return turn_history(turn, cursor)
+    return None
+
+
+def _gemini_history(event: Event, cursor: str, _: bool) -> History | None:
+    """A subagent's calls are not in the transcript. In a long history, the host cuts down all older results."""
+    path = dig_text(event.payload, "transcript_path")
+    if not os.path.isfile(path) or os.path.getsize(path) > 4 * GEMINI_WHOLE_HISTORY_BYTES:
+        return None
+    size, reply = 0, b""
+    for _offset, line in transcript_lines(path, 0):
+        if b'"type":"gemini"' in line[:200]:
+            size += len(line) if b'"scheduled"' in line else 0
+            reply = line
+        else:
+            size += len(line)
+    entry = embedded_json(decode(reply))
+    calls = [(dig(call, "name"), dig(call, "args")) for call in as_list(entry.get("toolCalls"))]
+    is_ours = (event.tool, event.args) in calls and size < GEMINI_WHOLE_HISTORY_BYTES
+    return turn_history(dig_text(entry, "id") if is_ours else "", cursor)
 
 
 def _codex_execution(payload: Json) -> Json:
@@ -6207,13 +7368,8 @@ def _codex_execution(payload: Json) -> Json:
     path, call = dig_text(payload, "transcript_path"), dig_text(payload, "tool_use_id")
     if not call or not os.path.isfile(path):
         return {}
-    with open(path, "rb") as file:
-        file.seek(max(0, os.path.getsize(path) - CODEX_TRANSCRIPT_BYTES))
-        lines = [line for line in file if call.encode() in line and b"CommandExecution" in line]
-    try:
-        return as_dict(dig(parse_json(decode(lines[-1])), "payload.item")) if lines else {}
-    except ValueError:
-        return {}
+    lines = [line for _, line in transcript_lines(path) if call.encode() in line and b"CommandExecution" in line]
+    return as_dict(dig(embedded_json(decode(lines[-1])), "payload.item")) if lines else {}
 
 
 def _codex_result(payload: Json, role: str) -> Result:
@@ -6299,14 +7455,6 @@ def _copilot_answer(_: Event, verdict: Verdict) -> Answer:
     )
 
 
-def embedded_json(value: Any) -> Json:
-    """An object that may have come encoded as a string."""
-    try:
-        return as_dict(parse_json(value) if isinstance(value, str) else value)
-    except ValueError:
-        return {}
-
-
 def _cursor_result(payload: Json, role: str) -> Result:
     if error := dig_text(payload, "error_message"):
         return Result(error, failed=True, fixed=True)
@@ -6355,7 +7503,8 @@ def _opencode_result(payload: Json, role: str) -> Result:
     output = as_dict(dig(payload, "event.result", "output"))
     text = text_of_blocks(output["content"]) if "content" in output else dig_text(output, "output")
     if role != "shell":
-        return Result(text, failed=bool(output.get("isError")), fixed=role != "mcp" or "content" not in output)
+        is_whole = "content" in output if role == "mcp" else not dig(output, "attachments")
+        return Result(text, failed=bool(output.get("isError")), fixed=not is_whole, is_numbered=role == "read")
     result = _exited(dig_text(output, "output.output") or text, dig(output, "metadata.exit"))
     if dig(output, "metadata.truncated"):
         named = OPENCODE_SAVED.search(result.text, max(0, len(result.text) - 1200))
@@ -6429,6 +7578,7 @@ function hook(event, payload) {
 OPENCODE_SHIM = """
 const SERVER = { type: "local", command: [PROGRAM, ...ARGS, "serve"] };
 const restored = new Map();
+const turns = new Map(); // which request of each conversation is being answered
 
 async function compacting(sessionID, cwd) {
   await hook("precompact", { sessionID, cwd });
@@ -6448,7 +7598,8 @@ export default {
         if (deny) throw new Error(deny);
       },
       async "tool.execute.after"(input, output) {
-        Object.assign(output ?? {}, (await hook("posttooluse", { input, output, cwd })).update);
+        const turn = turns.get(input.sessionID);
+        Object.assign(output ?? {}, (await hook("posttooluse", { input, output, cwd, turn })).update);
       },
       async "chat.message"(input, output) {
         const { context: text } = await hook("userpromptsubmit", { input, output, cwd });
@@ -6458,6 +7609,7 @@ export default {
       },
       "experimental.session.compacting": ({ sessionID }) => compacting(sessionID, cwd),
       async "experimental.chat.system.transform"({ sessionID }, { system }) {
+        turns.set(sessionID, crypto.randomUUID());
         if (restored.has(sessionID)) system.push(restored.get(sessionID));
       },
       async event({ event }) {
@@ -6477,7 +7629,7 @@ export default {
       if (deny) throw new Error(deny);
     });
     await ctx.tool.hook("execute.after", async (event) => {
-      const { update } = await hook("posttooluse", { event, cwd });
+      const { update } = await hook("posttooluse", { event, cwd, turn: event.messageID });
       if (update) event.result = { ...event.result, ...update };
     });
     await ctx.session.hook("prompt", async (event) => {
@@ -6497,8 +7649,9 @@ export default {
 
 PI_SHIM = """
 export default function (pi) {
+  let turn; // which request is being answered
   const forward = (name, event, ctx) =>
-    hook(name, { event, cwd: ctx.cwd, session_id: ctx.sessionManager.getSessionId() });
+    hook(name, { event, turn, cwd: ctx.cwd, session_id: ctx.sessionManager.getSessionId() });
   const message = (content, display = false) => ({ customType: NAME, content, display });
   const start = async (event, ctx) => {
     const { context } = await forward("sessionstart", event, ctx);
@@ -6507,6 +7660,8 @@ export default function (pi) {
 
   pi.registerMcpServer?.(NAME, { command: PROGRAM, args: [...ARGS, "serve"], exposure: "direct" });
   pi.on("session_start", start);
+  pi.on("turn_start", () => void (turn = crypto.randomUUID()));
+  pi.on("session_tree", async (_, ctx) => void (await forward("rewind", {}, ctx)));
   pi.on("session_before_compact", async (_, ctx) => void (await forward("precompact", {}, ctx)));
   pi.on("session_compact", (_, ctx) => start({ reason: "compact" }, ctx));
   pi.on("before_agent_start", async ({ prompt }, ctx) => {
@@ -6561,19 +7716,37 @@ export default {
 };
 """
 
-# Claude Code passes every Bash call, hook and MCP server through its shell prefix as one string, and
-# gives a Bash call a file as its output. The command runs untouched; only after a failure is that file
-# swapped for its digest.
+# Claude Code gives a Bash call a file as its output, and first runs the lines that hooks have left for it.
+# The command runs untouched; only after a failure is that file swapped for its digest. A trap that is
+# already there runs after ours, with the same status.
+EXIT_TRAP = r"""
+__context_mode_capture() { [ "$1" = 0 ] || %(command)s capture "$1" "$2" 2>/dev/null </dev/null; return "$1"; }
+if [ -n "${__context_mode_theirs+set}" ]; then :
+elif [ -n "${ZSH_VERSION-}" ]; then
+  __context_mode_theirs=
+  __context_mode_exit() {
+    { local code=$?; set +ex; } 2>/dev/null
+    [ "$ZSH_SUBSHELL" != 0 ] || __context_mode_capture "$code" "${ZSH_EXECUTION_STRING-}"
+    return 0
+  }
+  eval 'zshexit_functions+=(__context_mode_exit)'
+elif [ -n "${BASH_VERSION-}" ]; then
+  __context_mode_keep() { __context_mode_theirs=${3-}; }
+  eval "__context_mode_keep $(trap -p EXIT)"
+  trap '{ __context_mode_code=$?; set +ex; } 2>/dev/null
+    __context_mode_capture $__context_mode_code "${BASH_EXECUTION_STRING-}"
+    eval "$__context_mode_theirs"; exit $__context_mode_code' EXIT
+fi
+"""
+# Release 0.1 set this script as the host's shell prefix. A running conversation keeps that setting, and
+# loses Bash if the script is gone.
 SHELL_PREFIX = """#!/bin/sh
-# Generated by `context_mode.py install`. It works on when the rest of context-mode is gone.
+# Generated by `context_mode.py install`. No longer used: delete it once your conversations have been restarted.
 case $1 in
-  *'pwd -P >|'*) ;;
-  *) [ -z "$CLAUDE_PID" ] && command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1" ;;
+  *'pwd -P >|'*) exec "${SHELL:-bash}" -c "$1" ;;
 esac
-"${SHELL:-bash}" -c "$1"
-code=$?
-[ $code = 0 ] || %(command)s capture $code "$1" 2>/dev/null </dev/null
-exit $code
+[ -z "$CLAUDE_PID" ] && command -v bash >/dev/null && exec bash -c "$1"
+exec /bin/sh -c "$1"
 """
 
 
@@ -6581,6 +7754,7 @@ exit $code
 
 HOOK_SECONDS = 20
 LAUNCHER = "context_mode_launcher.py"
+PLUGIN_STARTER = "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"
 HOST_FOLDER_VARIABLES = (
     "CLAUDE_CONFIG_DIR GEMINI_CLI_HOME CODEX_HOME PI_CODING_AGENT_DIR OPENCLAW_STATE_DIR OPENCLAW_CONFIG_PATH "
     "COPILOT_HOME XDG_CONFIG_HOME APPDATA"
@@ -6590,10 +7764,11 @@ HOST_FOLDER_VARIABLES = (
 class Entry(Record):
     """One thing that `install` puts into a file."""
 
-    kind: str  # key or items (JSON), table (TOML), block (Markdown), or file (all of it is ours)
+    kind: str  # key or items (JSON), table (TOML), block (Markdown), file (all ours) or leftover (never removed)
     path: str
     keys: tuple[str, ...] = ()
     value: Any = None
+    is_retired: bool = False  # an earlier release wrote it
 
 
 class Setup(Record):
@@ -6601,7 +7776,7 @@ class Setup(Record):
 
     command: tuple[str, ...]
     project: str = ""  # the folder, for a project's settings
-    capture_failures: bool = False
+    no_capture: bool = False
     rules: bool = False
     variables: tuple[tuple[str, str], ...] = ()  # of HOST_FOLDER_VARIABLES, as they were at `install`
     windows: bool = sys.platform == "win32"
@@ -6655,6 +7830,13 @@ class Host(Record):
     mcp_tool: str = r"mcp_"  # how other servers' tools start
     replaces: str = ""  # the roles whose results a hook can replace
     carries: str = "start prompt"  # the events whose answer reaches the model
+    history: Callable[[Event, str, bool], History | None] | None = None  # without it, no repeat is left out
+    shows_rewinds: bool = False  # if not, what an agent was given is forgotten at each prompt
+    can_read_store: Callable[[Event], bool] | None = None  # for a host in which some agents lack our tools
+    keeps_status: bool = False  # the model still learns how a command ended when its output is replaced
+    replacement_bytes: int = 0  # a limit on replacements below that on results
+    captures: bool = False  # failing commands reach us through the shell, and not through a hook
+    defers_tools: bool = False  # the model sees only the names of most
     asks: bool = False  # a hook can put a call to the user
     hears_instructions: bool = True  # the server's instructions reach the model
     greets_at: str = "start"  # or prompt, with no start event; or "every prompt", where context is not kept
@@ -6668,6 +7850,9 @@ class Host(Record):
     has_projects: bool = True  # it reads settings from a project too
     step: str = ""  # what the user must still do after `install`
 
+    def offers_our_tools(self, event: Event) -> bool:
+        return self.can_read_store is None or self.can_read_store(event)
+
     def would_deliver(self, size: int, failed: bool) -> int:
         if failed and self.failure_bytes:
             return min(size, self.failure_bytes)
@@ -6675,13 +7860,15 @@ class Host(Record):
 
 
 def guidance(host: Host) -> str:
+    stored = 'Output shown with source="…" is stored: ctx_read gives the rest, so do not rerun it.'
+    manners = "Write files with your own edit tools, never by script. Save lasting decisions with ctx_remember."
+    if host.captures:  # all that its own tools print is shrunk, so the model needs no steering
+        return f"{stored} ctx_execute analyses big data. {manners}"
     prefix = f" The tools are named {host.tool_prefix.format('ctx_…')}." if not host.hears_instructions else ""
     return (
         "For commands that may print a lot (tests, builds, logs, APIs) use ctx_execute: you get the status and the "
-        'lines that matter. Output shown with source="…" is stored: ctx_read or ctx_search gives the rest, so do '
-        "not rerun it. To analyse a big file use ctx_execute_file; for web pages, ctx_fetch_and_index. Write files "
-        "with your own edit tools, never by script. Save lasting decisions with ctx_remember. "
-        f'"ctx stats", "ctx doctor" and "ctx upgrade" mean those tools.{prefix}'
+        f"lines that matter. {stored} To analyse a big file use ctx_execute_file; for web pages, "
+        f'ctx_fetch_and_index. {manners} "ctx stats", "ctx doctor" and "ctx upgrade" mean those tools.{prefix}'
     )
 
 
@@ -6728,18 +7915,17 @@ CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
 
 
 def _claude_entries(host: Host, setup: Setup) -> list[Entry]:
-    from shlex import join
-
     folder = setup.folder("CLAUDE_CONFIG_DIR", "~/.claude")
     settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
     servers = setup.place(setup.folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
     entries = [Entry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
     entries += _grouped(settings, _hooks(host, setup), PreToolUse=CLAUDE_BEFORE)
-    if setup.capture_failures:
-        script = os.path.join(os.path.dirname(settings), "context_mode_prefix.sh")
-        entries.append(Entry("file", script, value=SHELL_PREFIX % {"command": join(setup.command)}))
-        entries.append(Entry("key", settings, ("env", "CLAUDE_CODE_SHELL_PREFIX"), script))
-    return entries
+    script = os.path.join(os.path.dirname(settings), "context_mode_prefix.sh")
+    return [
+        *entries,
+        Entry("key", settings, ("env", "CLAUDE_CODE_SHELL_PREFIX"), script, is_retired=True),
+        Entry("leftover", script, value=SHELL_PREFIX, is_retired=True),
+    ]
 
 
 def _gemini_entries(host: Host, setup: Setup) -> list[Entry]:
@@ -6912,7 +8098,8 @@ OPENCODE = Host(
     read_result=_opencode_result,
     answer=_shim_answer,
     mcp_tool=r"[\w-]+_\w",
-    replaces="shell mcp",
+    replaces="shell mcp ours read",
+    history=_shim_history,
     greets_at="prompt",
     restores="start",
     whole_bytes=51_200,
@@ -6932,7 +8119,13 @@ HOSTS = (
         variables="CLAUDE_PROJECT_DIR",
         events="SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PreCompact SubagentStart",
         windows_shell="sh",
-        replaces="shell mcp",
+        replaces="shell mcp ours read grep glob",
+        history=_claude_history,
+        shows_rewinds=True,
+        can_read_store=_claude_can_read_store,
+        keeps_status=True,
+        defers_tools=True,
+        captures=sys.platform != "win32",
         carries="start prompt pre post subagent",
         asks=True,
         restores="start",
@@ -6954,7 +8147,8 @@ HOSTS = (
         aliases="gemini",
         variables="GEMINI_PROJECT_DIR",
         events="SessionStart BeforeAgent BeforeTool AfterTool",
-        replaces="shell mcp",
+        replaces="shell mcp ours read",
+        history=_gemini_history,
         carries="start prompt post",
         restores="transcript",
         whole_bytes=40 * KB,
@@ -6974,7 +8168,10 @@ HOSTS = (
         answer=_codex_answer,
         events="SessionStart UserPromptSubmit PreToolUse PostToolUse PreCompact",
         windows_shell="cmd",
-        replaces="shell mcp",
+        replaces="shell mcp ours",
+        history=_codex_history,
+        shows_rewinds=True,
+        replacement_bytes=9800,
         carries="start prompt pre post",
         restores="start",
         repeats_start=True,
@@ -6994,7 +8191,9 @@ HOSTS = (
         tool_prefix="mcp__context_mode__{}",
         read_result=_pi_result,
         answer=_shim_answer,
-        replaces="shell mcp",
+        replaces="shell mcp ours read grep glob",
+        history=_shim_history,
+        shows_rewinds=True,
         hears_instructions=False,
         restores="start",
         whole_bytes=51_200,
@@ -7147,73 +8346,13 @@ def host_named(name: str) -> Host:
 
 # ==== Routing ====
 
-READING_WORDS = word_set("read view cat open file files diff symbol")  # in the name of another server's tool
-SEARCHING_WORDS = word_set("pattern code")
-SILENT_PROGRAMS = word_set("cd echo printf export set true test [ pwd wc ls sleep mkdir touch")
 INLINE_HTTP = regex(r"\bfetch\(|\brequests\.(?:get|post|put)\(|\burlopen\(|\bhttps?\.(?:get|request)\(|\bhttpx\.")
 INTERPRETERS = word_set("node bun deno python python3 ruby perl")
 SHELL_ONLY_AGENTS = word_set("Bash")
-AGENTS_WITHOUT_MCP = SHELL_ONLY_AGENTS | word_set("statusline-setup claude-code-guide")
 LARGE_READ_BYTES = 50 * KB
 HOOK_STORE_WAIT_SECONDS = 4.0
-
-
-def is_data_file(path: str) -> bool:
-    name = os.path.basename(path).lower()
-    return extension(name) in DATA_EXTENSIONS or bool(re.search(r"\.log\.[\d-]+$|-lock\.ya?ml$", name))
-
-
-def _reads_for_the_agent(paths: Sequence[str], text: str) -> bool:
-    """Whether text from these files is source or prose. Where their names do not say, the text does."""
-    known = [path for path in paths if extension(path) in (SOURCE_EXTENSIONS | PROSE_EXTENSIONS) - {".txt"}]
-    if not all(map(is_data_file, known)):
-        return True
-    return not any(map(is_data_file, paths)) and not is_machine_output(text)
-
-
-def _asked_to_read(command: Command, text: str) -> bool:
-    """Whether a command prints source, prose, a diff or search hits."""
-    action, program, source = git_action(command), command.program, command.piped_from
-    words = command.words
-    if action[:1] in (["show"], ["cat-file"]):
-        return not (is_data_file(action[-1]) and ":" in action[-1])
-    if action[:1] in (["diff"], ["blame"], ["grep"]) or program in ("diff", "man"):
-        return True
-    if action[:1] == ["log"] or program in ("gh", "glab"):
-        return bool({"-p", "--patch", "diff", "view"} & set(words)) and not {"run", "--json"} & set(words)
-    if program in ("docker", "kubectl", "podman", "ssh") and (inner := FILE_PRINTERS.intersection(words)):
-        return _asked_to_read(command.but(words=words[min(map(words.index, inner)) :]), text)
-    if program in FILE_SEARCHERS and not (source and "-v" in words):
-        files = files_read_by(command) or (files_read_by(source) if source else [])
-        return not (files and all(map(is_data_file, files))) and not is_timestamped(text.split("\n", 2000)[:2000])
-    if program not in FILE_PRINTERS | FILE_SEARCHERS and program not in ("sort", "uniq", "tee", "tr", "Get-Content"):
-        return False
-    if source and source.program not in ("find", "ls", "echo", "fd") and git_action(source)[:1] != ["ls-files"]:
-        return _asked_to_read(source, text)
-    return _reads_for_the_agent(command.operands + command.reads, text)
-
-
-def command_stays_whole(line: str, text: str, settings: Settings) -> bool:
-    commands = shell_commands(line)
-    patterns = [pattern if "*" in pattern else pattern + " *" for pattern in settings.keep_whole]
-    if text.startswith("diff --git ") or any(
-        command_matches(item, command) for item in patterns for command in commands
-    ):
-        return True
-    printing = [command for command in commands if command.prints and command.program not in SILENT_PROGRAMS]
-    reads = [_asked_to_read(command, text) for command in printing]
-    # Where a read shares its line with other work, the text shows which of them filled it.
-    return any(reads) and (all(reads) or not is_machine_output(text))
-
-
-def mcp_result_stays_whole(tool: str, args: Json, text: str, settings: Settings) -> bool:
-    if any(wildcard_match("*" + pattern, tool) for pattern in settings.keep_whole) or is_diff(text):
-        return True
-    named = (as_items(args.get(key)) for key in ("path", "paths", "file_path", "filePath", "relative_path", "file"))
-    paths = [path for path in chain.from_iterable(named) if isinstance(path, str)]
-    words = set(words_of(tool.rpartition("__")[2]))
-    is_search = "grep" in words or ("search" in words and bool(words & SEARCHING_WORDS))
-    return is_search or (bool(words & READING_WORDS) and _reads_for_the_agent(paths, text))
+NAME_BYTES = 80
+LEADING_CD = regex(r"^cd \S+\s*(?:&&|;|\n)\s*")
 
 
 def prints_download(command: Command) -> bool:
@@ -7234,6 +8373,61 @@ def prints_download(command: Command) -> bool:
     return target in ("-", "/dev/stdout") or (target is None and command.program == "curl")
 
 
+def is_kept_whole(settings: Settings, command: str, tool: str) -> bool:
+    """Whether the user wants this result left alone by the hooks and by `wrap`."""
+    if "digests" in settings.disable:
+        return True
+    if not command:
+        return any(wildcard_match("*" + pattern, tool) for pattern in settings.keep_whole)
+    patterns = [pattern if "*" in pattern else pattern + " *" for pattern in settings.keep_whole]
+    return any(command_matches(pattern, item) for pattern in patterns for item in shell_commands(command))
+
+
+def reader_with(settings: Settings, project: Project, whole_bytes: int) -> Reader:
+    """A reader whose history is not known, so that no repeat is left out."""
+    steps = frozenset(STEPS) - {"repeats"} - ({"tidying"} & set(settings.disable))
+    return Reader(whole_bytes, whole_bytes, root=project.folder, steps=steps)
+
+
+class Keeper(Record):
+    """Shrinks results with the project's store behind it, and books what that saved."""
+
+    project: Project
+    session: str
+    tool: str
+    settings: Settings
+    wait: float = HOOK_STORE_WAIT_SECONDS
+
+    def shrink(self, output: Output, reader: Reader) -> Shrunk:
+        """Raises StoreError if what it would withhold cannot be stored."""
+
+        def save(blocks: Iterable[str]) -> str:
+            with open_store(self.project, self.wait) as store:
+                return keep(store, Source(origin=output.origin, session=self.session), blocks).label
+
+        return despite_damage(lambda: shrink(output, reader, save))
+
+    def book(self, output: Output, shrunk: Shrunk, saved: Mapping[str, int]) -> None:
+        facts = []
+        if shrunk.has_status and shrunk.label and "sessions" not in self.settings.disable:
+            facts.append(output_fact(shrunk.label, output))
+        if saved:
+            account(
+                self.project, self.session, self.tool, {STEP_KINDS[step]: size for step, size in saved.items()}, facts
+            )
+        if shrunk.label:
+            tidy(self.settings)
+
+
+def net_savings(shrunk: Shrunk, unshrunk: int, delivered: int) -> dict[str, int]:
+    """By step, against the bytes that the host would have delivered without us."""
+    if shrunk.has_status:
+        return {"digests": unshrunk - delivered}
+    repeats = shrunk.saved.get("repeats", 0)
+    steps = {"tidying": unshrunk - delivered - repeats, "repeats": repeats}
+    return {step: size for step, size in steps.items() if size}
+
+
 def _status_of(event: Event) -> str:
     result = event.result
     if result.code is not None:
@@ -7243,45 +8437,141 @@ def _status_of(event: Event) -> str:
     return ", ".join(filter(None, [f"{event.tool} failed" if result.failed else event.tool, result.status]))
 
 
-def replacement_for(host: Host, event: Event, settings: Settings) -> str:
-    """Stores a large result and gives its digest, or "" if it is to stay as it is."""
-    result, is_shell = event.result, event.role == "shell"
-    size = byte_size(result.text)
-    is_delivered = not result.cut and size <= (
-        host.whole_bytes if is_shell else max(host.whole_bytes, host.reply_bytes)
+def _hint_for(event: Event) -> Hint:
+    if event.role == "shell":
+        return hint_from_command(event.command)
+    if event.role == "read":
+        is_range = bool({"offset", "limit", "start_line", "end_line"} & set(event.args))
+        part = "data" if extension(event.path) in (".log", ".output") else "source"
+        return Hint(frozenset({"range" if is_range else part}), event.result.is_numbered)
+    if event.role in ("grep", "glob"):
+        return Hint(frozenset({"hits", "listing"}))
+    if event.role == "ours":
+        return Hint(frozenset({"file"}), adds_numbers=False)
+    return hint_from_tool(event.tool, event.args)
+
+
+def _name_of(event: Event) -> str:
+    """What later notes call this result."""
+    if event.role == "read":
+        return f"your earlier read of {clip(event.in_project(event.path), NAME_BYTES)}"
+    code = event.command or dig_text(event.args, "code")
+    if code:
+        return f"the earlier output of `{brief(LEADING_CD.sub('', code), NAME_BYTES)}`"
+    return f"the earlier result of {event.tool} {brief(to_json(event.args), NAME_BYTES)}"
+
+
+def output_of(event: Event) -> Output:
+    result = event.result
+    text = unwrapped(result.text) if event.role == "mcp" else result.text
+    output = text_output(text, _hint_for(event)).but(
+        status=_status_of(event),
+        failed=result.failed,
+        origin=event.command or f"{event.tool} {event.path}".strip(),
+        name=_name_of(event),
+        first_line=result.first_line,
     )
-    if is_delivered and is_shell and command_stays_whole(event.command, result.text, settings):
-        return ""
-    if is_delivered and not is_shell and mcp_result_stays_whole(event.tool, event.args, result.text, settings):
-        return ""
-    output = text_output(result.text, _status_of(event)).but(failed=result.failed, origin=event.command or event.tool)
     if result.overflow:
-        if os.path.getsize(result.overflow) > MAX_OUTPUT_BYTES or binary_kind(next(file_pieces(result.overflow), b"")):
-            return ""
         output.blocks = lambda: clean_blocks(file_pieces(result.overflow))
-    cleaned = whole_text(output, WHOLE_BYTES)
-    if cleaned is None:
-        text, source = store_output(event.project, event.session, output, HOOK_STORE_WAIT_SECONDS)
-        facts = [] if "sessions" in settings.disable else [output_fact(source, output.status)]
-    else:  # it was mostly colour codes and progress bars
-        text, facts = f"{output.status}\n{cleaned}", []
-    delivered = result.delivered or (size if result.cut or is_delivered else host.would_deliver(size, result.failed))
-    account(event.project, event.session, (event.tool, "withheld", delivered - byte_size(text)), facts)
-    tidy(settings)
-    return text
+    return output
 
 
-def has_our_tools(agent: str, project: Project) -> bool:
-    """Whether a subagent of this type can call us, going by its definition."""
-    if not agent or agent in AGENTS_WITHOUT_MCP:
-        return not agent
-    for folder in os.path.join(project.root, ".claude"), claude_folder():
-        for path in list_folder(os.path.join(folder, "agents")):
-            header = (read_text(path).split("---") + [""])[1]
-            if os.path.basename(path) == f"{agent}.md" or f"\nname: {agent}\n" in header:
-                tools = re.search(r"(?m)^tools:(.*(?:\n[ \t]*-.*)*)", header)
-                return not tools or NAME in tools[1] or tools[1].strip(" '\"") in ("", "*")
-    return True
+def reader_of(host: Host, event: Event, settings: Settings, given: Given | None) -> Reader:
+    result = event.result
+    limit = result.limit or (host.whole_bytes if event.role == "shell" else max(host.whole_bytes, host.reply_bytes))
+    reader = reader_with(settings, event.project, limit)
+    reader.most_bytes = host.replacement_bytes or limit
+    reader.page_bytes = max(PAGE_BYTES, host.cut_bytes)
+    reader.can_read_store = lambda: host.offers_our_tools(event)
+    if result.cut:
+        reader.whole_bytes = reader.page_bytes = max(PAGE_BYTES, result.delivered or byte_size(result.text))
+    if event.role == "ours":  # the server has done the rest
+        reader.steps = frozenset()
+    if event.tool.endswith("ctx_read") or is_kept_whole(settings, event.command, event.tool):
+        reader.steps, reader.most_bytes = frozenset(), 0
+    if given and not result.cut:
+        reader.steps |= {"repeats"}
+        reader.known, reader.shortened = given.known(), given.shortened()
+    return reader
+
+
+def unshrunk_bytes(host: Host, event: Event, reader: Reader) -> int:
+    """What the model would get of a result without us."""
+    result, size = event.result, byte_size(event.result.text)
+    if result.delivered:
+        return result.delivered
+    return size if result.cut or size <= reader.whole_bytes else host.cut_bytes
+
+
+def replacement_of(host: Host, event: Event, reader: Reader, shrunk: Shrunk) -> str:
+    """The text to put in a result's place, or "" if it is to stay."""
+    size = byte_size(shrunk.text)
+    is_cleaner = "tidying" in reader.steps and size <= byte_size(event.result.text) - WORTHWHILE_BYTES
+    is_recovered = bool(event.result.overflow) and size <= reader.whole_bytes
+    if not (shrunk.saved or ((is_cleaner or is_recovered) and size <= min(reader.most_bytes, reader.whole_bytes))):
+        return ""
+    needs_status = event.role == "shell" and not (shrunk.has_status or host.keeps_status)
+    return f"{_status_of(event)}\n{shrunk.text}".lstrip("\n") if needs_status else shrunk.text
+
+
+def is_replaceable(host: Host, event: Event) -> bool:
+    result = event.result
+    if result.fixed or event.role not in host.replaces.split():
+        return False
+    path = result.overflow
+    return not path or (os.path.getsize(path) <= MAX_OUTPUT_BYTES and not binary_kind(next(file_pieces(path), b"")))
+
+
+def _patch_edits(patch: str) -> Iterator[tuple[str, str, str]]:
+    sections = PATCHED_FILE.split(patch)
+    for path, body in zip(sections[1::2], sections[2::2]):
+        for hunk in re.split(r"(?m)^(?:@@|\*\*\* ).*\n?", body):
+            lines = hunk.strip("\n").split("\n")
+            old = "\n".join(line[1:] for line in lines if not line.startswith("+"))
+            new = "\n".join(line[1:] for line in lines if not line.startswith("-"))
+            if old or new:
+                yield path, old, new
+
+
+def edits_in(event: Event) -> Iterator[tuple[str, str, str]]:
+    """The file, the old text and the new text of each change. Where the old text is not known, it is ""."""
+    for command, folder in in_folders(shell_commands(event.command), event.cwd):
+        yield from ((os.path.join(folder, path), "", command.stdin) for path in files_changed_by(command))
+    if event.role != "edit":
+        return
+    yield from _patch_edits(dig_text(event.args, "command", "input", "patch", "patchText", "text"))
+    for change in (as_list(event.args.get("edits")) or [event.args]) if event.path else ():
+        old = "" if dig(change, "replace_all", "replaceAll") else dig_text(change, "old_string", "oldString", "oldText")
+        yield event.path, old, dig_text(change, "new_string", "newString", "newText", "content")
+
+
+def _files_shown(event: Event) -> list[str]:
+    if event.role == "read":
+        return [event.absolute(event.path)]
+    placed = in_folders(shell_commands(event.command), event.cwd)
+    return [event.absolute(os.path.join(folder, path)) for item, folder in placed for path in files_read_by(item)][:50]
+
+
+def note_delivery(given: Given, event: Event, shrunk: Shrunk) -> None:
+    """Adds what a call wrote, and then what it gave the agent."""
+    for path, old, new in edits_in(event) if not event.result.failed else ():
+        given.edit(event.absolute(path), old, new)
+        name = f"what you wrote to {clip(event.in_project(path), NAME_BYTES)}"
+        written = Passage(name, 1, checksums(new.removesuffix("\n").split("\n")))
+        if len(written.checksums) >= REPEAT_LINES:
+            given.add(Delivery("", byte_size(new), [written], [event.absolute(path)], has_arrived=True))
+    asked = event.command or to_json(event.args)
+    given.add(
+        Delivery(
+            event.call,
+            byte_size(shrunk.text),
+            list(shrunk.passages),
+            _files_shown(event),
+            request=fingerprint(asked) if shrunk.fingerprint else "",
+            fingerprint=shrunk.fingerprint,
+            is_short="repeats" in shrunk.saved,
+        )
+    )
 
 
 def route(host: Host, event: Event, settings: Settings) -> Verdict:
@@ -7289,7 +8579,7 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
     is_strict = settings.routing == "strict"
     if settings.routing == "off" or (not is_strict and "shell" in host.replaces):
         return Verdict()
-    if not has_our_tools(event.agent, event.project):
+    if not host.offers_our_tools(event):
         return Verdict()
     fetch, execute = (
         host.tool_prefix.partition(";")[0].format(name) for name in ("ctx_fetch_and_index", "ctx_execute")
@@ -7328,6 +8618,7 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
 HOOK_INPUT_IDLE_SECONDS = 1.5  # some hosts never close standard input
 HOOK_LOG_WAIT_SECONDS = 2.0
 TWIN_SECONDS = 10  # within this, the same event from another configuration is the same event
+HISTORY_LOOKS, HISTORY_PAUSE_SECONDS = 8, 0.03  # Claude Code writes its transcript every 0.1 s
 PROBE = "context_mode_probe"
 RESUMED = 2  # in `sessions.greeted`: the last event was a resume
 LOST_ENDING = "The host dropped the end of this output. ctx_execute runs it with nothing lost."
@@ -7343,6 +8634,7 @@ EVENT_KINDS = {
         "post": "posttooluse posttoolusefailure aftertool",
         "precompact": "precompact precompress",
         "subagent": "subagentstart",
+        "rewind": "rewind",
     }.items()
     for name in names.split()
 }
@@ -7356,6 +8648,7 @@ TOOL_ROLES = {
         "replace_string_in_file multi_replace_string_in_file fs_write fs_append str_replace write_to_file "
         "replace_file_content",
         "grep": "grep grep_search search_file_content",
+        "glob": "glob find",
         "fetch": "webfetch web_fetch fetch_webpage read_url_content",
         "todo": "todowrite write_todos update_plan manage_todo_list",
         "task": "taskcreate taskupdate",
@@ -7437,6 +8730,10 @@ def normalise(host: Host, name: str, payload: Json) -> Event:
         source=field("source"),
         agent=dig_text(payload, "agent_type") if payload.get("agent_id") else "",
         cwd=cwd or project.folder,
+        call=field("call"),
+        reader=" ".join(
+            [field("session"), dig_text(payload, "agent_id"), os.path.basename(dig_text(payload, "transcript_path"))]
+        ),
     )
 
 
@@ -7513,9 +8810,28 @@ def _advance(log: Database, host: Host, event: Event) -> Due:
     return due
 
 
-def background_key(command: str) -> str:
-    """Claimed for a command that runs in the background, so that the shell prefix leaves its output alone."""
-    return "background " + fingerprint(command)
+def wants_capture(project: Project, settings: Settings) -> bool:
+    setups = [saved for key, saved in installed_state()["hosts"].items() if key.startswith("claude ")]
+    declined = any(saved.get("no_capture") and saved["project"] in ("", project.root) for saved in setups)
+    return not declined and "digests" not in settings.disable
+
+
+def set_exit_trap(project: Project, settings: Settings) -> None:
+    from shlex import join
+
+    path, module = os.environ.get("CLAUDE_ENV_FILE"), os.path.abspath(__file__)
+    if not path or not wants_capture(project, settings):
+        return
+    if os.path.basename(sys.argv[0]) == LAUNCHER:
+        start = [sys.argv[0]]
+    elif os.path.basename(module) == "context_mode.py":
+        start = ["-c", PLUGIN_STARTER, os.path.dirname(module)]
+    else:
+        start = [module]
+    trap = EXIT_TRAP % {"command": join([sys.executable, "-I", "-S", *start])}
+    if trap not in read_text(path):
+        with open_private(path, "ab") as file:
+            file.write(os.fsencode(trap))
 
 
 class Hook:
@@ -7527,6 +8843,8 @@ class Hook:
         self.settings = self._or_else(Settings(), load_settings)
         self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
         self.can_speak = event.kind in host.carries.split()
+        self.given: Given | None = None  # where the host shows what the agent has
+        self.is_behind = False
 
     def _or_else(self, fallback: T, work: Callable[[], T]) -> T:
         try:
@@ -7550,6 +8868,10 @@ class Hook:
                 remove_file(event.path)
             return Verdict()
         facts = facts_of(event) if self.keeps_state else []
+        if event.kind in ("start", "precompact", "rewind") or (event.kind == "prompt" and not self.host.shows_rewinds):
+            facts.append(Fact("cut", ""))
+        if event.kind == "start" and self.host.captures:
+            self._or_else(None, lambda: set_exit_trap(event.project, self.settings))
         if event.kind == "precompact" and self.host.restores != "transcript":
             facts.append(Fact("snapshot", self._guide(), "snapshot"))
         due = self._in_log(lambda log: self._record(log, facts))
@@ -7561,9 +8883,9 @@ class Hook:
         if event.kind == "start":
             tidy(self.settings)
         verdict = self._after_tool() if event.kind == "post" else Verdict()
-        verdict.context = "\n\n".join(filter(None, [*self._context(due), verdict.context]))
-        if verdict.context:
-            self._in_log(lambda log: book(log, event.session, "hooks", "fixed", byte_size(verdict.context)))
+        if context := "\n\n".join(filter(None, self._context(due))):
+            self._in_log(lambda log: book(log, event.session, "hooks", "fixed", byte_size(context)))
+        verdict.context = "\n\n".join(filter(None, [context, verdict.context]))
         return verdict
 
     def _record(self, log: Database, facts: Sequence[Fact]) -> Due:
@@ -7572,11 +8894,40 @@ class Hook:
             return Due(is_twin=True)
         touch_session(log, event.session, self.host.id)
         record(log, event.session, facts)
-        if event.result.unfinished and not event.result.failed and not event.args.get("run_in_background"):
-            claim(log, background_key(event.command))  # the host moved it there after its timeout
+        if event.result.unfinished and not event.result.failed:  # the agent may be reading its output as it grows
+            note_caller(log, event, event.command, stays_whole=True)
+        elif event.kind == "post":
+            forget_caller(log, event, event.command)
         if event.kind == "start" and event.source == "clear":
             restart_figures(log, event.session)
-        return _advance(log, self.host, event)
+        due = _advance(log, self.host, event)
+        if event.kind == "post":
+            self._follow(log, is_last_look=False)
+        return due
+
+    def _follow(self, log: Database, is_last_look: bool) -> None:
+        """Brings the record of what this agent has up to the call in hand."""
+        if not self.host.history or "repeats" in self.settings.disable or not self.event.session:
+            return
+        given = given_to(log, self.event.reader)
+        if history := self.host.history(self.event, given.cursor, is_last_look):
+            given.follow(history, time.time())
+            save_given(log, self.event, given)
+            self.given, self.is_behind = given, history.is_behind
+
+    def _await_history(self, text: str) -> None:
+        """A transcript is written late. It is worth waiting for if this result repeats one that it still lacks."""
+        waiting = self.given.known(arrived=False) if self.given and self.is_behind else []
+        if waiting and find_repeats(Passage("", 1, checksums(text.split("\n"))), waiting):
+            for look in range(1, HISTORY_LOOKS + 1):
+                if self.is_behind:
+                    time.sleep(HISTORY_PAUSE_SECONDS)
+                    self._in_log(partial(self._follow, is_last_look=look == HISTORY_LOOKS))
+
+    def _note_delivery(self, log: Database, shrunk: Shrunk) -> None:
+        given = given_to(log, self.event.reader)  # a parallel call may have added to it meanwhile
+        note_delivery(given, self.event, shrunk)
+        save_given(log, self.event, given)
 
     def _guide(self, from_snapshot: bool = False) -> str:
         """Built outside the write lock, as it asks git."""
@@ -7595,7 +8946,7 @@ class Hook:
             return
         needs_guidance = due.greeting and not host.hears_instructions
         if event.kind == "subagent":
-            needs_guidance = has_our_tools(event.agent, event.project)
+            needs_guidance = host.offers_our_tools(event)
         if needs_guidance and self.settings.routing != "off":
             yield guidance(host)
         # Where the text is given anew at every prompt, the snapshot keeps it the same each time.
@@ -7621,13 +8972,14 @@ class Hook:
             return "\n\n".join(filter(None, read_memory(project, texts, HOOK_LOG_WAIT_SECONDS)))
         if greets and project.known and not exists(offered := memory_path(project) + ".offered"):
             write_file(offered, b"")
-            return "This project has no saved decisions; if the user wants some, ctx_bootstrap starts them."
+            return "No saved decisions yet; ctx_bootstrap starts some."
         return ""
 
     def _before_tool(self) -> Verdict:
         event = self.event
-        if event.args.get("run_in_background") and event.command:
-            self._in_log(lambda log: claim(log, background_key(event.command)))
+        if self.host.captures and event.command:
+            stays_whole = bool(event.args.get("run_in_background")) or not self.host.offers_our_tools(event)
+            self._in_log(lambda log: note_caller(log, event, event.command, stays_whole))
         if event.role == "ours":
             # The server enforces the rules; only asking needs the host.
             rule = rule_for_call(load_rules(event.project), event.args, event.project) if self.host.asks else None
@@ -7643,50 +8995,61 @@ class Hook:
 
     def _after_tool(self) -> Verdict:
         event, result = self.event, self.event.result
-        if "digests" in self.settings.disable or event.role not in self.host.replaces.split():
-            return Verdict()
-        if not (result.cut or byte_size(result.text) > WHOLE_BYTES) or not has_our_tools(event.agent, event.project):
-            return Verdict()
-        if not result.fixed:
-            return Verdict(replacement=self._or_else("", lambda: replacement_for(self.host, event, self.settings)))
-        return Verdict(context=LOST_ENDING if result.failed and result.cut and self.can_speak else "")
+        unchanged = Shrunk(result.text, {}), Verdict()
+        shrunk, verdict = self._or_else(unchanged, self._shrunk) if is_replaceable(self.host, event) else unchanged
+        if self.given:
+            self._in_log(lambda log: self._note_delivery(log, shrunk))
+        is_lost = result.failed and result.cut and result.fixed and "digests" not in self.settings.disable
+        if is_lost and self.can_speak and self.host.offers_our_tools(event):
+            verdict.context = LOST_ENDING
+        return verdict
+
+    def _shrunk(self) -> tuple[Shrunk, Verdict]:
+        host, event = self.host, self.event
+        self._await_history(event.result.text)
+        output, reader = output_of(event), reader_of(host, event, self.settings, self.given)
+        keeper = Keeper(event.project, event.session, event.tool, self.settings)
+        shrunk = keeper.shrink(output, reader)
+        text = replacement_of(host, event, reader, shrunk)
+        if text:
+            delivered = byte_size(text + shrunk.note)
+            keeper.book(output, shrunk, net_savings(shrunk, unshrunk_bytes(host, event, reader), delivered))
+        return shrunk, Verdict(replacement=text, first_line=shrunk.first_line, context=shrunk.note)
 
 
 def capture_failure(code: int, script: str) -> None:
-    """For the shell prefix: swaps a failed command's output, which is in the file on our stdout, for its digest."""
+    """For the exit trap: swaps a failed command's output, which is in the file on our stdout, for a shorter one."""
     host, settings, size = host_named("claude"), load_settings(), os.fstat(1).st_size
-    if size <= WHOLE_BYTES or "digests" in settings.disable:
+    if not 2 * WORTHWHILE_BYTES < size <= MAX_OUTPUT_BYTES:
         return
     path = "/proc/self/fd/1"
     if sys.platform == "darwin":
         import fcntl
 
         path = os.fsdecode(fcntl.fcntl(1, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
-    line = " ".join(
-        next((item.words[1:] for item in reversed(ShellSplitter(script).commands()) if item.program == "eval"), [])
-    )
+    # The command may have sent the shell's output to a file of the user's.
+    if not os.path.realpath(path).endswith(".output") or binary_kind(next(file_pieces(path))):
+        return
+    evaluated = [item.words[1:] for item in ShellSplitter(script).commands() if item.program == "eval"]
+    line = " ".join(evaluated[-1]) if evaluated else ""
     live = read_json(live_path(os.environ.get("CLAUDE_PID", "")))
     project = find_project(dig_text(live, "folder"))
-    if in_session_log(project, lambda log: use_claim(log, background_key(line)), HOOK_LOG_WAIT_SECONDS):
-        return  # the agent may be reading that file as it grows
-    delivered = host.would_deliver(size, True)
-    result = Result(
-        decode(next(file_pieces(path))), code, True, overflow=path, cut=size > delivered, delivered=delivered
-    )
-    event = Event(
-        "post",
-        os.environ.get("CLAUDE_CODE_SESSION_ID", ""),
-        project,
-        {},
-        tool="Bash",
-        role="shell",
-        args={"command": line},
-        result=result,
-    )
-    if text := replacement_for(host, event, settings):
+    session = dig_text(live, "session") or os.environ.get("CLAUDE_CODE_SESSION_ID", "")
+    caller = in_session_log(project, lambda log: caller_of(log, session, line), HOOK_LOG_WAIT_SECONDS)
+    if caller.stays_whole or is_kept_whole(settings, line, "Bash") or not wants_capture(project, settings):
+        return
+    output = Output(lambda: clean_blocks(file_pieces(path)), describe_exit(code), True, line, hint_from_command(line))
+    # The host takes the status 1 from a search or a diff as no failure, and delivers more of it.
+    is_answer = code == 1 and output.hint.only_reads and size <= host.whole_bytes
+    if is_answer:
+        return
+    keeper = Keeper(project, session, "Bash", settings)
+    shrunk = keeper.shrink(output, reader_with(settings, project, host.error_bytes))
+    if shrunk.saved:
         os.ftruncate(1, 0)
         os.lseek(1, 0, os.SEEK_SET)
-        os.write(1, text.encode() + b"\n")
+        os.write(1, shrunk.text.encode() + b"\n")
+        keeper.book(output, shrunk, net_savings(shrunk, host.would_deliver(size, True), byte_size(shrunk.text)))
 
 
 def _notice_once(event: Event, error: Exception) -> str:
@@ -8008,6 +9371,8 @@ def _toml_tables(keys: Sequence[str], values: Json) -> Iterator[str]:
 
 def edited(text: str, entry: Entry, found: dict[str, str], adding: bool, replace: bool = False) -> str:
     """The text with the entry in it, or without it."""
+    if entry.kind == "leftover":
+        return entry.value if owner_of(text) == "us" else text
     if entry.kind == "file":
         if adding and text:
             _make_room(entry, text, replace)
@@ -8057,7 +9422,6 @@ if sys.argv[1:2] == ["hook"]:
     os._exit(code)  # all is written and closed; tearing the module down would take a tenth of the run
 sys.exit(code)
 '''
-PLUGIN_STARTER = "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"
 PLUGIN_COMMANDS = {
     "ctx-stats": ("Show the bytes kept out of context", "Call ctx_stats and show its reply as it is."),
     "ctx-doctor": ("Check the installation", "Call ctx_doctor and show its reply as it is."),
@@ -8076,15 +9440,6 @@ class InstallOptions(Record):
     replace: bool = False
     capture_failures: bool | None = None  # None keeps the earlier choice
     rules: bool | None = None
-
-
-def app_path(*parts: str) -> str:
-    return data_path("app", *parts)
-
-
-def installed_state() -> Json:
-    """What was installed, from where, and what each edited file lacked before."""
-    return {"hosts": {}, "files": {}, **read_json(app_path("installed.json"))}
 
 
 def _save_state(state: Json) -> None:
@@ -8201,9 +9556,9 @@ def wanted_entries(host: Host, setup: Setup) -> list[tuple[Entry, bool]]:
     """Every entry that the host can have, with whether this setup has it."""
     wanted = host.entries(host, setup)
     places = [(entry.path, entry.keys) for entry in wanted]
-    possible = host.entries(host, setup.but(capture_failures=True, rules=True))
+    possible = host.entries(host, setup.but(rules=True))
     return [(entry, False) for entry in possible if (entry.path, entry.keys) not in places] + [
-        (entry, True) for entry in wanted
+        (entry, not entry.is_retired) for entry in wanted
     ]
 
 
@@ -8214,14 +9569,20 @@ def setup_here(project: str) -> Setup:
 
 def place_key(host: Host, setup: Setup) -> str:
     """A host may be installed in several places; its first file tells them apart."""
-    return f"{host.id} {host.entries(host, setup.but(capture_failures=False))[0].path}"
+    return f"{host.id} {host.entries(host, setup)[0].path}"
 
 
 def installed_hosts(state: Json) -> list[tuple[Host, Setup]]:
     """Without those in a project folder that is gone."""
     found = []
     for key, saved in state["hosts"].items():
-        setup = Setup(tuple(state["command"]), **{**saved, "variables": tuple(map(tuple, saved["variables"]))})
+        setup = Setup(
+            tuple(state["command"]),
+            saved["project"],
+            saved.get("no_capture", False),
+            saved["rules"],
+            tuple(map(tuple, saved["variables"])),
+        )
         found += [(host_named(key.partition(" ")[0]), setup)] if os.path.isdir(setup.project or os.sep) else []
     return found
 
@@ -8245,14 +9606,15 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
         raise Problem("It has no project settings; install it without --project.")
     setup = setup_here(options.project).but(command=tuple(state["command"]))
     key = place_key(host, setup)
-    for name in "capture_failures", "rules":
-        chosen = getattr(options, name)
-        setattr(setup, name, state["hosts"].get(key, {}).get(name, False) if chosen is None else chosen)
-    has_own_prefix = owner_of(os.environ.get("CLAUDE_CODE_SHELL_PREFIX") or LAUNCHER) != "us"
-    if options.capture_failures and (sys.platform == "win32" or has_own_prefix):
-        raise Problem("--capture-failures needs Linux or macOS, and no CLAUDE_CODE_SHELL_PREFIX of your own.")
+    saved = state["hosts"].get(key, {})
+    setup.rules = saved.get("rules", False) if options.rules is None else options.rules
+    setup.no_capture = (
+        saved.get("no_capture", False) if options.capture_failures is None else not options.capture_failures
+    )
+    if options.capture_failures and sys.platform == "win32":
+        raise Problem("--capture-failures needs Linux or macOS.")
     draft = parse_json(to_json(state))
-    draft["hosts"][key] = {name: getattr(setup, name) for name in ("project", "capture_failures", "rules", "variables")}
+    draft["hosts"][key] = {name: getattr(setup, name) for name in ("project", "no_capture", "rules", "variables")}
     entries = wanted_entries(host, setup)
     try:
         files = plan_changes(entries, draft, options.replace)
@@ -8343,6 +9705,8 @@ def config_files(host: Host) -> dict[str, str]:
     """The host's settings as they would be in an empty home, with `context-mode` on PATH."""
     files: dict[str, str] = {}
     for entry in host.entries(host, Setup((NAME,), rules=not host.events, windows=False)):
+        if entry.is_retired:
+            continue
         shown = (
             "~/" + os.path.relpath(entry.path, home()).replace(os.sep, "/")
             if is_inside(entry.path, home())
@@ -8428,6 +9792,20 @@ def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
     return Finding("OK", f"{host.title}: the server and the hook answer")
 
 
+def _check_capture(project: Project) -> Iterator[Finding]:
+    """Claude Code's sandbox lets a command write only where the settings say."""
+    files = _settings_files(project.folder, project.root, project.repository)
+    sandboxes = [as_dict(read_json(path).get("sandbox")) for path in files]
+    listed = [str(path) for sandbox in sandboxes for path in as_list(dig(sandbox, "filesystem.allowWrite"))]
+    is_allowed = any(is_inside(data_path(), project.path(path.replace("//", "/"))) for path in listed)
+    if any(sandbox.get("enabled") for sandbox in sandboxes) and not is_allowed:
+        yield Finding(
+            "WARN",
+            "Claude Code's sandbox stops the capture of failing commands. "
+            f"Add {to_json(data_path())} to sandbox.filesystem.allowWrite in its settings.",
+        )
+
+
 def _check_data(project: Project) -> Iterator[Finding]:
     databases = [open_store(project), open_index(project), open_sessions(project)]
     for database in databases + ([Database(memory_path(project), MEMORY)] if has_memory(project) else []):
@@ -8493,6 +9871,7 @@ def doctor(project: Project) -> list[Finding]:
     try:
         load_rules(project)
         state = installed_state()
+        findings += _check_capture(project) if wants_capture(project, Settings()) else []
     except Problem as error:
         return [*findings, Finding("FAIL", str(error))]
     findings += [_check_host(host, setup, state) for host, setup in installed_hosts(state)]
@@ -8630,7 +10009,7 @@ class Call(Record):
 
     def account(self, kind: str, size: int, facts: Sequence[Fact] = ()) -> None:
         kept = () if "sessions" in self.settings.disable else facts
-        account(self.project, self.conversation(), (self.tool, kind, size), kept)
+        account(self.project, self.conversation(), self.tool, {kind: size}, kept)
 
     def place(self, cwd: str = "") -> Place:
         folder = self.project.path(cwd)
@@ -8846,12 +10225,14 @@ def checked_queries(queries: Sequence[Any]) -> list[str]:
     return list(dict.fromkeys(well_formed(str(query)).replace("\0", " ") for query in queries))
 
 
-def answer_after(call: Call, queries: Sequence[Any], sources: Sequence[Source] | None, room: int) -> str:
+def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | None, room: int) -> str:
     """Answers in the reply of a call that has already done its work, which a failure here must not hide."""
 
     def attempt() -> str:
         with open_store(call.project) as store:
-            scope = current_sources(call, store, "") if sources is None else sources
+            scope = current_sources(call, store, "") if labels is None else []
+            for label in labels or ():
+                scope += select_sources(store, "label = ?", label)
             return answer(
                 call, store, scope, Question(checked_queries(queries), room=min(room, SEARCH_BYTES), titled=True)
             )
@@ -8890,26 +10271,30 @@ def search(call: Call, args: Json) -> Reply:
 
 BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
 BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
+MIN_SHARE_BYTES = 300
+READING_BYTES = 64 * KB  # of source, diffs or hits in one reply, where the host sets no lower limit
 
 
-def present(call: Call, output: Output, limit: int) -> tuple[str, Source | None]:
-    """The output whole under its status, or else stored and digested."""
-    room = call.host.reply_bytes - 200
-    output.budget = min(output.budget, room)
-    text = whole_text(output, min(max(limit, output.budget), room))
-    if text is not None:
-        return f"{output.status}\n{text}".removesuffix("\n") if text else f"{output.status} (no output)", None
+def present(call: Call, output: Output, room: int = 0) -> tuple[str, str]:
+    """The output under its status, and its label if it was stored. `room` lowers the most that is given whole."""
+    most = call.host.reply_bytes - 200
+    output.budget = min(output.budget, most)
+    reader = reader_with(call.settings, call.project, min(max(room or READING_BYTES, output.budget), most))
+    reader.page_bytes = max(PAGE_BYTES, call.host.cut_bytes, output.budget)
+    keeper = Keeper(call.project, call.conversation(), call.tool, call.settings, LOCK_WAIT_SECONDS)
     try:
-        text, source = store_output(call.project, call.conversation(), output, LOCK_WAIT_SECONDS)
+        shrunk = keeper.shrink(output, reader)
     except (StoreError, Damaged) as error:
-        return digest_unstored(output, error), None
-    call.account(
-        "withheld",
-        call.host.would_deliver(source.size, output.failed) - byte_size(text),
-        [output_fact(source, output.status)],
-    )
-    tidy(call.settings)
-    return text, source
+        shrunk = shrink(output, reader, discard)
+        shrunk.text += f"\n{clip(str(error), 400)}" if shrunk.has_status else ""
+    else:
+        size = byte_size(shrunk.text)
+        unshrunk = call.host.would_deliver(size + sum(shrunk.saved.values()), output.failed)
+        keeper.book(output, shrunk, net_savings(shrunk, unshrunk, size) if shrunk.saved else {})
+    if shrunk.has_status:
+        return shrunk.text, shrunk.label
+    text = f"{output.status}\n{shrunk.text}".removesuffix("\n") if shrunk.text else f"{output.status} (no output)"
+    return text, shrunk.label
 
 
 def finish(call: Call, job: Job, timeout_ms: float) -> None:
@@ -8928,7 +10313,7 @@ def _leave_running(call: Call, job: Job, output: Output) -> Reply:
         f'running in the background · source="{job.label}" (ctx_read shows its output so far) · to stop it: {stop}'
     )
     in_thread(job.wait, float("inf"), lambda: None)
-    return Reply(present(call, output, output.whole_bytes)[0])
+    return Reply(present(call, output)[0])
 
 
 def execute(call: Call, args: Json) -> Reply:
@@ -8945,13 +10330,15 @@ def execute(call: Call, args: Json) -> Reply:
             finish(call, job, args.get("timeout") or call.settings.timeout_ms)
         origin = f"file:{path}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
         output = job.output().but(origin=origin, intent=args.get("intent", ""), budget=int(args.get("budget", 0)))
+        if runtime_named(args["language"]).name == "shell":
+            output.hint = hint_from_command(args["code"])
         if in_background and (job.code is None or job.has_children()):
             return _leave_running(call, job, output)
         counts = os.path.join(job.folder, FETCHED_FILE)
         fetched = sum(map(int, read_bytes(counts).split())) if exists(counts) else 0
         if processed := fetched + (os.path.getsize(path) if exists(path) else 0):
             call.account("processed", processed)
-        return Reply(present(call, output, output.whole_bytes)[0], output.failed)
+        return Reply(present(call, output)[0], output.failed)
     finally:
         if not job.label:
             jobs.release(job)
@@ -8967,38 +10354,53 @@ def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
     return commands
 
 
+def _fair_share(sizes: Sequence[int], room: int) -> int:
+    """The most that one may take, if the small ones get all that they need."""
+    for count, size in zip(range(len(sizes), 0, -1), sorted(sizes)):
+        if size * count > room:
+            return max(MIN_SHARE_BYTES, room // count)
+        room -= size
+    return MAX_REPLY_BYTES
+
+
 def batch_execute(call: Call, args: Json) -> Reply:
     commands, place = _batch_commands(args["commands"]), call.place(args.get("cwd", ""))
     workers = max(1, min(int(args.get("concurrency", 1)), MAX_CONCURRENCY))
     timeout = args.get("timeout") or call.settings.timeout_ms
     deadline = time.monotonic() + timeout / 1000
-    limit = max(300, min(WHOLE_BYTES, min(BATCH_BYTES, call.host.reply_bytes - 2 * KB) // len(commands)))
+    started: list[Job] = []
 
-    def run(item: tuple[str, str]) -> tuple[str, bool, Source | None]:
-        label, command = item
+    def run(item: tuple[str, str]) -> Job | None:
         # In turn, the commands share the timeout; side by side, each has its own.
         left = timeout if workers > 1 else round((deadline - time.monotonic()) * 1000, -1)
         if left <= 0:
-            return f"## {label}: not run, as the batch's `timeout` was used up", True, None
-        job = start_script(call.workspace.jobs, place, "shell", command, "", call.check)
-        try:
-            finish(call, job, left)
-            output = job.output().but(origin=f"batch:{label} {command}")
-            text, source = present(call, output.but(cap=limit), limit)
-            if not source and job.size:
-                _keep_quietly(call, output)
-            return f"## {label}: {text}", output.failed, source
-        finally:
-            call.workspace.jobs.release(job)
+            return None
+        job = start_script(call.workspace.jobs, place, "shell", item[1], "", call.check)
+        started.append(job)
+        finish(call, job, left)
+        return job
 
-    results = in_parallel(run, commands, workers)
-    parts = [text for text, _, _ in results]
-    stored = [source for _, _, source in results if source]
+    parts, labels = [], []
+    try:
+        jobs = in_parallel(run, commands, workers)
+        share = _fair_share([job.size for job in started], min(BATCH_BYTES, call.host.reply_bytes - 2 * KB))
+        for (label, command), job in zip(commands, jobs):
+            text, stored = "not run, as the batch's `timeout` was used up", ""
+            if job:
+                output = job.output().but(origin=f"batch:{label} {command}", hint=hint_from_command(command), cap=share)
+                text, stored = present(call, output, share)
+                if not stored and job.size:
+                    _keep_quietly(call, output)
+            parts.append(f"## {label}: {text}")
+            labels.append(stored)
+    finally:
+        for job in started:
+            call.workspace.jobs.release(job)
     is_global = args.get("query_scope") == "global"
-    if args.get("queries") and (stored or is_global):
+    if args.get("queries") and (any(labels) or is_global):
         room = call.host.reply_bytes - byte_size("\n\n".join(parts))
-        parts.append(answer_after(call, args["queries"], None if is_global else stored, room))
-    return Reply("\n\n".join(parts), all(failed for _, failed, _ in results))
+        parts.append(answer_after(call, args["queries"], None if is_global else labels, room))
+    return Reply("\n\n".join(parts), all(not job or job.output().failed for job in jobs))
 
 
 def _keep_quietly(call: Call, output: Output) -> None:
@@ -9134,7 +10536,14 @@ def fetch_and_index(call: Call, args: Json) -> Reply:
                     text += "\n" + outline(store, source, max(400, OUTLINE_BYTES // len(sources)))
             parts.append(text)
     if sources and args.get("queries"):
-        parts.append(answer_after(call, args["queries"], sources, call.host.reply_bytes - byte_size("\n".join(parts))))
+        parts.append(
+            answer_after(
+                call,
+                args["queries"],
+                [source.label for source in sources],
+                call.host.reply_bytes - byte_size("\n".join(parts)),
+            )
+        )
     tidy(call.settings)
     return Reply("\n".join(parts), not sources)
 
@@ -9235,7 +10644,7 @@ def check_up(project: Project) -> Reply:
 
 def show_stats(call: Call, args: Json) -> Reply:
     session = call.conversation()
-    fixed = byte_size(to_json(tool_list(call.settings)) + guidance(call.host) * call.host.hears_instructions)
+    fixed = fixed_bytes(call.host, call.settings)
 
     def gather(log: Database) -> tuple[Json, Json]:
         if args.get("reset"):
@@ -9277,7 +10686,6 @@ TOOLS = (
             Argument("cwd", "string"),
             BUDGET,
         ),
-        up_front=True,
         guarded=True,
         runs_code=True,
     ),
@@ -9308,13 +10716,13 @@ TOOLS = (
     Tool(
         "ctx_read",
         read,
-        "Exact numbered lines of a stored source, by range or regex. With no source, lists the sources.",
+        "Lines of a stored source, by range or regex. With no source, lists them.",
         (
             Argument("source", "string"),
             Argument("lines", "string", "such as 120-180"),
             Argument("grep", "string"),
-            Argument("context", "integer", "lines around a match"),
-            Argument("offset", "integer", "characters to skip in a long line"),
+            Argument("context", "integer"),
+            Argument("offset", "integer"),
         ),
         READS_ONLY,
         up_front=True,
@@ -9334,7 +10742,6 @@ TOOLS = (
             *_unlisted("string", "project"),
         ),
         READS_ONLY,
-        up_front=True,
         reads_store=True,
     ),
     Tool(
@@ -9482,6 +10889,14 @@ def tool_list(settings: Settings) -> list[Json]:
             }
         )
     return tools
+
+
+def fixed_bytes(host: Host, settings: Settings) -> int:
+    """What the server adds to every conversation."""
+    tools = tool_list(settings)
+    names = [host.tool_prefix.format(tool["name"]) for tool in tools if host.defers_tools and "_meta" not in tool]
+    loaded = [tool for tool in tools if "_meta" in tool or not host.defers_tools]
+    return byte_size(to_json(loaded) + "\n".join(names) + (guidance(host) if host.hears_instructions else ""))
 
 
 def _coerced(argument: Argument, value: Any) -> Any:
@@ -9790,11 +11205,12 @@ class Server:
         except Problem:
             return Settings()
 
-    def _about(self) -> Json:
+    def _about(self, client: str) -> Json:
+        host = (find_host(client) or UNKNOWN_HOST).but(hears_instructions=True)
         guides = not self.silent and self._settings().routing != "off"
         return {
             "capabilities": {"tools": {}, "prompts": {}},
-            **({"instructions": guidance(UNKNOWN_HOST)} if guides else {}),
+            **({"instructions": guidance(host)} if guides else {}),
         }
 
     def _initialize(self, params: Json) -> Json:
@@ -9803,7 +11219,11 @@ class Server:
         self.workspace.host = find_host(dig_text(params, "clientInfo.name")) or self.workspace.host
         # Roots are only a last resort, for a host that starts us outside the project.
         self.has_roots = "roots" in as_dict(params.get("capabilities")) and not self.workspace.project.known
-        return {"protocolVersion": self.version, "serverInfo": {"name": NAME, "version": __version__}, **self._about()}
+        return {
+            "protocolVersion": self.version,
+            "serverInfo": {"name": NAME, "version": __version__},
+            **self._about(dig_text(params, "clientInfo.name")),
+        }
 
     def _result(self, method: str, params: Json, is_modern: bool, request: Request) -> Json:
         if method == "tools/call":
@@ -9811,7 +11231,8 @@ class Server:
         if method == "ping" and not is_modern:
             return {}
         if method == "server/discover" and is_modern:
-            return {"supportedVersions": [MODERN_VERSION, *LEGACY_VERSIONS], **self._about()}
+            client = dig_text(as_dict(params.get("_meta")).get(META + "clientInfo"), "name")
+            return {"supportedVersions": [MODERN_VERSION, *LEGACY_VERSIONS], **self._about(client)}
         if method == "prompts/get":
             if dig_text(params, "name") not in PROMPTS:
                 raise RpcError(INVALID_PARAMS, f"Unknown prompt. There is: {', '.join(PROMPTS)}.")
@@ -9961,26 +11382,29 @@ class Proxy:
         text = text_of_blocks(result.get("content"))
         if len(structured) > WHOLE_BYTES and len(structured) > 4 * len(text):  # no mere copy of the text
             text = f"{text}\n{structured}".lstrip("\n")
-        tool_name = dig_text(params, "name")
-        if byte_size(text) > WHOLE_BYTES and not tool_name.startswith("ctx_"):
-            live = read_json(live_path(self.parent))
-            project = self.project if self.project.known else find_project(dig_text(live, "folder"))
-            outcome = Result(text, failed=bool(result.get("isError")))
-            event = Event(
-                "post",
-                dig_text(live, "session") or "wrap",
-                project,
-                {},
-                tool=tool_name,
-                role="mcp",
-                args=as_dict(params.get("arguments")),
-                result=outcome,
-            )
-            if replacement := replacement_for(self.host, event, settings):
-                result["content"] = with_text(result.get("content"), replacement)
-                result.pop("structuredContent", None)
-                return json.dumps(message).encode() + b"\n"
+        if replacement := self._replacement(params, text, bool(result.get("isError")), settings):
+            result["content"] = with_text(result.get("content"), replacement)
+            result.pop("structuredContent", None)
+            return json.dumps(message).encode() + b"\n"
         return json.dumps(message).encode() + b"\n" if "tools" in result else line
+
+    def _replacement(self, params: Json, text: str, failed: bool, settings: Settings) -> str:
+        tool = dig_text(params, "name")
+        if not text or tool.startswith("ctx_") or is_kept_whole(settings, "", tool):
+            return ""
+        live = read_json(live_path(self.parent))
+        project = self.project if self.project.known else find_project(dig_text(live, "folder"))
+        output = text_output(unwrapped(text), hint_from_tool(tool, as_dict(params.get("arguments"))))
+        output = output.but(status=f"{tool} failed" if failed else tool, failed=failed, origin=tool)
+        reader = reader_with(settings, project, max(self.host.whole_bytes, self.host.reply_bytes))
+        reader.page_bytes = max(PAGE_BYTES, self.host.cut_bytes)
+        keeper = Keeper(project, dig_text(live, "session") or "wrap", tool, settings)
+        shrunk = keeper.shrink(output, reader)
+        if not shrunk.saved:
+            return ""
+        unshrunk = byte_size(text) if byte_size(text) <= reader.whole_bytes else self.host.cut_bytes
+        keeper.book(output, shrunk, net_savings(shrunk, unshrunk, byte_size(shrunk.text)))
+        return shrunk.text
 
 
 # ==== Command line ====
@@ -10053,6 +11477,8 @@ def serve(folder: str = "", follows_hooks: bool = False, is_plugin: bool = False
 
 
 def command_run(options: argparse.Namespace) -> int:
+    from shlex import join
+
     call, argv = _terminal_call(options).but(tool="run"), _rest(options)
     if not argv and sys.stdin.isatty():
         raise Problem(f"Give a command, as in `{NAME} run -- make test`, or pipe text in.")
@@ -10061,7 +11487,8 @@ def command_run(options: argparse.Namespace) -> int:
         job = jobs.create(call.project, {})
         output, code = _run_program(call, job, argv, options.timeout) if argv else (_take_input(job), 0)
         output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
-        text, _ = present(call, output, output.whole_bytes)
+        output.hint = hint_from_command(join(argv))
+        text, _ = present(call, output, UNKNOWN_HOST.whole_bytes)
         say("\n".join(filter(None, [text, take_notices()])))
         return code
     finally:
@@ -10330,8 +11757,14 @@ COMMANDS = (
             DRY_RUN,
             flag("--in-place", "run this very file, and not a copy"),
             flag("--replace", "swap the npm package's entries for these"),
-            flag("--capture-failures", "Claude Code: digest failing commands too", default=None),
-            flag("--no-capture-failures", "undo that", action="store_false", dest="capture_failures", default=None),
+            flag("--capture-failures", "Claude Code: digest failing commands too (the default)", default=None),
+            flag(
+                "--no-capture-failures",
+                "leave them to the host",
+                action="store_false",
+                dest="capture_failures",
+                default=None,
+            ),
             flag("--rules", "also write guidance into the host's rules file", default=None),
         ),
     ),

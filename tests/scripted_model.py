@@ -16,6 +16,10 @@ class Step:
     arguments: dict = field(default_factory=dict)
     tokens: int = 100
     text: str = "done"
+    also: tuple = ()  # further calls in the same reply
+
+    def calls(self, call_id):
+        return [(f"{call_id}_{number}", step) for number, step in enumerate([self, *self.also])]
 
 
 def strings(value):
@@ -36,34 +40,43 @@ def events(*items):
     return "".join(f"event: {item['type']}\ndata: {json.dumps(item)}\n\n" for item in items)
 
 
-def anthropic(step, call_id, _path):
-    usage = {"input_tokens": step.tokens, "output_tokens": 5}
-    message = {"id": f"msg_{call_id}", "type": "message", "role": "assistant", "model": "m", "content": []}
+def anthropic_block(index, call_id, step):
     if step.tool:
         block = {"type": "tool_use", "id": f"toolu_{call_id}", "name": step.tool, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(step.arguments)}
     else:
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": step.text}
+    return [
+        {"type": "content_block_start", "index": index, "content_block": block},
+        {"type": "content_block_delta", "index": index, "delta": delta},
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+def anthropic(step, call_id, _path):
+    usage = {"input_tokens": step.tokens, "output_tokens": 5}
+    message = {"id": f"msg_{call_id}", "type": "message", "role": "assistant", "model": "m", "content": []}
     return events(
         {"type": "message_start", "message": {**message, "usage": usage}},
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
+        *(event for index, call in enumerate(step.calls(call_id)) for event in anthropic_block(index, *call)),
         {"type": "message_delta", "delta": {"stop_reason": "tool_use" if step.tool else "end_turn"}, "usage": usage},
         {"type": "message_stop"},
     )
 
 
-def responses(step, call_id, _path):
+def responses_item(call_id, step):
+    if not step.tool:
+        return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step.text}]}
     namespace, _, name = step.tool.rpartition("/")
-    item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step.text}]}
-    if step.tool:
-        item = {"type": "function_call", "name": name, "arguments": json.dumps(step.arguments), "call_id": call_id}
-        item.update({"namespace": namespace} if namespace else {})
+    item = {"type": "function_call", "name": name, "arguments": json.dumps(step.arguments), "call_id": call_id}
+    return item | ({"namespace": namespace} if namespace else {})
+
+
+def responses(step, call_id, _path):
     usage = {"input_tokens": step.tokens, "output_tokens": 5, "total_tokens": step.tokens + 5}
     return events(
         {"type": "response.created", "response": {"id": call_id}},
-        {"type": "response.output_item.done", "item": item},
+        *({"type": "response.output_item.done", "item": responses_item(*call)} for call in step.calls(call_id)),
         {"type": "response.completed", "response": {"id": call_id, "usage": usage}},
     )
 
@@ -71,11 +84,16 @@ def responses(step, call_id, _path):
 def chat(step, call_id, _path):
     delta = {"role": "assistant", "content": step.text}
     if step.tool:
-        function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
-        delta = {
-            "role": "assistant",
-            "tool_calls": [{"index": 0, "id": call_id, "type": "function", "function": function}],
-        }
+        calls = [
+            {
+                "index": index,
+                "id": key,
+                "type": "function",
+                "function": {"name": call.tool, "arguments": json.dumps(call.arguments)},
+            }
+            for index, (key, call) in enumerate(step.calls(call_id))
+        ]
+        delta = {"role": "assistant", "tool_calls": calls}
     choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if step.tool else "stop"}
     usage = {"prompt_tokens": step.tokens, "completion_tokens": 5, "total_tokens": step.tokens + 5}
     chunk = {"id": call_id, "object": "chat.completion.chunk", "model": "m", "choices": [choice], "usage": usage}
@@ -83,8 +101,11 @@ def chat(step, call_id, _path):
 
 
 def gemini(step, _call_id, path):
-    part = {"functionCall": {"name": step.tool, "args": step.arguments}} if step.tool else {"text": step.text}
-    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    calls = [{"functionCall": {"name": call.tool, "args": call.arguments}} for call in [step, *step.also]]
+    candidate = {
+        "content": {"role": "model", "parts": calls if step.tool else [{"text": step.text}]},
+        "finishReason": "STOP",
+    }
     reply = json.dumps({"candidates": [candidate], "usageMetadata": {"promptTokenCount": step.tokens}})
     return f"data: {reply}\n\n" if "stream" in path else reply
 
