@@ -15,6 +15,10 @@ This file is the whole product and needs only the standard library. A section us
     Signals         what one line of output says: severity, shape, location
     Structure       the shape of JSON and tables
     Digest          choosing lines within a budget
+    Kinds           reading, or machine output
+    Tidying         the same facts in fewer bytes
+    Repeats         what an agent has been given
+    Shrinking       the one way to shrink a result
     Chunking        Markdown, JSON and text as passages
     HTML            a page as Markdown
     Database        connections, migrations, recovery
@@ -42,6 +46,7 @@ This file is the whole product and needs only the standard library. A section us
     Config editing  reversible edits of settings files
     Install         the durable copy and the hosts' entries
     Upkeep          doctor and upgrade
+    Audit           past conversations, shrunk
     Calls           the context of one call of a tool
     Lookups         the tools that read and search
     Running         the tools that run code
@@ -833,6 +838,17 @@ def installed_state() -> Json:
 def file_pieces(path: str) -> Iterator[bytes]:
     with open(path, "rb") as file:
         yield from iter(lambda: file.read(BLOCK_CHARS), b"")
+
+
+def message_lines(stream: IO[bytes]) -> Iterator[bytes | None]:
+    """Each line, or None for one that is over the limit."""
+    while line := stream.readline(MAX_MESSAGE_BYTES + 1):
+        if len(line) <= MAX_MESSAGE_BYTES:
+            yield line
+            continue
+        while line and not line.endswith(b"\n"):
+            line = stream.readline(MB)
+        yield None
 
 
 def list_folder(path: str) -> list[str]:
@@ -2449,7 +2465,8 @@ def _hit_files(lines: Sequence[str]) -> list[str]:
     for path in reversed(numbered):
         following = path or following
         upcoming.append(following)
-    files, latest = [], ""
+    files: list[str] = []
+    latest = ""
     for line, following in zip(lines, reversed(upcoming)):
         files.append(latest if line == "--" and files[-1:] == [following] else _hit_file(line, (latest, following)))
         latest = files[-1] or latest
@@ -2490,25 +2507,25 @@ def group_paths(lines: Sequence[str]) -> list[str]:
 
 
 def squeeze_padding(lines: Sequence[str], is_machine: bool) -> list[str]:
-    """Narrows the gaps between columns, and shortens rules. A gap is padding only if the next or last row has it too."""
-    gaps = []
-    for line in lines:
-        is_row = (is_machine and not EXCERPT.match(line)) or STAT_LINE.match(line) or LISTED_FILE.match(line)
-        gaps.append({gap.end() for gap in PADDING.finditer(line)} if is_row else None)
+    """Narrows the gaps between columns, and shortens rules. A gap is padding only if a row beside it has it too."""
+
+    def is_row(line: str) -> bool:
+        if STAT_LINE.match(line) or LISTED_FILE.match(line):
+            return True
+        return is_machine and not EXCERPT.match(line) and not DETAIL.search(line, 0, 200)
+
+    gaps = [
+        {gap.end() for gap in PADDING.finditer(line)} if "   " in line and is_row(line) else set() for line in lines
+    ]
     tidied = []
-    for at, line in enumerate(lines):
-        if gaps[at] is not None and not DETAIL.search(line, 0, 200):
-            neighbours = [*gaps[max(0, at - 1) : at], *gaps[at + 1 : at + 2]]
-            if any(gaps[at] and other and gaps[at] & other for other in neighbours):
-                line = PADDING.sub("  ", line)
-            line = RULE.sub(r"\1\1\1", line) if is_machine and _is_ruled(line) else line
+    for line, own, above, below in zip(lines, gaps, [set(), *gaps], [*gaps[1:], set()]):
+        if own & (above | below):
+            line = PADDING.sub("  ", line)
+        # A row of dots is a tally, and a rule further into a line may be a value.
+        if is_machine and RULE.match(line) and not line.startswith("."):
+            line = RULE.sub(r"\1\1\1", line)
         tidied.append(line)
     return tidied
-
-
-def _is_ruled(line: str) -> bool:
-    """Whether a rule frames the line. A row of dots alone is a tally, and one further in may be a value."""
-    return bool(RULE.match(line)) and not line.startswith(".")
 
 
 def _is_routine(line: str) -> bool:
@@ -9954,6 +9971,287 @@ def upgrade(origin: str, project: Project) -> str:
     return "\n".join(lines)
 
 
+# ==== Audit ====
+# Runs the hosts' own transcripts through the shrinking that a hook would do. It writes and runs nothing.
+
+HOST_REMINDER = regex(r"\n*<system-reminder>[\s\S]*?</system-reminder>\n*")
+READ_NUMBER = regex(r"(?m)^ *(\d+)[\t→]")
+CODEX_HEADER = regex(r"(?:(?:Chunk ID|Wall time|Process|Exit code|Original token count|Total output)\b.*\n)+Output:\n")
+CONTEXT_WRAPPER_BYTES = 42  # that Claude Code puts round a hook's note
+OPENING_LINES = 50  # within these a transcript names its host and its folder
+BAR_WIDTH = 24
+AUDIT_KINDS = {
+    "source": "File reads",
+    "range": "File reads",
+    "file": "File reads",
+    "data": "File reads",
+    "hits": "Searches and listings",
+    "listing": "Searches and listings",
+    "diff": "Diffs",
+    "work": "Tests, builds and other commands",
+}
+
+
+class Recorded(Record):
+    """A tool call in a transcript, with its result."""
+
+    tool: str
+    args: Json
+    turn: str  # the same for the calls of one reply
+    result: Result = Result()
+    size: int = 0  # as the model got it
+
+
+def _claude_recorded_result(call: Recorded, block: Json, entry: Json) -> Recorded:
+    text = text_of_blocks(block.get("content"))
+    size, text = byte_size(text), HOST_REMINDER.sub("", text)
+    result = Result(text, failed=bool(block.get("is_error")))
+    if call.tool == "Read":
+        first = READ_NUMBER.match(text)
+        result = Result(READ_NUMBER.sub("", text), fixed=not first, first_line=int(first[1]) if first else 0)
+        result.limit = MAX_REPLY_BYTES
+    elif text.startswith("<persisted-output>"):
+        start = dig_text(entry, "toolUseResult.stdout")
+        result = Result(start or text, cut=True, delivered=size, fixed=not start)
+    result.fixed = result.fixed or (result.failed and call.tool != "Bash")
+    return call.but(result=result, size=size)
+
+
+def _claude_recording(entry: Json, waiting: dict[str, Recorded]) -> Iterator[Recorded | None]:
+    """The calls that this entry completes. None stands for a cut in the history."""
+    if entry.get("rewound") or dig_text(entry, "subtype").endswith("compact_boundary"):
+        yield None
+    turn = dig_text(entry, "message.id", "uuid")
+    for block in blocks_of(entry, "tool_use"):
+        waiting[dig_text(block, "id")] = Recorded(dig_text(block, "name"), as_dict(block.get("input")), turn)
+    for block in blocks_of(entry, "tool_result"):
+        if call := waiting.pop(dig_text(block, "tool_use_id"), None):
+            yield _claude_recorded_result(call, block, entry)
+
+
+def _codex_recorded_call(item: Json, turn: str) -> Recorded:
+    name, args = dig_text(item, "name"), embedded_json(item.get("arguments")) or {"text": dig_text(item, "input")}
+    if name in ("exec_command", "shell_command", "shell", "write_stdin"):
+        command = dig(args, "cmd", "command") or "job"
+        return Recorded(
+            "Bash", {"command": str(command[-1] if isinstance(command, list) and command else command)}, turn
+        )
+    return Recorded(dig_text(item, "namespace") + name, args, turn)
+
+
+def _codex_recording(entry: Json, waiting: dict[str, Recorded]) -> Iterator[Recorded | None]:
+    item = as_dict(entry.get("payload"))
+    kind, key = dig_text(item, "type"), dig_text(item, "call_id")
+    if entry.get("type") == "compacted" or kind == "thread_rolled_back":
+        yield None
+    elif kind in ("function_call", "custom_tool_call"):
+        turn = next((call.turn for call in waiting.values()), key)  # a reply's calls all precede their results
+        waiting[key] = _codex_recorded_call(item, turn)
+    elif kind in ("function_call_output", "custom_tool_call_output") and (call := waiting.pop(key, None)):
+        text = text_of_blocks(item.get("output"))
+        header = CODEX_HEADER.match(text)
+        code = re.search(r"(?:exited with code|Exit code:) (-?\d+)", header[0]) if header else None
+        result = Result(text[header.end() :] if header else text)
+        if call.tool == "Bash":
+            result = _exited(result.text, int(code[1]) if code else None)
+        result.cut = result.text.startswith("Warning: truncated output")
+        result.fixed = result.fixed or call.tool == "exec"  # a script's output passes no hook
+        yield call.but(result=result, size=byte_size(text))
+    elif kind in ("task_started", "turn_aborted"):
+        waiting.clear()
+
+
+RECORDINGS = {"claude": _claude_recording, "codex": _codex_recording}
+
+
+def transcript_entries(path: str, skipped: Counter[str]) -> Iterator[Json]:
+    with open(path, "rb") as file:
+        for line in message_lines(file):
+            entry = embedded_json(decode(line or b""))
+            if entry:
+                yield entry
+            elif line is None or line.strip():
+                skipped["lines"] += 1
+
+
+def transcript_origin(path: str) -> tuple[str, str]:
+    """The id of the host that wrote a transcript, or "", and the folder in which it worked."""
+    host = ""
+    for entry in islice(transcript_entries(path, Counter()), OPENING_LINES):
+        if entry.get("type") in ("session_meta", "response_item", "turn_context"):
+            host = "codex"
+        elif entry.get("type") in ("user", "assistant") and "message" in entry:
+            host = "claude"
+        if host and (folder := dig_text(entry, "cwd", "payload.cwd")):
+            return host, folder
+    return host, ""
+
+
+def transcripts_in(paths: Iterable[str]) -> list[str]:
+    found = []
+    for path in paths:
+        if not os.path.exists(path):
+            raise Problem(f"There is no {path}. Name transcripts (.jsonl), or folders that hold them.")
+        inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+        found += sorted(item for item in inside if item.endswith(".jsonl")) if os.path.isdir(path) else [path]
+    return list(dict.fromkeys(found))
+
+
+def own_transcripts(project: Project | None) -> list[str]:
+    """Those of this project, or with None of all."""
+    codex = os.environ.get("CODEX_HOME") or os.path.join(home(), ".codex")
+    folders = (os.path.join(claude_folder(), "projects"), os.path.join(codex, "sessions"))
+    found = transcripts_in(filter(os.path.isdir, folders))
+
+    def is_of_project(path: str) -> bool:
+        folder = transcript_origin(path)[1] if os.access(path, os.R_OK) else ""
+        return bool(project and folder) and project_at(folder).repository == (project and project.repository)
+
+    return list(filter(is_of_project, found)) if project else found
+
+
+def _seconds_of(entry: Json, otherwise: float) -> float:
+    from datetime import datetime
+
+    try:
+        return datetime.fromisoformat(dig_text(entry, "timestamp")).timestamp()
+    except ValueError:
+        return otherwise
+
+
+def _audit_kind(event: Event) -> str:
+    if event.role in ("shell", "read", "grep", "glob"):
+        parts = _hint_for(event).parts
+        return next((kind for part, kind in AUDIT_KINDS.items() if part in parts), "History and help")
+    return "Subagents" if event.role == "agent" else "Other tools"
+
+
+def _audit_call(host: Host, event: Event, size: int, given: Given, settings: Settings) -> dict[str, int]:
+    """What would have been saved on one result, by step."""
+
+    def pretend(blocks: Iterable[str]) -> str:
+        return discard(blocks) or "out-100"
+
+    shrunk, saved = Shrunk(event.result.text, {}), {}
+    if is_replaceable(host, event):
+        is_captured = host.captures and event.result.failed
+        reader = reader_of(host, event, settings, None if is_captured else given).but(can_read_store=None)
+        shrunk = shrink(output_of(event), reader, pretend)
+        if text := replacement_of(host, event, reader, shrunk):
+            note = byte_size(shrunk.note) + CONTEXT_WRAPPER_BYTES if shrunk.note else 0
+            numbers = "".join(f"{shrunk.first_line + at}\t" for at in range(text.count("\n") + 1))
+            delivered = byte_size(text) + note + (len(numbers) if event.result.first_line else 0)
+            # A host's reminders stay, but a read's numbers go with its lines, and a header with its output.
+            unshrunk = size if event.result.first_line or not host.keeps_status else byte_size(event.result.text)
+            saved = net_savings(shrunk, event.result.delivered or unshrunk, delivered)
+            if event.result.first_line and "repeats" in saved:
+                saved = {"repeats": sum(saved.values())}
+    note_delivery(given, event, shrunk)
+    return saved
+
+
+class Audit:
+    """The figures for one host."""
+
+    def __init__(self, host: Host, settings: Settings, fixed: int) -> None:
+        self.host, self.settings, self.fixed = host, settings, fixed
+        self.ratios: list[float] = []  # one for each conversation
+        self.sizes: Counter[str] = Counter()  # by kind of result
+        self.saved: Counter[str] = Counter()
+        self.steps: Counter[str] = Counter()
+
+    def add(self, path: str, folder: str, skipped: Counter[str]) -> None:
+        project = Project(folder, folder, folder, True)
+        waiting: dict[str, Recorded] = {}
+        agents: dict[str, Given] = {}
+        now, before, after = 0.0, 0, self.fixed
+        for entry in transcript_entries(path, skipped):
+            agent = dig_text(entry, "agentId") if entry.get("isSidechain") else ""
+            for call in RECORDINGS[self.host.id](entry, waiting):
+                if call is None:
+                    agents.clear()
+                    continue
+                now, given = max(now, _seconds_of(entry, now)), agents.setdefault(agent, Given([]))
+                given.follow(History(call.turn, is_new_turn=call.turn != given.cursor), now)
+                role = _role_of(self.host, call.tool, {})
+                event = Event("post", "", project, {}, call.args, call.result, tool=call.tool, role=role, cwd=folder)
+                try:
+                    saved = _audit_call(self.host, event, call.size, given, self.settings)
+                except (Problem, ValueError):  # such as a command nested too deeply, which a hook leaves alone too
+                    saved = {}
+                kind = _audit_kind(event)
+                self.sizes[kind] += call.size
+                self.saved[kind] += sum(saved.values())
+                self.steps.update(saved)
+                before, after = before + call.size, after + call.size - sum(saved.values())
+        if before:
+            self.ratios.append(after / before)
+
+    def figures(self) -> Json:
+        from statistics import median
+
+        size, fixed = sum(self.sizes.values()), self.fixed * len(self.ratios)
+        net = sum(self.steps.values()) - fixed
+        return {
+            "conversations": len(self.ratios),
+            "result_bytes": size,
+            "net_saved_bytes": net,
+            "net_ratio": round(1 - net / size, 4),
+            "median_ratio": round(median(self.ratios), 4),
+            "fixed_bytes": fixed,
+            "steps": {step: self.steps[step] for step in STEPS},
+            "kinds": {
+                kind: {"bytes": count, "saved_bytes": self.saved[kind]} for kind, count in self.sizes.most_common()
+            },
+        }
+
+
+def audit(
+    paths: Sequence[str], settings: Settings, fixed: Callable[[Host], int], progress: Callable[[str], object]
+) -> Json:
+    audits = {name: Audit(host_named(name), settings, fixed(host_named(name))) for name in RECORDINGS}
+    skipped: Counter[str] = Counter()
+    for number, path in enumerate(paths, 1):
+        progress(f"Reading transcript {number:,} of {len(paths):,}")
+        try:
+            host, folder = transcript_origin(path)
+            if host:
+                audits[host].add(path, folder, skipped)
+        except OSError:
+            host = ""
+        skipped["files"] += not host
+    hosts = {name: found.figures() for name, found in audits.items() if found.ratios}
+    return {"hosts": hosts, "skipped_lines": skipped["lines"], "skipped_files": skipped["files"]}
+
+
+def audit_report(report: Json, chart: bool) -> str:
+    lines = []
+    for name, found in report["hosts"].items():
+        size, net = found["result_bytes"], found["net_saved_bytes"]
+        lines.append(
+            f"{host_named(name).title}: {counted(found['conversations'], 'conversation')}, {human_size(size)} of tool results"
+        )
+        largest = max(row["bytes"] for row in found["kinds"].values())
+        for kind, row in found["kinds"].items():
+            line = f"  {kind:34}{human_size(row['bytes']):>8}{row['bytes'] / size:5.0%}{human_size(row['saved_bytes']):>9} saved"
+            width, saved = (round(BAR_WIDTH * max(0, row[key]) / largest) for key in ("bytes", "saved_bytes"))
+            lines.append(f"{line}  {'█' * (width - saved)}{'░' * saved}" if chart else line)
+        steps = ", ".join(f"{step} {human_size(saved)}" for step, saved in found["steps"].items())
+        outcome = f"{human_size(net)} kept out of context" if net >= 0 else f"{human_size(-net)} added (a loss)"
+        lines.append(f"  By step: {steps}; less {human_size(found['fixed_bytes'])} of our own text")
+        lines.append(
+            f"  Net: {outcome}, leaving {found['net_ratio']:.1%}; {found['median_ratio']:.1%} in the median conversation\n"
+        )
+    if not report["hosts"]:
+        lines.append(
+            "No conversation of Claude Code or Codex with a tool call was found. Try --all, or name transcripts."
+        )
+    if report["skipped_lines"] or report["skipped_files"]:
+        skipped = counted(report["skipped_lines"], "line"), counted(report["skipped_files"], "file")
+        lines.append("Skipped {} and {} that could not be read as a transcript.".format(*skipped))
+    return "\n".join(lines).rstrip()
+
+
 # ==== Calls ====
 # One call of a tool. The server and the command line both come through here.
 
@@ -10986,17 +11284,6 @@ def is_request_id(value: object) -> bool:
     return isinstance(value, (str, int)) and not isinstance(value, bool)
 
 
-def message_lines(stream: IO[bytes]) -> Iterator[bytes | None]:
-    """Each line, or None for one that is over the limit."""
-    while line := stream.readline(MAX_MESSAGE_BYTES + 1):
-        if len(line) <= MAX_MESSAGE_BYTES:
-            yield line
-            continue
-        while line and not line.endswith(b"\n"):
-            line = stream.readline(MB)
-        yield None
-
-
 def caught_signals() -> list[int]:
     """A list that fills as we are signalled to end.
 
@@ -11581,6 +11868,17 @@ def command_stats(options: argparse.Namespace) -> int:
     return _through_tool("ctx_stats", options, session or "", format=form)
 
 
+def command_audit(options: argparse.Namespace) -> int:
+    call = _terminal_call(options)
+    paths = transcripts_in(options.files) if options.files else own_transcripts(None if options.all else call.project)
+    try:
+        report = audit(paths, call.settings, lambda host: fixed_bytes(host, call.settings), show_progress)
+    finally:
+        show_progress("")
+    say(json.dumps(report, indent=2) if options.json else audit_report(report, sys.stdout.isatty()))
+    return 0
+
+
 def _install_options(options: argparse.Namespace) -> InstallOptions:
     values = {name: getattr(options, name) for name in InstallOptions.__annotations__ if hasattr(options, name)}
     project = project_at(os.getcwd())
@@ -11744,6 +12042,17 @@ COMMANDS = (
             flag("--line", "one line, for a status line"),
             flag("--reset", "start the conversation's figures again"),
             option("--session", "a conversation's id (default: the latest)"),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "audit",
+        command_audit,
+        "show what would have been saved in your past conversations; changes nothing",
+        (
+            option("files", "transcripts, or folders of them (default: this project's)", nargs="*", metavar="FILE"),
+            flag("--all", "those of all projects"),
+            flag("--json", "for programs"),
             PROJECT,
         ),
     ),
