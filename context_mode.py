@@ -12,8 +12,10 @@ This file is the whole product and needs only the standard library. A section us
     JSON            reading JSON as people save it, with positions
     Places          the data folder, settings, the project, private files, the log
     Shell           a command line as the programs it runs
-    Signals         what one line of output says: severity, shape, location
+    Signs           what one line of output says: severity, shape, location
     Structure       the shape of JSON and tables
+    Sampling        a bounded set of lines from output of any size
+    Entries         failures and their causes
     Digest          choosing lines within a budget
     Kinds           reading, or machine output
     Tidying         the same facts in fewer bytes
@@ -107,8 +109,6 @@ DAY = 24 * 60 * 60
 
 WHOLE_BYTES = 8 * KB  # output up to here costs less than the turn that a digest might force
 WHOLE_WITH_INTENT_BYTES = 5 * KB  # an intent says that the agent wants less
-DIGEST_AIM_BYTES = 2 * KB
-DIGEST_MAX_BYTES = 4096  # reached only by distinct failures
 READ_BYTES = 16 * KB  # one page of ctx_read
 MAX_REPLY_BYTES = 200 * KB  # the most that `budget` can ask for
 MAX_OUTPUT_BYTES = 256 * MB  # a run is stopped here; also the largest file that is indexed
@@ -120,6 +120,7 @@ MAX_STRUCTURED_CHARS = 8 * MB  # larger text is handled by lines, which keeps me
 REGEX_SECONDS = 3  # for ctx_read's grep, and one more for each 10 MB of the source
 CACHE_DAYS = 14
 BLOCK_CHARS = 64 * 1024  # text moves and is stored in blocks of about this size
+KIND_CHARS = 4 * BLOCK_CHARS  # the start of a text, which decides its kind
 
 
 class Problem(Exception):
@@ -133,7 +134,7 @@ class Record:
     def __init__(self, *values: object, **named: object) -> None:
         self.__dict__.update(zip(type(self).__annotations__, values), **named)
 
-    def values(self) -> list[Any]:
+    def as_row(self) -> list[Any]:
         return [getattr(self, name) for name in type(self).__annotations__]
 
     def but(self: T, **changes: object) -> T:
@@ -198,6 +199,8 @@ def encoding_of(head: bytes) -> str:
     for mark, name in BOMS:
         if head.startswith(mark):
             return name
+    if head.startswith(bytes(8)):
+        return "utf-8"
     even, odd = head[0:SNIFF_BYTES:2], head[1:SNIFF_BYTES:2]
     for high, low, name in (odd, even, "utf-16-le"), (even, odd, "utf-16-be"):
         if len(high) > 1 and high.count(0) > len(high) * 0.6 and low.count(0) < len(low) * 0.05:
@@ -207,7 +210,9 @@ def encoding_of(head: bytes) -> str:
 
 def binary_kind(head: bytes) -> str:
     """A name for binary data that starts with `head`, or "" for text."""
-    head = head[:SNIFF_BYTES]
+    head = (
+        head.lstrip(b"\0")[:SNIFF_BYTES] if head.startswith(bytes(8)) else head[:SNIFF_BYTES]
+    )  # as a rotated log does
     for magic, name in BINARY_KINDS:
         if head.startswith(magic) and (name == "PDF" or b"\0" in head or not head.isascii()):
             return name
@@ -276,6 +281,8 @@ ERASE = regex(r"\x1b\[[0-2]?[JK]")
 CURSOR_HOME = regex(r"\x1b\[[01]?G")
 OVERSTRUCK = regex(r"[^\x08\n]\x08")
 PROGRESS = regex(r"\d ?%|\d/\d+ |[kMG]i?B/s|[━█▉▊▌░▒⠀-⣿]|[#=]{3}|--:--|^[\W_]*$")
+ALARM = regex(r"(?i)\b(?:error|fatal|warning|cannot|could not|failed to)\b|Error\b")  # such a line is never drawn over
+CELLS = regex(r"[^\d\s][,;]\S|\d[,;](?!\d{3}\b)\S|\t")  # a row of a table, which may end in a carriage return
 WITHOUT_DIGITS = dict.fromkeys(range(ord("0"), ord("9") + 1))
 
 
@@ -285,8 +292,8 @@ def _last_frames(line: str) -> list[str]:
     kept = []
     for frame, following in zip(frames, frames[1:]):
         counts_up = frame.translate(WITHOUT_DIGITS) == following.translate(WITHOUT_DIGITS)
-        is_row = "," in frame or "\t" in frame
-        if not (PROGRESS.search(frame) or following.startswith(frame) or (counts_up and not is_row)):
+        is_progress = counts_up or (PROGRESS.search(frame) and not ALARM.search(frame))
+        if CELLS.search(frame) or not (is_progress or following.startswith(frame)):
             kept.append(frame)
     return [*kept, frames[-1]]
 
@@ -303,7 +310,10 @@ def clean_terminal(text: str) -> str:
         if "\x1b" in line:
             if ERASE.search(line):
                 erased = sum(int(count or 1) for count in CURSOR_UP.findall(line))
-                del lines[max(0, len(lines) - erased) :]
+                start = max(0, len(lines) - erased)
+                lines[start:] = dict.fromkeys(
+                    old for old in lines[start:] if ALARM.search(old) and old not in lines[:start][-50:]
+                )
             line = ESCAPE.sub("", CURSOR_HOME.sub("\r", line))
         if "\b" in line:
             line = OVERSTRUCK.sub("", line).replace("\b", "")
@@ -350,6 +360,15 @@ def fingerprint(text: str) -> str:
     """Sixteen hex digits that name `text`. `hashlib` loads OpenSSL, which is too slow for a hook."""
     number = int.from_bytes(b"\1" + text.encode(errors="replace"), "big")
     return f"{number % 0xE3A1_9C4D_57B2_F1CF:016x}"  # a 64-bit prime
+
+
+NO_LINE = 0  # no line has this checksum
+
+
+def checksums(lines: Iterable[str]) -> list[int]:
+    from zlib import crc32
+
+    return [crc32(line.encode(errors="replace")) or 1 for line in lines]
 
 
 CJK = "\u1100-\u11ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
@@ -1373,19 +1392,180 @@ def git_action(command: Command) -> list[str]:
     return command.words[at:] if command.program == "git" else []
 
 
-# ==== Signals ====
-# General signs of what a line means. Each pattern sees at most SIGNAL_CHARS of a line.
+# ==== Signs ====
+# What one line of output says. Each pattern sees at most SIGNAL_CHARS of a line.
 
 SIGNAL_CHARS = 600
-PASSING, PLAIN, TROUBLE, WARNING, ERROR, FATAL = range(-1, 5)
+# TROUBLE only sounds bad. FAILED_TEST names a test, and what is indented under it belongs to it; under a
+# TEST_REPORT, so do lines that are not indented.
+PASSING, PLAIN, TROUBLE, WARNING, ERROR, FATAL, FAILED_TEST, TEST_REPORT = range(-1, 7)
 
+
+class Sign(Record):
+    level: int
+    word: str  # in lower case, in every line that matches; the sampler seeks it, and it spares most patterns
+    pattern: re.Pattern[str]
+    example: str  # a line from a real tool, which a test replays
+
+
+def sign(level: int, word: str, pattern: str, example: str) -> Sign:
+    return Sign(level, word, regex(pattern), example)
+
+
+def _loud(level: int, word: str, forms: str, example: str) -> Sign:
+    """A word in capitals that stands alone, and not in a path or a name."""
+    return sign(level, word, rf"(?<![\w/.-])(?:{forms})(?![\w/-]|\.\w)", example)
+
+
+def _stated(level: int, word: str, forms: str, example: str) -> Sign:
+    """A word where logs and compilers put a severity."""
+    as_field = rf"(?:level|severity|lvl)(?:name)?\"?[=:] ?\"?(?:{forms})\b|[\[<:](?:{forms})[\]>]"
+    as_label = rf"(?:^\W*|[:)\]] +|- |\d  +|[│╷] )(?:\w+ )?(?:{forms})(?: ?[:：\[]|  | [A-Z]+\d+| in | at )"
+    return sign(level, word, f"(?i){as_field}|{as_label}", example)
+
+
+def _translated(level: int, word: str, example: str) -> Sign:
+    """A word of severity in another language: before a colon, or before the code with which make ends."""
+    return sign(level, word, rf"(?i)(?<![a-z_]){word}(?:re)?(?: \w+)?\s?(?:[:：（]| \(\w+\) ?:| \d+$)", example)
+
+
+# The first row that matches gives a line its level. A new sign is a row.
+SIGNS = (
+    sign(TEST_REPORT, "_ ", r"^_+ (?!_ )\S.* _+$", "________________ test_totals ________________"),
+    sign(TEST_REPORT, "fail", r"^FAIL: \S|^ ?FAIL +\S+ > |^Failure:$", "FAIL: test_sum (tests.Prices.test_sum)"),
+    sign(TEST_REPORT, "err", r"^ERROR: \w+ \([\w.]+\)|^Error:$", "ERROR: test_sum (tests.Prices.test_sum)"),
+    sign(TEST_REPORT, "<<< ", r"^(?!.*Tests run).*<<< (?:FAILURE|ERROR)!", "[ERROR] a.BTest.sum <<< FAILURE!"),
+    sign(TEST_REPORT, " stdout ----", r"^---- \S+ stdout ----", "---- tests::adds_up stdout ----"),
+    sign(TEST_REPORT, ") ", r"^\d+\) [\w\\]+::", "1) Shop\\CartTest::testTotal"),
+    sign(FAILED_TEST, ") ", r"^\s+\d+\) \S", "  1) Cart adds up:"),
+    sign(FAILED_TEST, "not ok", r"^\s*not ok\b(?!.*# (?:TODO|SKIP))", "not ok 171 - adds up"),
+    sign(FAILED_TEST, "fail", r"^\s*(?:--- FAIL|\(fail\)|FAILED \S+::|Failed \S+ \[)", "--- FAIL: TestTax (0.00s)"),
+    sign(FAILED_TEST, "fail", r"(?:\.\.\. ?FAIL(?:ED)?|\S FAILED(?: +\[ *\d+%\])?|\[FAIL\])$", "a.py::sum FAILED"),
+    sign(FAILED_TEST, "err", r"\.\.\. ERROR$|^ERROR \S+::|::\S+ ERROR(?: +\[ *\d+%\])?$", "a.py::sum ERROR [ 5%]"),
+    sign(FAILED_TEST, "●", r"^\s*● (?!Console)", "  ● Cart › adds up"),
+    *(sign(FAILED_TEST, mark, rf"^\s*{mark} (?!\d+ problem)", f"  {mark} adds up") for mark in "✕✗✘×✖❌⨯"),
+    _loud(FATAL, "fatal", "FATAL", "2026-01-05 10:00:00 FATAL cannot bind"),
+    _loud(FATAL, "crit", "CRIT|CRITICAL", "CRITICAL:root:the disk is gone"),
+    _loud(FATAL, "panic", "PANIC", "PANIC:  could not write to file"),
+    _stated(FATAL, "fatal", "fatal", "fatal: not a git repository"),
+    _stated(FATAL, "panic", "panic", "panic: runtime error: index out of range"),
+    _stated(FATAL, "crit", "crit|critical", "2026/01/05 10:00:00 [crit] 7#7: open() failed"),
+    _stated(FATAL, "emerg", "emerg", "nginx: [emerg] unknown directive"),
+    sign(FATAL, 'level":', r'level": ?60\b', '{"level":60,"msg":"out of sockets"}'),
+    _loud(ERROR, "err", "ERR!?|ERROR", "npm ERR! code ELIFECYCLE"),
+    _loud(ERROR, "severe", "SEVERE", "SEVERE: Servlet threw an exception"),
+    _stated(ERROR, "err", "err|error", "src/a.c:9:1: error: expected ';'"),
+    sign(ERROR, "err", r"^npm error ", "npm error code ENOENT"),
+    sign(ERROR, 'level":', r'level": ?50\b', '{"level":50,"msg":"request errored"}'),
+    _loud(ERROR, "fail", "FAIL|FAILED|FAILURES?", "FAIL\tshop/cart\t0.004s"),
+    _loud(ERROR, "conflict", "CONFLICT", "CONFLICT (content): Merge conflict in a.py"),
+    _loud(ERROR, "konflikt", "KONFLIKT", "KONFLIKT (Inhalt): Merge-Konflikt in a.py"),
+    _loud(ERROR, "abort", "ABORTED|ABORTING", "==7==ABORTING"),
+    _loud(ERROR, "sig", "SIG(?:SEGV|ABRT|BUS|KILL|ILL)", "Program received signal SIGSEGV"),
+    _loud(ERROR, "unreachable", "UNREACHABLE", "web1 | UNREACHABLE! => {"),
+    sign(ERROR, '" 5', r'" 5\d\d ', '"POST /api/checkout HTTP/1.1" 500 41'),
+    sign(ERROR, " 5", r"\b(?:GET|POST|PUT|PATCH|DELETE) \S{1,200} (?:-> )?5\d\d\b", "GET /cart -> 503"),
+    sign(ERROR, "status", r"(?i)status(?:_?code)?\"?[=:] ?\"?(?:5\d\d\b|fail|error)", '{"statusCode":500}'),
+    sign(ERROR, "fail", r'"Action":"fail"', '{"Action":"fail","Test":"TestTax"}'),
+    _loud(WARNING, "warn", "WARN|WARNING", "2026-01-05 10:00:00 WARN the pool is low"),
+    _stated(WARNING, "warn", "warn|warning", "src/a.c:9:1: warning: unused variable"),
+    sign(WARNING, "warn", r"^npm warn |\wWarning:", "a.py:3: DeprecationWarning: use b"),
+    sign(WARNING, 'level":', r'level": ?40\b', '{"level":40,"msg":"slow query"}'),
+    sign(WARNING, '" 4', r'" 4\d\d ', '"GET /admin HTTP/1.1" 403 9'),
+    sign(WARNING, "status", r"(?i)status(?:_?code)?\"?[=:] ?\"?4\d\d\b", '{"statusCode":404}'),
+    sign(WARNING, "⚠", "⚠", "⚠ Fast Refresh had to reload"),
+    sign(WARNING, "alert", r"^\W*alert\b", "  - alert [ref=e2]: Try another card."),
+    # From here on, a line that calls itself information is believed.
+    _loud(TROUBLE, "info", r"INFO(?=.*(?:Exception|Error|[Ff]ail))", "INFO retrying after IOException: reset"),
+    _loud(TROUBLE, "debug", r"DEBUG(?=.*(?:Exception|Error|[Ff]ail))", "DEBUG caught KeyError: 'a'"),
+    sign(ERROR, "e  ", r"^E {2,}\S", "E       assert 3 == 4"),
+    sign(ERROR, "traceback (", r"^\s*Traceback \(", "Traceback (most recent call last):"),
+    sign(ERROR, "caused by", r"^\s*Caused by", "Caused by: java.io.IOException"),
+    sign(ERROR, "err", r"(?<![\w'\"`(])[\w.$]{0,120}Error(?: \[\w+\])?(?::|$)|\*\* \(\w+", "KeyError: 'total'"),
+    sign(
+        ERROR, "exception", r"(?<![\w'\"`(])[\w.$]{0,120}Exception(?::| in thread| at \S+:\d|$)", "java.io.EOFException"
+    ),
+    sign(ERROR, "fail", r"^\W*(?:Failed|Failure)\b|[Aa]ssertion .{0,80}failed|\wFailure:", "Failed to compile."),
+    sign(ERROR, "fail", r"(?<!\b0 )\bfailed(?: with | on | for |:(?! ?0)|\.?$)", "Execution failed for task ':check'."),
+    sign(ERROR, "unhandled", r"^\s*Unhandled", "Unhandled exception. System.FormatException"),
+    sign(ERROR, "uncaught", r"^\s*Uncaught", "Uncaught TypeError"),
+    sign(ERROR, "** ", r"make\S*: \*\*\* |^\*\* \(", "make: *** [Makefile:9: all] Error 1"),
+    sign(ERROR, "panic", "panicked at", "thread 'main' panicked at src/lib.rs:27:5:"),
+    sign(ERROR, "undefined ", r"(?i)undefined (?:reference|symbol)", "a.o: undefined reference to `mix'"),
+    sign(ERROR, "segmentation fault", "(?i)segmentation fault", "Segmentation fault (core dumped)"),
+    sign(ERROR, "core dumped", "core dumped", "Aborted (core dumped)"),
+    sign(ERROR, "out of memory", "(?i)out of memory", "JavaScript heap out of memory"),
+    sign(ERROR, "stack overflow", "(?i)stack overflow", "thread 'main' has a stack overflow"),
+    sign(ERROR, "not found", "command not found|: not found$", "bash: line 1: tsc: command not found"),
+    sign(ERROR, "data race", "(?i)data race", "found a data race"),
+    sign(ERROR, "invalid ", "Invalid (?:read|write|free)", "==7== Invalid read of size 4"),
+    sign(ERROR, "definitely lost", "definitely lost: [1-9]", "==7==    definitely lost: 40 bytes"),
+    sign(ERROR, "killed", "(?i)oomkilled", "api-7 0/1 OOMKilled 3"),
+    sign(ERROR, "backoff", "BackOff", "api-7 0/1 CrashLoopBackOff 3"),
+    sign(ERROR, "deadlock", r"(?i)\bdeadlock\b", "all goroutines are asleep - deadlock!"),
+    _translated(ERROR, "fehler", "make: *** [Makefile:603: link] Fehler 1"),
+    _translated(ERROR, "erreur", "a.c:3:5: erreur : « x » non déclaré"),
+    _translated(ERROR, "erro", 'a.c:3:5: errore: "x" non dichiarato'),  # Italian and Portuguese; Spanish says error
+    _translated(ERROR, "fout", "a.c:3:5: fout: ‘x’ is niet gedeclareerd"),
+    _translated(ERROR, "błąd", "a.c:3:5: błąd: ‘x’ nie jest zadeklarowane"),
+    _translated(ERROR, "hata", "a.c:3:5: hata: ‘x’ bildirilmemiş"),
+    _translated(ERROR, "ошибка", "a.c:3:5: ошибка: «x» не описан"),
+    _translated(ERROR, "помилка", "a.c:3:5: помилка: «x» не оголошено"),
+    _translated(ERROR, "错误", "a.c:3:5: 错误：‘x’未声明"),
+    _translated(ERROR, "錯誤", "a.c:3:5: 錯誤：「x」未宣告"),
+    _translated(ERROR, "エラー", "a.c:3:5: エラー: ‘x’ が宣言されていません"),
+    _translated(ERROR, "오류", "a.c:3:5: 오류: ‘x’가 선언되지 않았습니다"),
+    _translated(ERROR, "schwerwiegend", "Schwerwiegend: Kein Git-Repository"),
+    _translated(ERROR, "conflit", "CONFLIT (contenu) : Conflit de fusion dans a.py"),
+    _translated(ERROR, "conflicto", "CONFLICTO (contenido): Conflicto de fusión en a.py"),
+    _translated(ERROR, "конфликт", "КОНФЛИКТ (содержимое): Конфликт слияния в a.py"),
+    _translated(ERROR, "冲突", "冲突（内容）：合并冲突于 a.py"),
+    *(
+        sign(ERROR, word, f"(?i){word}", example)
+        for word, example in (
+            ("fehlgeschlagen", "Automatischer Merge fehlgeschlagen"),
+            ("échou", "La fusion automatique a échoué"),
+            ("falló", "Fusión automática falló"),
+            ("falhou", "A mesclagem automática falhou"),
+            ("non riuscit", "Merge automatico non riuscito"),
+            ("nie powiodło", "Automatyczne scalanie nie powiodło się"),
+            ("başarısız", "Otomatik birleştirme başarısız"),
+            ("не удалось", "Не удалось провести автоматическое слияние"),
+            ("失败", "自动合并失败"),
+            ("失敗", "ビルドに失敗しました"),
+            ("실패", "자동 병합이 실패했습니다"),
+        )
+    ),
+    _translated(WARNING, "warnung", "a.c:3:5: Warnung: Variable »x« wird nicht verwendet"),
+    _translated(WARNING, "avertissement", "a.c:3:5: avertissement : variable « x » inutilisée"),
+    _translated(WARNING, "attention", "a.c:3:5: attention: variable « x » inutilisée"),
+    _translated(WARNING, "aviso", "a.c:3:5: aviso: variable ‘x’ sin usar"),
+    _translated(WARNING, "avviso", "avviso: il file non esiste"),
+    _translated(WARNING, "waarschuwing", "a.c:3:5: waarschuwing: ongebruikte variabele"),
+    _translated(WARNING, "ostrzeżenie", "a.c:3:5: ostrzeżenie: nieużywana zmienna"),
+    _translated(WARNING, "uyarı", "a.c:3:5: uyarı: kullanılmayan değişken"),
+    _translated(WARNING, "предупреждение", "a.c:3:5: предупреждение: неиспользуемая переменная"),
+    _translated(WARNING, "警告", "a.c:3:5: 警告：未使用的变量"),
+    _translated(WARNING, "경고", "a.c:3:5: 경고: 사용하지 않는 변수"),
+    sign(ERROR, "] ", r"^[EF]\d{4} ", "E0105 10:00:00.100000       7 pod.go:9] sync stopped"),
+    sign(WARNING, "] ", r"^W\d{4} ", "W0105 10:00:00.100000       7 pod.go:9] sync is slow"),
+    sign(ERROR, "e: ", "^e: ", "e: file:///src/Cart.kt:9:5 Type mismatch"),
+    sign(ERROR, " e ", r"^[\d-]{5} [\d:.]+ +\d+ +\d+ E ", "01-05 10:00:00.100  700  700 E Camera: no device"),
+)
+TROUBLE_WORD = regex(
+    r"(?i)(?<![\w/.-])(?<!\b0 )(?<!\bno )(?:errors?|fail\w{0,4}|exception|cannot|can't|could ?n[o']t|unable|"
+    r"denied|declined|refused|rejected|not (?:found|defined|permitted)|no such|undefined|unresolved|timed out|timeout|"
+    r"(?:un)?expected|invalid|illegal|missing|mismatch\w{0,2}|unmerged|conflicts?|both (?:modified|added|deleted)|"
+    r"killed|crash\w{0,2}|abort\w{0,2}|corrupt\w{0,3}|broken|unhealthy|unreachable|vulnerab\w+|critical|unmet)"
+    r"(?![\w/-]|\.\w|=|: ?0\b)"
+)
 PASSED = regex(
-    r"^\s*(?:ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))"
-    r"|\bPASSED\b|\.\.\. ?(?:ok|OK)\s*$|\.{3} *Passed\b|\"Action\":\"(?:pass|run)\""
+    r"^\s*(?:ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))|\bPASSED\b|"
+    r"(?:\.\.\. ?|\d ?m?s )(?:ok|OK)\s*$|Failures: 0, Errors: 0, .*Time|\.{3} *Passed\b|\"Action\":\"(?:pass|run)\""
 )
 EXCERPT = regex(
     r"\s*(?:>?\s*\d+\s*[|│]|[|│](?!.{0,80}\b(?:ERROR|FAIL|FATAL|Error:))|\d* ?[-+] {2}|\d+ [-+] |"
-    r"(?:except|class|catch|raise|def|throw|if|return) )"
+    r"(?:raise|throw|return) |(?:except|class|catch|def|if)\b.*[:{(])"
 )
 PROGRESS_LINE = regex(
     r"\s*(?:go: )?(?:[Dd]ownload(?:ing|ed)|Compiling|Checking|Collecting|Fetching|Unpacking|Setting up|Preparing to|"
@@ -1394,41 +1574,6 @@ PROGRESS_LINE = regex(
 )
 RELAY_PREFIX = regex(
     r"^(?:(?:[^\t]{1,100}\t){0,2}\d{4}-\d\d-\d\dT[\d:.]{8,18}Z )?(?:\S+:\w+: |\[[a-z][\w:-]{1,40}\] )?"
-)
-LEVEL = regex(
-    r"(?<![\w/.-])(TRACE|DEBUG|INFO|NOTICE|LOG|WARN(?:ING)?|ERROR|ERR|SEVERE|FATAL|CRIT(?:ICAL)?|PANIC|EMERG)"
-    r"(?![\w/-]|\.\w)"
-    r"|(?i:(?:level|severity|lvl)(?:name)?\"?[=:] ?\"?(\w+)"
-    r"|[\[<:](debug|info|notice|warn(?:ing)?|error|err|crit|alert|emerg|fatal)[\]>]"
-    r"|(?:^\s*|[:)\]] +|- |\d  +|npm |[│╷] )(?:parse |syntax |php )?(warning|warn|error|fatal|panic|note|help|hint)"
-    r"(?=:|\[|  | [A-Z]+\d+| error| in | at |(?<=npm error)|(?<=npm warn)))"
-    r"|^([IWEF])\d{4} |^([we]): |^[\d-]{5} [\d:.]+ +\d+ +\d+ ([VDIWEF]) "
-)
-LEVEL_NAMES = {
-    **dict.fromkeys(("warn", "warning", "w", "40"), WARNING),
-    **dict.fromkeys(("error", "err", "severe", "e", "50"), ERROR),
-    **dict.fromkeys(("fatal", "crit", "critical", "panic", "emerg", "alert", "f", "60"), FATAL),
-}
-LOUD_FAILURE = regex(
-    r"(?<![\w/.-])(?:FAIL(?:ED|URES?)?|CONFLICT|ABORT(?:ED|ING)|SIG(?:SEGV|ABRT|BUS|KILL|ILL)|UNREACHABLE)(?![\w/-])"
-    r"|\" 5\d\d |(?i:status(?:_?code)?\"?[=:] ?\"?(?:5\d\d\b|fail|error))|\"Action\":\"fail\""
-    r"|\b(?:GET|POST|PUT|PATCH|DELETE) \S{1,200} (?:-> )?5\d\d\b"
-)
-FAILURE = regex(
-    r"^\s*(?:not ok\b|[✕✗✘×✖●❌⨯]|E {2,}\S|\(fail\)|\d+\) \S|Caused by|Traceback \(|Failed\b|Failure\b|"
-    r"Unhandled|Uncaught|\[-\]|!{2,} )"
-    r"|(?<![\w'\"`(])[\w.$]{0,120}(?:Error|Exception|Failure|Fault)(?: \[\w+\])?(?::| in thread|\)|$)"
-    r"|\*\*\* ?[\[A-Za-z]|panicked at|[Aa]ssertion .{0,80}failed|undefined (?:reference|symbol)"
-    r"|(?i:segmentation fault|core dumped|out of memory|stack overflow|command not found|data race|"
-    r"invalid (?:read|write|free)|definitely lost: [1-9]|oomkilled|crashloop|backoff\b|deadlock)"
-)
-CLIENT_ERROR = regex(r"\" 4\d\d |(?i:status(?:_?code)?\"?[=:] ?\"?4\d\d\b)|\w+Warning:|⚠|^\W*alert\b")
-TROUBLE_WORD = regex(
-    r"(?i)(?<![\w/.-])(?<!\b0 )(?<!\bno )(?:errors?|fail\w{0,4}|exception|cannot|can't|could ?n[o']t|unable|"
-    r"denied|declined|refused|rejected|not (?:found|defined|permitted)|no such|undefined|unresolved|timed out|timeout|"
-    r"(?:un)?expected|invalid|illegal|missing|mismatch\w{0,2}|unmerged|conflicts?|both (?:modified|added|deleted)|"
-    r"killed|crash\w{0,2}|abort\w{0,2}|corrupt\w{0,3}|broken|unhealthy|unreachable|vulnerab\w+|critical|unmet)"
-    r"(?![\w/-]|\.\w|[=:] ?0\b)"
 )
 DETAIL = regex(
     r"(?i)\b(?:expected|received|actual|got|want(?:ed)?|left|right|assert\w*|detail|reason|cause|message|"
@@ -1450,7 +1595,7 @@ TALLY = regex(
     r"\bBUILD (?:SUCC|FAIL)|^Successfully\b"
 )
 FAILING_TALLY = regex(
-    r"(?i)(?<![\w.])[1-9]\d* (?:fail|error)|\b(?:fail(?:ed|ures?)?|errors?)[=:] *[1-9]|^\W*fail [1-9]"
+    r"(?i)(?<![\w.])[1-9]\d* (?:fail|error)|\b(?:fail(?:ed|ures?)?|errors?)[=:] *[1-9]\d*(?![.\d])|^\W*fail [1-9]"
 )
 TIMESTAMP = regex(r"\d\d:\d\d:\d\d|\"(?:time|ts|timestamp)\": ?\d{10}|^\[ *\d+\.\d{6}\]")
 VARIABLE_PART = regex(
@@ -1460,15 +1605,37 @@ VARIABLE_PART = regex(
 )
 HTTP_REQUEST = regex(r'"([A-Z]{3,7}) ([^ ?]{1,200})\S{0,300} HTTP/[\d.]+" (\d{3}) ')
 MARGIN = regex(r"(?:[^\t]{1,100}\t){0,2}\d{4}-\d\d-\d\dT[\d:.]{8,18}Z |#\d{1,4} \d+\.\d+ |│ (?![ │├└]{0,80}[├└])")
-COLUMN_GAP = regex(r"\s{2,}")
 LETTERS = regex(r"[^\W\d]{2,}")
-DIFF_LINE_STARTS = (" ", "+", "-", "\\", "index ", "new file", "deleted file", "similarity ", "rename ", "Binary ")
-DIFF_START = regex(r"(?m)^(?:diff --git |@@ -\d+(?:,\d+)? \+\d)")
+HUNK = regex(r"@@+ -\d[\d, -]*\+(\d+)")
+CODE_LINE = regex(
+    r"(?:[{}(\[;,]|\w\):|[\])]\)|\w>)$|^\s*(?:#|//|/?\*|--|<\w|[)\]]|@\w|[\w.\[\]\"']+ +[:+]?= |\| |[\w.]+\(.*\)$|"
+    r"(?:def|class|import|from|return|if|else|elif|for|while|try|with|end|func|fn|let|const|var|assert)\b)"
+)
+DIAGNOSTIC = regex(r":\d+:(?:\d+:)? (?:error|warning|note|[A-Z]+\d+)\b|:\d+:\d+: |\(\d+,\d+\): ")
+COLUMN_GAP = regex(r"\s{2,}|\t")
+PLACE = regex(r"[\w./\\-]{1,200}(?::\d+|\", line \d+|\(\d+,|:\[\d+)")
+ADDRESS = regex(r"0x[0-9a-f]+")
+FRAME = regex(r"\s*(?:at |File \"|#\d+ |from \S+:\d)")
+RECORD_DETAIL = regex(r"\b(?:DETAIL|HINT|CONTEXT|STATEMENT): ")
+LABELLED_VALUE = regex(r"(?i)\s*(?:expected|received|actual|got|want|left|right)\b[\w ]{0,20}:")
+STAMP_CHARS = 100  # a log record's time stands within these
+TALLY_REACH = 30  # lines from the end
 
 
 def is_passing(line: str) -> bool:
     is_ticked = line.lstrip().startswith(("✓", "✔", "√"))
     return is_ticked or bool(PASSED.search(line) and not FAILING_TALLY.search(line) and " FAILED" not in line)
+
+
+@lru_cache(maxsize=2)
+def sign_words(is_ascii: bool) -> list[str]:
+    return list(dict.fromkeys(row.word for row in SIGNS if row.word.isascii() or not is_ascii))
+
+
+def sign_level(line: str) -> int:
+    line = line[:SIGNAL_CHARS]
+    lowered = line.lower()
+    return next((row.level for row in SIGNS if row.word in lowered and row.pattern.search(line)), PLAIN)
 
 
 def severity(line: str) -> int:
@@ -1477,15 +1644,7 @@ def severity(line: str) -> int:
         return PLAIN
     if is_passing(line):
         return PASSING
-    stated = LEVEL.search(line, 0, 200)
-    level = LEVEL_NAMES.get(stated[stated.lastindex or 0].lower(), PLAIN) if stated else PLAIN
-    if level > WARNING:
-        return level
-    if LOUD_FAILURE.search(line) or (not stated and FAILURE.search(line)):
-        return ERROR
-    if level == WARNING or CLIENT_ERROR.search(line):
-        return WARNING
-    return TROUBLE if TROUBLE_WORD.search(line) else PLAIN
+    return sign_level(line) or (TROUBLE if TROUBLE_WORD.search(line) else PLAIN)
 
 
 def shape_of(line: str) -> tuple[str, ...]:
@@ -1493,12 +1652,6 @@ def shape_of(line: str) -> tuple[str, ...]:
     if request := HTTP_REQUEST.search(line, 0, SIGNAL_CHARS):
         return (request[1], request[3], *LETTERS.findall(request[2])[:3])
     return tuple(LETTERS.findall(VARIABLE_PART.sub(" ", line[:300]))[:24])
-
-
-def own_location(line: str) -> bool:
-    """Whether the line points into the user's code."""
-    line = line[:SIGNAL_CHARS]
-    return bool(LOCATION.search(line) and not LIBRARY.search(line))
 
 
 def indent_of(line: str) -> int:
@@ -1519,8 +1672,22 @@ def margins_of(lines: Sequence[str]) -> list[str]:
     return margins if is_relayed else ["" if margin.endswith("Z ") else margin for margin in margins]
 
 
-def is_diff(text: str) -> bool:
-    return bool(DIFF_START.search(text, 0, 2000))
+def diff_flags(lines: Sequence[str]) -> list[bool]:
+    """For each line, whether it lies in a hunk of a diff."""
+    flags, in_hunk = [], False
+    for line in lines:
+        if line.startswith("@@"):
+            in_hunk = bool(HUNK.match(line))
+        elif line[:1] not in " +-\\" or line.startswith(("--- FAIL", "--- PASS", "--- SKIP")):
+            in_hunk = False
+        flags.append(in_hunk)
+    return flags
+
+
+def reports_failures(lines: Sequence[str]) -> bool:
+    """Whether a run's last lines hold a tally with failures: a pipe hides the exit status, but not that."""
+    ending = [line for line in lines[-12:] if not CODE_LINE.search(line[:SIGNAL_CHARS])]
+    return any(FAILING_TALLY.search(line, 0, 300) for line in ending)
 
 
 def failure_line(text: str) -> str:
@@ -1539,6 +1706,9 @@ def failure_line(text: str) -> str:
 
 SHAPE_BYTES = 900
 SHAPE_RECORDS = 50_000
+FEW_VALUES = 6  # a column with no more than these is a matter of kinds
+TITLE_LINES = 5  # may stand above a table's header
+NUMERAL = regex(r"-?(?:0|[1-9]\d{0,30})(?:\.\d+)?$")
 
 
 def _describe_values(values: Sequence[Any], depth: int) -> str:
@@ -1553,13 +1723,16 @@ def _describe_values(values: Sequence[Any], depth: int) -> str:
         return f"[{count}{_describe_values(items, depth) if items and depth >= 0 else '…'}]"
     present = [value for value in values if value is not None]
     absent = f", {len(values) - len(present):,} null" if 0 < len(present) < len(values) else ""
-    tally = Counter(present)
+    tally = Counter(map(_as_written, present))
     if len(tally) <= 1:
-        return clip(to_json(present[0] if present else None), 60) + absent
-    if len(tally) <= min(6, len(present) // 3):
-        return " | ".join(f"{clip(to_json(item), 30)} ×{n:,}" for item, n in tally.most_common()) + absent
-    if all(isinstance(value, (int, float)) for value in tally):
-        return f"{min(tally)}..{max(tally)}{absent}"
+        return clip(next(iter(tally), "null"), 60) + absent
+    if len(tally) <= min(FEW_VALUES, len(present) // 3):
+        return " | ".join(f"{clip(item, 30)} ×{n:,}" for item, n in tally.most_common()) + absent
+    if all(isinstance(value, (int, float)) for value in present):
+        return f"{_as_written(min(present))}..{_as_written(max(present))}{absent}"
+    if all(str(value).isdigit() or isinstance(value, Number) for value in present):
+        codes = [getattr(value, "written", value) for value in present]
+        return f"{min(codes)}..{max(codes)}{absent}"
     return "text" + absent
 
 
@@ -1635,11 +1808,38 @@ def _json_lines(lines: Sequence[str]) -> list[Any]:
     return records if len(records) > max(2, 0.8 * len(lines)) else []
 
 
-def _as_number(cell: str) -> Any:
-    try:
-        return (float(cell) if "." in cell else int(cell)) if cell else None
-    except ValueError:
-        return cell
+class Number(float):
+    """A number that is shown as it was written: 1.10 is not 1.1."""
+
+    written = ""
+
+
+def _as_number(text: str) -> Any:
+    """A cell's value. With a leading zero it is a code, and stays text."""
+    if not NUMERAL.match(text):
+        return text or None
+    number = Number(text)
+    number.written = text
+    return number
+
+
+def _as_written(value: Any) -> str:
+    return value.written if isinstance(value, Number) else to_json(value)
+
+
+def _rows_under_header(rows: Sequence[list[str]]) -> list[Json]:
+    """A title, or a note, may stand above the header: it fills fewer cells."""
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    full = (
+        at for at, row in enumerate(rows[:TITLE_LINES]) if len(row) == width and sum(map(bool, row)) > max(1, width / 2)
+    )
+    at = next(full, len(rows) - 1)
+    names, body = [name.strip() for name in rows[at]], rows[at + 1 :]
+    regular = [row for row in body if len(row) == width]
+    are_names = all(len(name) < 60 and not name[:1].isdigit() for name in names)
+    if not are_names or len(regular) <= 0.95 * len(body) or rows[at] in body[:20]:
+        return []
+    return [dict(zip(names, (_as_number(cell.strip()) for cell in row))) for row in regular]
 
 
 def _table(lines: Sequence[str]) -> list[Json]:
@@ -1647,17 +1847,14 @@ def _table(lines: Sequence[str]) -> list[Json]:
     import csv
 
     for delimiter in "\t,;|":
-        if len(lines) < 5 or delimiter not in lines[0]:
+        if len(lines) <= TITLE_LINES or delimiter not in lines[TITLE_LINES]:
             continue
         try:
-            header, *rows = csv.reader(islice(lines, SHAPE_RECORDS), delimiter=delimiter)
+            rows = _rows_under_header(list(csv.reader(lines, delimiter=delimiter)))
         except csv.Error:
             continue
-        names = [name.strip() for name in header]
-        regular = [row for row in rows if len(row) == len(names)]
-        are_names = all(len(name) < 60 and not name[:1].isdigit() for name in names)
-        if are_names and len(names) > 1 and len(regular) > 0.95 * len(rows) and header not in rows[:20]:
-            return [dict(zip(names, (_as_number(cell.strip()) for cell in row))) for row in regular]
+        if rows:
+            return rows
     return []
 
 
@@ -1686,109 +1883,125 @@ def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
     return "", []
 
 
-# ==== Digest ====
-# A Sample reduces output of any size to a bounded set of lines. Each signal then nominates lines with
-# a priority, and the best nominations that fit are shown in their order.
+# ==== Sampling ====
 
 STDERR_MARK = "[stderr]"
-SAMPLE_ALL_CHARS = 500 * KB  # up to here every line is scored
-SAMPLE_ALL_LINES = 12_000
+DIGEST_AIM_BYTES = 2 * KB  # for a run that went well
+FAILURE_BYTES = 4 * KB
+CAUSES_BYTES = 6 * KB  # reached only by several causes
+SAMPLE_ALL_CHARS = 4 * MB  # up to here every line is judged
+SAMPLE_ALL_LINES = 60_000
 SAMPLE_EDGE_LINES = 120
-SAMPLE_LINES = 4000  # each of: alarming lines, novel lines
+SAMPLE_NOVEL_LINES = 4000
+SAMPLE_ALARMS = {WARNING: 200, ERROR: 500}  # each is kept with the lines round it
 SAMPLE_SHAPES = 50_000
 SAMPLE_LINE_CHARS = 3000
-ALARM_STEMS = "err fail fatal panic exception traceback warn crit severe fault killed denied refused abort !5 ✕ ✗ × ●"
-LOUD_STEMS = ("ERROR", "FAIL", "Error:", "error: ", "error]", "=error", ':"error"')
-SERVER_ERROR = regex(r"50(?<=[ :=]50)[0-4]?[ ,}\n]")  # a status or a numeric log level
-MARGIN_WIDTH = 30  # a wider one is not quoted
-LINE_WIDTH, FAILURE_WIDTH, LEAD_FAILURE_WIDTH = 200, 300, 620
+NOVEL_PER_BLOCK = 40  # where more lines than this are new, being new says nothing
+ALARMS_PER_WORD = 20  # in one block
+EXAMPLES_PER_SHAPE = 3
+LINES_ABOVE, LINES_BELOW = 12, 20
+NUMBER_MATCHES = 40  # for a number that the intent names
+MAX_INTENT_WORDS = 40
+LINE_BYTES, MESSAGE_BYTES, LEAD_MESSAGE_BYTES = 150, 300, 620  # where a quoted line is cut
+TELLING_NUMBER = regex(r"50(?<=[ :=]50)[0-4]?(?=[ ,}\n])")  # an HTTP status or a numeric log level
+
+
+def _rough_shapes(text: str) -> list[bytes]:
+    """Far quicker than `shape_of`, as it takes a whole block at once."""
+    marked = TELLING_NUMBER.sub("!!", text).encode(errors="replace")
+    return marked.translate(None, b"0123456789abcdef").split(b"\n")
+
+
+def _lines_holding(text: str, word: str) -> Iterator[int]:
+    """The index of each line of the text that has the word."""
+    at, line, counted_to = text.find(word), 0, 0
+    while at >= 0:
+        line, counted_to = line + text.count("\n", counted_to, at), at
+        yield line
+        end = text.find("\n", at)
+        at = text.find(word, end) if end >= 0 else -1
 
 
 class Sample:
-    """Watches text go by, block by block, in constant memory."""
+    """Watches text go by, block by block. Of a large one it keeps a bounded set of lines."""
 
-    def __init__(self, intent: str = "", budget: int = 0, cap: int = MAX_REPLY_BYTES) -> None:
-        self.intent = intent
-        self.aim, self.limit = (min(max(size, budget), cap) for size in (DIGEST_AIM_BYTES, DIGEST_MAX_BYTES))
-        self._edge = max(SAMPLE_EDGE_LINES, budget // 12)
+    def __init__(self, intent: str = "") -> None:
+        self.words = list(dict.fromkeys(key_words(intent[:MAX_QUERY_CHARS])))[:MAX_INTENT_WORDS]
         self.size = 0
         self.head: list[str] = []  # the blocks up to MAX_STRUCTURED_CHARS
-        self.complete = True
+        self.complete = True  # the head is all of it
         self.newlines = 0
         self.in_line = False  # the last block ended inside a line
-        self._stems = (*ALARM_STEMS.split(), "not ok", *islice(dict.fromkeys(key_words(intent)), 12))
-        self._longest_word = max(key_words(intent[:200]), key=len, default="")
-        self._numbers = {word: 40 for word in self._stems if word.isalnum() and not word.isalpha()}
+        self._unsifted: list[tuple[str, int, bool]] = []
+        self._numbers = {word: NUMBER_MATCHES for word in self.words if not word.isalpha()}
         self._kept: dict[int, str] = {}
         self._ending: dict[int, str] = {}
         self._passage: dict[int, str] = {}
         self._shapes: Counter[bytes] = Counter()
-        self._alarms: Counter[tuple[str, ...]] = Counter()
-        self._room = {"alarms": SAMPLE_LINES, "novel": SAMPLE_LINES}
+        self._examples: Counter[tuple[str, ...]] = Counter()
+        self._novel_room = SAMPLE_NOVEL_LINES
+        self._alarm_room = dict(SAMPLE_ALARMS)
 
     @property
     def line_count(self) -> int:
         return self.newlines + self.in_line
 
-    def ending(self) -> list[str]:
-        return list(self._ending.values())
+    @property
+    def is_small(self) -> bool:
+        return self.size <= SAMPLE_ALL_CHARS and self.newlines <= SAMPLE_ALL_LINES
 
     def watch(self, blocks: Iterable[str]) -> Iterator[str]:
         for block in filter(None, blocks):
+            self._unsifted.append((block, self.newlines + 1, self.in_line))
             self.size += byte_size(block)
+            self.newlines += block.count("\n")
+            self.in_line = not block.endswith("\n")
             self.complete = self.size <= MAX_STRUCTURED_CHARS
             if self.complete:
                 self.head.append(block)
             else:
-                del self.head[4:]
-            self._sift(block)
-            self.newlines += block.count("\n")
-            self.in_line = not block.endswith("\n")
+                del self.head[KIND_CHARS // BLOCK_CHARS :]
+            while self._unsifted and not self.is_small:
+                self._sift(*self._unsifted.pop(0))
             yield block
 
-    @staticmethod
-    def _rough_shapes(text: str) -> list[bytes]:
-        marked = SERVER_ERROR.sub("!!", text).encode(errors="replace")
-        return marked.translate(None, b"0123456789abcdef").split(b"\n")
-
-    def _sift(self, block: str) -> None:
-        """Keeps the edges, the alarming lines with their surroundings, and lines of a new shape."""
-        first = self.newlines + 1
+    def _sift(self, block: str, first: int, starts_in_line: bool) -> None:
+        """Keeps the edges, the lines of a new shape, and the alarming ones with their surroundings."""
         self._note_passage(block, first)
-        if self.in_line:
+        if starts_in_line:
             block, first = block.partition("\n")[2], first + 1
         if not block:
             return
         lines = block.removesuffix("\n").split("\n")
-        shapes = self._rough_shapes(block)[: len(lines)]
+        novel = self._novel(_rough_shapes(block)[: len(lines)])
+        kept = {*range(SAMPLE_EDGE_LINES - first + 1), *self._numbered(block)}
+        if len(novel) <= NOVEL_PER_BLOCK and self._novel_room > 0:
+            kept.update(novel)
+            self._novel_room -= len(novel)
+        for at in self._alarming(lines, novel):
+            kept.update(range(at - LINES_ABOVE, at + LINES_BELOW))
+        self._kept.update((first + at, lines[at][:SAMPLE_LINE_CHARS]) for at in kept if 0 <= at < len(lines))
+        ending = enumerate(lines[-SAMPLE_EDGE_LINES:], first + max(0, len(lines) - SAMPLE_EDGE_LINES))
+        recent = [*self._ending.items(), *((number, line[:SAMPLE_LINE_CHARS]) for number, line in ending)]
+        self._ending = dict(recent[-SAMPLE_EDGE_LINES:])
+
+    def _novel(self, shapes: list[bytes]) -> list[int]:
         counts = Counter(shapes)
         new = [shape for shape in counts if shape not in self._shapes]
-        is_full = len(self._shapes) > SAMPLE_SHAPES
-        self._shapes.update({key: counts[key] for key in counts.keys() & self._shapes.keys()} if is_full else counts)
+        if len(self._shapes) > SAMPLE_SHAPES:
+            counts = Counter({shape: counts[shape] for shape in counts.keys() & self._shapes.keys()})
+        self._shapes.update(counts)
         places = dict(zip(reversed(shapes), range(len(shapes) - 1, -1, -1))) if new else {}
-        novel = [places[shape] for shape in new]
-        keep = set(range(max(0, self._edge - first + 1)))
-        if len(novel) <= 40 and self._room["novel"] > 0:
-            keep.update(novel)
-            self._room["novel"] -= len(novel)
-        for at in self._alarming(lines, novel):
-            shape = shape_of(lines[at])
-            if self._alarms[shape] < 3 and self._room["alarms"] > (0 if severity(lines[at]) > WARNING else 2000):
-                self._alarms[shape] += 1
-                keep.update(range(at - 4, at + 12))
-                self._room["alarms"] -= 8
-        keep.update(self._numbered(block))
-        self._kept.update((first + at, lines[at][:SAMPLE_LINE_CHARS]) for at in keep if 0 <= at < len(lines))
-        ending = enumerate(lines[-self._edge :], first + max(0, len(lines) - self._edge))
-        recent = [*self._ending.items(), *((number, line[:SAMPLE_LINE_CHARS]) for number, line in ending)]
-        self._ending = dict(recent[-self._edge :])
+        return [places[shape] for shape in new]
 
     def _note_passage(self, block: str, number: int) -> None:
         """Of a very long line, keeps the part where the intent's longest word stands."""
-        word, end = self._longest_word, block.find("\n")
-        if word and not self._passage and not 0 <= end <= SAMPLE_LINE_CHARS:
-            at = block.lower().find(word, 0, end if end > 0 else None)
-            self._passage = {number: "…" + block[max(0, at - 80) : at + 400].partition("\n")[0]} if at > 80 else {}
+        end = block.find("\n")
+        if self.words and not self._passage and not 0 <= end <= SAMPLE_LINE_CHARS:
+            line = block[:end] if end > 0 else block
+            at = line.lower().find(max(self.words, key=len))
+            if at > LINE_BYTES:
+                self._passage = {number: "…" + line[at - LINE_BYTES // 2 : at + SAMPLE_LINE_CHARS // 2]}
 
     def _numbered(self, block: str) -> Iterator[int]:
         """The first lines with a number that the intent names; to a shape, all numbers are alike."""
@@ -1797,358 +2010,718 @@ class Sample:
                 self._numbers[word] -= 1
                 yield block.count("\n", 0, found.start())
 
-    def _alarming(self, lines: list[str], novel: list[int]) -> list[int]:
-        """The novel lines that hold a word of alarm or of the intent; a few for each word."""
-        text = SERVER_ERROR.sub("!5", "\n".join([lines[at][:SIGNAL_CHARS] for at in novel]))
-        lowered = text.lower()
-        found = set()
-        # The loud spellings are sought apart, or a harmless `error=null` on every line would use up the few.
-        for where, word in chain(((text, word) for word in LOUD_STEMS), ((lowered, word) for word in self._stems)):
-            at, line, counted_to = where.find(word), 0, 0
-            for _ in range(6):
-                if at < 0:
-                    break
-                line, counted_to = line + where.count("\n", counted_to, at), at
-                found.add(novel[line])
-                at = where.find(word, at + 1)
-        return sorted(found)
+    def _alarming(self, lines: list[str], novel: list[int]) -> Iterator[int]:
+        """A few lines of each shape, of those that have a sign or a word of the intent."""
+        text = "\n".join([lines[at][:SIGNAL_CHARS] for at in novel]).lower()
+        for word in (*sign_words(text.isascii()), *self.words) if text else ():
+            holders = (novel[at] for at in _lines_holding(text, word))
+            levels = ((at, ERROR if word in self.words else sign_level(lines[at])) for at in holders)
+            for at, level in islice((pair for pair in levels if pair[1] >= WARNING), ALARMS_PER_WORD):
+                shape, kind = shape_of(lines[at]), min(level, ERROR)
+                if self._examples[shape] < EXAMPLES_PER_SHAPE and self._alarm_room[kind] > 0:
+                    self._examples[shape] += 1
+                    self._alarm_room[kind] -= 1
+                    yield at
 
     def lines(self) -> list[tuple[int, str, float]]:
         """Number, text, and how many lines of the output each stands for."""
-        if self.size <= SAMPLE_ALL_CHARS and self.line_count <= SAMPLE_ALL_LINES:
+        if self.is_small:
             every = "".join(self.head).removesuffix("\n").split("\n")
             return [(number, line, 1) for number, line in enumerate(every, 1)]
         kept = sorted({**self._kept, **self._ending, **self._passage}.items())
-        shapes = self._rough_shapes("".join(line + "\n" for _, line in kept))
+        shapes = _rough_shapes("".join(line + "\n" for _, line in kept))
         shown = Counter(shapes)
         return [(*item, max(1, self._shapes[key] / shown[key])) for item, key in zip(kept, shapes)]
+
+
+# ==== Entries ====
+# An entry is a failed test, a diagnostic or a log record, with all its lines. Entries with the same
+# message and place are one cause.
+
+MAX_ENTRY_LINES = 1500  # pytest prints the source of every frame
+QUIET_LINES = 8  # so many lines in a row that explain nothing end a test's report
+HEADING_REACH = 300
+MAX_FRAMES = 3
+NAME_LINES = 5
+MESSAGE_LINES = 3  # below a diagnostic, these go on with its message
+MAX_CHANGED_LINES, MAX_DESCRIBED_LINES = 12, 5
+
+REMARK = regex(r"(?i)\s*(?:\S+:\d+:(?:\d+:)? )?(?:note|help|hint|detail|context|statement|reason|caused by)\b ?:")
+TAGGED_BODY = regex(r"(?:\[\w+\]|npm (?:ERR!|error)|E)(?: {2,}\S|\s*$)")  # a further line under the same tag
+TAG = regex(r"(\[[A-Za-z]+\]|npm (?:ERR!|error)|WARNING:|error) ?")
+SECTION = regex(r"={3,}(?: .* ={3,})?$|(?:failures|Failed examples):$")
+CAPTURED = regex(r"-+ (?:>> begin )?[Cc]aptured ")
+PYTHON_FRAME = regex(r'\s*File "|\S+\.py:\d+:(?: in \S+| \w+| ?)$')
+CHANGED_VALUE = regex(r"\s*(?:E\s+)?(?:[-+](?![-+]{2})\s*\S|\? +[-+^])")
+FAULTY_SOURCE = regex(r"\s*>\s|.{0,200}[\^~]\s+\w")
+VOLATILE = regex(
+    r"0x[0-9a-f]+|\b[\d.]+ ?m?s\b|(?<=\w):\d+(?::\d+)?|line \d+|/tmp/\S+|\[ *\d+%\]|\(\d+\)|^\W*(?:not ok )?\d+\b"
+)
 
 
 class Line(Record):
     number: int
     text: str
-    weight: float
+    weight: float  # how many lines of the output it stands for
     level: int
-    shape: tuple[str, ...]
     margin: str = ""  # what a CI system or the like put before the text
 
+    @cached_property
+    def shape(self) -> tuple[str, ...]:
+        return shape_of(self.text)
 
-class Nomination(Record):
-    priority: float
-    line: Line
-    grows: bool = False  # may take the digest past its aim
-    width: int = LINE_WIDTH
-    repeats: int = 0
-    needs: int = 0  # the number of a line without which this one makes no sense
-    focus: int = 0  # the offset to show, if the line is too long
+    @cached_property
+    def is_worded(self) -> bool:
+        return bool(WORD.search(self.text, 0, SIGNAL_CHARS))
+
+    def has(self, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.search(self.text, 0, SIGNAL_CHARS))
+
+    def starts(self, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.match(self.text, 0, SIGNAL_CHARS))
+
+    @property
+    def is_stamped(self) -> bool:
+        return bool(TIMESTAMP.search(self.text, 0, STAMP_CHARS))
+
+    @property
+    def is_tally(self) -> bool:
+        return self.has(TALLY) and not self.is_stamped and not self.starts(EXCERPT) and not self.has(DIAGNOSTIC)
 
 
-def _is_informative(text: str) -> bool:
-    return bool(WORD.search(text, 0, SIGNAL_CHARS))
-
-
-def _graded(sample: Sample, kind: str) -> list[Line]:
-    lines = []
-    known: dict[str, tuple[int, tuple[str, ...]]] = {}
-    rows, in_diff = sample.lines(), False
+def graded_lines(sample: Sample, is_json: bool) -> list[Line]:
+    rows = sample.lines()
     margins = margins_of([text for _, text, _ in rows])
-    for (number, text, weight), margin in zip(rows, margins):
-        text = text[len(margin) :]
-        # What a diff or a JSON document quotes says nothing of how the run went.
-        in_diff = text.startswith(("diff --git ", "@@ -")) or (
-            in_diff and (not text or text.startswith(DIFF_LINE_STARTS))
-        )
-        if in_diff or kind == "json":
-            lines.append(Line(number, text, weight, PLAIN, (), margin))
-            continue
-        if text not in known:
-            known[text] = severity(text), shape_of(text)
-        lines.append(Line(number, text, weight, *known[text], margin))
-    return lines
+    texts = [text[len(margin) :] for (_, text, _), margin in zip(rows, margins)]
+    levels = {text: severity(text) for text in set(texts)} if not is_json else {}
+    # What a diff or a JSON document quotes says nothing of how the run went.
+    return [
+        Line(number, text, weight, PLAIN if in_diff else levels.get(text, PLAIN), margin)
+        for (number, _, weight), text, margin, in_diff in zip(rows, texts, margins, diff_flags(texts))
+    ]
 
 
 def _promote_findings(lines: Sequence[Line]) -> None:
     """Where a run failed, a message at a place in the code is a finding even with no word of severity."""
     for line, following in zip(lines, [*lines[1:], lines[-1]]):
-        is_placed = LEADING_LOCATION.match(line.text) and not LIBRARY.search(line.text, 0, SIGNAL_CHARS)
-        is_bare = line.level in (PLAIN, TROUBLE) and not LEVEL.search(line.text, 0, 200)
-        if is_bare and (is_placed or POINTER.match(following.text)):
-            line.level = ERROR if line.level == TROUBLE else WARNING
+        if line.level in (PLAIN, TROUBLE) and not line.starts(REMARK) and not line.starts(PYTHON_FRAME):
+            is_placed = line.starts(LEADING_LOCATION) and not line.has(LIBRARY) and indent_of(line.text) < 4
+            if is_placed or following.starts(POINTER):
+                line.level = ERROR if line.level == TROUBLE else WARNING
 
 
-def _heading_above(lines: Sequence[Line], at: int) -> list[Line]:
-    """The less indented line that a finding stands under, such as its file."""
-    indent = indent_of(lines[at].text)
-    for line in reversed(lines[max(0, at - 300) : at] if indent else []):
-        if _is_informative(line.text) and not indent_of(line.text):
+def _goes_on(head: Line, line: Line) -> bool:
+    """Whether a line belongs to the message or the failed test above it."""
+    if line.starts(REMARK) or line.starts(TAGGED_BODY):
+        return True
+    if head.is_stamped and head.level < FAILED_TEST:
+        return not line.is_stamped or line.has(RECORD_DETAIL)
+    tag, own = TAG.match(head.text), TAG.match(line.text)
+    if tag and own:  # a build tool tags every line of one long message, and of its closing advice
+        rest = line.text[own.end() : SIGNAL_CHARS]
+        return own[1] == tag[1] and not LOCATION.search(rest) and sign_level(rest) < ERROR
+    if head.level == WARNING and line.level > WARNING:
+        return False
+    if indent_of(line.text) > indent_of(head.text):
+        return True
+    has_same_mark = line.text[:2] == head.text[:2] and not head.text[:2].strip().isalnum() and head.text[0] != " "
+    return line.level < WARNING and (has_same_mark or line.starts(EXCERPT) or line.starts(POINTER))
+
+
+def _entry_end(lines: Sequence[Line], start: int) -> int:
+    head, end, quiet = lines[start], start + 1, 0
+    for at in range(start + 1, min(len(lines), start + MAX_ENTRY_LINES)):
+        line = lines[at]
+        if line.number > lines[at - 1].number + 1 or quiet > QUIET_LINES:
+            break
+        if not line.text.strip():
+            continue
+        is_over = line.level == PASSING or line.level >= FAILED_TEST or line.starts(SECTION) or line.text == STDERR_MARK
+        if is_over or (line.is_tally and indent_of(line.text) <= indent_of(head.text) and not line.starts(TAGGED_BODY)):
+            break
+        if head.level == TEST_REPORT:
+            explains = line.level > PLAIN or line.text[0] in " \t>-+" or line.has(LOCATION) or " = " in line.text
+            end, quiet = (at + 1, 0) if explains or at == start + 1 else (end, quiet + 1)
+        elif _goes_on(head, line):
+            end = at + 1
+        else:
+            # A Python traceback ends with its message.
+            return at + 1 if head.text.lstrip().startswith("Traceback") else end
+    return end
+
+
+class Entry(Record):
+    """Places in the list of lines."""
+
+    start: int
+    end: int
+    name: list[int]  # the test's, or the heading that a finding stands under
+    messages: list[int]
+    frames: list[int]  # in the user's code, the innermost first
+    values: list[int]  # what was expected, what came, and the faulty source
+
+
+def _heading_above(lines: Sequence[Line], at: int) -> list[int]:
+    """The line that an indented finding stands under, such as its file."""
+    for above in range(at - 1, max(-1, at - HEADING_REACH), -1) if indent_of(lines[at].text) else ():
+        line = lines[above]
+        if line.is_worded and not indent_of(line.text):
             is_heading = len(line.text.split()) <= 2 or line.text.endswith(":")
-            return [line] if is_heading and line.level != PASSING else []
+            return [above] if is_heading and line.level != PASSING else []
     return []
 
 
-def _block_below(lines: Sequence[Line], at: int) -> Iterator[Line]:
-    anchor = lines[at]
-    is_entry = bool(TIMESTAMP.search(anchor.text, 0, 100))
-    for distance, line in enumerate(lines[at + 1 : at + 40], 1):
-        is_next_finding = line.level >= WARNING and (line.shape[:2] == anchor.shape[:2] or line.level == WARNING)
-        if line.number != anchor.number + distance or line.level == PASSING or is_next_finding:
-            return
-        if is_entry and TIMESTAMP.search(line.text, 0, 100) and not (distance == 1 and "DETAIL" in line.text):
-            return
-        if _is_informative(line.text):
-            yield line
+def _messages_in(lines: Sequence[Line], head: int, body: Sequence[int]) -> list[int]:
+    """The first and the last: in a chain of exceptions, either may be the one to act on."""
 
+    def is_message(at: int) -> bool:
+        line = lines[at]
+        is_further_line = line.text.startswith("E ") and lines[at - 1].text.startswith("E")
+        return line.level in (ERROR, FATAL) and not (
+            is_further_line or line.starts(PYTHON_FRAME) or "Traceback (" in line.text
+        )
 
-def _companions(lines: Sequence[Line], at: int) -> list[Line]:
-    """The lines that explain a failure, best first: its place, its message, its values."""
-    anchor = lines[at]
-    below = list(_block_below(lines, at))
-    above = [line for line in reversed(lines[max(0, at - 12) : at]) if anchor.number - line.number <= 12]
-    placed = own_location(anchor.text)
-    places = []
-    if not placed and not LEADING_LOCATION.match(anchor.text):
-        # A Python traceback ends with its message; most others begin with it.
-        frames = [line for line in above if line.text.lstrip().startswith('File "')]
-        is_last = bool(frames) and indent_of(anchor.text) < indent_of(frames[0].text)
-        nearby = frames if is_last else [*below, *above[:4]]
-        # A library's frames can look like the user's, so the first from another package comes too.
-        packages: dict[str, Line] = {}
-        for line in (line for line in nearby if own_location(line.text)):
-            package = FRAME_PACKAGE.match(line.text)
-            packages.setdefault(package[1] if package else "", line)
-        places = list(packages.values())[:3]
-        if is_last:
-            return [*(places or frames[:1]), *(line for line in above[:2] if LETTERS.search(line.text))]
-    details = [
-        line
-        for line in below[:12]
-        if (DETAIL.search(line.text, 0, 200) or line.level >= TROUBLE)
-        and not LIBRARY.search(line.text, 0, SIGNAL_CHARS)
-        and not (EXCERPT.match(line.text) and not re.search(r"[\^~]\s+\w|^\s*>", line.text[:200]))
+    found = list(filter(is_message, [head, *body]))
+    if lines[head].level < FAILED_TEST and found[:1] == [head]:
+        found = [head, *(at for at in found[1:] if not lines[at].starts(TAGGED_BODY) and not lines[at].starts(TAG))]
+    plain = [
+        at for at in body if lines[at].has(LETTERS) and not lines[at].starts(EXCERPT) and not lines[at].has(LIBRARY)
     ]
-    message = [line for line in below[:1] if line.number - anchor.number <= 2 and not LIBRARY.search(line.text)]
-    sentence = [line for line in below[:6] if line.text.endswith(".") and line.text.count(" ") > 5]
-    said_before = list(takewhile(lambda line: LEADING_LOCATION.match(line.text) and line.level < WARNING, above))
-    return [*_heading_above(lines, at), *places, *message, *details[:4], *sentence[:1], *said_before[::-1][:4]]
+    if lines[head].level >= FAILED_TEST and not found:
+        found = [at for at in plain if lines[at].level > PLAIN][:1] or plain[:1]
+    found = list(dict.fromkeys(found[:1] + found[-1:])) or [head]
+    # A line that ends in a colon only introduces the message.
+    follows = [at for at in plain if at == found[-1] + 1 and lines[found[-1]].text.endswith(":")]
+    return found + follows
 
 
-def _families(lines: Sequence[Line], levels: Sequence[int]) -> list[list[int]]:
-    """The positions of the lines at these levels, grouped by shape."""
-    groups: dict[tuple[str, ...], list[int]] = {}
-    for at, line in enumerate(lines):
-        if line.level in levels:
-            groups.setdefault(line.shape, []).append(at)
+def _frames_in(lines: Sequence[Line], places: Sequence[int], last_message: int) -> list[int]:
+    own = [
+        at for at in places if lines[at].has(LOCATION) and not lines[at].has(LIBRARY) and not lines[at].starts(EXCERPT)
+    ]
+    if python := [at for at in own if lines[at].starts(PYTHON_FRAME)]:
+        return list(dict.fromkeys([python[-1], python[0]]))
+    # A library's frames can look like the user's, so the first from each package comes.
+    packages: dict[str, int] = {}
+    for at in sorted(own, key=lambda at: at < last_message - 1):
+        package = FRAME_PACKAGE.match(lines[at].text)
+        packages.setdefault(package[1] if package else "", at)
+    return list(packages.values())[:MAX_FRAMES]
+
+
+def _values_in(lines: Sequence[Line], head: int, body: Sequence[int], frames: Sequence[int]) -> list[int]:
+    changed, described = [], []
+    for at in body:
+        line = lines[at]
+        goes_on = at - head <= MESSAGE_LINES and lines[head].level in (ERROR, FATAL) and lines[head].has(LOCATION)
+        if line.starts(CHANGED_VALUE):
+            changed.append(at)
+        elif line.starts(EXCERPT) or line.starts(FAULTY_SOURCE):
+            described += [at] if line.starts(FAULTY_SOURCE) else []
+        elif line.has(LIBRARY) or line.starts(FRAME):
+            continue
+        elif (
+            goes_on
+            or line.starts(TAGGED_BODY)
+            or line.has(RECORD_DETAIL)
+            or at - 1 in frames[:1]
+            and lines[at - 1].starts(PYTHON_FRAME)
+        ):
+            described.append(at)
+        elif (
+            line.has(DETAIL) and not line.has(CODE_LINE) or line.starts(LEADING_LOCATION) or line.starts(LABELLED_VALUE)
+        ):
+            described.append(at)
+    return changed[:MAX_CHANGED_LINES] + described[-MAX_DESCRIBED_LINES:]
+
+
+def _entry_at(lines: Sequence[Line], head: int, end: int, floor: int) -> Entry:
+    """`floor` is where the entry before it ended."""
+    start, level = head, lines[head].level
+    # Go's verbose runs print a test's messages before its verdict.
+    while (
+        level == FAILED_TEST
+        and end == head + 1
+        and start > floor
+        and lines[start - 1].text.startswith("    ")
+        and lines[start - 1].level not in (PASSING, FAILED_TEST)
+    ):
+        start -= 1
+    if start < head and not lines[start].starts(LEADING_LOCATION):
+        start = head
+    inside = (at for at in range(start, end) if at != head and lines[at].is_worded)
+    body = list(takewhile(lambda at: not lines[at].starts(CAPTURED), inside))
+    messages = _messages_in(lines, head, body)
+    frames = _frames_in(lines, [head, *body], messages[-1])
+    name = _heading_above(lines, head) if level < FAILED_TEST else [head]
+    if level == FAILED_TEST:  # the name may go on below, up to a colon
+        name += [at for at in body[:NAME_LINES] if at < messages[0] and lines[at].text.endswith(":")][:1]
+    return Entry(start, end, name, messages, frames, _values_in(lines, head, body, frames))
+
+
+def entries_in(lines: Sequence[Line]) -> Iterator[tuple[int, Entry]]:
+    """Each entry, with its level."""
+    at = floor = 0
+    while at < len(lines):
+        line = lines[at]
+        is_closing_tally = WARNING <= line.level < FAILED_TEST and len(lines) - at < TALLY_REACH and line.is_tally
+        if line.level >= WARNING and not is_closing_tally:
+            entry = _entry_at(lines, at, _entry_end(lines, at), floor)
+            yield line.level, entry
+            at = floor = entry.end
+        else:
+            at += 1
+
+
+class Cause(Record):
+    level: int
+    entries: list[Entry]
+    count: int
+    worth: float = 0
+
+    @property
+    def example(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def is_mention(self) -> bool:
+        """A failed test that is only named here."""
+        return self.level >= FAILED_TEST and self.example.end - self.example.start == 1
+
+
+def _cause_key(lines: Sequence[Line], level: int, entry: Entry) -> tuple[object, ...]:
+    message = lines[entry.messages[-1]]
+    if level == WARNING or lines[entry.messages[0]].is_stamped:
+        return level, lines[entry.messages[0]].shape, message.shape
+    frame = lines[entry.frames[0]].text[:SIGNAL_CHARS] if entry.frames else ""
+    place = PLACE.search(frame)
+    text = message.text[:SIGNAL_CHARS].strip()
+    is_name = level >= FAILED_TEST and entry.messages == entry.name
+    return min(level, ERROR), text if is_name else ADDRESS.sub("", text).translate(WITHOUT_DIGITS), place and place[0]
+
+
+def causes_in(lines: Sequence[Line]) -> list[Cause]:
+    groups: dict[tuple[object, ...], Cause] = {}
+    for level, entry in entries_in(lines):
+        cause = groups.setdefault(_cause_key(lines, level, entry), Cause(level, [], 0))
+        cause.entries.append(entry)
+    for cause in groups.values():
+        cause.count = round(sum(lines[entry.messages[0]].weight for entry in cause.entries))
     return list(groups.values())
 
 
-def _weight(lines: Sequence[Line], family: Iterable[int]) -> int:
-    return round(sum(lines[at].weight for at in family))
+# ==== Digest ====
+# Each signal says how strongly some lines show it. One loop spends the budget on the lines of most worth.
+
+MARGIN_CHARS = 12  # a wider margin is quoted only where it says which step an error is from
+FOOTER_BYTES = 70
+LEAST_WORTH = 0.02
+LEADING_CAUSES = 3
+ESSENTIAL_WORTH = 0.45  # only a line of a cause worth more takes a digest past its aim
+MAX_TALLIES = 5
+MAX_COMPARED_FAILURES = 2000
+HEAD_SHARE = 0.6
+GLIMPSE_BYTES = 400  # of both ends, where something else stands out or all lines are alike
+SURROUNDINGS_BYTES = 3350  # beside several causes, for the blocks round them and for the ending
+MAX_CAUSES = 300  # that are weighed; the others are only counted
+MINORITY_SHARE = 0.25
+MINORITY_ROWS = 12
+TABLE_ROWS = 20
+RERUN_BYTES = 1200  # for the one-line reminders of old causes
+NAMED_IN_RERUN = 3
+
+# What a cause is worth, from 0 to 1.
+LEVEL_WORTH = {WARNING: 0.3, ERROR: 0.9, FATAL: 1.0, FAILED_TEST: 1.0, TEST_REPORT: 1.0}
+FINDING_WORTH = 0.8  # a warning, where a run failed and nothing is worse
+STORY_WORTH, STORY_REPEATS = 0.85, 10  # a warning that fills a log is part of its story
+MENTION_WORTH = 0.3  # a test's name, where failures are reported in full elsewhere
+LOGGED_WORTH = 0.6  # a mere error, where tests failed: passing tests log them too
+EARLY_WORTH = 0.45  # an error long before the end of a failed run
+LIKENESS_COST = 0.2  # for each better cause whose message starts alike; less for a test, or at a place
+FAMILY_WORDS = 4
+# How fast worth falls away.
+VALUE_DECAY, BLOCK_DECAY, NEAR_DECAY = 0.97, 0.99, 0.93
+NEAR_LINES = 12
+ENDING_HALF_BYTES = 1200
+# What a kind of line keeps of its worth.
+ROUTINE_SHARE, LIBRARY_SHARE, COMMON_SHARE = 0.03, 0.6, 0.4
+COMMON_REPEATS = 8
+ADVICE = regex(r"(?i)^\[?(?:INFO|DEBUG)\b|re-?run .* with|for more (?:information|details)|complete log|stack trace of")
 
 
-def _nominate_failures(lines: Sequence[Line], levels: Sequence[int], is_log: bool) -> Iterator[Nomination]:
-    """One failure of each shape first, then further ones of the same shapes."""
-    families = _families(lines, levels)
-    # The first failure is often the cause and the last the verdict; between them the rare ones lead.
-    edges = families[:3] + families[-2:]
-    families.sort(key=lambda family: (-lines[family[0]].level, family not in edges, len(family) > 3))
-    for order, family in enumerate(families[:200]):
-        repeats = _weight(lines, family)
-        messages: Counter[str] = Counter()
-        texts = list({lines[at].text.strip(): at for at in reversed(family)}.values())
-        for rank, at in enumerate(sorted(texts)[:60]):
-            line = lines[at]
-            message = line.text[:SIGNAL_CHARS].translate(WITHOUT_DIGITS)
-            again = rank if is_log else messages[message]
-            messages[message] += 1
-            if is_log and rank > 1:
-                break
-            priority = 90 - min(order, 40) * 0.4 - 7 * rank**0.5 - (30 if is_log else 6) * min(again, 3)
-            grows = again < (1 if is_log else 3)
-            folds = not rank and repeats > (1 if is_log else 5)
-            width = LEAD_FAILURE_WIDTH if order < 2 and not rank else FAILURE_WIDTH
-            yield Nomination(priority, line, grows, width, repeats if folds else 0)
-            for place, companion in enumerate(_companions(lines, at)):
-                cost = 0.1 if not place else 2 + 2.5 * place
-                yield Nomination(priority - cost, companion, grows, needs=line.number)
+class Run:
+    """An output, as the signals see it."""
+
+    def __init__(self, sample: Sample, structure: str, failed: bool, room: int) -> None:
+        self.words, self.structure, self.room = sample.words, structure, room
+        self.lines = graded_lines(sample, structure == "json")
+        self.worded = [at for at, line in enumerate(self.lines) if line.is_worded]
+        self.is_log = is_timestamped([line.text for line in self.lines])
+        self.failed = failed or (
+            not self.is_log and reports_failures([line.text for line in self.lines[-TALLY_REACH:]])
+        )
+        if self.failed and not self.is_log:
+            _promote_findings(self.lines)
+        self.causes = causes_in(self.lines)
+        self._weigh_causes()
+        self.shown = sorted(self.causes, key=lambda cause: -cause.worth)[:MAX_CAUSES]  # in full
+
+    def _weigh_causes(self) -> None:
+        has_reports = any(cause.level >= FAILED_TEST and not cause.is_mention for cause in self.causes)
+        errors = [cause for cause in self.causes if cause.level >= ERROR]
+        alike: Counter[tuple[str, ...]] = Counter()
+        for cause in self.causes:
+            worth = LEVEL_WORTH[cause.level]
+            if cause.level == WARNING and self.is_log and cause.count > STORY_REPEATS and not self.failed:
+                worth = STORY_WORTH
+            elif cause.level == WARNING and self.failed and not errors:
+                worth = FINDING_WORTH
+            elif cause.is_mention and has_reports:
+                worth = MENTION_WORTH
+            elif cause.level < FAILED_TEST and has_reports:
+                worth *= LOGGED_WORTH
+            if self.failed and cause.level < FAILED_TEST and cause not in errors[:LEADING_CAUSES]:
+                worth *= EARLY_WORTH + (1 - EARLY_WORTH) * cause.entries[-1].end / len(self.lines)
+            cause.worth = worth
+        for cause in sorted(self.causes, key=lambda cause: -cause.worth):
+            message = self.lines[cause.example.messages[-1]]
+            family, wording = message.shape[:FAMILY_WORDS], (message.text.strip(),)
+            likeness = 1 + LIKENESS_COST * (alike[family] + alike[wording])
+            alike[wording] += 1
+            cause.worth /= likeness**0.5 if cause.level >= FAILED_TEST or cause.example.frames else likeness
+            alike[family] += 1
+
+    @cached_property
+    def shapes(self) -> Counter[bytes]:
+        return Counter(self.rough)
+
+    @cached_property
+    def rough(self) -> list[bytes]:
+        return _rough_shapes("\n".join(line.text[:SIGNAL_CHARS] for line in self.lines))
+
+    @property
+    def stands_out(self) -> bool:
+        return self.failed or (self.is_log and bool(self.causes))
 
 
-def _nominate_warnings(lines: Sequence[Line], is_log: bool, failed: bool) -> Iterator[Nomination]:
-    """A warning that fills a log is part of the story; after those, each kind once."""
-    families = sorted(_families(lines, [WARNING]), key=lambda family: -_weight(lines, family))
-    for order, family in enumerate(families[:60]):
-        line, repeats = lines[family[0]], _weight(lines, family)
-        leads = is_log and order < 4 and repeats > 10
-        priority = (80 if leads else 45 if order < 3 else 40 + 1 / repeats) - order / 100
-        yield Nomination(priority, line, leads, FAILURE_WIDTH, repeats if repeats > 1 else 0)
-        for companion in [] if is_log or own_location(line.text) else _companions(lines, family[0])[:1]:
-            yield Nomination(priority - 0.001, companion, needs=line.number)
-    troubled = _families(lines, [TROUBLE])
-    if failed or is_log or sum(map(len, troubled)) <= 12:
-        for family in sorted(troubled, key=len)[:30]:
-            repeats = _weight(lines, family)
-            for rank, at in enumerate(family[: 1 if is_log or repeats > 5 else 5]):
-                yield Nomination(47 - rank - min(repeats, 10), lines[at], repeats=repeats if repeats > 5 else 0)
+if TYPE_CHECKING:
+    Strengths = Iterator[tuple[int, float]]  # a place in the run's lines, and how strongly it shows a signal
 
 
-def _nominate_rare(lines: Sequence[Line]) -> Iterator[Nomination]:
-    """In repetitive output, the few lines that fit none of its patterns, and a sample of each pattern."""
-    spread: dict[str, float] = {}
-    for line in lines:
-        for word in set(line.shape):
-            spread[word] = spread.get(word, 0) + line.weight
-    total = sum(line.weight for line in lines)
-    common = max(4, total / 50)
-    patterns: dict[tuple[str, ...], list[int]] = {}
-    for at, line in enumerate(lines):
-        if line.level != PASSING and line.shape:
-            pattern = tuple(word for word in line.shape if spread[word] >= common)
-            patterns.setdefault(pattern or ("", *line.shape[:1]), []).append(at)
-    rare = [family for family in patterns.values() if _weight(lines, family) <= max(3, total / 200)]
-    if not rare or sum(map(len, rare)) > max(10, total / 12):
+def _messages(run: Run) -> Strengths:
+    for cause in run.shown:
+        yield from ((at, cause.worth) for at in {*cause.example.name, *cause.example.messages})
+
+
+def _frames(run: Run) -> Strengths:
+    for cause in run.shown:
+        yield from ((at, cause.worth / (1 + rank)) for rank, at in enumerate(cause.example.frames))
+
+
+def _values(run: Run) -> Strengths:
+    for cause in run.shown:
+        yield from ((at, cause.worth * VALUE_DECAY**rank) for rank, at in enumerate(cause.example.values))
+
+
+def _block(run: Run) -> Strengths:
+    """The rest of a failure's lines, and those round it."""
+    for cause in run.shown if run.failed else ():
+        entry = cause.example
+        for at in range(max(0, entry.start - NEAR_LINES), min(len(run.lines), entry.end + NEAR_LINES)):
+            outside = max(entry.start - at, at - entry.end + 1, 0)
+            distance = min(abs(at - anchor) for anchor in (entry.start, *entry.messages))
+            yield at, cause.worth**2 * BLOCK_DECAY**distance * NEAR_DECAY**outside
+
+
+def _further_examples(run: Run) -> Strengths:
+    for cause in run.shown if run.failed else ():
+        for rank, entry in enumerate(cause.entries[1:MINORITY_ROWS] if cause.level >= ERROR else (), 1):
+            yield from ((at, cause.worth / rank**0.5) for at in {*entry.name, *entry.messages})
+
+
+def _trouble(run: Run) -> Strengths:
+    """Lines that only sound bad, if they are few or the run failed. The rarer, the stronger."""
+    troubled = [at for at in run.worded if run.lines[at].level == TROUBLE]
+    if run.stands_out or len(troubled) <= MINORITY_ROWS:
+        yield from ((at, run.shapes[run.rough[at]] ** -0.5) for at in troubled)
+
+
+def _streams(run: Run) -> list[list[int]]:
+    """The worded lines of standard output, and of standard error."""
+    split = next((at for at, place in enumerate(run.worded) if run.lines[place].text == STDERR_MARK), len(run.worded))
+    return [run.worded[:split], run.worded[split:]]
+
+
+def _tally(run: Run) -> Strengths:
+    """The last line, the tallies near it, and the last ones with failures wherever they stand."""
+    for stream in filter(None, _streams(run)):
+        tallies = [at for at in reversed(stream) if run.lines[at].level != PASSING and run.lines[at].is_tally]
+        closing = [at for at in tallies if stream[-1] - at < TALLY_REACH][:MAX_TALLIES]
+        failing = [at for at in tallies if run.lines[at].has(FAILING_TALLY)][:2]
+        beside = [at for at in tallies if failing and abs(at - failing[0]) <= 2]
+        yield from ((at, 1) for at in {stream[-1], *closing, *failing, *beside})
+
+
+def _standard_error(run: Run) -> Strengths:
+    errors = _streams(run)[1]
+    is_short = sum(len(run.lines[at].text) for at in errors) < LEAD_MESSAGE_BYTES
+    yield from ((at, 1) for at in (errors if is_short else errors[:2]))
+
+
+def _ending(run: Run) -> Strengths:
+    """A cause with no word of alarm is most often just above the last verdict."""
+    for stream in _streams(run) if run.failed else ():
+        distance = 0
+        for at in reversed(stream[-SAMPLE_EDGE_LINES:]):
+            yield at, 0.5 ** (distance / ENDING_HALF_BYTES)
+            if _kept_share(run, at) > COMMON_SHARE:
+                distance += min(LINE_BYTES, len(run.lines[at].text))
+
+
+def _edges(run: Run) -> Strengths:
+    """Where nothing stands out, the first 60% and the last 40%. Both ends advance together."""
+    is_uniform = bool(run.structure) or sum(line.level == PASSING for line in run.lines) > len(run.lines) / 3
+    room = run.room
+    if room <= CAUSES_BYTES and (run.stands_out or is_uniform):
+        room = GLIMPSE_BYTES
+    for share, places in (HEAD_SHARE, run.worded), (1 - HEAD_SHARE, run.worded[::-1]):
+        used = 0
+        for at in takewhile(lambda _: used < room * share, places):  # noqa: B023
+            yield at, 1 - 0.8 * used / (room * share)
+            used += min(LINE_BYTES, byte_size(run.lines[at].text)) + len(str(run.lines[at].number)) + 3
+
+
+def _rare(run: Run) -> Strengths:
+    """In repetitive output, the few lines that fit none of its patterns, and one of each main pattern."""
+    if run.structure in ("json", "table"):
         return
-    for family in rare:
-        for rank, at in enumerate(list({lines[at].shape: at for at in family}.values())[:4]):
-            if not EXCERPT.match(lines[at].text) and not LIBRARY.search(lines[at].text, 0, SIGNAL_CHARS):
-                novelty = sum(spread[word] < 3 for word in lines[at].shape)
-                yield Nomination(34 + min(novelty, 5) - rank - min(len(family), 5), lines[at])
-    for family in sorted(_families(lines, [PLAIN]), key=lambda family: -_weight(lines, family))[:3]:
-        if _weight(lines, family) > total / 10 and lines[family[0]].shape:
-            yield Nomination(38, lines[family[0]], repeats=_weight(lines, family))
-
-
-def _nominate_odd_rows(lines: Sequence[Line]) -> Iterator[Nomination]:
-    """Under a header in capitals, the rows with a rare value in a column that has few."""
-    if not lines[0].text.isupper():
+    firsts: dict[bytes, list[int]] = {}
+    for at in run.worded:
+        firsts.setdefault(run.rough[at], []).append(at)
+    groups = [places for places in firsts.values() if run.lines[places[0]].level != PASSING]
+    weights = [sum(run.lines[at].weight for at in places) for places in groups]
+    total = sum(line.weight for line in run.lines)
+    spread: Counter[str] = Counter()
+    for places, weight in zip(groups, weights):
+        spread.update(dict.fromkeys(run.lines[places[0]].shape, round(weight)))
+    patterns: dict[tuple[str, ...], list[tuple[int, float]]] = {}
+    for places, weight in zip(groups, weights):
+        shape = run.lines[places[0]].shape
+        common = tuple(word for word in shape if spread[word] >= max(4, total / 50))
+        patterns.setdefault(common or ("", *shape[:1]), []).append((places[0], weight))
+    sized = [(sum(weight for _, weight in members), members) for members in patterns.values()]
+    rare = [(size, members) for size, members in sized if size <= max(3, total / 200)]
+    if sum(len(members) for _, members in rare) > max(10, total / 12):
         return
-    rows = [(line, COLUMN_GAP.split(line.text[:SIGNAL_CHARS].strip())) for line in lines[1:]]
-    for column in range(len(COLUMN_GAP.split(lines[0].text[:SIGNAL_CHARS].strip()))):
-        cells = [(line, values[column]) for line, values in rows if column < len(values)]
-        tally = Counter(value for _, value in cells)
-        if sum(count for _, count in tally.most_common(4)) > 0.9 * len(cells):
-            odd = [(line, tally[value]) for line, value in cells if tally[value] <= max(2, len(cells) / 50)]
-            yield from (Nomination(56 - min(count, 9), line) for line, count in odd[:12])
+    for size, members in rare:
+        for rank, (at, _) in enumerate(members[:4]):
+            if run.lines[at].shape and not run.lines[at].starts(EXCERPT):
+                yield at, 0.9**rank / size**0.1
+    yield from ((members[0][0], 1) for size, members in sized if rare and size > total / 10 and not run.failed)
 
 
-def _nominate_edges(lines: Sequence[Line]) -> Iterator[Nomination]:
-    """How the output starts and ends, its tallies, and standard error."""
-    texts = [line for line in lines if _is_informative(line.text)]
-    split = next((at for at, line in enumerate(texts) if line.text == STDERR_MARK), len(texts))
-    for stream in texts[:split], texts[split + 1 :]:
-        for rank, line in enumerate(reversed(stream[-4:])):
-            if not rank or line.level != PASSING:
-                yield Nomination(100 if not rank else 50 - 8 * rank, line, width=FAILURE_WIDTH)
-        tallies = [line for line in reversed(stream) if line.level != PASSING or line is stream[-1]]
-        tallies = [line for line in tallies[:400] if TALLY.search(line.text, 0, 300)]
-        near_end = [line for line in tallies if stream[-1].number - line.number < 30][:5]
-        failing = [line for line in tallies if FAILING_TALLY.search(line.text, 0, 300)][:2]
-        yield from (Nomination(95, line) for line in failing + near_end)
-        yield from (Nomination(60 - 12 * rank, line) for rank, line in enumerate(stream[:3]))
-    errors = texts[split:]
-    is_short = sum(len(line.text) for line in errors) < 600
-    yield from (Nomination(96, line, width=FAILURE_WIDTH) for line in (errors if is_short else errors[:2]))
+def minorities_in(run: Run) -> list[tuple[str, list[int]]]:
+    """In a table, a plan or a status list: each rare value of a column that has few, with its rows."""
+    if run.is_log or run.structure in ("json", "jsonl"):
+        return []
+    tables: dict[tuple[int, str], dict[int, list[str]]] = {}
+    for at in run.worded:
+        line = run.lines[at]
+        if line.level != PASSING and not line.starts(EXCERPT) and not (at == 0 and line.text.isupper()):
+            text = line.text[:SIGNAL_CHARS].strip()
+            cells = COLUMN_GAP.split(text) if "  " in text or "\t" in text else text.split()
+            tables.setdefault((indent_of(line.text), "" if text[0].isalnum() else text[0]), {})[at] = cells
+    large = sorted(key for key, rows in tables.items() if len(rows) >= TABLE_ROWS)
+    found: dict[tuple[int, ...], str] = {}
+    for rows in (tables[key] for key in large if key[0] == large[0][0]):
+        for column in (*range(min(FEW_VALUES, max(map(len, rows.values())))), -1):
+            by_value: dict[str, list[int]] = {}
+            for at, cells in rows.items():
+                by_value.setdefault(cells[column] if column < len(cells) else "", []).append(at)
+            sizes = sorted(map(len, by_value.values()), reverse=True)
+            if sum(sizes[:FEW_VALUES]) > 0.9 * len(rows) and sizes[0] > len(rows) / 2:
+                for value, places in by_value.items():
+                    if (
+                        value
+                        and len(places) <= MINORITY_SHARE * len(rows)
+                        and len(found.get(tuple(places), "")) < len(value)
+                    ):
+                        found[tuple(places)] = value.strip("()[]{},")
+    return sorted(((value, list(places)) for places, value in found.items()), key=lambda pair: len(pair[1]))
 
 
-def _nominate_intent(lines: Sequence[Line], intent: str) -> Iterator[Nomination]:
-    stems = list(dict.fromkeys(key_words(intent[:MAX_QUERY_CHARS])))[:40]
-    folded = [searchable(line.text).lower() for line in lines]
-    scores: dict[int, float] = {}
-    focus: dict[int, int] = {}
-    patterns = {word: re.compile(rf"(?<!\d){word}(?!\d)" if word.isdigit() else word) for word in stems}
-    holders = {word: [at for at, text in enumerate(folded) if patterns[word].search(text)] for word in stems}
-    for word in sorted(stems, key=lambda word: len(holders[word])):
-        for at in holders[word]:
-            scores[at] = scores.get(at, 0) + len(holders[word]) ** -0.5
-            focus.setdefault(at, folded[at].find(word))
-    for rank, at in enumerate(sorted(scores, key=lambda at: -scores[at])[:20]):
-        priority = (92 if rank < 4 else 62) - rank
-        yield Nomination(priority, lines[at], width=FAILURE_WIDTH, focus=focus[at])
-        for line in lines[max(0, at - 1) : at + 3] if rank < 3 else []:
-            yield Nomination(58 - rank, line, needs=lines[at].number)
+def _minority(run: Run) -> Strengths:
+    """One row of each rare value comes before any second row."""
+    for _, places in minorities_in(run) if not (run.failed and run.causes) else ():
+        yield from ((at, 1 if not rank else 0.7 * VALUE_DECAY**rank) for rank, at in enumerate(places[:MINORITY_ROWS]))
 
 
-def _nominate_head_and_tail(lines: Sequence[Line], room: int) -> Iterator[Nomination]:
-    """The first 60% and the last 40% of the room; both ends advance together."""
-    width = max(LINE_WIDTH, room // min(max(2, len(lines) + 1), 8))
-    for share, ordered in (0.6, lines), (0.4, lines[::-1]):
-        used, previous = 0, 0
-        for line in ordered:
-            if used > room * share:
-                break
-            yield Nomination(20 - 20 * used / (room * share), line, width=width, needs=previous)
-            used += min(width, byte_size(line.text)) + len(str(line.number)) + 3
-            previous = line.number if _is_informative(line.text) else previous
+def _intent(run: Run) -> Strengths:
+    folded = [searchable(line.text).lower() for line in run.lines] if run.words else []
+    scores: Counter[int] = Counter()
+    for word in run.words:
+        pattern = re.compile(rf"(?<!\d){word}(?!\d)" if word.isdigit() else re.escape(word))
+        holders = [at for at, text in enumerate(folded) if pattern.search(text)]
+        scores.update(dict.fromkeys(holders, round(KB / len(holders) ** 0.5)) if holders else {})
+    for rank, (at, _) in enumerate(scores.most_common(TABLE_ROWS)):
+        yield at, (1 if rank < 4 else 0.5) * VALUE_DECAY**rank
+        if rank < 3:
+            yield from ((near, 0.35) for near in range(max(0, at - 1), min(len(run.lines), at + 3)))
 
 
-def _nominations(lines: Sequence[Line], kind: str, failed: bool, aim: int) -> list[Nomination]:
-    is_log = is_timestamped([line.text for line in lines])
-    has_errors = any(line.level >= ERROR and not TALLY.search(line.text, 0, 300) for line in lines)
-    found = []
-    if failed and not has_errors and not is_log:
-        # What a linter prints when it fails is its findings, whatever it calls them.
-        _promote_findings(lines)
-        findings = _nominate_failures(lines, (WARNING,), is_log)
-        found += [item.but(priority=item.priority - 12) for item in findings]
-    found += _nominate_failures(lines, (ERROR, FATAL), is_log)
-    found += _nominate_warnings(lines, is_log, failed)
-    if kind == "diff":
-        marks = (("diff ", 70), ("commit ", 70), ("@@ ", 30))
-        found += [
-            Nomination(rank, line, rank > 50) for line in lines for mark, rank in marks if line.text.startswith(mark)
-        ]
-    elif kind in ("", "jsonl"):
-        found += [*_nominate_rare(lines), *_nominate_odd_rows(lines)]
-    stands_out = any(item.line.level >= WARNING for item in found) and (failed or is_log)
-    is_uniform = kind in ("json", "table") or sum(line.level == PASSING for line in lines) > len(lines) / 3
-    if aim > DIGEST_AIM_BYTES or not stands_out:
-        found += _nominate_head_and_tail(lines, aim // 3 if is_uniform and aim <= DIGEST_AIM_BYTES else aim)
-    return [*found, *_nominate_edges(lines)]
+class Signal(Record):
+    weight: float
+    strengths: Callable[[Run], Strengths]
+    is_core: bool = False  # it may take a digest past its aim, and holds for any kind of line
 
 
-def _quoted(item: Nomination) -> str:
-    """A numbered line, word for word; an ellipsis marks where a long one is cut."""
-    text, focus = item.line.text, item.focus
-    if not focus and len(text) > item.width and item.line.level >= TROUBLE:
-        found = FAILURE.search(text, 0, SIGNAL_CHARS) or TROUBLE_WORD.search(text, 0, SIGNAL_CHARS)
-        focus = found.start() if found else 0
-    if len(text) > item.width and focus > item.width * 0.6:
-        text = "…" + text[focus - item.width // 4 :]
+# A line's worth is that of its strongest signal, and a little for each of the others.
+SIGNALS = {
+    "tally": Signal(1.3, _tally, is_core=True),
+    "standard error": Signal(1.2, _standard_error, is_core=True),
+    "intent": Signal(1.2, _intent, is_core=True),
+    "message": Signal(1.1, _messages, is_core=True),
+    "frame": Signal(1.1, _frames, is_core=True),
+    "values": Signal(1.05, _values, is_core=True),
+    "minority": Signal(0.8, _minority, is_core=True),
+    "ending": Signal(0.6, _ending),
+    "block": Signal(0.85, _block),
+    "trouble": Signal(0.2, _trouble),
+    "further examples": Signal(0.3, _further_examples),
+    "rare": Signal(0.18, _rare),
+    "edges": Signal(0.12, _edges),
+}
+FURTHER_SIGNAL_SHARE = 0.2
+
+
+def _kept_share(run: Run, at: int) -> float:
+    line = run.lines[at]
+    if not run.stands_out:
+        return 1
+    if line.level == PASSING or line.starts(PROGRESS_LINE):
+        return ROUTINE_SHARE
+    if line.has(LIBRARY):
+        return LIBRARY_SHARE
+    is_in_list = at >= 2 and len({item.shape[:2] for item in run.lines[at - 2 : at + 1]}) == 1
+    is_common = (is_in_list or run.shapes[run.rough[at]] > COMMON_REPEATS) and not line.starts(FRAME)
+    return COMMON_SHARE if is_common or line.has(ADVICE) else 1
+
+
+def _worths(run: Run, signals: Iterable[Signal]) -> tuple[dict[int, float], dict[int, float]]:
+    """For each line that shows any signal: its worth, and what the core signals alone give it."""
+    parts: dict[int, list[float]] = {}
+    core: dict[int, float] = {}
+    for signal in signals:
+        strongest: dict[int, float] = {}
+        for at, strength in signal.strengths(run):
+            strongest[at] = max(strongest.get(at, 0), strength)
+        for at, strength in strongest.items():
+            worth = signal.weight * strength * (1 if signal.is_core else _kept_share(run, at))
+            parts.setdefault(at, []).append(worth)
+            if signal.is_core:
+                core[at] = max(core.get(at, 0), worth)
+    worths = {at: max(found) + FURTHER_SIGNAL_SHARE * (sum(found) - max(found)) for at, found in parts.items()}
+    return worths, core
+
+
+def _quoted(line: Line, width: int, words: Sequence[str]) -> str:
+    """A numbered line, word for word. An ellipsis marks where a long one is cut, round what matters in it."""
+    text, focus = line.text, 0
+    names_its_step = "\t" in line.margin and line.level >= ERROR
+    margin = line.margin if len(line.margin) <= MARGIN_CHARS or names_its_step else "…"
+    place = PLACE.search(text, 0, SIGNAL_CHARS) if line.level >= WARNING else None
+    width += len(place[0]) if place else 0  # a long path must not push the message out
+    if byte_size(text) > width:
+        lowered = text.lower()
+        places = (lowered.find(word) for word in sorted(words, key=lambda word: (lowered.count(word), -len(word))))
+        trouble = TROUBLE_WORD.search(text, 0, SIGNAL_CHARS) if line.level in (TROUBLE, WARNING) else None
+        focus = next((at for at in places if at >= 0), trouble.start() if trouble else 0)
+    if byte_size(text[:focus]) > width * HEAD_SHARE:
+        text = "…" + clip(text[:focus][::-1], width // 3)[::-1].lstrip("…") + text[focus : focus + width]
     else:
-        text = (item.line.margin if len(item.line.margin) <= MARGIN_WIDTH else "…") + text
-    fold = f"\n  (×{item.repeats:,} like it)" if item.repeats > 1 else ""
-    return f"{item.line.number}: {clip(text, item.width)}{fold}"
+        text = margin + text
+    return f"{line.number}: {clip(text, width)}"
 
 
-def _gap(before: int, after: int) -> str:
-    return f"… {counted(after - before - 1, 'line')}\n" if after - before > 1 else ""
+class Selection:
+    """The lines chosen so far, and the size that they come to with their gaps."""
+
+    def __init__(self, run: Run, last: int) -> None:
+        self.quotes = {0: ""}  # by line number
+        self.numbers = [0, last + 1]
+        self.blank = {line.number for line in run.lines if not line.is_worded and len(line.text.strip()) != 1}
+        self.size = byte_size(self._gap(0, last + 1))
+
+    def _gap(self, before: int, after: int) -> str:
+        is_blank = after - before <= 4 and self.blank.issuperset(range(before + 1, after))
+        return "" if is_blank else f"… {counted(after - before - 1, 'line')}\n"
+
+    def add(self, number: int, quote: str, limit: int) -> bool:
+        from bisect import bisect
+
+        at = bisect(self.numbers, number)
+        before, after = self.numbers[at - 1 : at + 1]
+        cost = byte_size(quote + self._gap(before, number) + self._gap(number, after)) + 1
+        cost -= byte_size(self._gap(before, after))
+        if number in self.quotes or self.size + cost > limit:
+            return False
+        self.numbers.insert(at, number)
+        self.quotes[number] = quote + "\n"
+        self.size += cost
+        return True
+
+    def text(self) -> str:
+        pairs = zip(self.numbers, self.numbers[1:])
+        return "".join(self.quotes[number] + self._gap(number, after) for number, after in pairs)
 
 
-def _choose(nominations: Iterable[Nomination], last: int, aim: int, limit: int) -> str:
-    from bisect import bisect
+def _notes_of(run: Run) -> dict[int, str]:
+    """What goes under some lines: how many others they stand for."""
+    notes = {
+        places[0]: f"×{len(places):,} with {clip(value, 40)}"
+        for value, places in minorities_in(run)
+        if len(places) > 1 and not (run.failed and run.causes)
+    }
+    notes |= {cause.example.messages[-1]: f"×{cause.count:,} like it" for cause in run.shown if cause.count > 1}
+    return {at: f"\n  ({note})" for at, note in notes.items()}
 
-    shown = {0: ""}
-    numbers = [0, last + 1]
+
+def _spend(run: Run, selection: Selection, signals: Iterable[Signal], aim: int, limit: int) -> None:
+    """What is essential comes first, and may take the digest past its aim."""
+    worths, core = _worths(run, signals)
+    essential = {at: worth for at, worth in core.items() if worth > ESSENTIAL_WORTH}
+    notes = _notes_of(run)
+    widths = dict.fromkeys(core, MESSAGE_BYTES)
+    widths |= {at: LEAD_MESSAGE_BYTES for cause in run.shown[:LEADING_CAUSES] for at in cause.example.messages}
+    spare = max(LINE_BYTES, aim // (len(run.lines) + 1))  # a few long lines share the room
     texts = set()
-    used = byte_size(_gap(0, last + 1))
-    for item in sorted(nominations, key=lambda item: -item.priority):
-        number, text = item.line.number, item.line.text.strip()
-        is_repeat = text in texts and item.priority > 20 and not item.needs and number != last
-        if item.needs not in shown or (is_repeat and number not in shown):
+    for at in sorted(worths, key=lambda at: (-essential.get(at, 0), 0 if at in essential else -worths[at], at)):
+        line = run.lines[at]
+        is_said = line.text.strip() in texts and at not in essential and run.stands_out
+        if worths[at] < LEAST_WORTH or is_said or not line.is_worded:
             continue
-        quoted = _quoted(item) + "\n"
-        if number in shown:
-            cost = byte_size(quoted) - byte_size(shown[number])
-        else:
-            at = bisect(numbers, number)
-            before, after = numbers[at - 1], numbers[at]
-            cost = byte_size(quoted + _gap(before, number) + _gap(number, after)) - byte_size(_gap(before, after))
-        if (number in shown and cost <= 0) or used + cost > (limit if item.grows else aim):
-            continue
-        if number not in shown:
-            numbers.insert(at, number)
-        shown[number] = quoted
-        texts.add(text)
-        used += cost
-    return "".join(shown[number] + _gap(number, after) for number, after in zip(numbers, numbers[1:]))
+        quote = _quoted(line, min(max(spare, widths.get(at, 0)), limit // 2), run.words) + notes.get(at, "")
+        if selection.add(line.number, quote, limit if at in essential else aim):
+            texts.add(line.text.strip())
+        if at in essential and run.failed and len(run.shown) > 1:
+            aim = min(limit, max(aim, selection.size + SURROUNDINGS_BYTES))
+
+
+def _left_out(run: Run, selection: Selection) -> str:
+    has_reports = any(cause.level >= FAILED_TEST and not cause.is_mention for cause in run.causes)
+    hidden = [
+        cause
+        for cause in run.causes
+        if cause.level >= ERROR
+        and not (cause.is_mention and has_reports)
+        and not any(
+            run.lines[at].number in selection.quotes
+            for at in (*cause.example.name[:1], *cause.example.messages)
+            if run.lines[at].level >= ERROR or at in cause.example.messages
+        )
+    ]
+    count = sum(cause.count for cause in hidden)
+    return f"Not shown: {counted(count, 'more error')}, of {counted(len(hidden), 'cause')}" if hidden else ""
 
 
 def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
@@ -2161,26 +2734,111 @@ def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
     return sorted(words, key=lambda word: -min(spread[word], 4) * min(len(word), 12))[:most]
 
 
-def digest(sample: Sample, title: str, failed: bool) -> str:
-    """The title, then the lines that matter. It passes the sample's aim only for distinct failures."""
-    if not sample.line_count:
-        return title
+class Outcome(Record):
+    """What a run's failures were, to compare the next run of the same command with."""
+
+    label: str
+    failures: dict[str, str]  # a name for each, by what identifies it
+    causes: dict[str, int]  # by its wording: the checksum of the title of the digest that brought it
+
+
+class Rerun(Record):
+    earlier: Outcome
+    titles: Container[int] = ()  # of the digests that the agent still has
+
+
+def _steady(run: Run, places: Iterable[int]) -> str:
+    """Lines without what changes from run to run."""
+    return " ".join(VOLATILE.sub("", run.lines[at].text[:SIGNAL_CHARS]).strip(" _-=") for at in places)
+
+
+def _wording(run: Run, cause: Cause) -> str:
+    entry = cause.example
+    values = [at for at in entry.values if not run.lines[at].starts(EXCERPT)]
+    return fingerprint(
+        _steady(run, [*entry.messages, *entry.frames[:1], *values, *(entry.name if cause.count == 1 else ())])
+    )
+
+
+def _failures_of(run: Run) -> list[tuple[Cause, str, str]]:
+    """Each failure's cause, what identifies it, and its name. Where tests failed, only they count."""
+    tests = [cause for cause in run.causes if cause.level >= FAILED_TEST]
+    counting = [cause for cause in tests if not cause.is_mention] or tests
+    failures = []
+    seen: Counter[str] = Counter()
+    for cause in counting or [cause for cause in run.causes if cause.worth > ESSENTIAL_WORTH]:
+        for entry in cause.entries:
+            name = _steady(run, entry.name if tests else [*entry.name, entry.messages[0]])
+            seen[name] += 1
+            failures.append((cause, fingerprint(f"{name} {seen[name]}"), one_line(name, 60)))
+    return failures[:MAX_COMPARED_FAILURES]
+
+
+def _changes(earlier: Outcome, failures: Mapping[str, str]) -> str:
+    fixed = [name for key, name in earlier.failures.items() if key not in failures]
+    new = [name for key, name in failures.items() if key not in earlier.failures]
+    parts = [
+        f"{len(names):,} {state}" + (f" ({some_of(names, NAMED_IN_RERUN)})" if names else "")
+        for state, names in (("fixed", fixed), ("new", new))
+    ]
+    return f'Since source="{earlier.label}": {", ".join(parts)}, {len(failures) - len(new):,} still failing.'
+
+
+def _remind(run: Run, selection: Selection, old: Sequence[Cause]) -> None:
+    """One line for each cause that the agent still has, as far as there is room."""
+    limit = selection.size + min(RERUN_BYTES, 100 * len(old) + 50)
+    for cause in sorted(old, key=lambda cause: -cause.worth):
+        if cause.worth > ESSENTIAL_WORTH:
+            entry = cause.example
+            line = run.lines[entry.name[-1] if cause.level >= FAILED_TEST and cause.count == 1 else entry.messages[-1]]
+            count = f" (×{cause.count:,})" if cause.count > 1 else ""
+            selection.add(line.number, _quoted(line, 100, ()) + count, limit)
+
+
+class DigestRequest(Record):
+    """What is asked of a digest."""
+
+    failed: bool = False
+    budget: int = 0  # raises its size
+    cap: int = MAX_REPLY_BYTES  # lowers it
+    label: str = ""  # of the stored output
+    rerun: Rerun | None = None
+
+
+def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequest) -> tuple[str, Outcome]:
+    """The title, then the lines that matter. `title_for` is told whether the output reports failures."""
     start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
-    kind, described = ("diff", []) if is_diff(start) else structure_of(start, sample.complete)
-    lines = _graded(sample, kind)
-    # A pipe hides the exit status, but not the tally.
-    failed = failed or any(FAILING_TALLY.search(line.text, 0, 300) for line in lines[-5:])
-    top = [title, *(mask_secrets(well_formed(line)) for line in described)]
-    bottom = ""
-    aim, limit = sample.aim, sample.limit
-    nominations = _nominations(lines, kind, failed, aim)
-    if sample.intent:
-        nominations += _nominate_intent(lines, sample.intent)
-        words = distinctive_words((line.text for line in lines), 8)
-        bottom = f"Words to search for: {', '.join(words)}" if words else ""
-    fixed = byte_size("\n".join([*top, bottom]))
-    body = _choose(nominations, sample.line_count, max(aim - fixed, min(800, limit - fixed)), limit - fixed)
-    return ("\n".join([*top, body]) + bottom).rstrip("\n")
+    structure, described = structure_of(start, sample.complete)
+    run = Run(sample, structure, request.failed, max(DIGEST_AIM_BYTES, request.budget))
+    sizes = (FAILURE_BYTES, CAUSES_BYTES) if run.failed else (DIGEST_AIM_BYTES, FAILURE_BYTES)
+    aim, limit = (min(max(size, request.budget), request.cap) for size in sizes)
+    top = [title_for(run.failed), *(mask_secrets(well_formed(line)) for line in described)]
+    failures = _failures_of(run) if run.failed else []
+    outcome = Outcome(request.label, {key: name for _, key, name in failures}, {})
+    earlier = request.rerun.earlier if request.rerun else Outcome("", {}, {})
+    old = []
+    for cause in run.shown if run.failed else ():
+        wording = _wording(run, cause)
+        is_had = request.rerun and earlier.causes.get(wording, NO_LINE) in request.rerun.titles and not request.budget
+        outcome.causes[wording] = earlier.causes[wording] if is_had else checksums(top[:1])[0]
+        old += [cause] if is_had else []
+    if earlier.failures:
+        top.append(_changes(earlier, outcome.failures))
+    signals = list(SIGNALS.values())
+    is_brief = any(cause in old for cause, _, _ in failures)
+    if is_brief:
+        top[-1] += " Those that you have seen take one line."
+        run.shown = [cause for cause in run.shown if cause not in old]
+        signals = [signal for signal in signals if signal.is_core or signal.strengths is _block]
+    words = distinctive_words((line.text for line in run.lines), 8) if run.words else []
+    bottom = [f"Words to search for: {', '.join(words)}"] if words else []
+    fixed = byte_size("\n".join([*top, *bottom])) + FOOTER_BYTES * bool(run.causes) + 1
+    selection = Selection(run, sample.line_count)
+    if is_brief:
+        _remind(run, selection, old)
+    _spend(run, selection, signals, max(aim - fixed, min(DIGEST_AIM_BYTES // 3, limit - fixed)), limit - fixed)
+    left_out = "" if is_brief else _left_out(run, selection)
+    return "\n".join(filter(None, [*top, selection.text().rstrip("\n"), left_out, *bottom])), outcome
 
 
 # ==== Kinds ====
@@ -2211,27 +2869,25 @@ READING_WORDS = word_set("read view cat open file files diff symbol")  # in the 
 SEARCHING_WORDS = word_set("pattern code")
 
 KIND_SAMPLE_LINES = 400
-MOST = 0.5  # of the lines
-SOME = 0.15
+FEW, SOME, MOST, MOSTLY = 0.02, 0.15, 0.5, 0.8  # shares of the lines
+REPORT_WEIGHT = 6  # logs hold many sentences and brackets, but source seldom holds a line of a log
+LONGEST_WRITTEN_LINE = 5000
 FEW_SHAPES = 0.25  # lines of so few shapes come from a program
 PROSE_STRING_CHARS = 80
 PROSE_SHARE = 0.08  # of a JSON document: a ticket's few paragraphs stand among many links and ids
 
-HUNK = regex(r"@@+ -\d[\d, -]*\+(\d+)")
 NUMBERED = regex(r"(\d{1,9})[:-]")
 FILE_LINE = regex(r" *(\d{1,9})(?:\t|: )")
 HIT = regex(r"((?:[^\s:]+:)?[\w.~/\\@$][^\s:]*?(?:[./\\][^\s:]*|[a-z]file)):(\d+:)?")
 LISTED_PATH = regex(r"""((?:\t[a-z ]{3,16}: +|[ MADRCU?]{2} |\t)?(?![+#-])[^\s:"'<>|=]*/)([^\s:/"'<>|=]+/?)$""")
 LISTED_FILE = regex(r"[-dlcbps][-rwxsStT]{9}[@+.]? ")
-CODE_LINE = regex(
-    r"(?:[{}(\[;,]|\w\):|[\])]\)|\w>)$|^\s*(?:#|//|/?\*|--|<\w|[)\]]|@\w|[\w.\[\]\"']+ [:+]?= |[\w.]+\(.*\)$|"
-    r"(?:def|class|import|from|return|if|else|elif|for|while|try|with|end|func|fn|let|const|var|assert)\b)"
-)
 SENTENCE = regex(r"(?:\b[^\W\d_]+[,.]? ){6}|[^\x00-\u2e7f]{8}")
-DIAGNOSTIC = regex(r":\d+:(?:\d+:)? (?:error|warning|note|[A-Z]+\d+)\b|:\d+:\d+: |\(\d+,\d+\): ")
+PUNCTUATION = regex(r"[^\W\d][.,;?!](?: |$)|[。，、]|^\s*[-*] ")
+REPORT_LINE = regex(r"^\[INFO\]|^npm \w+ |\[ref=\w+\]|^ {2,}[-+~] \S+ += ")  # builds, pages' outlines, plans
 LOG_HIT = regex(r"(?:\S+?:)?(?:\d+[:-])?\W{0,2}(?:\d{4}-\d\d-\d\d[T ]|\w{3} [ \d]\d )?\d\d:\d\d:\d\d")
 JSON_STRING = regex(r'"((?:[^"\\\n]++|\\.)*+)"')
 JSON_KEY = regex(r'"([^"\\\n]{1,100})": ?')
+LOG_FIELD = regex(r'(?i)"(?:level|severity|lvl|@?timestamp|time|ts)": ?')
 JSON_START = regex(r'\s*(?:\[\s*)?(?:\{\s*"|\[\s*["\d\[])')
 JSON_STRAY_LINE = regex(r'(?m)^ *+(?![{}\[\]"\d-]|true|false|null|$)')
 
@@ -2330,20 +2986,8 @@ def hint_from_tool(tool: str, args: Json) -> Hint:
     return Hint(frozenset({_file_part([path for path in chain.from_iterable(named) if isinstance(path, str)])}))
 
 
-def diff_flags(lines: Sequence[str]) -> list[bool]:
-    """For each line, whether it lies in a hunk of a diff."""
-    flags, in_hunk = [], False
-    for line in lines:
-        if line.startswith("@@"):
-            in_hunk = bool(HUNK.match(line))
-        elif line[:1] not in " +-\\" or line.startswith(("--- FAIL", "--- PASS", "--- SKIP")):
-            in_hunk = False
-        flags.append(in_hunk)
-    return flags
-
-
 def _line_kind(line: str) -> str:
-    """What one line looks like: "report", "found" (by a search or a listing), "written", or "" for none of them."""
+    """What one line looks like: "report", "found" (by a search or a listing), "code", "prose" or ""."""
     line = line[:SIGNAL_CHARS].rstrip()
     hit = HIT.match(line)
     if hit and hit[2]:
@@ -2353,13 +2997,13 @@ def _line_kind(line: str) -> str:
     if TIMESTAMP.search(line, 0, 100) and not line.startswith(("Date: ", "--- ", "+++ ")):
         return "report"
     level = severity(line)
-    if level == PASSING or PROGRESS_LINE.match(line):
+    if level == PASSING or PROGRESS_LINE.match(line) or REPORT_LINE.search(line):
         return "report"
     if CODE_LINE.search(line):
-        return "written"
-    if level >= WARNING or LOCATION.search(line, 0, 300):
+        return "code"
+    if level >= WARNING or LOCATION.search(line, 0, 300) or len(COLUMN_GAP.findall(line.strip())) > 1:
         return "report"
-    return "written" if SENTENCE.search(line) else ""
+    return "prose" if SENTENCE.search(line) and PUNCTUATION.search(line) else ""
 
 
 def _prose_share(text: str) -> float:
@@ -2369,14 +3013,8 @@ def _prose_share(text: str) -> float:
     return sum(map(len, prose)) / len(text)
 
 
-def reports_failures(lines: Sequence[str]) -> bool:
-    """Whether a run's last lines hold a tally with failures: a pipe hides the exit status, but not that."""
-    ending = [line for line in lines[-12:] if not CODE_LINE.search(line[:SIGNAL_CHARS])]
-    return any(FAILING_TALLY.search(line, 0, 300) for line in ending)
-
-
-def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: bool = True) -> bool:
-    """If the text is not `complete`, it is only the start."""
+def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: bool = True, fits: bool = True) -> bool:
+    """If the text is not `complete`, it is only the start. Text of no kind is reading only if it `fits` the host."""
     if hint.only_reads and hint.parts != {"hits"}:
         return False
     lines = text.split("\n")
@@ -2387,31 +3025,34 @@ def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: boo
     structure = structure_of(text, complete)[0]
     if structure in ("json", "jsonl") or text.startswith(('{"', '[{"')):
         is_hand_written = hint.parts == {"file"} and structure == "json" and not is_bulk_json(text)
-        is_log = "data" in hint.parts or (structure == "jsonl" and LEVEL.search(lines[0], 0, SIGNAL_CHARS))
+        is_log = "data" in hint.parts or (structure == "jsonl" and LOG_FIELD.search(lines[0], 0, SIGNAL_CHARS))
         return bool(is_log) or not (is_hand_written or _prose_share(text) > PROSE_SHARE)
     if structure == "table" or hint.parts == {"data"} or not sample:
         return True
-    kinds = Counter("diff" if in_diff else _line_kind(line) for line, in_diff in sample)
-    share = {kind: kinds[kind] / len(sample) for kind in ("diff", "found", "written", "report")}
-    also_reads = bool(hint.parts - {"file", "data", "work"})
-    if also_reads:  # a digest would drop what was asked for, so the run must all but fill the text
-        return share["report"] > MOST and share["diff"] + share["found"] + share["written"] < SOME
-    if reports_failures(lines):
+    share = _shares(sample)
+    written, found = share["code"] + share["prose"], share["diff"] + share["found"]
+    if hint.parts - {"file", "data", "work"}:  # a digest would drop what was asked for, so a run must all but fill it
+        return share["report"] > MOST and written + found < SOME
+    if reports_failures(lines) and written < MOSTLY:
         return True
-    if share["diff"] + share["found"] > MOST:
-        return False
     if failed:
-        return (
-            share["written"] < MOST or any(severity(line) >= ERROR for line, _ in sample) or share["report"] > SOME / 3
-        )
-    if share["written"] > max(SOME, 2 * share["report"]) and not _is_repetitive(line for line, _ in sample):
+        has_verdict = any(severity(line) >= ERROR for line in lines[-TALLY_REACH:])
+        return share["report"] > FEW or has_verdict or share["code"] + found < MOST
+    if found > MOST or written > max(SOME, REPORT_WEIGHT * share["report"]):
         return False
-    return share["report"] > SOME or (_is_repetitive(line for line, _ in sample) and share["written"] < MOST)
+    is_repetitive = len({shape_of(line) for line, _ in sample}) < FEW_SHAPES * len(sample)
+    return share["report"] > FEW or is_repetitive or len(text) > LONGEST_WRITTEN_LINE * len(lines) or not fits
 
 
-def _is_repetitive(lines: Iterable[str]) -> bool:
-    shapes = [shape_of(line) for line in lines]
-    return len(set(shapes)) < FEW_SHAPES * len(shapes)
+def _shares(sample: Sequence[tuple[str, bool]]) -> dict[str, float]:
+    margins = margins_of([line for line, _ in sample])
+    kinds: Counter[str] = Counter()
+    for (line, in_diff), margin in zip(sample, margins):
+        if in_diff:
+            kinds["diff"] += 1
+        else:
+            kinds["report" if margin else _line_kind(line)] += 1
+    return {kind: kinds[kind] / len(sample) for kind in ("diff", "found", "code", "prose", "report")}
 
 
 def is_bulk_json(text: str) -> bool:
@@ -2450,26 +3091,25 @@ STAT_LINE = regex(r" \S.*? +\| +(?:\d+ ?[+-]*|Bin.*)$")
 ANNOUNCEMENT = regex(r"\s*(?:=== (?:RUN|CONT|PAUSE|NAME)\b|# Subtest|\[ RUN +\])")
 
 
-def _hit_file(line: str, known: Sequence[str]) -> str:
-    """The file of a search hit, or of a context line beside a hit in one of the `known` files."""
-    for path in known:
-        if path and line.startswith(path + "-") and NUMBERED.match(line, len(path) + 1):
-            return path
-    hit = HIT.match(line)
-    return hit[1] if hit and not line.startswith("//", hit.end()) else ""
+def _is_context(line: str, path: str) -> bool:
+    return bool(path) and (line == "--" or (line.startswith(path + "-") and bool(NUMBERED.match(line, len(path) + 1))))
 
 
 def _hit_files(lines: Sequence[str]) -> list[str]:
-    numbered = [hit[1] if (hit := HIT.match(line)) and hit[2] else "" for line in lines]
-    upcoming, following = [], ""
-    for path in reversed(numbered):
-        following = path or following
-        upcoming.append(following)
+    """For each line, the file that it is from, or "". Context lines name theirs only beside a hit."""
     files: list[str] = []
-    latest = ""
-    for line, following in zip(lines, reversed(upcoming)):
-        files.append(latest if line == "--" and files[-1:] == [following] else _hit_file(line, (latest, following)))
-        latest = files[-1] or latest
+    for line in lines:
+        hit = HIT.match(line, 0, SIGNAL_CHARS)
+        if files and _is_context(line, files[-1]):
+            files.append(files[-1])
+        elif hit and not line.startswith("//", hit.end()):
+            at = len(files)
+            files.append(hit[1])
+            while at and _is_context(lines[at - 1], hit[1]) and lines[at - 1] != "--":
+                at -= 1
+                files[at] = hit[1]
+        else:
+            files.append("")
     return files
 
 
@@ -2479,13 +3119,14 @@ def group_hits(lines: Sequence[str]) -> list[str]:
     is_under_name = False
     for path, pairs in groupby(zip(_hit_files(lines), lines), lambda pair: pair[0]):
         group = [line for _, line in pairs]
-        if path and len(group) > 1:
+        is_group = bool(path) and len(group) - group.count("--") > 1
+        if is_group:
             tidied.append(path)
             rests = (line.removeprefix(path) for line in group)
             tidied += [rest[1:] if NUMBERED.match(rest, 1) else rest for rest in rests]
         else:
             tidied += ["", *group] if is_under_name and not path and group[0] not in ("", "--") else group
-        is_under_name = bool(path) and len(group) > 1
+        is_under_name = is_group
     return tidied
 
 
@@ -2585,7 +3226,7 @@ def tidy_text(text: str, hint: Hint, root: str, is_machine: bool) -> str:
 
 
 def _tidy_lines(lines: list[str], hint: Hint, is_machine: bool) -> list[str]:
-    if "hits" in hint.parts or ("work" in hint.parts and not is_machine and not hint.prints_files):
+    if "hits" in hint.parts or not (is_machine or hint.prints_files or hint.parts <= {"text", "diff"}):
         lines = group_hits(lines)
     return lines if hint.prints_files else squeeze_padding(group_paths(lines), is_machine)
 
@@ -2605,7 +3246,6 @@ def _without_root(line: str, root: str, anywhere: bool) -> str:
 
 REPEAT_LINES = 5  # the fewest that count as a repeat
 CONTEXT_LINES = 3  # known lines that stay on each side of what is new
-NO_LINE = 0  # the checksum of a line that was not delivered
 MAX_CANDIDATES = 8  # places to try for five lines that stand in many
 ASK_AGAIN = "Repeat the call to get every line."
 EDITED = ", with your edits applied"
@@ -2647,12 +3287,6 @@ class Repeat(Record):
 
     def within(self, start: int, end: int) -> Repeat:
         return Repeat(start, end, self.passage, self.offset + start - self.start)
-
-
-def checksums(lines: Iterable[str]) -> list[int]:
-    from zlib import crc32
-
-    return [crc32(line.encode(errors="replace")) or 1 for line in lines]
 
 
 def stretches(lines: Sequence[str], name: str, hint: Hint) -> Iterator[tuple[int, str, Passage]]:
@@ -2840,6 +3474,7 @@ class Delivery(Record):
     request: str = ""  # the same for the same call
     fingerprint: str = ""  # the same for the same result
     is_short: bool = False  # repeats were left out
+    title: int = NO_LINE  # the checksum of its first line, by which a digest is known
     has_arrived: bool = False  # until then, it may be of the same batch as the call in hand
 
 
@@ -2868,7 +3503,7 @@ class Given:
         return Given(deliveries, cursor, seen)
 
     def saved(self) -> str:
-        return json.dumps([self.cursor, self.seen, self.deliveries], default=Record.values, separators=(",", ":"))
+        return json.dumps([self.cursor, self.seen, self.deliveries], default=Record.as_row, separators=(",", ":"))
 
     def follow(self, history: History, now: float) -> None:
         if history.is_cut or not 0 <= now - self.seen < IDLE_SECONDS:
@@ -2878,10 +3513,13 @@ class Given:
             if not delivery.has_arrived and (history.is_new_turn or delivery.call in history.sizes):
                 delivery.has_arrived = True
                 if history.sizes.get(delivery.call, delivery.size) < ARRIVED_SHARE * delivery.size:
-                    delivery.passages = []  # the host, or another hook, cut it
+                    delivery.passages, delivery.title = [], NO_LINE  # the host, or another hook, cut it
 
     def known(self, arrived: bool = True) -> list[Passage]:
         return [passage for item in self.deliveries if item.has_arrived == arrived for passage in item.passages]
+
+    def titles(self) -> set[int]:
+        return {delivery.title for delivery in self.deliveries if delivery.has_arrived} - {NO_LINE}
 
     def shortened(self) -> set[str]:
         latest = {delivery.fingerprint: delivery.is_short for delivery in self.deliveries}
@@ -2889,7 +3527,11 @@ class Given:
 
     def add(self, delivery: Delivery) -> None:
         for earlier in self.deliveries:
-            if delivery.request and earlier.request == delivery.request and earlier.fingerprint != delivery.fingerprint:
+            if (
+                delivery.fingerprint
+                and earlier.request == delivery.request
+                and earlier.fingerprint != delivery.fingerprint
+            ):
                 earlier.passages = [passage.but(since=OUTDATED) for passage in earlier.passages]
         self.deliveries.append(delivery)
         size = sum(item.size for item in self.deliveries)
@@ -2911,7 +3553,6 @@ class Given:
 STEPS = ("tidying", "repeats", "digests")
 WORTHWHILE_BYTES = 200  # a result that would shrink by less is left as it is
 PAGE_BYTES = 8 * KB  # of reading that the host cannot deliver whole
-KIND_CHARS = 4 * BLOCK_CHARS  # the start of a text that decides its kind
 COUNTED_FILES_BYTES = 2 * KB
 THE_REST = "(the rest: ctx_read, ctx_search)"
 
@@ -2926,6 +3567,8 @@ class Output(Record):
     hint: Hint = Hint()
     name: str = ""  # what later notes call it
     first_line: int = 0  # of a file read whose lines the host numbers
+    command: str = ""  # as the agent gave it, where that is not the origin
+    trouble: str = ""  # why it cannot be stored
     intent: str = ""
     budget: int = 0  # raises the digest's size
     cap: int = MAX_REPLY_BYTES  # lowers it, and the size from which there is one
@@ -2942,6 +3585,7 @@ class Reader(Record):
     known: Sequence[Passage] = ()
     shortened: Container[str] = ()  # the fingerprints of results that it last got with repeats left out
     can_read_store: Callable[[], bool] | None = None  # asked only when it matters; None means yes
+    rerun: Callable[[], Rerun | None] | None = None  # finds its last run of the same command
 
     def allows_storing(self) -> bool:
         return "digests" in self.steps and (self.can_read_store is None or self.can_read_store())
@@ -2956,6 +3600,7 @@ class Shrunk(Record):
     first_line: int = 0  # of a file read; 0 if the text is only a note
     note: str = ""  # to go beside a file read
     fingerprint: str = ""  # of the result before repeats were left out
+    outcome: Outcome | None = None  # of a digest
 
 
 if TYPE_CHECKING:
@@ -2986,17 +3631,22 @@ def _start_of(output: Output) -> tuple[str, bool]:
 
 
 def _title(output: Output, lines: int, size: int, label: str, way: str) -> str:
-    handle = f'source="{label}" {way}' if label else "NOT STORED, so the rest cannot be read later"
+    handle = f'source="{label}" {way}' if label else f"NOT STORED, so the rest cannot be read later. {output.trouble}"
     return " · ".join(filter(None, [output.status, f"{counted(lines, 'line')}, {human_size(size)}", handle]))
 
 
-def _digested(output: Output, save: Saver) -> Shrunk:
-    sample = Sample(output.intent, output.budget, output.cap)
+def _digested(output: Output, reader: Reader, save: Saver) -> Shrunk:
+    sample = Sample(output.intent)
     label = save(sample.watch(mask_blocks(block.replace("\r\n", "\n") for block in output.blocks())))
-    if output.status == "exit 0" and reports_failures(sample.ending()):
-        output = output.but(status="failures reported, though the last command exited 0")
-    text = digest(sample, _title(output, sample.line_count, sample.size, label, THE_REST), output.failed)
-    return Shrunk(text, {"digests": sample.size - byte_size(text)}, label=label, has_status=True)
+
+    def title_for(has_failures: bool) -> str:
+        is_belied = has_failures and output.status == "exit 0"
+        status = "failures reported, though the last command exited 0" if is_belied else output.status
+        return _title(output.but(status=status), sample.line_count, sample.size, label, THE_REST)
+
+    rerun = reader.rerun() if reader.rerun else None
+    text, outcome = digest(sample, title_for, DigestRequest(output.failed, output.budget, output.cap, label, rerun))
+    return Shrunk(text, {"digests": sample.size - byte_size(text)}, label=label, has_status=True, outcome=outcome)
 
 
 class Pager:
@@ -3114,8 +3764,8 @@ def shrink(output: Output, reader: Reader, save: Saver) -> Shrunk:
     small = min(max(WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES, output.budget), output.cap)
     if size > min(small, reader.whole_bytes):
         wants_less = bool(output.intent) and size > small
-        if wants_less or is_machine_output(start, output.hint, output.failed, is_complete):
-            return _digested(output, save) if reader.allows_storing() else Shrunk(start, {})
+        if wants_less or is_machine_output(start, output.hint, output.failed, is_complete, size <= reader.whole_bytes):
+            return _digested(output, reader, save) if reader.allows_storing() else Shrunk(start, {})
     shrunk = _tidied(start, output, reader, save) if is_complete else Shrunk(start, {})
     if not is_complete or byte_size(shrunk.text) > reader.whole_bytes:
         has_room = reader.page_bytes <= reader.most_bytes or reader.whole_bytes <= reader.most_bytes
@@ -4711,7 +5361,9 @@ class Spool:
         yield from (rest[at : at + BLOCK_CHARS] for at in range(0, len(rest), BLOCK_CHARS))
 
     def blocks(self) -> Iterator[str]:
-        if kind := binary_kind(next(self.pieces(), b"")):
+        if kind := binary_kind(
+            next((piece for piece in self.pieces() if piece.strip(b"\0")), bytes(range(32)) if self.size else b"")
+        ):
             return iter([f"[{kind}, {human_size(self.size)}: not text, so not shown. Send it to a file to keep it.]\n"])
         return clean_blocks(self.pieces())
 
@@ -5637,9 +6289,8 @@ def outline(store: Database, source: Source, room: int) -> str:
             headings.append((level, f"{line}: {'#' * level} {clip(title, 80)}"))
     if len(headings) < 2:
         sample = Sample()
-        for _ in sample.watch(as_blocks(slices(text))):
-            continue
-        return clip(digest(sample, "", False).strip(), room)
+        discard(sample.watch(as_blocks(slices(text))))
+        return clip(digest(sample, lambda _: "", DigestRequest())[0], room)
     for depth in range(6, 1, -1):
         shown = "\n".join(entry for level, entry in headings if level <= depth)
         if byte_size(shown) <= room or not any(1 < level < depth for level, _ in headings):
@@ -5738,6 +6389,11 @@ class Event(Record):
         return dig_text(self.args, "command", "cmd", "CommandLine") if self.role == "shell" else ""
 
     @property
+    def code(self) -> str:
+        """What the shell, or one of our tools, is to run."""
+        return dig_text(self.args, "code") if self.role == "ours" else self.command
+
+    @property
     def path(self) -> str:
         return dig_text(self.args, "file_path", "filePath", "path", "notebook_path", "AbsolutePath", "TargetFile")
 
@@ -5822,7 +6478,7 @@ def both_ends(text: str, limit: int) -> str:
 
 
 def _is_log_line(text: str) -> bool:
-    return bool(TIMESTAMP.search(text) or LEVEL.match(text.lstrip("[")) or LEADING_LOCATION.match(text))
+    return bool(TIMESTAMP.search(text) or sign_level(text) >= WARNING or LEADING_LOCATION.match(text))
 
 
 def _prompt_facts(event: Event) -> Iterator[Fact]:
@@ -6142,6 +6798,18 @@ def caller_of(log: Database, session: str, call: str) -> Caller:
     rows = log.all("SELECT agent, stays_whole, call FROM callers WHERE session = ?", session)
     exact = [row for row in rows if row[2] == fingerprint(call)]
     return Caller(exact[0][0] if len(exact) == 1 else "", any(row[1] for row in exact or rows))
+
+
+def last_run(log: Database, reader: str, command: str) -> Rerun | None:
+    text = log.one("SELECT outcome FROM runs WHERE agent = ? AND command = ?", reader, fingerprint(command))
+    given = given_to(log, reader)
+    is_fresh = 0 <= time.time() - given.seen < IDLE_SECONDS
+    return Rerun(Outcome(*parse_json(text)), given.titles() if is_fresh else ()) if text else None
+
+
+def save_run(log: Database, reader: str, session: str, command: str, outcome: Outcome) -> None:
+    values = (reader, fingerprint(command), session, time.time(), to_json(outcome.as_row()))
+    log.run("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", *values)
 
 
 def in_session_log(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
@@ -7095,6 +7763,7 @@ CLAUDE_SEARCH_WHOLE_CHARS = 20_000
 TRANSCRIPT_TAIL_BYTES = 400 * KB  # holds the latest turn
 UNREAD_TRANSCRIPT_BYTES = 8 * MB  # after more than this, it is quicker to start afresh
 CLAUDE_SAVED = regex(r"Error: result \(.{0,100}saved to (.{1,1000}[/\\]tool-results[/\\][\w.-]+\.\w+)")
+CLAUDE_OUTPUT_FILE = regex(r"/claude[^/]*/.+/tasks/\w+\.output$")
 CLAUDE_LOST_ENDING = regex(r"\n\.\.\. \[(?:1999\d|20\d\d\d) characters truncated\] \.\.\.\n")
 CODEX_KEPT_CHARS = 65_000
 GEMINI_WHOLE_HISTORY_BYTES = 230 * KB  # its own limit is 256 KiB
@@ -7778,7 +8447,7 @@ HOST_FOLDER_VARIABLES = (
 )
 
 
-class Entry(Record):
+class ConfigEntry(Record):
     """One thing that `install` puts into a file."""
 
     kind: str  # key or items (JSON), table (TOML), block (Markdown), file (all ours) or leftover (never removed)
@@ -7834,7 +8503,7 @@ class Host(Record):
 
     id: str
     title: str
-    entries: Callable[[Host, Setup], list[Entry]]
+    entries: Callable[[Host, Setup], list[ConfigEntry]]
     signs: str  # programs on PATH, and folders (they start with ~), that show it is present
     clients: str  # its names in the MCP handshake
     tool_prefix: str  # before our tools' names, as its model sees them
@@ -7908,70 +8577,73 @@ def _hooks(host: Host, setup: Setup, **fields: object) -> dict[str, Json]:
     }
 
 
-def _grouped(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[Entry]:
+def _grouped(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[ConfigEntry]:
     groups = {event: {"matcher": matchers[event]} if event in matchers else {} for event in hooks}
     return [
-        Entry("items", path, ("hooks", event), [{**groups[event], "hooks": [hook]}]) for event, hook in hooks.items()
+        ConfigEntry("items", path, ("hooks", event), [{**groups[event], "hooks": [hook]}])
+        for event, hook in hooks.items()
     ]
 
 
-def _own_json(path: str, value: Json) -> Entry:
-    return Entry("file", path, value=json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+def _own_json(path: str, value: Json) -> ConfigEntry:
+    return ConfigEntry("file", path, value=json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[Entry]:
+def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[ConfigEntry]:
     if not setup.rules:
         return []
     text = guidance(host.but(hears_instructions=False))
     if front_matter:
-        return [Entry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")]
-    return [Entry("block", path, value=text)]
+        return [ConfigEntry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")]
+    return [ConfigEntry("block", path, value=text)]
 
 
 CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
 
 
-def _claude_entries(host: Host, setup: Setup) -> list[Entry]:
+def _claude_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.folder("CLAUDE_CONFIG_DIR", "~/.claude")
     settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
     servers = setup.place(setup.folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
-    entries = [Entry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
+    entries = [ConfigEntry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
     entries += _grouped(settings, _hooks(host, setup), PreToolUse=CLAUDE_BEFORE)
     script = os.path.join(os.path.dirname(settings), "context_mode_prefix.sh")
     return [
         *entries,
-        Entry("key", settings, ("env", "CLAUDE_CODE_SHELL_PREFIX"), script, is_retired=True),
-        Entry("leftover", script, value=SHELL_PREFIX, is_retired=True),
+        ConfigEntry("key", settings, ("env", "CLAUDE_CODE_SHELL_PREFIX"), script, is_retired=True),
+        ConfigEntry("leftover", script, value=SHELL_PREFIX, is_retired=True),
     ]
 
 
-def _gemini_entries(host: Host, setup: Setup) -> list[Entry]:
+def _gemini_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     path = setup.place(setup.folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
     hooks = _grouped(
         path, _hooks(host, setup, timeout=HOOK_SECONDS * 1000), BeforeTool="run_shell_command|web_fetch|ctx_"
     )
-    return [Entry("key", path, ("mcpServers", NAME), setup.server()), *hooks]
+    return [ConfigEntry("key", path, ("mcpServers", NAME), setup.server()), *hooks]
 
 
-def _codex_entries(host: Host, setup: Setup) -> list[Entry]:
+def _codex_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.place(setup.folder("CODEX_HOME", "~/.codex"), ".codex")
     forwarded = [f"CONTEXT_MODE_{key.upper()}" for key in Settings.__annotations__] + ["CTX_FETCH_STRICT"]
     server = setup.server(omit_tools_from=["deferred"], tool_timeout_sec=3600, env_vars=forwarded)
     hooks = _grouped(os.path.join(folder, "hooks.json"), _hooks(host, setup), PreToolUse="Bash|mcp__.*ctx_.*")
-    return [Entry("table", os.path.join(folder, "config.toml"), ("mcp_servers", NAME), server), *hooks]
+    return [ConfigEntry("table", os.path.join(folder, "config.toml"), ("mcp_servers", NAME), server), *hooks]
 
 
-def _opencode_entries(host: Host, setup: Setup) -> list[Entry]:
+def _opencode_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.place(_config_folder(setup, host.id), f".{host.id}")
-    return [Entry("file", os.path.join(folder, "plugins", f"{NAME}.js"), value=setup.shim(host.id, OPENCODE_SHIM))]
+    return [
+        ConfigEntry("file", os.path.join(folder, "plugins", f"{NAME}.js"), value=setup.shim(host.id, OPENCODE_SHIM))
+    ]
 
 
-def _pi_entries(host: Host, setup: Setup) -> list[Entry]:
+def _pi_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.pi/agent"), ".pi")
-    return [Entry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM))]
+    return [ConfigEntry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM))]
 
 
-def _openclaw_entries(host: Host, setup: Setup) -> list[Entry]:
+def _openclaw_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     state = setup.folder("OPENCLAW_STATE_DIR", "~/.openclaw")
     config = setup.place(setup.folder("OPENCLAW_CONFIG_PATH", f"{state}/openclaw.json"), "")
     folder = setup.place(f"{state}/extensions/{NAME}", "")
@@ -7979,19 +8651,19 @@ def _openclaw_entries(host: Host, setup: Setup) -> list[Entry]:
     package = {"name": NAME, "version": "1.0.0", **about, "type": "module", "openclaw": {"extensions": ["./index.js"]}}
     manifest = {"id": NAME, **about, "activation": {"onStartup": True}, "configSchema": {"type": "object"}}
     return [
-        Entry("file", os.path.join(folder, "index.js"), value=setup.shim(host.id, OPENCLAW_SHIM)),
+        ConfigEntry("file", os.path.join(folder, "index.js"), value=setup.shim(host.id, OPENCLAW_SHIM)),
         _own_json(os.path.join(folder, "package.json"), package),
         _own_json(
             os.path.join(folder, "openclaw.plugin.json"),
             {**manifest, "contracts": {"agentToolResultMiddleware": ["openclaw"]}},
         ),
         # Its servers start outside the workspace, so ours follows the hooks to it.
-        Entry("key", config, ("mcp", "servers", NAME), setup.server("--follow-hooks")),
-        Entry("key", config, ("plugins", "entries", NAME, "enabled"), True),
+        ConfigEntry("key", config, ("mcp", "servers", NAME), setup.server("--follow-hooks")),
+        ConfigEntry("key", config, ("plugins", "entries", NAME, "enabled"), True),
     ]
 
 
-def _copilot_entries(host: Host, setup: Setup) -> list[Entry]:
+def _copilot_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.folder("COPILOT_HOME", "~/.copilot")
     shell = "powershell" if setup.windows else "bash"
     hooks = {
@@ -7999,7 +8671,7 @@ def _copilot_entries(host: Host, setup: Setup) -> list[Entry]:
         for event, hook in _hooks(host, setup).items()
     }
     return [
-        Entry(
+        ConfigEntry(
             "key",
             setup.place(f"{folder}/mcp-config.json", ".mcp.json"),
             ("mcpServers", NAME),
@@ -8011,29 +8683,29 @@ def _copilot_entries(host: Host, setup: Setup) -> list[Entry]:
     ]
 
 
-def _vscode_entries(host: Host, setup: Setup) -> list[Entry]:
+def _vscode_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     servers = setup.place(_config_folder(setup, "Code", "Code", "Code") + "/User/mcp.json", ".vscode/mcp.json")
     hooks = setup.place(f"~/.copilot/hooks/{NAME}-vscode.json", f".github/hooks/{NAME}-vscode.json")
     return [
-        Entry("key", servers, ("servers", NAME), {"type": "stdio", **setup.server()}),
+        ConfigEntry("key", servers, ("servers", NAME), {"type": "stdio", **setup.server()}),
         _own_json(hooks, {"version": 1, "hooks": {event: [hook] for event, hook in _hooks(host, setup).items()}}),
     ]
 
 
-def _cursor_entries(host: Host, setup: Setup) -> list[Entry]:
+def _cursor_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.place("~/.cursor", ".cursor")
     path = os.path.join(folder, "hooks.json")
     hooks = _hooks(host, setup).items()
     return [
-        Entry(
+        ConfigEntry(
             "key",
             os.path.join(folder, "mcp.json"),
             ("mcpServers", NAME),
             setup.server("--project", "${workspaceFolder}"),
         ),
-        Entry("key", path, ("version",), 1),
+        ConfigEntry("key", path, ("version",), 1),
         *(
-            Entry("items", path, ("hooks", event), [{"command": hook["command"], "timeout": HOOK_SECONDS}])
+            ConfigEntry("items", path, ("hooks", event), [{"command": hook["command"], "timeout": HOOK_SECONDS}])
             for event, hook in hooks
         ),
         *(
@@ -8044,7 +8716,7 @@ def _cursor_entries(host: Host, setup: Setup) -> list[Entry]:
     ]
 
 
-def _kiro_entries(host: Host, setup: Setup) -> list[Entry]:
+def _kiro_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.place("~/.kiro", ".kiro")
     hooks = [
         {
@@ -8056,7 +8728,7 @@ def _kiro_entries(host: Host, setup: Setup) -> list[Entry]:
         for event, hook in _hooks(host, setup).items()
     ]
     return [
-        Entry("key", os.path.join(folder, "settings", "mcp.json"), ("mcpServers", NAME), setup.server()),
+        ConfigEntry("key", os.path.join(folder, "settings", "mcp.json"), ("mcpServers", NAME), setup.server()),
         _own_json(os.path.join(folder, "hooks", f"{NAME}.json"), {"version": "v1", "hooks": hooks}),
         *_rules(host, setup, os.path.join(folder, "steering", f"{NAME}.md"), "inclusion: always"),
     ]
@@ -8068,14 +8740,14 @@ ZED_RULE_FILES = (
 )
 
 
-def _zed_entries(host: Host, setup: Setup) -> list[Entry]:
+def _zed_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = _config_folder(setup, "zed", "Zed")
     # Zed reads only the first of these, so a new file could hide the user's own.
     first = next(
         (name for name in ZED_RULE_FILES.split() if os.path.isfile(os.path.join(setup.project, name))), "AGENTS.md"
     )
     return [
-        Entry(
+        ConfigEntry(
             "key",
             setup.place(f"{folder}/settings.json", ".zed/settings.json"),
             ("context_servers", NAME),
@@ -8085,7 +8757,7 @@ def _zed_entries(host: Host, setup: Setup) -> list[Entry]:
     ]
 
 
-def _antigravity_entries(host: Host, setup: Setup) -> list[Entry]:
+def _antigravity_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     is_old = os.path.isdir(os.path.expanduser("~/.gemini/antigravity")) and not os.path.exists(
         os.path.expanduser("~/.gemini/config/.migrated")
     )
@@ -8097,8 +8769,8 @@ def _antigravity_entries(host: Host, setup: Setup) -> list[Entry]:
         for event, hook in _hooks(host, setup).items()
     }
     return [
-        Entry("key", servers, ("mcpServers", NAME), setup.server()),
-        Entry("key", setup.place("~/.gemini/config/hooks.json", ".agents/hooks.json"), (NAME,), hooks),
+        ConfigEntry("key", servers, ("mcpServers", NAME), setup.server()),
+        ConfigEntry("key", setup.place("~/.gemini/config/hooks.json", ".agents/hooks.json"), (NAME,), hooks),
         *_rules(host, setup, setup.place("~/.gemini/GEMINI.md", f".agents/rules/{NAME}.md")),
     ]
 
@@ -8414,6 +9086,16 @@ class Keeper(Record):
     tool: str
     settings: Settings
     wait: float = HOOK_STORE_WAIT_SECONDS
+    agent: Callable[[Database], str] | None = None  # who asked, where that can be told; runs are compared for it
+
+    def _in_log(self, work: Callable[[Database, str], T]) -> T | None:
+        """A comparison never costs a call its result."""
+        find_agent = self.agent
+        try:
+            return in_session_log(self.project, lambda log: work(log, find_agent(log)), 2) if find_agent else None
+        except (Problem, OSError) as error:
+            log_error("reruns", error)
+            return None
 
     def shrink(self, output: Output, reader: Reader) -> Shrunk:
         """Raises StoreError if what it would withhold cannot be stored."""
@@ -8422,7 +9104,15 @@ class Keeper(Record):
             with open_store(self.project, self.wait) as store:
                 return keep(store, Source(origin=output.origin, session=self.session), blocks).label
 
-        return despite_damage(lambda: shrink(output, reader, save))
+        reader = reader.but(
+            rerun=lambda: self._in_log(lambda log, agent: last_run(log, agent, output.command or output.origin))
+        )
+        shrunk = despite_damage(lambda: shrink(output, reader, save))
+        if (outcome := shrunk.outcome) and (outcome.failures or output.status == "exit 0"):
+            self._in_log(
+                lambda log, agent: save_run(log, agent, self.session, output.command or output.origin, outcome)
+            )
+        return shrunk
 
     def book(self, output: Output, shrunk: Shrunk, saved: Mapping[str, int]) -> None:
         facts = []
@@ -8472,9 +9162,8 @@ def _name_of(event: Event) -> str:
     """What later notes call this result."""
     if event.role == "read":
         return f"your earlier read of {clip(event.in_project(event.path), NAME_BYTES)}"
-    code = event.command or dig_text(event.args, "code")
-    if code:
-        return f"the earlier output of `{brief(LEADING_CD.sub('', code), NAME_BYTES)}`"
+    if event.code:
+        return f"the earlier output of `{brief(LEADING_CD.sub('', event.code), NAME_BYTES)}`"
     return f"the earlier result of {event.tool} {brief(to_json(event.args), NAME_BYTES)}"
 
 
@@ -8584,9 +9273,10 @@ def note_delivery(given: Given, event: Event, shrunk: Shrunk) -> None:
             byte_size(shrunk.text),
             list(shrunk.passages),
             _files_shown(event),
-            request=fingerprint(asked) if shrunk.fingerprint else "",
+            request=fingerprint(asked),
             fingerprint=shrunk.fingerprint,
             is_short="repeats" in shrunk.saved,
+            title=checksums([shrunk.text.partition("\n")[0]])[0],
         )
     )
 
@@ -8814,6 +9504,7 @@ def _advance(log: Database, host: Host, event: Event) -> Due:
         return Due()
     if host.restores == "transcript" and _has_new_summary(log, event):
         compacted = True
+        record(log, event.session, [Fact("cut", "")])
     source = event.source if event.kind == "start" else ""
     is_echo = source == "compact" and host.repeats_start and greeted == RESUMED
     due = Due()
@@ -8914,7 +9605,7 @@ class Hook:
         if event.result.unfinished and not event.result.failed:  # the agent may be reading its output as it grows
             note_caller(log, event, event.command, stays_whole=True)
         elif event.kind == "post":
-            forget_caller(log, event, event.command)
+            forget_caller(log, event, event.code)
         if event.kind == "start" and event.source == "clear":
             restart_figures(log, event.session)
         due = _advance(log, self.host, event)
@@ -8935,11 +9626,22 @@ class Hook:
     def _await_history(self, text: str) -> None:
         """A transcript is written late. It is worth waiting for if this result repeats one that it still lacks."""
         waiting = self.given.known(arrived=False) if self.given and self.is_behind else []
-        if waiting and find_repeats(Passage("", 1, checksums(text.split("\n"))), waiting):
-            for look in range(1, HISTORY_LOOKS + 1):
-                if self.is_behind:
-                    time.sleep(HISTORY_PAUSE_SECONDS)
-                    self._in_log(partial(self._follow, is_last_look=look == HISTORY_LOOKS))
+        is_rerun = (
+            self.given
+            and len(text) > WHOLE_BYTES
+            and any(
+                not item.has_arrived and item.request == fingerprint(self.event.command)
+                for item in self.given.deliveries
+            )
+        )
+        if is_rerun or (waiting and find_repeats(Passage("", 1, checksums(text.split("\n"))), waiting)):
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        for look in range(1, HISTORY_LOOKS + 1):
+            if self.is_behind:
+                time.sleep(HISTORY_PAUSE_SECONDS)
+                self._in_log(partial(self._follow, is_last_look=look == HISTORY_LOOKS))
 
     def _note_delivery(self, log: Database, shrunk: Shrunk) -> None:
         given = given_to(log, self.event.reader)  # a parallel call may have added to it meanwhile
@@ -8994,9 +9696,8 @@ class Hook:
 
     def _before_tool(self) -> Verdict:
         event = self.event
-        if self.host.captures and event.command:
-            stays_whole = bool(event.args.get("run_in_background")) or not self.host.offers_our_tools(event)
-            self._in_log(lambda log: note_caller(log, event, event.command, stays_whole))
+        if event.code and (self.host.captures or (event.role == "ours" and self.host.history)):
+            self._announce_run()
         if event.role == "ours":
             # The server enforces the rules; only asking needs the host.
             rule = rule_for_call(load_rules(event.project), event.args, event.project) if self.host.asks else None
@@ -9009,6 +9710,22 @@ class Hook:
             return verdict
         is_first = self.can_speak and self._in_log(lambda log: claim(log, f"advice {event.session} {event.role}"))
         return verdict if is_first else Verdict()
+
+    def _announce_run(self) -> None:
+        """The exit trap and the server shrink its output, and cannot see who asked or what that agent has."""
+        event = self.event
+        is_blind = event.role == "shell" and not self.host.offers_our_tools(event)
+        stays_whole = is_blind or bool(event.args.get("run_in_background"))
+
+        def announce(log: Database) -> bool:
+            note_caller(log, event, event.code, stays_whole)
+            earlier = last_run(log, event.reader, event.code)
+            if earlier and earlier.earlier.failures:
+                self._follow(log, is_last_look=False)
+            return bool(earlier)
+
+        if self._in_log(announce):
+            self._catch_up()
 
     def _after_tool(self) -> Verdict:
         event, result = self.event, self.event.result
@@ -9026,6 +9743,7 @@ class Hook:
         self._await_history(event.result.text)
         output, reader = output_of(event), reader_of(host, event, self.settings, self.given)
         keeper = Keeper(event.project, event.session, event.tool, self.settings)
+        keeper.agent = (lambda _: event.reader) if event.command else None
         shrunk = keeper.shrink(output, reader)
         text = replacement_of(host, event, reader, shrunk)
         if text:
@@ -9045,7 +9763,7 @@ def capture_failure(code: int, script: str) -> None:
 
         path = os.fsdecode(fcntl.fcntl(1, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
     # The command may have sent the shell's output to a file of the user's.
-    if not os.path.realpath(path).endswith(".output") or binary_kind(next(file_pieces(path))):
+    if not CLAUDE_OUTPUT_FILE.search(os.path.realpath(path)) or binary_kind(next(file_pieces(path))):
         return
     evaluated = [item.words[1:] for item in ShellSplitter(script).commands() if item.program == "eval"]
     line = " ".join(evaluated[-1]) if evaluated else ""
@@ -9060,7 +9778,7 @@ def capture_failure(code: int, script: str) -> None:
     is_answer = code == 1 and output.hint.only_reads and size <= host.whole_bytes
     if is_answer:
         return
-    keeper = Keeper(project, session, "Bash", settings)
+    keeper = Keeper(project, session, "Bash", settings, agent=(lambda _: caller.reader) if caller.reader else None)
     shrunk = keeper.shrink(output, reader_with(settings, project, host.error_bytes))
     if shrunk.saved:
         os.ftruncate(1, 0)
@@ -9309,7 +10027,7 @@ class Foreign(Problem):
     """The npm package has an entry where ours would go."""
 
 
-def _make_room(entry: Entry, present: Any, replace: bool) -> None:
+def _make_room(entry: ConfigEntry, present: Any, replace: bool) -> None:
     """Raises unless what is there may be overwritten."""
     owner = owner_of(present)
     is_named_ours = entry.kind == "file" or NAME in entry.keys or owner == "reference"
@@ -9323,7 +10041,7 @@ def _make_room(entry: Entry, present: Any, replace: bool) -> None:
         )
 
 
-def _edit_json(text: str, entry: Entry, found: dict[str, str], adding: bool, replace: bool) -> str:
+def _edit_json(text: str, entry: ConfigEntry, found: dict[str, str], adding: bool, replace: bool) -> str:
     editor = JsonEditor(text, found)
     present = editor.get(entry.keys)
     if entry.kind == "items":
@@ -9360,7 +10078,7 @@ def _edit_json(text: str, entry: Entry, found: dict[str, str], adding: bool, rep
     return editor.text
 
 
-def _edit_toml(text: str, entry: Entry, adding: bool, replace: bool) -> str:
+def _edit_toml(text: str, entry: ConfigEntry, adding: bool, replace: bool) -> str:
     import tomllib
 
     present = dig(tomllib.loads(text), ".".join(entry.keys))
@@ -9386,7 +10104,7 @@ def _toml_tables(keys: Sequence[str], values: Json) -> Iterator[str]:
         yield from _toml_tables([*keys, _toml_value(key)], value) if isinstance(value, dict) else ()
 
 
-def edited(text: str, entry: Entry, found: dict[str, str], adding: bool, replace: bool = False) -> str:
+def edited(text: str, entry: ConfigEntry, found: dict[str, str], adding: bool, replace: bool = False) -> str:
     """The text with the entry in it, or without it."""
     if entry.kind == "leftover":
         return entry.value if owner_of(text) == "us" else text
@@ -9532,7 +10250,7 @@ def _place_app(state: Json, in_place: bool, command: Sequence[str]) -> Iterator[
     yield f"The command is {path}" + ("." if is_on_path else "; add its folder to PATH.")
 
 
-def plan_changes(entries: Iterable[tuple[Entry, bool]], state: Json, replace: bool) -> list[ConfigFile]:
+def plan_changes(entries: Iterable[tuple[ConfigEntry, bool]], state: Json, replace: bool) -> list[ConfigFile]:
     """The files as they would be. Nothing is written, so a host is changed whole or not at all."""
     files: dict[str, ConfigFile] = {}
     for entry, adding in entries:
@@ -9569,7 +10287,7 @@ def _shown_change(file: ConfigFile) -> str:
     return mask_secrets(well_formed("\n".join(lines)))
 
 
-def wanted_entries(host: Host, setup: Setup) -> list[tuple[Entry, bool]]:
+def wanted_entries(host: Host, setup: Setup) -> list[tuple[ConfigEntry, bool]]:
     """Every entry that the host can have, with whether this setup has it."""
     wanted = host.entries(host, setup)
     places = [(entry.path, entry.keys) for entry in wanted]
@@ -10003,8 +10721,8 @@ class Recorded(Record):
 
 
 def _claude_recorded_result(call: Recorded, block: Json, entry: Json) -> Recorded:
-    text = text_of_blocks(block.get("content"))
-    size, text = byte_size(text), HOST_REMINDER.sub("", text)
+    text = HOST_REMINDER.sub("", text_of_blocks(block.get("content")))
+    size = byte_size(text)
     result = Result(text, failed=bool(block.get("is_error")))
     if call.tool == "Read":
         first = READ_NUMBER.match(text)
@@ -10141,9 +10859,7 @@ def _audit_call(host: Host, event: Event, size: int, given: Given, settings: Set
             note = byte_size(shrunk.note) + CONTEXT_WRAPPER_BYTES if shrunk.note else 0
             numbers = "".join(f"{shrunk.first_line + at}\t" for at in range(text.count("\n") + 1))
             delivered = byte_size(text) + note + (len(numbers) if event.result.first_line else 0)
-            # A host's reminders stay, but a read's numbers go with its lines, and a header with its output.
-            unshrunk = size if event.result.first_line or not host.keeps_status else byte_size(event.result.text)
-            saved = net_savings(shrunk, event.result.delivered or unshrunk, delivered)
+            saved = net_savings(shrunk, size, delivered)
             if event.result.first_line and "repeats" in saved:
                 saved = {"repeats": sum(saved.values())}
     note_delivery(given, event, shrunk)
@@ -10228,20 +10944,19 @@ def audit_report(report: Json, chart: bool) -> str:
     lines = []
     for name, found in report["hosts"].items():
         size, net = found["result_bytes"], found["net_saved_bytes"]
-        lines.append(
-            f"{host_named(name).title}: {counted(found['conversations'], 'conversation')}, {human_size(size)} of tool results"
-        )
+        count = counted(found["conversations"], "conversation")
+        lines.append(f"{host_named(name).title}: {count}, {human_size(size)} of tool results")
         largest = max(row["bytes"] for row in found["kinds"].values())
         for kind, row in found["kinds"].items():
-            line = f"  {kind:34}{human_size(row['bytes']):>8}{row['bytes'] / size:5.0%}{human_size(row['saved_bytes']):>9} saved"
+            line = f"  {kind:34}{human_size(row['bytes']):>8}{row['bytes'] / size:5.0%}"
+            line += f"{human_size(row['saved_bytes']):>9} saved"
             width, saved = (round(BAR_WIDTH * max(0, row[key]) / largest) for key in ("bytes", "saved_bytes"))
             lines.append(f"{line}  {'█' * (width - saved)}{'░' * saved}" if chart else line)
         steps = ", ".join(f"{step} {human_size(saved)}" for step, saved in found["steps"].items())
-        outcome = f"{human_size(net)} kept out of context" if net >= 0 else f"{human_size(-net)} added (a loss)"
+        outcome = stats_line({"net_bytes": net})
+        left = f"{found['net_ratio']:.1%}; {found['median_ratio']:.1%} in the median conversation"
         lines.append(f"  By step: {steps}; less {human_size(found['fixed_bytes'])} of our own text")
-        lines.append(
-            f"  Net: {outcome}, leaving {found['net_ratio']:.1%}; {found['median_ratio']:.1%} in the median conversation\n"
-        )
+        lines.append(f"  Net: {outcome}, leaving {left}\n")
     if not report["hosts"]:
         lines.append(
             "No conversation of Claude Code or Codex with a tool call was found. Try --all, or name transcripts."
@@ -10362,6 +11077,15 @@ def no_such_source(store: Database, label: str) -> Problem:
     )
 
 
+def one_source(call: Call, store: Database, label: str) -> Source:
+    sources = current_sources(call, store, label)
+    if not sources:
+        raise no_such_source(store, label)
+    if len(sources) > 1:
+        raise Problem(f"{len(sources)} sources match; name one:\n{describe_sources(sources, 15)}")
+    return sources[0]
+
+
 def _grep_apart(call: Call, source: Source, request: Json) -> str:
     """A regular expression cannot be interrupted, so it runs in a process that can be ended."""
     jobs, seconds = call.workspace.jobs, REGEX_SECONDS + source.size // (10 * MB)
@@ -10392,13 +11116,11 @@ def read(call: Call, args: Json) -> Reply:
     label, wanted, pattern = args.get("source", ""), args.get("lines", ""), args.get("grep", "")
     limit = min(READ_BYTES, call.host.reply_bytes)
     with open_store(call.project) as store:
-        sources = current_sources(call, store, label)
         if not label:
-            return Reply(describe_sources(sources, 30) or "Nothing is stored for this project yet.")
-        if not sources:
-            raise no_such_source(store, label)
-        if len(sources) > 1:
-            raise Problem(f"{len(sources)} sources match; name one:\n{describe_sources(sources, 15)}")
+            return Reply(
+                describe_sources(current_sources(call, store, ""), 30) or "Nothing is stored for this project yet."
+            )
+        sources = [one_source(call, store, label)]
         if not sources[0].lines:
             return Reply(f'source="{sources[0].label}" is empty.')
         if not pattern:
@@ -10580,11 +11302,12 @@ def present(call: Call, output: Output, room: int = 0) -> tuple[str, str]:
     reader = reader_with(call.settings, call.project, min(max(room or READING_BYTES, output.budget), most))
     reader.page_bytes = max(PAGE_BYTES, call.host.cut_bytes, output.budget)
     keeper = Keeper(call.project, call.conversation(), call.tool, call.settings, LOCK_WAIT_SECONDS)
+    if output.command:  # where no hook has said which agent asks, nothing is known of what it still has
+        keeper.agent = lambda log: caller_of(log, keeper.session, output.command).reader or keeper.session
     try:
         shrunk = keeper.shrink(output, reader)
     except (StoreError, Damaged) as error:
-        shrunk = shrink(output, reader, discard)
-        shrunk.text += f"\n{clip(str(error), 400)}" if shrunk.has_status else ""
+        shrunk = shrink(output.but(trouble=clip(str(error), 400)), reader, discard)
     else:
         size = byte_size(shrunk.text)
         unshrunk = call.host.would_deliver(size + sum(shrunk.saved.values()), output.failed)
@@ -10616,8 +11339,24 @@ def _leave_running(call: Call, job: Job, output: Output) -> Reply:
 
 def execute(call: Call, args: Json) -> Reply:
     path = call.project.path(args["path"]) if "path" in args else ""
-    if path and not os.path.isfile(path):
-        raise Problem(f"There is no file {path}. A relative path starts at {call.project.folder}.")
+    if not path or os.path.isfile(path):
+        return _execute(call, args, path)
+    with open_store(call.project) as store:
+        sources = [source for source in current_sources(call, store, args["path"]) if source.label == args["path"]]
+        if not sources:
+            raise Problem(
+                f"There is no file {path}, and no such source. A relative path starts at {call.project.folder}."
+            )
+        copy = call.workspace.jobs.create(call.project, {})
+        with open_private(os.path.join(copy.folder, "stored"), "wb") as file:
+            file.writelines(text.encode() for _, _, text in stored_blocks(store, sources[0]))
+    try:
+        return _execute(call, args, os.path.join(copy.folder, "stored"))
+    finally:
+        call.workspace.jobs.release(copy)
+
+
+def _execute(call: Call, args: Json, path: str) -> Reply:
     jobs, in_background = call.workspace.jobs, bool(args.get("background"))
     place = call.place(args.get("cwd", "")).but(background=in_background)
     job = start_script(jobs, place, args["language"], args["code"], path, call.check)
@@ -10626,10 +11365,11 @@ def execute(call: Call, args: Json) -> Reply:
             job.wait((args.get("timeout") or BACKGROUND_WAIT_MS) / 1000, call.check)
         else:
             finish(call, job, args.get("timeout") or call.settings.timeout_ms)
-        origin = f"file:{path}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
+        origin = f"file:{args['path']}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
         output = job.output().but(origin=origin, intent=args.get("intent", ""), budget=int(args.get("budget", 0)))
         if runtime_named(args["language"]).name == "shell":
             output.hint = hint_from_command(args["code"])
+        output.command = "" if path else args["code"]
         if in_background and (job.code is None or job.has_children()):
             return _leave_running(call, job, output)
         counts = os.path.join(job.folder, FETCHED_FILE)
@@ -10991,7 +11731,7 @@ TOOLS = (
         "ctx_execute_file",
         execute,
         "Run code over a file without reading it: its text is in FILE_CONTENT (file_content in Rust and Elixir), "
-        "its path in file_path. Print only the answer.",
+        "its path in file_path. `path` may be a stored source. Print only the answer.",
         (Argument("path", "string", required=True), LANGUAGE.but(about=""), CODE, INTENT, TIMEOUT, BUDGET),
         guarded=True,
         runs_code=True,
@@ -11810,6 +12550,24 @@ def _take_input(job: Job) -> Output:
     return Output(job.blocks, status)
 
 
+def command_read(options: argparse.Namespace) -> int:
+    wanted = options.lines or options.range
+    if not options.raw:
+        return _through_tool("ctx_read", options, lines=wanted)
+    if not options.source or options.grep:
+        raise Problem(f"--raw takes a source, and lines at most, as in: {NAME} read out-1 --raw | grep ERROR")
+    call = _terminal_call(options)
+    with open_store(call.project) as store:
+        source = one_source(call.but(rules=load_rules(call.project)), store, options.source)
+        first, last = line_range(wanted or "", source.lines) if source.lines else (1, 0)
+        for _, number, text in stored_blocks(store, source):
+            lines = re.findall(r"[^\n]*\n|[^\n]+", text) if wanted else [text]
+            kept = lines[max(0, first - number) : max(0, last + 1 - number)] if wanted else lines
+            sys.stdout.buffer.write("".join(kept).encode())
+    sys.stdout.buffer.flush()
+    return 0
+
+
 def command_index(options: argparse.Namespace) -> int:
     is_piped = options.path == "-"
     given = (
@@ -11957,7 +12715,7 @@ COMMANDS = (
     ),
     Subcommand(
         "read",
-        lambda options: _through_tool("ctx_read", options, lines=options.lines or options.range),
+        command_read,
         "print exact lines of a stored source, or list the sources",
         (
             option("source", "a label, such as out-17", nargs="?"),
@@ -11966,6 +12724,7 @@ COMMANDS = (
             option("--grep", "a regular expression"),
             option("--context -C", "lines around each match", type=int),
             option("--offset", "characters to skip in the first line", type=int),
+            flag("--raw", "the stored text alone, all of it, for a pipe"),
             PROJECT,
         ),
     ),

@@ -21,7 +21,6 @@ class RealHost:
     package = id = program = ""
     shell_tool, our_prefix = "bash", ""
     full_context = 199_000  # the usage that makes it compact
-    digests_failures = True
 
     def __init__(self, user, model):
         self.user, self.model, self.env = user, model, {}
@@ -42,6 +41,11 @@ class RealHost:
     def ours(self, tool, **arguments):
         return Step(self.our_prefix + tool, arguments)
 
+    def last_result(self, request):
+        """The text of the latest message that the model got."""
+        history = request.get("input") or request.get("contents") or request["messages"]
+        return text_of([item for item in history if item.get("role") not in ("system", "developer")][-1])
+
     def start(self, *arguments, stdin="", **env):
         return self.user.run([tool_folder(self.package) / self.program, *arguments], stdin, **self.env | env)
 
@@ -60,7 +64,7 @@ class RealHost:
 
 class Claude(RealHost):
     package = id = program = "claude"
-    shell_tool, our_prefix, full_context, digests_failures = "Bash", "mcp__context-mode__", 990_000, False
+    shell_tool, our_prefix, full_context = "Bash", "mcp__context-mode__", 990_000
     mode, options = "manual", ()
 
     def configure(self):

@@ -131,7 +131,7 @@ def test_every_released_format_opens_whole(folder, user, same_data):
     assert "3: Uploads are tried three times." in user.cli("read", "guide") and "three times" in user.cli(
         "search", "upload"
     )
-    assert "Task: Migrate the exporter" in user.started("resume")
+    assert "Migrate the exporter" in user.started("resume")
 
 
 def test_the_newest_format_has_its_sample():

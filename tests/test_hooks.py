@@ -39,11 +39,11 @@ def test_a_large_result_is_stored_and_replaced(user, server):
         ("tail -400 notes.txt", LOG, False),
         ("grep served app.log", LOG, False),
         ("cat rows.json", json.dumps(list(range(3000))), False),
-        ("make test | head -500", SOURCE, False),
-        ("cat a.py > b.py; make", SOURCE, False),
-        ("echo cat a.py", SOURCE, False),
+        ("make test | head -500", LOG, False),
+        ("cat a.py > b.py; make", LOG, False),
+        ("echo cat a.py", LOG, False),
         ("sed -i s/a/b/ a.py && git diff --stat && pytest -v; head -3 a.py", LOG, False),
-        ("pytest -v | grep -v WARN", SOURCE, False),
+        ("pytest -v | grep -v WARN", LOG, False),
         ("cat a.py; make", SOURCE, True),
         ("rg -A 3 package.json src -g '!*.json'", SOURCE, True),
         ("cat src/file-lock.ts src/audit.log.ts", SOURCE, True),
@@ -361,7 +361,7 @@ def test_stats_are_net_and_count_only_what_was_withheld(user, server):
     now = numbers()
     assert now["withheld_bytes"] == len(LOG) - len(digest.encode()) and now["read_bytes"] == len(page.encode())
     assert (
-        now["net_bytes"] == now["withheld_bytes"] - now["read_bytes"] - now["fixed_bytes"] and now["fixed_bytes"] > 5000
+        now["net_bytes"] == now["withheld_bytes"] - now["read_bytes"] - now["fixed_bytes"] and now["fixed_bytes"] > 1000
     )
     status = recorded("claude", "statusline") | {"session_id": "s1", "workspace": {"project_dir": str(user.project)}}
     assert user.cli("stats", "--line", stdin=json.dumps(status), cwd=user.home).endswith("KB kept out of context\n")

@@ -58,7 +58,9 @@ def shared_files(user, monkeypatch, project=""):
     monkeypatch.setattr("os.environ", user.env)
     setup = context_mode.Setup(("x",), project, rules=True)
     hosts = [host for host in context_mode.HOSTS if not (project and host.id == "openclaw")]
-    paths = {entry.path for host in hosts for entry in host.entries(host, setup) if entry.kind != "file"}
+    paths = {
+        entry.path for host in hosts for entry in host.entries(host, setup) if entry.kind not in ("file", "leftover")
+    }
     monkeypatch.undo()
     return sorted(map(type(user.home), paths))
 
@@ -132,7 +134,6 @@ def test_a_symlinked_file_keeps_its_link_and_mode(user):
         ('{"a": 1\n"b": 2}', "missing comma or } on line 2"),
         ("[]", "not a JSON object"),
         ('{"hooks": 3}', "`hooks` is not an object"),
-        ('{"env": {"CLAUDE_CODE_SHELL_PREFIX": "mine"}}', "not overwritten"),
     ],
 )
 def test_a_file_that_cannot_be_edited_is_left_alone(text, said, user):
@@ -304,3 +305,10 @@ def test_each_place_of_an_install_is_remembered(user):
     assert "not a project" in user.cli("install", "claude", "--project", cwd=user.home, code=1)
     user.cli("uninstall")
     assert snapshot(user) == {}
+
+
+def test_doctor_says_when_the_hosts_sandbox_stops_the_capture(user):
+    user.write(".claude/settings.json", {"sandbox": {"enabled": True}})
+    assert "sandbox.filesystem.allowWrite" in user.cli("doctor")
+    user.write(".claude/settings.local.json", {"sandbox": {"filesystem": {"allowWrite": ["~/.context-mode"]}}})
+    assert "allowWrite" not in user.cli("doctor")

@@ -33,9 +33,9 @@ JSON_VALUES = st.recursive(
 @given(TEXTS, st.booleans(), st.text(max_size=10))
 def test_a_digest_keeps_its_budget_and_quotes_real_lines(text, failed, intent):
     sample = cm.Sample(intent)
-    lines = "".join(sample.watch(cm.text_output(text, "").blocks())).split("\n")
-    digest = cm.digest(sample, "title", failed)
-    assert len(digest.encode()) <= 4096
+    lines = "".join(sample.watch(cm.text_output(text, cm.Hint()).blocks())).split("\n")
+    digest = cm.digest(sample, lambda _: "title", cm.DigestRequest(failed))[0]
+    assert len(digest.encode()) <= 6000
     quoted = [(int(number), line) for number, line in re.findall(r"(?m)^(\d+): (.*)$", digest)]
     assert [number for number, _ in quoted] == sorted({number for number, _ in quoted})
     assert all(line.removeprefix("…").removesuffix("…") in lines[number - 1] for number, line in quoted)

@@ -1,6 +1,9 @@
 """The real hosts, after nothing but `install` and their own trust step."""
 
+import json
+
 import pytest
+from agents import source_file
 from real_hosts import Claude, Codex, Copilot, Gemini, Kilo, OpenClaw, OpenCode, OpenCode2, Pi
 from scripted_model import text_of
 from support import TOOLS, noisy_log
@@ -37,13 +40,39 @@ def test_tools_digests_and_compaction(kind, user, model, request):
     assert 'source="out-2"' in seen[3] and "request 1100 " not in seen[3]
     if kind is not Codex:  # which cuts the middle of a large result before any hook sees it
         assert "disk full on volume 9" in seen[3]
-    assert ("exit 3 · 400 lines" in seen[4]) == host.digests_failures
+    assert "exit 3 · 400 lines" in seen[4]
     assert "77: 2026-01-05 10:01:16 INFO served request 76 " in seen[5]
 
     assert "Task: Migrate the billing exporter to parquet" in host.compact().replace('"', "")
     assert model.side_requests
     assert user.errors() == ""
     assert user.git("status", "--porcelain").split() == ["??", "app.log", "??", "big.log"]
+
+
+@pytest.mark.needs("node")
+@pytest.mark.parametrize("kind", [*IN_CI, Kilo, OpenCode2], ids=lambda kind: kind.package)
+def test_a_repeat_is_short_until_a_compaction(kind, user, model, request):
+    if kind in ON_REQUEST and not request.config.getoption("--all-hosts"):
+        pytest.skip("runs with --all-hosts")
+    user.make_repository()
+    user.write("a.py", source_file())
+    user.write("b.py", source_file(name="other"))
+    host = kind(user, model)
+    user.cli("install", host.id)
+    host.trust()
+    cat = host.shell("cat a.py")
+    host.ask("Hello")
+    together = host.shell("cat b.py", also=(host.shell("sleep 0.5; cat b.py"),))
+    full = host.shell("echo full", tokens=host.full_context)
+    requests = host.ask("Look", together, cat, cat, cat, full, host.shell("echo on"), cat, resume=True)
+    assert text_of(requests[1]).count("def other_20(") == 2
+    first, second, third = map(host.last_result, requests[2:5])
+    assert "def step_20(" in first and "def step_20(" in third
+    assert "80 lines left out" in second and "def step_20(" not in second
+    assert model.side_requests and "def step_20(" in host.last_result(requests[-1]) and user.errors() == ""
+    if kind in (Claude, Codex):
+        report = json.loads(user.cli("audit", "--json"))
+        assert report["hosts"][host.id]["result_bytes"] > 5 * len(source_file()) and not report["skipped_lines"]
 
 
 @pytest.mark.needs("pi")

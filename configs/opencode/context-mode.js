@@ -19,6 +19,7 @@ function hook(event, payload) {
 
 const SERVER = { type: "local", command: [PROGRAM, ...ARGS, "serve"] };
 const restored = new Map();
+const turns = new Map(); // which request of each conversation is being answered
 
 async function compacting(sessionID, cwd) {
   await hook("precompact", { sessionID, cwd });
@@ -38,7 +39,8 @@ export default {
         if (deny) throw new Error(deny);
       },
       async "tool.execute.after"(input, output) {
-        Object.assign(output ?? {}, (await hook("posttooluse", { input, output, cwd })).update);
+        const turn = turns.get(input.sessionID);
+        Object.assign(output ?? {}, (await hook("posttooluse", { input, output, cwd, turn })).update);
       },
       async "chat.message"(input, output) {
         const { context: text } = await hook("userpromptsubmit", { input, output, cwd });
@@ -48,6 +50,7 @@ export default {
       },
       "experimental.session.compacting": ({ sessionID }) => compacting(sessionID, cwd),
       async "experimental.chat.system.transform"({ sessionID }, { system }) {
+        turns.set(sessionID, crypto.randomUUID());
         if (restored.has(sessionID)) system.push(restored.get(sessionID));
       },
       async event({ event }) {
@@ -67,7 +70,7 @@ export default {
       if (deny) throw new Error(deny);
     });
     await ctx.tool.hook("execute.after", async (event) => {
-      const { update } = await hook("posttooluse", { event, cwd });
+      const { update } = await hook("posttooluse", { event, cwd, turn: event.messageID });
       if (update) event.result = { ...event.result, ...update };
     });
     await ctx.session.hook("prompt", async (event) => {

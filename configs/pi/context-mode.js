@@ -18,8 +18,9 @@ function hook(event, payload) {
 }
 
 export default function (pi) {
+  let turn; // which request is being answered
   const forward = (name, event, ctx) =>
-    hook(name, { event, cwd: ctx.cwd, session_id: ctx.sessionManager.getSessionId() });
+    hook(name, { event, turn, cwd: ctx.cwd, session_id: ctx.sessionManager.getSessionId() });
   const message = (content, display = false) => ({ customType: NAME, content, display });
   const start = async (event, ctx) => {
     const { context } = await forward("sessionstart", event, ctx);
@@ -28,6 +29,8 @@ export default function (pi) {
 
   pi.registerMcpServer?.(NAME, { command: PROGRAM, args: [...ARGS, "serve"], exposure: "direct" });
   pi.on("session_start", start);
+  pi.on("turn_start", () => void (turn = crypto.randomUUID()));
+  pi.on("session_tree", async (_, ctx) => void (await forward("rewind", {}, ctx)));
   pi.on("session_before_compact", async (_, ctx) => void (await forward("precompact", {}, ctx)));
   pi.on("session_compact", (_, ctx) => start({ reason: "compact" }, ctx));
   pi.on("before_agent_start", async ({ prompt }, ctx) => {

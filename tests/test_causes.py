@@ -1,0 +1,183 @@
+"""Digests of what real tools printed for small broken projects (tests/outputs), in process."""
+
+import re
+
+import pytest
+from agents import Agent
+from support import ROOT, noisy_log
+
+import context_mode as cm
+
+
+def output(name):
+    return (ROOT / f"tests/outputs/{name}.txt").read_text()
+
+
+def digest(text, code=1, **fields):
+    """Each digest is also held to its size, and to quoting real lines in order."""
+    text = text if isinstance(text, str) else "\n".join(text)
+    given = cm.text_output(text, cm.Hint()).but(status=f"exit {code}", failed=bool(code), **fields)
+    reply = cm.shrink(given, cm.Reader(30_000, 30_000), lambda blocks: cm.discard(blocks) or "out-1").text
+    quoted = [(int(number), line) for number, line in re.findall(r"(?m)^(\d+): (.*)$", reply)]
+    assert (
+        quoted == sorted(quoted) and len(reply.encode()) <= fields.get("budget", 0) + 6000 and "(the rest: " in reply
+    ), reply[:300]
+    assert all(line.strip("…") in text.split("\n")[number - 1] for number, line in quoted)
+    return reply
+
+
+def word(number):
+    return "".join("ghijklmnop"[int(digit)] for digit in str(number + 1000))
+
+
+def chatter(count, first=0):
+    """Lines that are all different, and say nothing."""
+    return [" ".join(word(n * 9 + step) for step in range(7)) for n in range(first, first + count)]
+
+
+@pytest.mark.parametrize("row", cm.SIGNS, ids=lambda row: row.example[:30])
+def test_each_sign_knows_its_example_at_any_size(row, monkeypatch):
+    assert row.word in row.example.lower() and row.pattern.search(row.example)
+    assert cm.severity(row.example) == row.level
+    monkeypatch.setattr(cm, "SAMPLE_ALL_LINES", 10)
+    sample = cm.Sample()
+    cm.discard(sample.watch(["\n".join([*chatter(200), row.example, *chatter(200, 200)])]))
+    assert (row.example in [text for _, text, _ in sample.lines()]) == (row.level >= cm.WARNING)
+
+
+@pytest.mark.parametrize(
+    "line", ["0 failed", "test_error() in 0.1 s", "✓ raises an error", "  12 | error: x", "errors: 0"]
+)
+def test_what_is_no_failure(line):
+    assert cm.severity(line) < cm.WARNING
+
+
+@pytest.mark.parametrize("name", ["pytest-fixture", "pytest-fixture-short"])
+def test_a_shared_cause_is_counted_and_hides_no_other(name):
+    reply = digest(output(name), cap=1900)
+    assert "ConnectionError: no database at pg://shop\n  (×60 like it)" in reply
+    for fact in "test_order_0", "shop/db.py:2", "KeyError: 'fr'", "shop/tax.py:5", "JSONDecodeError", "shop/tax.py:9":
+        assert fact in reply
+    assert "2 failed, 1 passed, 60 errors" in reply
+
+
+def test_a_tally_above_the_failures_is_shown_and_each_has_its_name_and_frame():
+    reply = digest(output("mocha"), cap=2000)
+    assert "26 failing" in reply and "40 passing" in reply
+    names = re.findall(r"prices (\w+):\n\d+: +TypeError.*\n\d+: +at exports\.(\w+) \(cart\.js", reply)
+    assert len(names) >= 6 and all(name == function for name, function in names)
+    assert re.search(r"Not shown: \d+ more errors, of \d+ causes$", reply)
+
+
+def test_what_is_left_out_is_counted_and_the_rare_cause_is_not():
+    reply = digest(output("gcc"), cap=2000)
+    assert "has no member named ‘high’" in reply and "‘amber_gain’ undeclared" in reply
+    assert f"Not shown: {48 - reply.count(': error: ')} more errors" in reply
+
+
+@pytest.mark.parametrize("name", ["jest", "vitest"])
+def test_the_changed_lines_of_a_large_value(name):
+    reply = digest(output(name), cap=1100)
+    assert re.search(r'- +"field20b": 1005', reply) and re.search(r'\+ +"field20b": 1004', reply)
+
+
+def test_a_verdict_after_a_diff_and_the_message_above_a_verdict():
+    reply = digest(output("go"), cap=500)
+    assert "--- FAIL: TestGolden" in reply and "tax_test.go:20: tax is 16, want 19\n233: --- FAIL: TestTax" in reply
+
+
+def test_the_minority_of_a_plan_or_a_table_is_named():
+    plan = output("terraform").split("\n")
+    first, rest = (
+        plan.index('  # terraform_data.web["web-0"] will be created'),
+        plan.index("Terraform will perform the following actions:") + 1,
+    )
+    reply = digest([*plan[first : first + 140], *plan[rest:first], *plan[first + 140 :]], 0)
+    assert all(f'["db-{n}"] will be destroyed' in reply for n in range(6)) and "6 to destroy" in reply
+    rows = [
+        f"api-{word(n)}-7d9f8c   1/1     {'Pending' if n % 17 == 8 else 'Running'}   0          {n}d"
+        for n in range(170)
+    ]
+    reply = digest(["NAME                READY   STATUS    RESTARTS   AGE", *rows], 0, cap=7000, budget=1)
+    assert all(row in reply for row in rows if "Pending" in row) and "(×10 with Pending)" in reply
+
+
+@pytest.mark.parametrize(
+    "line", ["a.c:3:5: ошибка: «x» не описан", "a.c:3:5: 错误：‘x’未声明", "KONFLIKT (Inhalt): in a.py"]
+)
+def test_errors_in_other_languages(line):
+    assert line in digest([*chatter(300), line, *chatter(300, 300)], cap=700)
+
+
+def among_chatter(*lines):
+    return [*chatter(300), *lines, *chatter(300, 300)]
+
+
+SIGNAL_CASES = {
+    "tally": (among_chatter("  26 failing"), {}, "26 failing"),
+    "standard error": ([*noisy_log(400).split("\n"), "[stderr]", *chatter(12)], {"code": 0, "cap": 700}, chatter(6)[1]),
+    "intent": (noisy_log(900), {"code": 0, "intent": "request 777"}, "request 777 in"),
+    "message": (output("pytest-fixture"), {"cap": 1000}, "ERROR at setup of test_order_0"),
+    "frame": (output("pytest-fixture"), {"cap": 1000}, "shop/tax.py:9"),
+    "values": (output("jest"), {"cap": 900}, '"field20b": 1004'),
+    "minority": (
+        [f"{word(n)}  {'idle' if n % 9 == 4 else 'busy'}  {n:40}" for n in range(200)],
+        {"code": 0},
+        f"{word(103)}  idle",
+    ),
+    "ending": ([*chatter(600), "the key is stale", *chatter(12, 700)], {}, "the key is stale"),
+    "block": (among_chatter("error: cannot start", "the key is stale"), {}, "the key is stale"),
+    "trouble": (among_chatter("the key is missing"), {}, "the key is missing"),
+    "further examples": (
+        among_chatter(
+            *(line for n in range(3) for line in [f"FAIL: test_{word(n)} (a.B)", "KeyError: 'a'", *chatter(40, 900)])
+        ),
+        {"budget": 12_000},
+        f"FAIL: test_{word(2)}",
+    ),
+    "rare": (noisy_log(3000, "INFO leader moved to node west"), {"code": 0}, "leader moved"),
+    "edges": ([str(n) for n in range(9000)], {"code": 0}, "\n20: 19\n"),
+}
+
+
+@pytest.mark.parametrize("name", sorted(cm.SIGNALS.keys() | SIGNAL_CASES.keys()))
+def test_each_signal_shows_a_line_that_no_other_does(name, monkeypatch):
+    text, fields, fact = SIGNAL_CASES[name]
+    assert fact in digest(text, **fields)
+    monkeypatch.delitem(cm.SIGNALS, name)
+    assert fact not in digest(text, **fields)
+
+
+def suite(*names):
+    reports = (
+        f"_____ test_{name} _____\n\n    def test_{name}():\n>       assert price('{name}') == 3\n"
+        + "".join(f"        # the {name} case, note {n}\n" for n in range(6))
+        + f"E       ValueError: no price for {name}\n\nshop/{name}.py:{len(names)}: ValueError\n"
+        for name in names
+    )
+    return "".join(reports) + f"===== {len(names)} failed in 0.{len(names)}s =====\n"
+
+
+def test_a_rerun_starts_with_what_changed(user):
+    agent, old = Agent(user), [word(n) for n in range(30)]
+
+    def run(*names, by=agent):
+        return by.bash("pytest | cat", suite(*names))
+
+    first, again = run(*old), run(*old)
+    assert "Since" not in first and len(again) < len(first) / 2
+    assert again.split("\n")[1].startswith('Since source="out-1": 0 fixed, 0 new, 30 still failing.')
+    changed = run(*old[1:15], "novel", *old[15:])
+    assert f'Since source="out-2": 1 fixed (test_{old[0]}), 1 new (test_novel), 29 still failing.' in changed
+    assert all(fact in changed for fact in ("no price for novel", "shop/novel.py:30", "price('novel') == 3"))
+    assert f"test_{old[1]} _" in changed and f"no price for {old[1]}" not in changed
+    assert "Since" not in run(*old, by=Agent(user, "helper"))
+    agent.compact()
+    assert f"no price for {old[1]}" in run(*old)
+
+
+def test_without_hooks_a_rerun_is_compared_but_comes_in_full(user, server):
+    user.write("out", suite(*map(word, range(30))))
+    server.shell("cat out; exit 1", error=True)
+    again = server.shell("cat out; exit 1", error=True)
+    assert "0 fixed, 0 new, 30 still failing" in again and f"no price for {word(0)}" in again

@@ -1,0 +1,233 @@
+"""Reading stays whole on every route, tidying loses no fact, and a digest goes only where it can be followed up."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from agents import Agent, source_file
+from support import ROOT, handle, noisy_log
+
+import context_mode
+
+SOURCE = (ROOT / "tests/support.py").read_text()
+LOG = noisy_log(400)
+PROSE = " ".join(f"When order {word} is paid twice, the second payment has to be refunded." for word in "abcdefghij")
+TICKET = {"key": "SHOP-7", "description": "\n\n".join(f"{n}. {PROSE}" for n in "ABCDEFGHIJKLM"), "tags": ["tax", "eu"]}
+HITS = "".join(f"src/pkg{n // 9}/file.go:{n + 1}:\t\ttotal := weigh(order, {n})\n" for n in range(241))
+COMMITS = "".join(
+    f"commit {n:040x}\nAuthor: A <a@example.com>\nDate:   Mon Jan 5 10:00:00 2026\n\n    fix: round line {n}\n\n"
+    + ("    BREAKING CHANGE: cents are whole\n\n" if n == 15 else f"    {PROSE[:200]}\n\n")
+    for n in range(30)
+)
+DIFF = "--- a/a.py\n+++ b/a.py\n@@ -1,300 +1,300 @@\n" + "".join(
+    f"-x = f({n},   1)\n+error = f({n}, 1)\n" for n in range(300)
+)
+LOCALE = "".join(f'  "cart.item{n}": "You have {n} items in your cart",\n' for n in range(200))
+HELP = "usage: tool\n" + "".join(f"  --option-{n} VALUE      sets the option number {n}\n" for n in range(200))
+
+
+def shown(answer, original):
+    output = answer.get("updatedToolOutput")
+    return original if not output else output["stdout"] if isinstance(output, dict) else output[0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        ("git log -30", COMMITS),
+        ("./history", COMMITS),
+        ("git log -L 1,300:a.py", COMMITS[:300] + DIFF),
+        ("ruff format --diff", DIFF),
+        ("svn diff", DIFF),
+        ("./make-patch", DIFF),
+        ("sed -n 200,400p locales/en.json", LOCALE),
+        ("cat locales/en.json", "{\n" + LOCALE + '  "end": ""\n}'),
+        ("sed -n 1,400p app.log", LOG),
+        ("tool --help", HELP),
+        ("python -m pydoc shop", HELP),
+        ("base64 -d < blob", SOURCE),
+        ("unzip -p a.zip a.py", source_file(400)),
+        ("context-mode read out-1 1-400", LOG),
+        ("gh issue view 7 --json body,labels", json.dumps(TICKET)),
+        ("gh api repos/a/b/issues/7", json.dumps([TICKET | {"url": "https://example.com/" + "x" * 9000}])),
+        ("cat dos.bat; cat a.py", SOURCE.replace("\n", "\r\n")),
+        ("cat colours.py", SOURCE.replace("(", "\x1b[31m(")),
+        ("cat .gitignore", "".join(f"build/generated/file{n}.o\n" for n in range(400))),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_reading_is_left_as_it_is(command, output, user):
+    assert len(output) > 8000 and user.bash(command, output) == {}
+
+
+def test_a_ticket_from_another_server_keeps_its_prose(user):
+    text = json.dumps(TICKET, indent=2)
+    answer = user.claude("PostToolUse", tool_name="mcp__jira__get_issue", tool_input={}, tool_response=text)
+    assert json.loads(shown(answer, text)) == TICKET
+
+
+@pytest.mark.parametrize(
+    "command", ["git status --short; grep -rn total src", "git add -A && git grep -n total", "./find"]
+)
+def test_every_hit_stays_under_its_files_name(command, user):
+    found, file = [], ""
+    for line in shown(user.bash(command, HITS), "").splitlines():
+        if line[0].isdigit():
+            found.append(f"{file}:{line}")
+        else:
+            file = line
+    assert found == HITS.splitlines()
+
+
+@pytest.mark.parametrize("name", ["a.py", "a.diff", "a.txt"])
+def test_reading_is_whole_through_our_tools_and_run(name, user, server):
+    text = {"a.py": SOURCE, "a.diff": DIFF, "a.txt": COMMITS}[name]
+    user.write(name, text)
+    whole = "exit 0\n" + text.removesuffix("\n")
+    assert server.shell(f"cat {name}") == user.cli("run", "--", "cat", name).removesuffix("\n") == whole
+    assert server.call("ctx_batch_execute", commands=[f"cat {name}"]) == f"## cmd_1: {whole}"
+    assert "(the rest: " in server.shell(f"cat {name}", intent="total")
+
+
+def test_a_small_batch_is_whole_however_it_is_divided(server):
+    reply = server.call("ctx_batch_execute", commands=["seq 1300", *["true"] * 19])
+    assert "\n".join(map(str, range(1, 1301))) in reply
+
+
+def test_reading_too_large_for_the_host_comes_as_a_first_page(user, server):
+    hits = "".join(f"src/pkg{n // 400}/file.go:{n + 1}:\ttotal := weigh(order, {n})\n" for n in range(2000))
+    response = {"stdout": hits[:30_000], "persistedOutputPath": str(user.write("tool-results/a.txt", hits))}
+    page = shown(
+        user.claude("PostToolUse", tool_name="Bash", tool_input={"command": "rg -n total"}, tool_response=response), ""
+    )
+    onward = int(page.partition('lines="')[2].partition("-")[0])
+    assert f"\n{onward - 1}:\ttotal := weigh(order, {onward - 2})\n[… go on" in page and len(page) < 9000
+    assert f"in 5 files: src/pkg0/file.go {401 - onward}, src/pkg1/file.go 400" in page
+    assert server.read_all(handle(page)) + "\n" == hits
+
+
+def test_a_page_keeps_standard_error(user, server):
+    user.write("a.py", source_file(4000))
+    reply = server.shell("cat a.py missing.py", error=True)
+    assert reply.startswith("exit 1 ·") and "(the first page)" in reply and "missing.py: No such file" in reply
+
+
+def test_a_read_of_a_log_is_digested_unless_a_range_was_chosen(user):
+    log = noisy_log(1100)
+    digest = Agent(user).read("tasks/b1.output", log)
+    assert "order 7731" in digest and 'source="out-1"' in digest and len(digest) < 2500
+    assert Agent(user).read("app.log", log, 1, 900).count("\n") == 899
+    assert Agent(user, session="s2").read("notes.txt", log).count("\n") == 1100
+
+
+def test_structured_content_is_digested_by_its_lines(user):
+    response = json.dumps({"pod": "api-7", "logs": LOG})
+    digest = shown(user.claude("PostToolUse", tool_name="mcp__k8s__logs", tool_input={}, tool_response=response), "")
+    assert "401 lines" in digest and "202: 2026-01-05 10:25:00 ERROR payment failed" in digest
+
+
+def test_no_status_is_stated_that_is_unknown_or_belied(user):
+    response = {"stdout": LOG, "stderr": "", "returnCodeInterpretation": "No matches found"}
+    command = {"command": "sh fails.sh && grep -c x f"}
+    digest = shown(user.claude("PostToolUse", tool_name="Bash", tool_input=command, tool_response=response), "")
+    assert digest.startswith("ended with a status other than 0 · ")
+    digest = shown(user.bash("npm test | tail -300", (ROOT / "tests/outputs/jest.txt").read_text()), "")
+    assert digest.startswith("failures reported") and "exit 0" not in digest
+
+
+@pytest.mark.parametrize(
+    ("kind", "header", "has_tools"),
+    [
+        ("deep", "tools: Bash, Read", False),
+        ("deep", "tools: Bash, mcp__context-mode__ctx_execute", False),
+        ("deep", "disallowedTools: mcp__context-mode", False),
+        ("deep", "tools:\n  - Bash\n  - mcp__context-mode__*", True),
+        ("deep", "model: small", True),
+        ("plugin:reviewer", "", False),
+        ("Explore", "", True),
+    ],
+)
+def test_a_digest_goes_only_to_an_agent_that_can_read_the_rest(kind, header, has_tools, user):
+    user.write(".claude/agents/team/other-name.md", f"---\nname: deep\n{header}\n---\nWork.")
+    assert (Agent(user, "a", kind).bash("make", LOG) != LOG) == has_tools
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the host's command line is not read there")
+@pytest.mark.parametrize(
+    ("options", "has_tools"),
+    [
+        (["--strict-mcp-config"], False),
+        (["--strict-mcp-config", "--mcp-config", '{"mcpServers": {"context-mode": {}}}'], True),
+        (["--disallowedTools", "Write", "mcp__context-mode"], False),
+        (["--disallowedTools", "Write", "--model", "mcp__context-mode"], True),
+    ],
+)
+def test_the_hosts_options_can_take_our_tools_away(options, has_tools, user):
+    with subprocess.Popen([sys.executable, "-c", "input()", *options], stdin=subprocess.PIPE) as host:
+        user.env["CLAUDE_PID"] = str(host.pid)
+        assert bool(user.bash("make", LOG)) == has_tools
+        host.stdin.write(b"\n")
+
+
+def tidied(command, text, root="/home/user/shop"):
+    output = context_mode.text_output(text, context_mode.hint_from_command(command))
+    reader = context_mode.Reader(30_000, 30_000, root=root)
+    return context_mode.shrink(output, reader, lambda blocks: context_mode.discard(blocks) or "out-1").text
+
+
+def test_context_lines_and_hits_without_numbers():
+    rows = ["{0}-1-a", "{0}:2:b", "--", "{0}-8-c:3:d", "{0}:9:e"] * 4
+    text = "\n".join(row.format("/home/user/shop/v-1-x/a.py") for row in rows) + "\n12:from another search"
+    assert tidied("grep -rn -B1 x .; cat b.py", text) == "\n".join(
+        ["[Paths are relative to the project's folder.]", "v-1-x/a.py", *["1-a", "2:b", "--", "8-c:3:d", "9:e"] * 4, ""]
+        + ["12:from another search"]
+    )
+    plain = "".join(f"docs/guide.md:  see https://example.com:{n}:x\n" for n in range(30))
+    assert tidied("rg see", plain).splitlines()[:2] == ["docs/guide.md", ":  see https://example.com:0:x"]
+
+
+def test_paths_go_under_their_folder():
+    text = "".join(f"services/billing/{folder}/file{n}.py\n" for folder in ("api", "jobs") for n in range(9))
+    lines = tidied("find services -type f", text).splitlines()
+    assert lines[:3] == ["[In services/billing/]", "api/", "  file0.py"] and lines[11:13] == ["jobs/", "  file0.py"]
+
+
+def test_the_hosts_own_grep_and_glob_are_tidied(user):
+    names = [f"{user.project}/src/deep/file{n}.py" for n in range(30)]
+    glob = user.claude(
+        "PostToolUse", tool_name="Glob", tool_input={}, tool_response={"filenames": names, "truncated": True}
+    )
+    assert glob["updatedToolOutput"]["truncated"] and "\nfile29.py" in glob["updatedToolOutput"]["filenames"][0]
+    response = {"mode": "content", "filenames": [], "content": HITS, "appliedLimit": 250}
+    grep = user.claude("PostToolUse", tool_name="Grep", tool_input={}, tool_response=response)["updatedToolOutput"]
+    assert grep["appliedLimit"] == 250 and grep["content"].count("total :=") == 241 and len(grep["content"]) < len(HITS)
+    user.env["CONTEXT_MODE_DISABLE"] = "tidying"
+    assert user.claude("PostToolUse", tool_name="Grep", tool_input={}, tool_response=response) == {}
+
+
+def test_passing_lines_become_a_count_and_are_stored(user, server):
+    passing = "".join(f"test_cart.py::test_{n} PASSED{' ' * 30}[ 50%]\n" for n in range(40))
+    text = (
+        passing + "test_cart.py::test_tax FAILED\nE   assert 'a    b' == 'a b'\n" + "=" * 30 + " 1 failed " + "=" * 30
+    )
+    short = shown(user.bash("pytest -v | tail -50", text), "")
+    assert short.splitlines()[1:5] == [
+        "[39 more passing or progress lines]",
+        "test_cart.py::test_tax FAILED",
+        "E   assert 'a    b' == 'a b'",
+        "=== 1 failed ===",
+    ]
+    assert server.read_all(handle(short)) == text
+
+
+def test_json_loses_its_padding_and_no_value():
+    text = json.dumps([{"v": "<a>  b", "n": [1, 2], "s": "\\u003c\n"}] * 20, indent=2).replace("<", "\\u003c")
+    short = tidied("curl localhost", text)
+    assert json.loads(short) == json.loads(text) and "<a>  b" in short and len(short) < len(text) * 0.7
+    assert tidied("jq . settings.json", text) == text
+
+
+def test_a_small_gain_is_not_taken():
+    text = "".join(f"src/a.py:{n}:{'x' * 60}\n" for n in range(9))
+    assert tidied("grep -rn x src", text) == text
