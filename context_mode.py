@@ -2874,7 +2874,8 @@ REPORT_WEIGHT = 6  # logs hold many sentences and brackets, but source seldom ho
 LONGEST_WRITTEN_LINE = 5000
 FEW_SHAPES = 0.25  # lines of so few shapes come from a program
 PROSE_STRING_CHARS = 80
-PROSE_SHARE = 0.08  # of a JSON document: a ticket's few paragraphs stand among many links and ids
+PARAGRAPH_CHARS = 120
+PROSE_SHARE = 0.08  # of the bytes: a ticket's few paragraphs stand among many links and ids
 
 NUMBERED = regex(r"(\d{1,9})[:-]")
 FILE_LINE = regex(r" *(\d{1,9})(?:\t|: )")
@@ -2882,6 +2883,7 @@ HIT = regex(r"((?:[^\s:]+:)?[\w.~/\\@$][^\s:]*?(?:[./\\][^\s:]*|[a-z]file)):(\d+
 LISTED_PATH = regex(r"""((?:\t[a-z ]{3,16}: +|[ MADRCU?]{2} |\t)?(?![+#-])[^\s:"'<>|=]*/)([^\s:/"'<>|=]+/?)$""")
 LISTED_FILE = regex(r"[-dlcbps][-rwxsStT]{9}[@+.]? ")
 SENTENCE = regex(r"(?:\b[^\W\d_]+[,.]? ){6}|[^\x00-\u2e7f]{8}")
+PARAGRAPH = regex(r"[\s>*-]*[A-Z`](?=.*[a-z`)][.?!](?: |$))(?=.*(?:\b[a-z]+,? ){5})")
 PUNCTUATION = regex(r"[^\W\d][.,;?!](?: |$)|[。，、]|^\s*[-*] ")
 REPORT_LINE = regex(r"^\[INFO\]|^npm \w+ |\[ref=\w+\]|^ {2,}[-+~] \S+ += ")  # builds, pages' outlines, plans
 LOG_HIT = regex(r"(?:\S+?:)?(?:\d+[:-])?\W{0,2}(?:\d{4}-\d\d-\d\d[T ]|\w{3} [ \d]\d )?\d\d:\d\d:\d\d")
@@ -3025,10 +3027,12 @@ def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: boo
     structure = structure_of(text, complete)[0]
     if structure in ("json", "jsonl") or text.startswith(('{"', '[{"')):
         is_hand_written = hint.parts == {"file"} and structure == "json" and not is_bulk_json(text)
-        is_log = "data" in hint.parts or (structure == "jsonl" and LOG_FIELD.search(lines[0], 0, SIGNAL_CHARS))
+        is_log = structure != "json" and ("data" in hint.parts or LOG_FIELD.search(lines[0], 0, SIGNAL_CHARS))
         return bool(is_log) or not (is_hand_written or _prose_share(text) > PROSE_SHARE)
-    if structure == "table" or hint.parts == {"data"} or not sample:
+    if structure == "table" or not sample:
         return True
+    if not failed and _holds_paragraphs(lines):
+        return False
     share = _shares(sample)
     written, found = share["code"] + share["prose"], share["diff"] + share["found"]
     if hint.parts - {"file", "data", "work"}:  # a digest would drop what was asked for, so a run must all but fill it
@@ -3040,8 +3044,16 @@ def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: boo
         return share["report"] > FEW or has_verdict or share["code"] + found < MOST
     if found > MOST or written > max(SOME, REPORT_WEIGHT * share["report"]):
         return False
+    fits = fits and "data" not in hint.parts
     is_repetitive = len({shape_of(line) for line, _ in sample}) < FEW_SHAPES * len(sample)
     return share["report"] > FEW or is_repetitive or len(text) > LONGEST_WRITTEN_LINE * len(lines) or not fits
+
+
+def _holds_paragraphs(lines: Sequence[str]) -> bool:
+    """As when a review, or a model's answer, follows the log of its making."""
+    long = {line[:SIGNAL_CHARS].translate(WITHOUT_DIGITS): line for line in lines if len(line) > PARAGRAPH_CHARS}
+    paragraphs = [line for start, line in long.items() if PARAGRAPH.match(start) and not sign_level(start)]
+    return len(paragraphs) > 2 and sum(map(len, paragraphs)) > PROSE_SHARE * sum(map(len, lines))
 
 
 def _shares(sample: Sequence[tuple[str, bool]]) -> dict[str, float]:
@@ -3102,7 +3114,7 @@ def _hit_files(lines: Sequence[str]) -> list[str]:
         hit = HIT.match(line, 0, SIGNAL_CHARS)
         if files and _is_context(line, files[-1]):
             files.append(files[-1])
-        elif hit and not line.startswith("//", hit.end()):
+        elif hit and (hit[2] or not line.startswith("//", hit.end())):
             at = len(files)
             files.append(hit[1])
             while at and _is_context(lines[at - 1], hit[1]) and lines[at - 1] != "--":
@@ -3199,10 +3211,12 @@ def compact_json(text: str) -> str:
 
 
 def _shared_folder(lines: Sequence[str]) -> str:
-    """The folder that all the files named at the starts of these lines are in."""
-    named = (path or (line if LISTED_PATH.match(line) else "") for line, path in zip(lines, _hit_files(lines)))
-    start = os.path.commonprefix(list(filter(None, named)))
-    return start[: start.rfind("/") + 1]
+    """The folder that every line's file is in."""
+    named = [line for line, path in zip(lines, _hit_files(lines)) if path or LISTED_PATH.match(line)]
+    others = set(lines) - set(named)
+    start = os.path.commonprefix([line.partition(":")[0] for line in named if line != "--"])
+    is_clear = not any(WORD.search(line) for line in others) and not re.search(r"\s", start)
+    return start[: start.rfind("/") + 1] if is_clear else ""
 
 
 def tidy_text(text: str, hint: Hint, root: str, is_machine: bool) -> str:
@@ -3219,7 +3233,7 @@ def tidy_text(text: str, hint: Hint, root: str, is_machine: bool) -> str:
         if relative != lines:
             notes = [RELATIVE_NOTE]
         if hint.parts <= {"hits", "listing"} and len(folder := _shared_folder(relative)) > SHARED_FOLDER_CHARS:
-            notes = [f"[In {folder}]"]
+            notes = [f"[All in {folder}]"]
             relative = [line.removeprefix(folder) for line in relative]
         tidied += lines if in_diff else _tidy_lines(relative, hint, is_machine)
     return "\n".join([*notes, *tidied])
@@ -3245,11 +3259,12 @@ def _without_root(line: str, root: str, anywhere: bool) -> str:
 # What an agent has been given is kept as one checksum a line, never as text.
 
 REPEAT_LINES = 5  # the fewest that count as a repeat
+NAME_BYTES = 80  # of a command or a path, in a note
 CONTEXT_LINES = 3  # known lines that stay on each side of what is new
 MAX_CANDIDATES = 8  # places to try for five lines that stand in many
 ASK_AGAIN = "Repeat the call to get every line."
 EDITED = ", with your edits applied"
-OUTDATED = ", before it changed"
+OUTDATED = " (an older version)"
 RULER_LINES = 10  # of known lines with new numbers one in so many stays, from which the others can be counted
 MAX_INDENT = 24
 GIVEN_BYTES = 150 * KB  # hosts silently drop older results
@@ -3289,29 +3304,44 @@ class Repeat(Record):
         return Repeat(start, end, self.passage, self.offset + start - self.start)
 
 
-def stretches(lines: Sequence[str], name: str, hint: Hint) -> Iterator[tuple[int, str, Passage]]:
-    """A result as passages, each with its place and its kind: "plain", "numbered", "hits" or "diff"."""
-    rows = []  # kind, number, text
-    number = 0
+class Row(Record):
+    """A line of a result, without its number or its diff mark."""
+
+    at: int
+    kind: str  # plain, numbered, hits or diff
+    name: str
+    number: int
+    text: str
+
+
+def _rows_of(lines: Sequence[str], name: str, hint: Hint) -> Iterator[Row]:
+    number, side = 0, f"the new side of {name}"
     for at, (line, in_diff) in enumerate(zip(lines, diff_flags(lines))):
-        if in_diff and (hunk := HUNK.match(line)):
+        if line.startswith("+++ ") and at and lines[at - 1].startswith("--- "):
+            side = f"{clip(line[4:].removeprefix('b/'), NAME_BYTES)} as an earlier diff showed it"
+        elif in_diff and (hunk := HUNK.match(line)):
             number = int(hunk[1]) - 1
         elif in_diff and not line.startswith(("-", "\\")):
             number += 1
-            rows.append((at, "diff", number, line[1:]))
-        elif not in_diff and hint.adds_numbers and (found := FILE_LINE.match(line)):
-            rows.append((at, "numbered", int(found[1]), line[found.end() :]))
-        elif not in_diff and "hits" in hint.parts and (found := NUMBERED.match(line)):
-            rows.append((at, "hits", int(found[1]), line[found.end() :]))
-        elif not in_diff:
-            rows.append((at, "plain", at + 1, line))
-    # In one passage, the numbers go up with the rows.
-    for (kind, _), members in groupby(enumerate(rows), lambda item: (item[1][1], item[1][2] - item[0])):
+            yield Row(at, "diff", side, number, line[1:])
+        elif in_diff:
+            continue
+        elif hint.adds_numbers and (found := FILE_LINE.match(line)):
+            yield Row(at, "numbered", name, int(found[1]), line[found.end() :])
+        elif "hits" in hint.parts and (found := NUMBERED.match(line)):
+            yield Row(at, "hits", name, int(found[1]), line[found.end() :])
+        else:
+            yield Row(at, "plain", name, at + 1, line)
+
+
+def stretches(lines: Sequence[str], name: str, hint: Hint) -> Iterator[tuple[Row, Passage]]:
+    """A result as passages, each with its first row. In one passage, the numbers go up with the rows."""
+    rows = enumerate(_rows_of(lines, name, hint))
+    for _, members in groupby(rows, lambda pair: (pair[1].kind, pair[1].name, pair[1].number - pair[0])):
         group = [row for _, row in members]
         if len(group) >= REPEAT_LINES:
-            title = f"the new side of {name}" if kind == "diff" else name
-            sums = checksums(text for _, _, _, text in group)
-            yield group[0][0], kind, Passage(title, group[0][2], sums, kind in ("numbered", "hits"))
+            first, sums = group[0], checksums(row.text for row in group)
+            yield first, Passage(first.name, first.number, sums, first.kind in ("numbered", "hits"))
 
 
 def find_repeats(new: Passage, known: Sequence[Passage]) -> list[Repeat]:
@@ -3405,7 +3435,8 @@ def without_repeats(text: str, name: str, known: Sequence[Passage], hint: Hint) 
     lines = text.removesuffix("\n").split("\n")
     shown: list[str] = []
     passages, done = [], 0
-    for start, kind, passage in stretches(lines, name, hint):
+    for first, passage in stretches(lines, name, hint):
+        start, kind = first.at, first.kind
         passages.append(passage)
         sought = _less_hits(passage, lines[start:]) if kind == "hits" else passage
         for repeat in spare_parts(sought, known, "range" in hint.parts) if kind != "diff" else ():
@@ -9040,7 +9071,6 @@ INTERPRETERS = word_set("node bun deno python python3 ruby perl")
 SHELL_ONLY_AGENTS = word_set("Bash")
 LARGE_READ_BYTES = 50 * KB
 HOOK_STORE_WAIT_SECONDS = 4.0
-NAME_BYTES = 80
 LEADING_CD = regex(r"^cd \S+\s*(?:&&|;|\n)\s*")
 
 

@@ -114,8 +114,8 @@ def among_chatter(*lines):
 
 
 SIGNAL_CASES = {
-    "tally": (among_chatter("  26 failing"), {}, "26 failing"),
-    "standard error": ([*noisy_log(400).split("\n"), "[stderr]", *chatter(12)], {"code": 0, "cap": 700}, chatter(6)[1]),
+    "tally": (among_chatter("  26 failing"), {"cap": 700}, "26 failing"),
+    "standard error": ([*noisy_log(400).split("\n"), "[stderr]", *chatter(12)], {"cap": 700}, chatter(6)[1]),
     "intent": (noisy_log(900), {"code": 0, "intent": "request 777"}, "request 777 in"),
     "message": (output("pytest-fixture"), {"cap": 1000}, "ERROR at setup of test_order_0"),
     "frame": (output("pytest-fixture"), {"cap": 1000}, "shop/tax.py:9"),

@@ -85,7 +85,10 @@ def test_the_hosts_grep_and_glob_take_a_tidied_result(user, claude):
         Step("Grep", {"pattern": "total", "output_mode": "content"}),
     )
     for result in glob, files, hits:
-        assert result["content"].startswith("[In services/billing/exporters/]\n") and "\nfile29.py" in result["content"]
+        assert (
+            result["content"].startswith("[All in services/billing/exporters/]\n")
+            and "\nfile29.py" in result["content"]
+        )
     assert hits["content"].count("\n2:total = 2") == 30
 
 

@@ -180,7 +180,7 @@ def test_no_text_of_a_read_is_stored_and_the_saving_is_booked(user, agent):
     assert "By step: tidying 0 B, repeats 2." in user.cli("stats")
 
 
-ORIGIN = r"lines (\d+)-(\d+) of (.+?)(, with your edits applied|, before it changed)?"
+ORIGIN = r"lines (\d+)-(\d+) of (.+?)(, with your edits applied| \(an older version\))?"
 SHELL_NOTE = re.compile(rf"\[\d+ lines left out: the same as {ORIGIN}\]")
 READ_NOTE = re.compile(
     rf"Lines (\d+)-(\d+) (?:\(`.*?` … `.*?`\) )?are left out: (?:unchanged since (.+?)|the same as {ORIGIN})\.(?= )"

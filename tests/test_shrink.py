@@ -14,7 +14,9 @@ SOURCE = (ROOT / "tests/support.py").read_text()
 LOG = noisy_log(400)
 PROSE = " ".join(f"When order {word} is paid twice, the second payment has to be refunded." for word in "abcdefghij")
 TICKET = {"key": "SHOP-7", "description": "\n\n".join(f"{n}. {PROSE}" for n in "ABCDEFGHIJKLM"), "tags": ["tax", "eu"]}
-HITS = "".join(f"src/pkg{n // 9}/file.go:{n + 1}:\t\ttotal := weigh(order, {n})\n" for n in range(241))
+HITS = "".join(
+    f"src/pkg{n // 9}/file.go:{n + 1}:{'//' if n % 7 else ''}\t\ttotal := weigh(order, {n})\n" for n in range(241)
+)
 COMMITS = "".join(
     f"commit {n:040x}\nAuthor: A <a@example.com>\nDate:   Mon Jan 5 10:00:00 2026\n\n    fix: round line {n}\n\n"
     + ("    BREAKING CHANGE: cents are whole\n\n" if n == 15 else f"    {PROSE[:200]}\n\n")
@@ -46,6 +48,7 @@ def shown(answer, original):
         ("sed -n 1,400p app.log", LOG),
         ("tool --help", HELP),
         ("python -m pydoc shop", HELP),
+        ("review --base main", LOG[:7000] + "\n# Review\n" + "\n".join(f"- Finding {n}. {PROSE}" for n in "ABC")),
         ("base64 -d < blob", SOURCE),
         ("unzip -p a.zip a.py", source_file(400)),
         ("context-mode read out-1 1-400", LOG),
@@ -190,7 +193,7 @@ def test_context_lines_and_hits_without_numbers():
 def test_paths_go_under_their_folder():
     text = "".join(f"services/billing/{folder}/file{n}.py\n" for folder in ("api", "jobs") for n in range(9))
     lines = tidied("find services -type f", text).splitlines()
-    assert lines[:3] == ["[In services/billing/]", "api/", "  file0.py"] and lines[11:13] == ["jobs/", "  file0.py"]
+    assert lines[:3] == ["[All in services/billing/]", "api/", "  file0.py"] and lines[11:13] == ["jobs/", "  file0.py"]
 
 
 def test_the_hosts_own_grep_and_glob_are_tidied(user):
