@@ -4,63 +4,24 @@
 Large tool output goes into a local SQLite store and the agent gets the lines that matter. After
 compaction, and in the next conversation, it gets back what it was doing and what was decided.
 
-This file is the whole product and needs only the standard library. A section uses only those above it:
+This file is the whole product and needs only the standard library. A part uses only those above it:
 
-    Preamble        limits, errors, records
-    Text            decoding, terminal clean-up, cuts, words
-    Secrets         masking
-    JSON            reading JSON as people save it, with positions
-    Places          the data folder, settings, the project, private files, the log
-    Shell           a command line as the programs it runs
-    Signs           what one line of output says: severity, shape, location
-    Structure       the shape of JSON and tables
-    Sampling        a bounded set of lines from output of any size
-    Entries         failures and their causes
-    Digest          choosing lines within a budget
-    Kinds           reading, or machine output
-    Tidying         the same facts in fewer bytes
-    Repeats         what an agent has been given
-    Shrinking       the one way to shrink a result
-    Chunking        Markdown, JSON and text as passages
-    HTML            a page as Markdown
-    Database        connections, migrations, recovery
-    Store           keeping and reading sources
-    Index           the full-text index, made on demand
-    Search          ranking and snippets
-    Policy          the user's permission rules
-    Processes       starting, capturing, confining and ending programs
-    Runtimes        one row per language
-    Files           indexing files and folders
-    Fetch           address checks and bounded downloads
-    Sessions        the event log and its extractors
-    Guide           working state, rebuilt after compaction
-    Ledger          bytes withheld and bytes spent
-    Retention       the cache's age and size, and purging
-    Memory          decisions
-    Bootstrap       facts read from a project's files
-    Dialects        each host's wire format
-    Shims           the plugins that forward to `hook`
-    Host records    what describes a host and its settings
-    Host entries    what `install` writes for each
-    Hosts           one row per host
-    Routing         what stays whole, and what is sent to our tools
-    Hooks           normalise, decide, render
-    Config editing  reversible edits of settings files
-    Install         the durable copy and the hosts' entries
-    Upkeep          doctor and upgrade
-    Audit           past conversations, shrunk
-    Calls           the context of one call of a tool
-    Lookups         the tools that read and search
-    Running         the tools that run code
-    Keeping         the tools that add and delete
-    Tools           one row per tool
-    MCP             the server and the proxy
-    Command line    the commands
+    Base       limits, records, text, secrets, JSON, places, shell lines
+    Shrinking  kinds of text, tidying, repeats, the digest; `shrink` is the way in
+    Library    databases, the store, chunks, the index, search, files, fetch
+    Runner     the user's rules, processes, one row for each language
+    Memory     events, the guide, the ledger, retention, decisions
+    Hosts      one block for each host; the hook
+    Setup      editing settings, install, doctor, upgrade, audit
+    Front      one function for each tool; the server, the proxy, the command line
 
 MIT License. Copyright (c) 2026 The context-mode authors.
 """
 
-# ==== Preamble ====
+# ==== Base ====
+# Limits, records, text, secrets, JSON, places and shell lines. It uses nothing else.
+
+# -- Imports, limits and records --
 # A hook starts a process per tool call, so only light modules are imported here; the others are
 # imported by the functions that need them.
 
@@ -86,13 +47,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import argparse
     import http.client
+    import socket
     import sqlite3
     import subprocess
     import threading
+    import urllib.error
+    import urllib.request
     from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-    from typing import IO, Any, TypeVar, dataclass_transform
+    from typing import IO, Annotated, Any, Literal, TypeVar, dataclass_transform
 
     T = TypeVar("T")
+    R = TypeVar("R", bound="Record")
+    ToolFunction = TypeVar("ToolFunction", bound=Callable[..., "Reply"])
     Json = dict[str, Any]
 else:
 
@@ -131,16 +97,33 @@ class Problem(Exception):
 class Record:
     """A class with annotated fields and defaults. Importing `dataclasses` would double a hook's time."""
 
+    def __init_subclass__(cls) -> None:
+        fields = cls.__annotations__
+        required = {name for name in fields if name not in vars(cls)}
+        setattr(cls, "_shape", (fields, required))  # noqa: B010 - as an annotation, it would count as a field
+
     def __init__(self, *values: object, **named: object) -> None:
-        self.__dict__.update(zip(type(self).__annotations__, values), **named)
+        fields, required = vars(type(self))["_shape"]
+        given = self.__dict__
+        given.update(zip(fields, values), **named)
+        if len(given) != len(values) + len(named) or not required <= given.keys() <= fields.keys():
+            raise TypeError(f"{type(self).__name__} takes {list(fields)}, not {len(values)} values and {list(named)}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Record) and type(other) is type(self) and self.as_row() == other.as_row()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.as_dict().items())})"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self).__annotations__}
 
     def as_row(self) -> list[Any]:
-        return [getattr(self, name) for name in type(self).__annotations__]
+        return list(self.as_dict().values())
 
-    def but(self: T, **changes: object) -> T:
+    def but(self: R, **changes: object) -> R:
         """A copy with some fields changed."""
-        fields = type(self).__annotations__
-        return type(self)(**{**{name: value for name, value in vars(self).items() if name in fields}, **changes})
+        return type(self)(**(self.as_dict() | changes))
 
 
 class LazyPattern:
@@ -163,7 +146,7 @@ def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# ==== Text ====
+# -- Text --
 
 BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -183,6 +166,9 @@ BINARY_KINDS = (
 )
 CONTROL_BYTES = bytes([*range(7), *range(14, 27), *range(28, 32)])
 SNIFF_BYTES = 8192
+ROTATED_START = bytes(8)  # a log that was emptied under its writer starts with NULs
+WIDE_ZEROS, NARROW_ZEROS = 0.6, 0.05  # in UTF-16 without a mark, most high bytes are zero, and few low ones
+MANY_CONTROLS, SOME_ODD_BYTES = 0.3, 0.02  # shares of the bytes that make data binary
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -195,24 +181,24 @@ codecs.register_error("context-mode", _as_windows_1252)
 
 
 def encoding_of(head: bytes) -> str:
-    """The encoding of text that starts with `head`. Bytes that are not UTF-8 are read as Latin-1."""
+    """The encoding of text that starts with `head`."""
     for mark, name in BOMS:
         if head.startswith(mark):
             return name
-    if head.startswith(bytes(8)):
+    if head.startswith(ROTATED_START):
         return "utf-8"
     even, odd = head[0:SNIFF_BYTES:2], head[1:SNIFF_BYTES:2]
     for high, low, name in (odd, even, "utf-16-le"), (even, odd, "utf-16-be"):
-        if len(high) > 1 and high.count(0) > len(high) * 0.6 and low.count(0) < len(low) * 0.05:
+        if len(high) > 1 and high.count(0) > len(high) * WIDE_ZEROS and low.count(0) < len(low) * NARROW_ZEROS:
             return name
     return "utf-8"
 
 
 def binary_kind(head: bytes) -> str:
     """A name for binary data that starts with `head`, or "" for text."""
-    head = (
-        head.lstrip(b"\0")[:SNIFF_BYTES] if head.startswith(bytes(8)) else head[:SNIFF_BYTES]
-    )  # as a rotated log does
+    if head.startswith(ROTATED_START):
+        head = head.lstrip(b"\0")
+    head = head[:SNIFF_BYTES]
     for magic, name in BINARY_KINDS:
         if head.startswith(magic) and (name == "PDF" or b"\0" in head or not head.isascii()):
             return name
@@ -220,23 +206,19 @@ def binary_kind(head: bytes) -> str:
         return ""
     controls = 1 - len(head.translate(None, CONTROL_BYTES)) / len(head)
     invalid = head.decode(errors="replace").count("\ufffd") / len(head)
-    return "binary data" if controls > 0.3 or (controls > 0.02 and invalid > 0.02) else ""
-
-
-def decode(data: bytes) -> str:
-    return data.decode(encoding_of(data), "context-mode").lstrip("\ufeff")
+    return "binary data" if controls > MANY_CONTROLS or min(controls, invalid) > SOME_ODD_BYTES else ""
 
 
 def decode_stream(pieces: Iterable[bytes]) -> Iterator[str]:
-    decoder = None
-    for piece in pieces:
-        if decoder is None:
-            decoder = codecs.getincrementaldecoder(encoding_of(piece))("context-mode")
-            yield decoder.decode(piece).lstrip("\ufeff")
-        else:
-            yield decoder.decode(piece)
-    if decoder:
-        yield decoder.decode(b"", final=True)
+    """The one decoder: UTF-16 and UTF-32 by their marks, and else UTF-8 with stray bytes as Windows-1252."""
+    pieces = iter(pieces)
+    first = next(pieces, b"")
+    texts = codecs.iterdecode(chain([first], pieces), encoding_of(first), "context-mode")
+    return chain([next(texts, "").lstrip("\ufeff")], texts)
+
+
+def decode(data: bytes) -> str:
+    return "".join(decode_stream([data]))
 
 
 def well_formed(text: str) -> str:
@@ -284,6 +266,7 @@ PROGRESS = regex(r"\d ?%|\d/\d+ |[kMG]i?B/s|[━█▉▊▌░▒⠀-⣿]|[#=]{
 ALARM = regex(r"(?i)\b(?:error|fatal|warning|cannot|could not|failed to)\b|Error\b")  # such a line is never drawn over
 CELLS = regex(r"[^\d\s][,;]\S|\d[,;](?!\d{3}\b)\S|\t")  # a row of a table, which may end in a carriage return
 WITHOUT_DIGITS = dict.fromkeys(range(ord("0"), ord("9") + 1))
+SCREEN_LINES = 50
 
 
 def _last_frames(line: str) -> list[str]:
@@ -298,6 +281,12 @@ def _last_frames(line: str) -> list[str]:
     return [*kept, frames[-1]]
 
 
+def _erase(lines: list[str], count: int) -> None:
+    start = max(0, len(lines) - count)
+    above = lines[max(0, start - SCREEN_LINES) : start]
+    lines[start:] = dict.fromkeys(line for line in lines[start:] if ALARM.search(line) and line not in above)
+
+
 def clean_terminal(text: str) -> str:
     """What a terminal would be left showing: no colour codes, spinners or redrawn lines."""
     text = text.replace("\0", "␀")
@@ -309,11 +298,7 @@ def clean_terminal(text: str) -> str:
     for line in text.split("\n"):
         if "\x1b" in line:
             if ERASE.search(line):
-                erased = sum(int(count or 1) for count in CURSOR_UP.findall(line))
-                start = max(0, len(lines) - erased)
-                lines[start:] = dict.fromkeys(
-                    old for old in lines[start:] if ALARM.search(old) and old not in lines[:start][-50:]
-                )
+                _erase(lines, sum(int(count or 1) for count in CURSOR_UP.findall(line)))
             line = ESCAPE.sub("", CURSOR_HOME.sub("\r", line))
         if "\b" in line:
             line = OVERSTRUCK.sub("", line).replace("\b", "")
@@ -385,6 +370,7 @@ STOP_WORDS = word_set(
     "that the their them then there these they this those to us was we were what when where which who why "
     "will with would you your"
 )
+BM25_K1, BM25_B = 1.2, 0.75
 
 
 def _character_pairs(run: re.Match[str]) -> str:
@@ -435,7 +421,7 @@ def key_words(text: str) -> list[str]:
 
 
 def relevance(query: str, texts: Sequence[str]) -> list[float]:
-    """The BM25 score of each text."""
+    """The BM25 score of each text: the one scorer for all that is not in the search index."""
     from math import log
 
     wanted = set(key_words(query))
@@ -445,7 +431,7 @@ def relevance(query: str, texts: Sequence[str]) -> list[float]:
     average = sum(map(len, documents)) / max(1, len(documents)) or 1
     scores = []
     for words, found in zip(documents, matches):
-        damping = 0.3 + 0.9 * len(words) / average
+        damping = BM25_K1 * (1 - BM25_B + BM25_B * len(words) / average)
         weights = (log(1 + len(texts) / spread[word]) * n / (n + damping) for word, n in found.items())
         scores.append(sum(weights, 0.0))
     return scores
@@ -466,10 +452,13 @@ def edit_distance(first: str, second: str) -> int:
     return previous[-1]
 
 
-# ==== Secrets ====
+# -- Secrets --
 
 MASK = "[masked]"
 PRIVATE_KEY_CHARS = 16 * KB  # an 8192-bit key in PEM takes about 6,400
+SHORTEST_PASSWORD, SHORTEST_TOKEN = 6, 8
+PASSPHRASE_WORDS = 4  # more than this is a message about a password
+NAME_REACH = 200  # characters before a secret's name that are looked at
 TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\dm))"  # also after an escape or a colour code
 NAMED_SECRET = regex(
     r"(?P<name>(?i:secret|token|passw(?:or)?d|passphrase|(?<=[_;])pwd|(?<=_)pass|credentials?|key))"
@@ -531,33 +520,54 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
 )
 
 
-def _holds_a_value(found: re.Match[str]) -> bool:
-    """Whether a secret-named variable is given a secret here, and not an expression or a placeholder."""
-    name, sign, quote, value = found.group("name", "sign", "quote", "secret")
-    line = found.string[max(0, found.start() - 200) : found.start()].rpartition("\n")[2]
-    before = line.rpartition(" ")[2]
-    is_password = name.lower().startswith(("pass", "pwd"))
-    if NOT_A_VALUE.match(value) or "test_" in before or (sign == " " and not before.startswith("--")):
+def _is_given_here(found: re.Match[str], word: str) -> bool:
+    """Whether the name is given a value at all. `word` is what stands just before the name."""
+    if NOT_A_VALUE.match(found["secret"]) or "test_" in word:
         return False
-    if (sign == ">" and not before.lstrip().startswith("<")) or (sign == ">" and "</" in before):
+    if found["sign"] == " ":
+        return word.startswith("--")
+    if found["sign"] == ">":
+        return word.lstrip().startswith("<") and "</" not in word
+    return True
+
+
+def _is_quoted_secret(found: re.Match[str], line: str, is_password: bool) -> bool:
+    name, value = found["name"].lower(), found["secret"]
+    closes_a_string = line.count(found["quote"]) % 2 and not (found["closer"] or found["escape"])
+    is_ordinary_word = name.startswith(("token", "cred")) and value.islower() and PLAIN_WORDS.match(value)
+    if closes_a_string or is_ordinary_word:
         return False
-    if name.lower() in ("key", "pass") and not SECRET_KIND.search(before):
-        # Most things of these names are no secret; in a variable, a long random value is.
-        return name.isupper() and bool(is_password or RANDOM_VALUE.match(value))
-    if quote:
-        closes_a_string = line.count(quote) % 2 and not (found["closer"] or found["escape"])
-        is_ordinary_word = name.lower().startswith(("token", "cred")) and value.islower() and PLAIN_WORDS.match(value)
-        is_secret = value.count(" ") < 4 if is_password else len(value) >= 8 and " " not in value
-        return is_secret and not closes_a_string and not is_ordinary_word
+    if is_password:
+        return value.count(" ") < PASSPHRASE_WORDS
+    return len(value) >= SHORTEST_TOKEN and " " not in value
+
+
+def _is_bare_secret(found: re.Match[str], is_password: bool) -> bool:
+    name, sign, value = found.group("name", "sign", "secret")
     if CODE_EXPRESSION.match(value) or not value.isascii():
         return False
     if name.isupper() and not sign.startswith(" ="):
         return True
-    if PLAIN_WORDS.match(value):
-        # In a settings file the value ends the line; in code it is a name, and in prose more follows.
-        is_last = found.string[found.end() : found.end() + 1] in ("", "\n", "\r", "<")
-        return is_password and is_last and len(value) >= 6 and " =" not in sign and not re.search("(?i)pass|pwd", value)
-    return len(value) >= (6 if is_password else 8)
+    if not PLAIN_WORDS.match(value):
+        return len(value) >= (SHORTEST_PASSWORD if is_password else SHORTEST_TOKEN)
+    # In a settings file the value ends the line; in code it is a name, and in prose more follows.
+    is_last = found.string[found.end() : found.end() + 1] in ("", "\n", "\r", "<")
+    is_a_name = " =" in sign or re.search("(?i)pass|pwd", value)
+    return is_password and is_last and len(value) >= SHORTEST_PASSWORD and not is_a_name
+
+
+def _holds_a_value(found: re.Match[str]) -> bool:
+    """Whether a secret-named variable is given a secret here, and not an expression or a placeholder."""
+    name = found["name"]
+    line = found.string[max(0, found.start() - NAME_REACH) : found.start()].rpartition("\n")[2]
+    word = line.rpartition(" ")[2]
+    is_password = name.lower().startswith(("pass", "pwd"))
+    if not _is_given_here(found, word):
+        return False
+    if name.lower() in ("key", "pass") and not SECRET_KIND.search(word):
+        # Most things of these names are no secret; in a variable, a long random value is.
+        return name.isupper() and bool(is_password or RANDOM_VALUE.match(found["secret"]))
+    return _is_quoted_secret(found, line, is_password) if found["quote"] else _is_bare_secret(found, is_password)
 
 
 def mask_secrets(text: str) -> str:
@@ -601,7 +611,7 @@ def mask_blocks(blocks: Iterable[str]) -> Iterator[str]:
         yield mask_secrets(held)
 
 
-# ==== JSON ====
+# -- JSON --
 
 JSON_GAP = regex(r"(?:\s+|//[^\n\r]*|/\*[\s\S]*?(?:\*/|\Z))*")
 JSON_ATOM = regex(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w$+.-]+""")
@@ -649,7 +659,9 @@ def as_items(value: Any) -> list[Any]:
             return as_list(parse_json(value))
         except ValueError:
             return [value]
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def item_text(item: Any, key: str) -> str:
@@ -690,9 +702,15 @@ class JsonText:
             self.value = parse_json(text)
         except ValueError:
             self.strict = False
-            self.value, end = self._read(self.root, 0) if self.root < len(text) else ({}, self.root)
-            if self.skip(end) < len(text):
-                raise self._error(self.skip(end), "text after the end") from None
+            self.value = self._read_leniently()
+
+    def _read_leniently(self) -> Any:
+        if self.root == len(self.text):
+            return {}
+        value, end = self._read(self.root, 0)
+        if self.skip(end) < len(self.text):
+            raise self._error(self.skip(end), "text after the end")
+        return value
 
     def skip(self, at: int) -> int:
         gap = JSON_GAP.match(self.text, at)
@@ -752,7 +770,7 @@ class JsonText:
         return entries, at
 
 
-# ==== Places ====
+# -- Places --
 
 LOG_BYTES = 200 * KB
 
@@ -1062,7 +1080,80 @@ def take_notices() -> str:
     return text.strip()
 
 
-# ==== Shell ====
+# -- Patterns, threads and helper programs --
+
+
+def wildcard_match(pattern: str, text: str) -> bool:
+    """Only `*` is special."""
+    first, *rest = pattern.split("*")
+    if not rest or not text.startswith(first):
+        return text == pattern
+    at = len(first)
+    for part in rest[:-1]:
+        at = text.find(part, at)
+        if at < 0:
+            return False
+        at += len(part)
+    return text[at:].endswith(rest[-1])
+
+
+@lru_cache(maxsize=2000)
+def path_pattern(glob: str) -> re.Pattern[str]:
+    """A pattern in the syntax of .gitignore, for relative paths with forward slashes."""
+    glob = glob.rstrip("/")
+    parts = [] if "/" in glob else ["(?:.*/)?"]
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    for token in re.findall(r"\*\*/?|\[!?\w[\w-]*\]|\\.|.", re.sub(r"\*{3,}", "**", glob.lstrip("/"))):
+        if len(token) > 2 and token[0] == "[":
+            parts.append(token.replace("[!", "[^"))
+        else:
+            parts.append(wildcards.get(token) or re.escape(token[-1]))
+    try:
+        return re.compile("".join(parts) + r"(?P<below>/.*)?\Z", re.S)
+    except re.error:  # a range that runs backwards
+        return re.compile(re.escape(glob) + r"(?P<below>/.*)?\Z")
+
+
+def file_stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    import threading
+
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def run_briefly(argv: Sequence[str], seconds: float, stdin: str = "", **options: Any) -> tuple[int, str]:
+    """The exit code and all output of a helper program; -1 if it did not start or finish."""
+    import subprocess
+
+    try:
+        done = subprocess.run(argv, input=stdin.encode(), capture_output=True, timeout=seconds, **options)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return -1, str(error)
+    return done.returncode, decode(done.stdout + done.stderr).strip()
+
+
+class Cancelled(Exception):
+    """The client no longer wants the answer."""
+
+
+def in_parallel(work: Callable[[Any], T], items: Sequence[Any], workers: int) -> list[T]:
+    """The results in order, from threads that are never the caller's. The first exception is raised."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(work, items))
+
+
+# -- Shell --
 
 MAX_SHELL_DEPTH = 40
 TOO_DEEP = f"The command is nested more than {MAX_SHELL_DEPTH} levels deep; simplify it."
@@ -1079,25 +1170,28 @@ ANSI_C_QUOTED = regex(r"\$'((?:[^'\\]|\\[\s\S])*)'?")
 
 # Programs that run the rest of their arguments: their options that take a value, and how many
 # other arguments come before the command.
-WRAPPERS: dict[str, tuple[str, int]] = {
-    "builtin": ("", 0),
-    "busybox": ("", 0),
-    "chronic": ("", 0),
-    "command": ("", 0),
-    "doas": ("-u -C", 0),
-    "env": ("-u -C --unset --chdir", 0),
-    "exec": ("-a", 0),
-    "flock": ("-w -E", 1),
-    "ionice": ("-c -n", 0),
-    "nice": ("-n --adjustment", 0),
-    "nohup": ("", 0),
-    "setsid": ("", 0),
-    "stdbuf": ("-i -o -e", 0),
-    "sudo": ("-u -g -h -p -C -D -R -T -U --user --group", 0),
-    "time": ("-f -o", 0),
-    "timeout": ("-s -k --signal --kill-after", 1),
-    "watch": ("-n", 0),
-    "xargs": ("-I -n -P -L -d -s -a -E --max-args --max-procs --delimiter --arg-file", 0),
+WRAPPERS: dict[str, tuple[tuple[str, ...], int]] = {
+    "builtin": ((), 0),
+    "busybox": ((), 0),
+    "chronic": ((), 0),
+    "command": ((), 0),
+    "doas": (("-u", "-C"), 0),
+    "env": (("-u", "-C", "--unset", "--chdir"), 0),
+    "exec": (("-a",), 0),
+    "flock": (("-w", "-E"), 1),
+    "ionice": (("-c", "-n"), 0),
+    "nice": (("-n", "--adjustment"), 0),
+    "nohup": ((), 0),
+    "setsid": ((), 0),
+    "stdbuf": (("-i", "-o", "-e"), 0),
+    "sudo": (("-u", "-g", "-h", "-p", "-C", "-D", "-R", "-T", "-U", "--user", "--group"), 0),
+    "time": (("-f", "-o"), 0),
+    "timeout": (("-s", "-k", "--signal", "--kill-after"), 1),
+    "watch": (("-n",), 0),
+    "xargs": (
+        ("-I", "-n", "-P", "-L", "-d", "-s", "-a", "-E", "--max-args", "--max-procs", "--delimiter", "--arg-file"),
+        0,
+    ),
 }
 
 
@@ -1144,21 +1238,11 @@ class ShellSplitter:
         current = Command([], [], [], captured=captured)
         in_pattern = False  # between `case x in`, or `;;`, and the next `)`
         while token := self._operator_or_word(current):
-            words = current.words
             if token == "word":
-                if words[0] == "case" and words[2:] == ["in"]:
-                    in_pattern = True
-                    words.clear()
-                elif words[0] in SHELL_KEYWORDS or (words[0] == "function" and len(words) == 2):
-                    in_pattern = in_pattern and words[0] != "esac"
-                    if words[0] in ("{", "do", "if"):
-                        self.groups.append(len(self.found))
-                    elif words[0] in ("}", "done", "fi") and self.groups:
-                        self.closed = self.groups.pop()
-                    words.clear()
+                in_pattern = self._drop_keyword(current.words, in_pattern)
             elif in_pattern:
                 in_pattern = token != ")"
-                words.clear()
+                current.words.clear()
             elif token == "(":
                 self._group(current)
             elif token == closer:
@@ -1167,10 +1251,24 @@ class ShellSplitter:
                 current.piped = token in ("|", "|&")
                 in_pattern = token in (";;", ";&", ";;&")
                 self._finish(current)
-                current = Command([], [], [], "", current if current.piped else None, False, captured)
+                current = Command([], [], [], piped_from=current if current.piped else None, captured=captured)
         self._finish(current)
         self.depth -= 1
         return self.found
+
+    def _drop_keyword(self, words: list[str], in_pattern: bool) -> bool:
+        """Empties the words if they are only syntax, and says whether a pattern of `case` comes next."""
+        first = words[0]
+        if first == "case" and words[2:] == ["in"]:
+            words.clear()
+            return True
+        if first in SHELL_KEYWORDS or (first == "function" and len(words) == 2):
+            if first in ("{", "do", "if"):
+                self.groups.append(len(self.found))
+            elif first in ("}", "done", "fi") and self.groups:
+                self.closed = self.groups.pop()
+            words.clear()
+        return in_pattern and first != "esac"
 
     def _group(self, current: Command) -> None:
         first = len(self.found)
@@ -1309,15 +1407,14 @@ class ShellSplitter:
 def _unwrapped(command: Command) -> list[str]:
     """The words of the command that this one starts, if it is only a prefix."""
     words = command.words
-    at = next((at for at, word in enumerate(words) if "=" not in word or not ASSIGNMENT.match(word)), len(words))
-    if at:
-        return words[at:]
+    if assignments := list(takewhile(lambda word: "=" in word and ASSIGNMENT.match(word), words)):
+        return words[len(assignments) :]
     if command.program not in WRAPPERS or words[:2] in (["command", "-v"], ["command", "-V"]):
         return []
     valued, leading = WRAPPERS[command.program]
     at = 1
     while at < len(words) and words[at].startswith("-"):
-        at += 2 if words[at] in valued.split() else 1
+        at += 2 if words[at] in valued else 1
     return words[at + leading :]
 
 
@@ -1337,6 +1434,13 @@ def _scripts_of(command: Command) -> list[str]:
     return [command.stdin]
 
 
+def _actions_of_find(words: Sequence[str]) -> Iterator[list[str]]:
+    for at, word in enumerate(words):
+        if word in ("-exec", "-execdir", "-ok"):
+            if action := list(takewhile(lambda word: word not in (";", "+"), words[at + 1 :])):
+                yield action
+
+
 def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
     """The command and each one that it starts, with whether it is the innermost."""
     if depth > MAX_SHELL_DEPTH:
@@ -1347,11 +1451,7 @@ def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
         for nested in ShellSplitter(script, depth).commands(captured=command.captured):
             inner.append(nested.but(writes=nested.writes or command.writes, piped=nested.piped or command.piped))
     if command.program == "find":
-        starts = [at + 1 for at, word in enumerate(command.words) if word in ("-exec", "-execdir", "-ok")]
-        actions = (command.words[at : end - 1] for at, end in zip(starts, [*starts[1:], len(command.words) + 1]))
-        inner += [
-            command.but(words=[word for word in words if word not in (";", "+")] or words) for words in actions if words
-        ]
+        inner += [command.but(words=words) for words in _actions_of_find(command.words)]
     yield command, not inner
     for nested in inner:
         yield from _layers(nested, depth + 1)
@@ -1392,7 +1492,10 @@ def git_action(command: Command) -> list[str]:
     return command.words[at:] if command.program == "git" else []
 
 
-# ==== Signs ====
+# ==== Shrinking ====
+# `shrink` makes a result smaller by tidying, leaving out repeats or digesting. Pure: it uses only Base.
+
+# -- Signs --
 # What one line of output says. Each pattern sees at most SIGNAL_CHARS of a line.
 
 SIGNAL_CHARS = 600
@@ -1702,7 +1805,7 @@ def failure_line(text: str) -> str:
     return best if severity(best) > PLAIN or not lines else lines[-1]
 
 
-# ==== Structure ====
+# -- Structure --
 
 SHAPE_BYTES = 900
 SHAPE_RECORDS = 50_000
@@ -1883,7 +1986,7 @@ def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
     return "", []
 
 
-# ==== Sampling ====
+# -- Sampling --
 
 STDERR_MARK = "[stderr]"
 DIGEST_AIM_BYTES = 2 * KB  # for a run that went well
@@ -2034,7 +2137,7 @@ class Sample:
         return [(*item, max(1, self._shapes[key] / shown[key])) for item, key in zip(kept, shapes)]
 
 
-# ==== Entries ====
+# -- Entries --
 # An entry is a failed test, a diagnostic or a log record, with all its lines. Entries with the same
 # message and place are one cause.
 
@@ -2128,25 +2231,28 @@ def _goes_on(head: Line, line: Line) -> bool:
     return line.level < WARNING and (has_same_mark or line.starts(EXCERPT) or line.starts(POINTER))
 
 
+def _ends_entry(head: Line, line: Line) -> bool:
+    if line.level == PASSING or line.level >= FAILED_TEST or line.starts(SECTION) or line.text == STDERR_MARK:
+        return True
+    return indent_of(line.text) <= indent_of(head.text) and line.is_tally and not line.starts(TAGGED_BODY)
+
+
 def _entry_end(lines: Sequence[Line], start: int) -> int:
     head, end, quiet = lines[start], start + 1, 0
     for at in range(start + 1, min(len(lines), start + MAX_ENTRY_LINES)):
         line = lines[at]
-        if line.number > lines[at - 1].number + 1 or quiet > QUIET_LINES:
+        if line.number > lines[at - 1].number + 1 or quiet > QUIET_LINES or _ends_entry(head, line):
             break
         if not line.text.strip():
             continue
-        is_over = line.level == PASSING or line.level >= FAILED_TEST or line.starts(SECTION) or line.text == STDERR_MARK
-        if is_over or (line.is_tally and indent_of(line.text) <= indent_of(head.text) and not line.starts(TAGGED_BODY)):
-            break
         if head.level == TEST_REPORT:
             explains = line.level > PLAIN or line.text[0] in " \t>-+" or line.has(LOCATION) or " = " in line.text
-            end, quiet = (at + 1, 0) if explains or at == start + 1 else (end, quiet + 1)
-        elif _goes_on(head, line):
-            end = at + 1
-        else:
+            quiet = 0 if explains or at == start + 1 else quiet + 1
+        elif not _goes_on(head, line):
             # A Python traceback ends with its message.
             return at + 1 if head.text.lstrip().startswith("Traceback") else end
+        if not quiet:
+            end = at + 1
     return end
 
 
@@ -2209,46 +2315,40 @@ def _frames_in(lines: Sequence[Line], places: Sequence[int], last_message: int) 
     return list(packages.values())[:MAX_FRAMES]
 
 
+def _describes(lines: Sequence[Line], head: int, at: int, frames: Sequence[int]) -> bool:
+    """Whether a line of an entry says what was expected, what came, or which source is at fault."""
+    line = lines[at]
+    if line.starts(FAULTY_SOURCE):
+        return True
+    if line.starts(EXCERPT) or line.has(LIBRARY) or line.starts(FRAME):
+        return False
+    goes_on = at - head <= MESSAGE_LINES and lines[head].level in (ERROR, FATAL) and lines[head].has(LOCATION)
+    is_frames_source = at - 1 in frames[:1] and lines[at - 1].starts(PYTHON_FRAME)
+    is_detail = line.has(RECORD_DETAIL) or (line.has(DETAIL) and not line.has(CODE_LINE))
+    has_label = any(map(line.starts, (TAGGED_BODY, LEADING_LOCATION, LABELLED_VALUE)))
+    return goes_on or is_frames_source or is_detail or has_label
+
+
 def _values_in(lines: Sequence[Line], head: int, body: Sequence[int], frames: Sequence[int]) -> list[int]:
-    changed, described = [], []
-    for at in body:
-        line = lines[at]
-        goes_on = at - head <= MESSAGE_LINES and lines[head].level in (ERROR, FATAL) and lines[head].has(LOCATION)
-        if line.starts(CHANGED_VALUE):
-            changed.append(at)
-        elif line.starts(EXCERPT) or line.starts(FAULTY_SOURCE):
-            described += [at] if line.starts(FAULTY_SOURCE) else []
-        elif line.has(LIBRARY) or line.starts(FRAME):
-            continue
-        elif (
-            goes_on
-            or line.starts(TAGGED_BODY)
-            or line.has(RECORD_DETAIL)
-            or at - 1 in frames[:1]
-            and lines[at - 1].starts(PYTHON_FRAME)
-        ):
-            described.append(at)
-        elif (
-            line.has(DETAIL) and not line.has(CODE_LINE) or line.starts(LEADING_LOCATION) or line.starts(LABELLED_VALUE)
-        ):
-            described.append(at)
+    changed = [at for at in body if lines[at].starts(CHANGED_VALUE)]
+    described = [at for at in body if not lines[at].starts(CHANGED_VALUE) and _describes(lines, head, at, frames)]
     return changed[:MAX_CHANGED_LINES] + described[-MAX_DESCRIBED_LINES:]
+
+
+def _entry_start(lines: Sequence[Line], head: int, floor: int) -> int:
+    """Go's verbose runs print a test's messages before its verdict."""
+    start = head
+    while start > floor and lines[start - 1].text.startswith("    "):
+        if lines[start - 1].level in (PASSING, FAILED_TEST):
+            break
+        start -= 1
+    return start if lines[start].starts(LEADING_LOCATION) else head
 
 
 def _entry_at(lines: Sequence[Line], head: int, end: int, floor: int) -> Entry:
     """`floor` is where the entry before it ended."""
-    start, level = head, lines[head].level
-    # Go's verbose runs print a test's messages before its verdict.
-    while (
-        level == FAILED_TEST
-        and end == head + 1
-        and start > floor
-        and lines[start - 1].text.startswith("    ")
-        and lines[start - 1].level not in (PASSING, FAILED_TEST)
-    ):
-        start -= 1
-    if start < head and not lines[start].starts(LEADING_LOCATION):
-        start = head
+    level = lines[head].level
+    start = _entry_start(lines, head, floor) if level == FAILED_TEST and end == head + 1 else head
     inside = (at for at in range(start, end) if at != head and lines[at].is_worded)
     body = list(takewhile(lambda at: not lines[at].starts(CAPTURED), inside))
     messages = _messages_in(lines, head, body)
@@ -2310,11 +2410,13 @@ def causes_in(lines: Sequence[Line]) -> list[Cause]:
     return list(groups.values())
 
 
-# ==== Digest ====
+# -- Digest --
 # Each signal says how strongly some lines show it. One loop spends the budget on the lines of most worth.
 
 MARGIN_CHARS = 12  # a wider margin is quoted only where it says which step an error is from
 FOOTER_BYTES = 70
+LEAST_BODY_BYTES = 666  # of quoted lines, however long a description of the structure is
+SEARCH_WORDS = 8
 LEAST_WORTH = 0.02
 LEADING_CAUSES = 3
 ESSENTIAL_WORTH = 0.45  # only a line of a cause worth more takes a digest past its aim
@@ -2326,6 +2428,12 @@ SURROUNDINGS_BYTES = 3350  # beside several causes, for the blocks round them an
 MAX_CAUSES = 300  # that are weighed; the others are only counted
 MINORITY_SHARE = 0.25
 MINORITY_ROWS = 12
+FURTHER_ROW_STRENGTH = 0.7
+INTENT_LINES, LEADING_MATCHES, NEIGHBOUR_STRENGTH = 20, 4, 0.35
+COMMON_WORD_SHARE, RARE_PATTERN_SHARE, MAIN_PATTERN_SHARE = 1 / 50, 1 / 200, 1 / 10  # of the lines
+MOST_RARE_SHARE = 1 / 12  # where more of the lines are rare, none is
+RARE_LINES = 4  # of one pattern; and so few lines are always rare
+KINDS_SHARE = 0.9  # of the rows, which a column's few values must cover
 TABLE_ROWS = 20
 RERUN_BYTES = 1200  # for the one-line reminders of old causes
 NAMED_IN_RERUN = 3
@@ -2366,30 +2474,31 @@ class Run:
         self._weigh_causes()
         self.shown = sorted(self.causes, key=lambda cause: -cause.worth)[:MAX_CAUSES]  # in full
 
+    def _worth_alone(self, cause: Cause, errors: Sequence[Cause]) -> float:
+        worth = LEVEL_WORTH[cause.level]
+        if cause.level == WARNING and self.is_log and cause.count > STORY_REPEATS and not self.failed:
+            worth = STORY_WORTH
+        elif cause.level == WARNING and self.failed and not errors:
+            worth = FINDING_WORTH
+        elif cause.is_mention and self.has_reports:
+            worth = MENTION_WORTH
+        elif cause.level < FAILED_TEST and self.has_reports:
+            worth *= LOGGED_WORTH
+        if self.failed and cause.level < FAILED_TEST and not any(cause is first for first in errors[:LEADING_CAUSES]):
+            worth *= EARLY_WORTH + (1 - EARLY_WORTH) * cause.entries[-1].end / len(self.lines)
+        return worth
+
     def _weigh_causes(self) -> None:
-        has_reports = any(cause.level >= FAILED_TEST and not cause.is_mention for cause in self.causes)
         errors = [cause for cause in self.causes if cause.level >= ERROR]
-        alike: Counter[tuple[str, ...]] = Counter()
         for cause in self.causes:
-            worth = LEVEL_WORTH[cause.level]
-            if cause.level == WARNING and self.is_log and cause.count > STORY_REPEATS and not self.failed:
-                worth = STORY_WORTH
-            elif cause.level == WARNING and self.failed and not errors:
-                worth = FINDING_WORTH
-            elif cause.is_mention and has_reports:
-                worth = MENTION_WORTH
-            elif cause.level < FAILED_TEST and has_reports:
-                worth *= LOGGED_WORTH
-            if self.failed and cause.level < FAILED_TEST and cause not in errors[:LEADING_CAUSES]:
-                worth *= EARLY_WORTH + (1 - EARLY_WORTH) * cause.entries[-1].end / len(self.lines)
-            cause.worth = worth
+            cause.worth = self._worth_alone(cause, errors)
+        alike: Counter[tuple[str, ...]] = Counter()
         for cause in sorted(self.causes, key=lambda cause: -cause.worth):
             message = self.lines[cause.example.messages[-1]]
             family, wording = message.shape[:FAMILY_WORDS], (message.text.strip(),)
             likeness = 1 + LIKENESS_COST * (alike[family] + alike[wording])
-            alike[wording] += 1
             cause.worth /= likeness**0.5 if cause.level >= FAILED_TEST or cause.example.frames else likeness
-            alike[family] += 1
+            alike.update([family, wording])
 
     @cached_property
     def shapes(self) -> Counter[bytes]:
@@ -2398,6 +2507,15 @@ class Run:
     @cached_property
     def rough(self) -> list[bytes]:
         return _rough_shapes("\n".join(line.text[:SIGNAL_CHARS] for line in self.lines))
+
+    @cached_property
+    def minorities(self) -> list[tuple[str, list[int]]]:
+        return minorities_in(self)
+
+    @cached_property
+    def has_reports(self) -> bool:
+        """Whether failed tests are reported in full, and not only named."""
+        return any(cause.level >= FAILED_TEST and not cause.is_mention for cause in self.causes)
 
     @property
     def stands_out(self) -> bool:
@@ -2491,82 +2609,103 @@ def _edges(run: Run) -> Strengths:
             used += min(LINE_BYTES, byte_size(run.lines[at].text)) + len(str(run.lines[at].number)) + 3
 
 
+def _patterns_in(run: Run, total: float) -> list[list[tuple[int, float]]]:
+    """Lines with the same common words: the first of each shape, with how many it stands for."""
+    firsts: dict[bytes, int] = {}
+    weights: dict[int, float] = {}
+    for at in run.worded:
+        if run.lines[at].level != PASSING:
+            first = firsts.setdefault(run.rough[at], at)
+            weights[first] = weights.get(first, 0) + run.lines[at].weight
+    spread: Counter[str] = Counter()
+    for at, weight in weights.items():
+        spread.update(dict.fromkeys(run.lines[at].shape, round(weight)))
+    patterns: dict[tuple[str, ...], list[tuple[int, float]]] = {}
+    for at, weight in weights.items():
+        shape = run.lines[at].shape
+        common = tuple(word for word in shape if spread[word] >= max(RARE_LINES, total * COMMON_WORD_SHARE))
+        patterns.setdefault(common or ("", *shape[:1]), []).append((at, weight))
+    return list(patterns.values())
+
+
 def _rare(run: Run) -> Strengths:
     """In repetitive output, the few lines that fit none of its patterns, and one of each main pattern."""
     if run.structure in ("json", "table"):
         return
-    firsts: dict[bytes, list[int]] = {}
-    for at in run.worded:
-        firsts.setdefault(run.rough[at], []).append(at)
-    groups = [places for places in firsts.values() if run.lines[places[0]].level != PASSING]
-    weights = [sum(run.lines[at].weight for at in places) for places in groups]
     total = sum(line.weight for line in run.lines)
-    spread: Counter[str] = Counter()
-    for places, weight in zip(groups, weights):
-        spread.update(dict.fromkeys(run.lines[places[0]].shape, round(weight)))
-    patterns: dict[tuple[str, ...], list[tuple[int, float]]] = {}
-    for places, weight in zip(groups, weights):
-        shape = run.lines[places[0]].shape
-        common = tuple(word for word in shape if spread[word] >= max(4, total / 50))
-        patterns.setdefault(common or ("", *shape[:1]), []).append((places[0], weight))
-    sized = [(sum(weight for _, weight in members), members) for members in patterns.values()]
-    rare = [(size, members) for size, members in sized if size <= max(3, total / 200)]
-    if sum(len(members) for _, members in rare) > max(10, total / 12):
+    sized = [(sum(weight for _, weight in members), members) for members in _patterns_in(run, total)]
+    rare = [(size, members) for size, members in sized if size <= max(RARE_LINES - 1, total * RARE_PATTERN_SHARE)]
+    if not rare or sum(len(members) for _, members in rare) > max(MINORITY_ROWS, total * MOST_RARE_SHARE):
         return
     for size, members in rare:
-        for rank, (at, _) in enumerate(members[:4]):
+        for rank, (at, _) in enumerate(members[:RARE_LINES]):
             if run.lines[at].shape and not run.lines[at].starts(EXCERPT):
-                yield at, 0.9**rank / size**0.1
-    yield from ((members[0][0], 1) for size, members in sized if rare and size > total / 10 and not run.failed)
+                yield at, NEAR_DECAY**rank / size**0.1
+    if not run.failed:
+        yield from ((members[0][0], 1) for size, members in sized if size > total * MAIN_PATTERN_SHARE)
+
+
+def _tables_in(run: Run) -> list[dict[int, list[str]]]:
+    """The cells of each large set of outermost lines that start alike."""
+    tables: dict[tuple[int, str], dict[int, list[str]]] = {}
+    for at in run.worded:
+        line = run.lines[at]
+        if line.level == PASSING or line.starts(EXCERPT) or (at == 0 and line.text.isupper()):
+            continue
+        text = line.text[:SIGNAL_CHARS].strip()
+        cells = COLUMN_GAP.split(text) if "  " in text or "\t" in text else text.split()
+        mark = "" if text[:1].isalnum() else text[:1]
+        tables.setdefault((indent_of(line.text), mark), {})[at] = cells
+    large = sorted(key for key, rows in tables.items() if len(rows) >= TABLE_ROWS)
+    return [tables[key] for key in large if key[0] == large[0][0]]
+
+
+def _rare_values(rows: Mapping[int, list[str]], column: int) -> dict[str, list[int]]:
+    by_value: dict[str, list[int]] = {}
+    for at, cells in rows.items():
+        by_value.setdefault(cells[column] if -len(cells) <= column < len(cells) else "", []).append(at)
+    sizes = sorted(map(len, by_value.values()), reverse=True)
+    if sum(sizes[:FEW_VALUES]) <= KINDS_SHARE * len(rows) or sizes[0] <= len(rows) / 2:
+        return {}
+    return {value: places for value, places in by_value.items() if value and len(places) <= MINORITY_SHARE * len(rows)}
 
 
 def minorities_in(run: Run) -> list[tuple[str, list[int]]]:
     """In a table, a plan or a status list: each rare value of a column that has few, with its rows."""
-    if run.is_log or run.structure in ("json", "jsonl"):
+    if run.is_log or run.structure in ("json", "jsonl") or (run.failed and run.causes):
         return []
-    tables: dict[tuple[int, str], dict[int, list[str]]] = {}
-    for at in run.worded:
-        line = run.lines[at]
-        if line.level != PASSING and not line.starts(EXCERPT) and not (at == 0 and line.text.isupper()):
-            text = line.text[:SIGNAL_CHARS].strip()
-            cells = COLUMN_GAP.split(text) if "  " in text or "\t" in text else text.split()
-            tables.setdefault((indent_of(line.text), "" if text[0].isalnum() else text[0]), {})[at] = cells
-    large = sorted(key for key, rows in tables.items() if len(rows) >= TABLE_ROWS)
     found: dict[tuple[int, ...], str] = {}
-    for rows in (tables[key] for key in large if key[0] == large[0][0]):
-        for column in (*range(min(FEW_VALUES, max(map(len, rows.values())))), -1):
-            by_value: dict[str, list[int]] = {}
-            for at, cells in rows.items():
-                by_value.setdefault(cells[column] if column < len(cells) else "", []).append(at)
-            sizes = sorted(map(len, by_value.values()), reverse=True)
-            if sum(sizes[:FEW_VALUES]) > 0.9 * len(rows) and sizes[0] > len(rows) / 2:
-                for value, places in by_value.items():
-                    if (
-                        value
-                        and len(places) <= MINORITY_SHARE * len(rows)
-                        and len(found.get(tuple(places), "")) < len(value)
-                    ):
-                        found[tuple(places)] = value.strip("()[]{},")
+    for rows in _tables_in(run):
+        for column in (*range(FEW_VALUES), -1):
+            for value, places in _rare_values(rows, column).items():
+                found[tuple(places)] = max(found.get(tuple(places), ""), value.strip("()[]{},"), key=len)
     return sorted(((value, list(places)) for places, value in found.items()), key=lambda pair: len(pair[1]))
 
 
 def _minority(run: Run) -> Strengths:
     """One row of each rare value comes before any second row."""
-    for _, places in minorities_in(run) if not (run.failed and run.causes) else ():
-        yield from ((at, 1 if not rank else 0.7 * VALUE_DECAY**rank) for rank, at in enumerate(places[:MINORITY_ROWS]))
+    for _, places in run.minorities:
+        yield places[0], 1
+        yield from (
+            (at, FURTHER_ROW_STRENGTH * VALUE_DECAY**rank) for rank, at in enumerate(places[1:MINORITY_ROWS], 1)
+        )
 
 
 def _intent(run: Run) -> Strengths:
-    folded = [searchable(line.text).lower() for line in run.lines] if run.words else []
-    scores: Counter[int] = Counter()
-    for word in run.words:
-        pattern = re.compile(rf"(?<!\d){word}(?!\d)" if word.isdigit() else re.escape(word))
-        holders = [at for at, text in enumerate(folded) if pattern.search(text)]
-        scores.update(dict.fromkeys(holders, round(KB / len(holders) ** 0.5)) if holders else {})
-    for rank, (at, _) in enumerate(scores.most_common(TABLE_ROWS)):
-        yield at, (1 if rank < 4 else 0.5) * VALUE_DECAY**rank
-        if rank < 3:
-            yield from ((near, 0.35) for near in range(max(0, at - 1), min(len(run.lines), at + 3)))
+    if not run.words:
+        return
+    folded = [searchable(line.text).lower() for line in run.lines]
+    patterns = [re.compile(rf"(?<!\d){word}(?!\d)" if word.isdigit() else re.escape(word)) for word in run.words]
+    holders = [at for at, text in enumerate(folded) if any(pattern.search(text) for pattern in patterns)]
+    # A line is scored by the words that it holds, also inside longer ones.
+    held = [
+        " ".join(word for word, pattern in zip(run.words, patterns) if pattern.search(folded[at])) for at in holders
+    ]
+    ranked = sorted(zip(relevance(" ".join(run.words), held), holders), key=lambda pair: -pair[0])
+    for rank, (_, at) in enumerate(ranked[:INTENT_LINES]):
+        yield at, (1 if rank < LEADING_MATCHES else 0.5) * VALUE_DECAY**rank
+        if rank < LEADING_MATCHES:
+            yield from ((near, NEIGHBOUR_STRENGTH) for near in range(max(0, at - 1), min(len(run.lines), at + 3)))
 
 
 class Signal(Record):
@@ -2677,11 +2816,7 @@ class Selection:
 
 def _notes_of(run: Run) -> dict[int, str]:
     """What goes under some lines: how many others they stand for."""
-    notes = {
-        places[0]: f"×{len(places):,} with {clip(value, 40)}"
-        for value, places in minorities_in(run)
-        if len(places) > 1 and not (run.failed and run.causes)
-    }
+    notes = {places[0]: f"×{len(places):,} with {clip(value, 40)}" for value, places in run.minorities if places[1:]}
     notes |= {cause.example.messages[-1]: f"×{cause.count:,} like it" for cause in run.shown if cause.count > 1}
     return {at: f"\n  ({note})" for at, note in notes.items()}
 
@@ -2708,18 +2843,12 @@ def _spend(run: Run, selection: Selection, signals: Iterable[Signal], aim: int, 
 
 
 def _left_out(run: Run, selection: Selection) -> str:
-    has_reports = any(cause.level >= FAILED_TEST and not cause.is_mention for cause in run.causes)
-    hidden = [
-        cause
-        for cause in run.causes
-        if cause.level >= ERROR
-        and not (cause.is_mention and has_reports)
-        and not any(
-            run.lines[at].number in selection.quotes
-            for at in (*cause.example.name[:1], *cause.example.messages)
-            if run.lines[at].level >= ERROR or at in cause.example.messages
-        )
-    ]
+    def is_hidden(cause: Cause) -> bool:
+        telling = cause.example.messages + (cause.example.name if cause.level >= FAILED_TEST else [])
+        return not any(run.lines[at].number in selection.quotes for at in telling)
+
+    errors = (cause for cause in run.causes if cause.level >= ERROR and not (cause.is_mention and run.has_reports))
+    hidden = list(filter(is_hidden, errors))
     count = sum(cause.count for cause in hidden)
     return f"Not shown: {counted(count, 'more error')}, of {counted(len(hidden), 'cause')}" if hidden else ""
 
@@ -2805,6 +2934,26 @@ class DigestRequest(Record):
     rerun: Rerun | None = None
 
 
+def _compare(run: Run, request: DigestRequest, title: str) -> tuple[Outcome, list[Cause], str]:
+    """This run's outcome, the causes that its reader still has, and a line on what has changed."""
+    if not run.failed:
+        return Outcome(request.label, {}, {}), [], ""
+    failures = _failures_of(run)
+    outcome = Outcome(request.label, {key: name for _, key, name in failures}, {})
+    rerun = request.rerun or Rerun(Outcome("", {}, {}))
+    old = []
+    for cause in run.shown:
+        wording = _wording(run, cause)
+        outcome.causes[wording] = checksums([title])[0]
+        if rerun.earlier.causes.get(wording, NO_LINE) in rerun.titles and not request.budget:
+            outcome.causes[wording] = rerun.earlier.causes[wording]
+            old.append(cause)
+    changes = _changes(rerun.earlier, outcome.failures) if rerun.earlier.failures else ""
+    if not {id(cause) for cause, _, _ in failures}.intersection(map(id, old)):
+        return outcome, [], changes
+    return outcome, old, f"{changes} Those that you have seen take one line."
+
+
 def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequest) -> tuple[str, Outcome]:
     """The title, then the lines that matter. `title_for` is told whether the output reports failures."""
     start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
@@ -2812,36 +2961,24 @@ def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequ
     run = Run(sample, structure, request.failed, max(DIGEST_AIM_BYTES, request.budget))
     sizes = (FAILURE_BYTES, CAUSES_BYTES) if run.failed else (DIGEST_AIM_BYTES, FAILURE_BYTES)
     aim, limit = (min(max(size, request.budget), request.cap) for size in sizes)
-    top = [title_for(run.failed), *(mask_secrets(well_formed(line)) for line in described)]
-    failures = _failures_of(run) if run.failed else []
-    outcome = Outcome(request.label, {key: name for _, key, name in failures}, {})
-    earlier = request.rerun.earlier if request.rerun else Outcome("", {}, {})
-    old = []
-    for cause in run.shown if run.failed else ():
-        wording = _wording(run, cause)
-        is_had = request.rerun and earlier.causes.get(wording, NO_LINE) in request.rerun.titles and not request.budget
-        outcome.causes[wording] = earlier.causes[wording] if is_had else checksums(top[:1])[0]
-        old += [cause] if is_had else []
-    if earlier.failures:
-        top.append(_changes(earlier, outcome.failures))
-    signals = list(SIGNALS.values())
-    is_brief = any(cause in old for cause, _, _ in failures)
-    if is_brief:
-        top[-1] += " Those that you have seen take one line."
-        run.shown = [cause for cause in run.shown if cause not in old]
-        signals = [signal for signal in signals if signal.is_core or signal.strengths is _block]
-    words = distinctive_words((line.text for line in run.lines), 8) if run.words else []
-    bottom = [f"Words to search for: {', '.join(words)}"] if words else []
-    fixed = byte_size("\n".join([*top, *bottom])) + FOOTER_BYTES * bool(run.causes) + 1
-    selection = Selection(run, sample.line_count)
-    if is_brief:
+    title = title_for(run.failed)
+    outcome, old, changes = _compare(run, request, title)
+    top = [title, changes, *(mask_secrets(well_formed(line)) for line in described)]
+    words = distinctive_words((line.text for line in run.lines), SEARCH_WORDS) if run.words else []
+    bottom = f"Words to search for: {', '.join(words)}" if words else ""
+    fixed = byte_size("\n".join(filter(None, [*top, bottom]))) + FOOTER_BYTES * bool(run.causes) + 1
+    selection, signals = Selection(run, sample.line_count), list(SIGNALS.values())
+    if old:
         _remind(run, selection, old)
-    _spend(run, selection, signals, max(aim - fixed, min(DIGEST_AIM_BYTES // 3, limit - fixed)), limit - fixed)
-    left_out = "" if is_brief else _left_out(run, selection)
-    return "\n".join(filter(None, [*top, selection.text().rstrip("\n"), left_out, *bottom])), outcome
+        known = set(map(id, old))
+        run.shown = [cause for cause in run.shown if id(cause) not in known]
+        signals = [signal for signal in signals if signal.is_core or signal.strengths is _block]
+    _spend(run, selection, signals, max(aim - fixed, min(LEAST_BODY_BYTES, limit - fixed)), limit - fixed)
+    left_out = "" if old else _left_out(run, selection)
+    return "\n".join(filter(None, [*top, selection.text().rstrip("\n"), left_out, bottom])), outcome
 
 
-# ==== Kinds ====
+# -- Kinds --
 # Reading is what an agent asks for in order to read it; it is never digested. Machine output is tests,
 # builds, installs, logs and bulk data. The text decides, the call only hints, and in doubt it is reading.
 
@@ -2854,8 +2991,9 @@ SOURCE_EXTENSIONS = word_set(
 DATA_EXTENSIONS = word_set(".jsonl .ndjson .log .csv .tsv .lock .out .output .har .map .sum")
 LISTERS = word_set("ls find fd tree du")
 DIFFERS = word_set("diff colordiff")
+FORGES = word_set("gh glab svn hg jj")
 MANUALS = word_set("man info pydoc pydoc3 perldoc ri tldr help")
-FILTERS = FILE_PRINTERS | FILE_SEARCHERS | word_set("sort uniq tee tr column fold strings jq yq")
+FILTERS = FILE_PRINTERS | FILE_SEARCHERS | word_set("sort uniq tee tr column fold strings jq yq Get-Content")
 SILENT_PROGRAMS = word_set("cd echo printf export set true test [ [[ pwd wc sleep mkdir touch which rm mv cp")
 RELAYS = word_set("docker kubectl podman ssh")  # they run the command that follows somewhere else
 GIT_PRINTS = {
@@ -2935,36 +3073,42 @@ def _git_part(action: Sequence[str]) -> str:
     return next((part for part, actions in GIT_PRINTS.items() if action[0] in actions), "work")
 
 
-def _part_printed_by(command: Command) -> str:
-    """One of the parts of a Hint, or "nothing"."""
-    program, words, source = command.program, command.words, command.piped_from
+def _part_by_name(command: Command) -> str:
+    """What a program prints whatever it is given, or "" for one that passes on its input or its files."""
+    program, words = command.program, command.words
     if "--help" in words or program in MANUALS or "pydoc" in words[:3]:
         return "text"
     if program in (NAME, "context_mode.py") and words[1:2] in (["read"], ["search"]):
         return "range"
     if action := git_action(command):
         return _git_part(action)
-    if program in DIFFERS or "--diff" in words or (program in ("gh", "glab", "svn", "hg", "jj") and "diff" in words):
+    if program in DIFFERS or "--diff" in words or (program in FORGES and "diff" in words):
         return "diff"
-    if program in ("gh", "glab") and "view" in words and not {"run", "--json"} & set(words):
+    if program in FORGES and "view" in words and not {"run", "--json"} & set(words):
         return "text"
-    if program in RELAYS and (inner := FILE_PRINTERS.intersection(words)):
-        return _part_printed_by(command.but(words=words[min(map(words.index, inner)) :]))
     if program in LISTERS:
         return "listing"
     if program in SILENT_PROGRAMS or not words or (program == "sed" and "-i" in words):
         return "nothing"
-    if program not in FILTERS and program != "Get-Content":
-        return "work"
-    piped = _part_printed_by(source) if source else "nothing"
+    return "" if program in FILTERS else "work"
+
+
+def _part_printed_by(command: Command) -> str:
+    """One of the parts of a Hint, or "nothing"."""
+    words = command.words
+    if command.program in RELAYS and (inner := FILE_PRINTERS.intersection(words)):
+        return _part_printed_by(command.but(words=words[min(map(words.index, inner)) :]))
+    if part := _part_by_name(command):
+        return part
+    piped = _part_printed_by(command.piped_from) if command.piped_from else "nothing"
     if piped not in ("nothing", "listing") or (piped == "listing" and not command.gets_arguments):
         return "range" if piped in ("file", "data") and _picks_a_range(command) else piped
     files = files_read_by(command) or command.operands
-    if program in FILE_SEARCHERS:
-        if {"-l", "--files", "--files-with-matches"} & set(words):
-            return "listing"
-        return "data" if files and all(map(is_data_file, files)) else "hits"
-    return "range" if _picks_a_range(command) else _file_part(files)
+    if command.program not in FILE_SEARCHERS:
+        return "range" if _picks_a_range(command) else _file_part(files)
+    if {"-l", "--files", "--files-with-matches"} & set(words):
+        return "listing"
+    return "data" if files and all(map(is_data_file, files)) else "hits"
 
 
 def hint_from_command(line: str) -> Hint:
@@ -3015,24 +3159,15 @@ def _prose_share(text: str) -> float:
     return sum(map(len, prose)) / len(text)
 
 
-def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: bool = True, fits: bool = True) -> bool:
-    """If the text is not `complete`, it is only the start. Text of no kind is reading only if it `fits` the host."""
-    if hint.only_reads and hint.parts != {"hits"}:
-        return False
-    lines = text.split("\n")
-    step = max(1, len(lines) // KIND_SAMPLE_LINES)
-    sample = [(line, in_diff) for line, in_diff in islice(zip(lines, diff_flags(lines)), 0, None, step) if line.strip()]
-    if hint.only_reads:  # a search of logs gives a log
-        return sum(bool(LOG_HIT.match(line)) for line, _ in sample) > MOST * len(sample)
-    structure = structure_of(text, complete)[0]
-    if structure in ("json", "jsonl") or text.startswith(('{"', '[{"')):
-        is_hand_written = hint.parts == {"file"} and structure == "json" and not is_bulk_json(text)
-        is_log = structure != "json" and ("data" in hint.parts or LOG_FIELD.search(lines[0], 0, SIGNAL_CHARS))
-        return bool(is_log) or not (is_hand_written or _prose_share(text) > PROSE_SHARE)
-    if structure == "table" or not sample:
+def _is_machine_json(text: str, structure: str, hint: Hint) -> bool:
+    if structure != "json" and ("data" in hint.parts or LOG_FIELD.search(text.partition("\n")[0], 0, SIGNAL_CHARS)):
         return True
-    if not failed and _holds_paragraphs(lines):
-        return False
+    is_hand_written = hint.parts == {"file"} and structure == "json" and not is_bulk_json(text)
+    return not is_hand_written and _prose_share(text) <= PROSE_SHARE
+
+
+def _is_machine_text(lines: Sequence[str], sample: Sequence[tuple[str, bool]], hint: Hint, failed: bool) -> bool | None:
+    """By the kinds of its lines; None if they do not say."""
     share = _shares(sample)
     written, found = share["code"] + share["prose"], share["diff"] + share["found"]
     if hint.parts - {"file", "data", "work"}:  # a digest would drop what was asked for, so a run must all but fill it
@@ -3044,9 +3179,30 @@ def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: boo
         return share["report"] > FEW or has_verdict or share["code"] + found < MOST
     if found > MOST or written > max(SOME, REPORT_WEIGHT * share["report"]):
         return False
-    fits = fits and "data" not in hint.parts
+    return share["report"] > FEW or None
+
+
+def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: bool = True, fits: bool = True) -> bool:
+    """If the text is not `complete`, it is only the start. Text of no kind is reading only if it `fits` the host."""
+    if hint.only_reads and hint.parts != {"hits"}:
+        return False
+    lines = text.split("\n")
+    step = max(1, len(lines) // KIND_SAMPLE_LINES)
+    sample = [(line, in_diff) for line, in_diff in islice(zip(lines, diff_flags(lines)), 0, None, step) if line.strip()]
+    if hint.only_reads:  # a search of logs gives a log
+        return sum(bool(LOG_HIT.match(line)) for line, _ in sample) > MOST * len(sample)
+    structure = structure_of(text, complete)[0]
+    if structure in ("json", "jsonl") or text.startswith(('{"', '[{"')):
+        return _is_machine_json(text, structure, hint)
+    if structure == "table" or not sample:
+        return True
+    if not failed and _holds_paragraphs(lines):
+        return False
+    verdict = _is_machine_text(lines, sample, hint, failed)
+    if verdict is not None:
+        return verdict
     is_repetitive = len({shape_of(line) for line, _ in sample}) < FEW_SHAPES * len(sample)
-    return share["report"] > FEW or is_repetitive or len(text) > LONGEST_WRITTEN_LINE * len(lines) or not fits
+    return is_repetitive or len(text) > LONGEST_WRITTEN_LINE * len(lines) or not fits or "data" in hint.parts
 
 
 def _holds_paragraphs(lines: Sequence[str]) -> bool:
@@ -3088,7 +3244,7 @@ def unwrapped(text: str) -> str:
     return text
 
 
-# ==== Tidying ====
+# -- Tidying --
 # The same facts in fewer bytes. The text of source and of diffs is never altered.
 
 RELATIVE_NOTE = "[Paths are relative to the project's folder.]"
@@ -3255,7 +3411,7 @@ def _without_root(line: str, root: str, anywhere: bool) -> str:
     return line.removeprefix(prefix)
 
 
-# ==== Repeats ====
+# -- Repeats --
 # What an agent has been given is kept as one checksum a line, never as text.
 
 REPEAT_LINES = 5  # the fewest that count as a repeat
@@ -3578,7 +3734,7 @@ class Given:
             delivery.passages = passages if is_followed else [item.but(since=OUTDATED) for item in passages]
 
 
-# ==== Shrinking ====
+# -- The one way to shrink a result --
 # The one way to shrink a result, for the hooks, our tools, `run`, `wrap` and `audit`.
 
 STEPS = ("tidying", "repeats", "digests")
@@ -3815,7 +3971,10 @@ def discard(blocks: Iterable[str]) -> str:
     return ""
 
 
-# ==== Chunking ====
+# ==== Library ====
+# Databases, and the store of outputs, files and pages, with its index and search. It uses Base and Shrinking.
+
+# -- Chunking --
 
 CHUNK_CHARS = 1500  # of code, data and output
 SECTION_CHARS = 2800  # of prose; a code fence may take up to FENCE_CHARS
@@ -3897,11 +4056,18 @@ def heading_of(paragraph: str) -> tuple[int, str]:
     return level, one_line(MARKDOWN_LINK.sub("", title[:1000]).replace("[", "").replace("`", ""), 150)
 
 
+def headings_in(text: str) -> Iterator[tuple[int, int, bool, int, str]]:
+    """Each paragraph's range and whether it is a fence, with its level and title if it is a heading."""
+    for start, end, is_fence in paragraphs(text):
+        is_text = is_fence or end - start > HEADING_CHARS
+        level, title = (0, "") if is_text else heading_of(text[start:end])
+        yield start, end, is_fence, level, title
+
+
 def chunk_markdown(text: str) -> Iterator[Chunk]:
     trail: dict[int, str] = {}
     current, has_body = Chunk(0, 0, "", False), False
-    for start, end, is_fence in paragraphs(text):
-        level, heading = (0, "") if is_fence or end - start > HEADING_CHARS else heading_of(text[start:end])
+    for start, end, is_fence, level, heading in headings_in(text):
         if level:
             # A heading with nothing under it joins its first subsection.
             joins = not has_body and level > max(trail, default=0)
@@ -3942,7 +4108,8 @@ def _chunk_value(document: JsonText, at: int, path: str, depth: int) -> Iterator
             yield from _chunk_value(document, member.value_start, name(member), depth + 1)
         else:
             run.append(member)
-            yield from flush() if is_named_record else ()
+            if is_named_record:
+                yield from flush()
     yield from flush()
 
 
@@ -3962,7 +4129,7 @@ def chunk_json(text: str) -> list[Chunk]:
     return chunks or list(chunk_lines(text, True))
 
 
-# ==== HTML ====
+# -- HTML --
 
 HTML_TOKEN = regex(
     r"<!--[\s\S]*?(?:-->|\Z)|<[!?][^>]*>?|"
@@ -3976,8 +4143,14 @@ BLOCK_TAGS = word_set(
     "h3 h4 h5 h6 header hr li main nav ol p pre section summary table ul caption"
 )
 HEADING_TAGS = word_set("h1 h2 h3 h4 h5 h6")
-CLOSED_BY = {"li": "li", "dt": "dt dd", "dd": "dt dd", "tr": "tr td th", "td": "td th", "th": "td th"}
-CLOSED_BY |= dict.fromkeys(("thead", "tbody", "tfoot"), "thead tbody tfoot tr td th")
+CELL_TAGS, ROW_GROUP_TAGS = ("td", "th"), ("thead", "tbody", "tfoot")
+CLOSED_BY = {  # the open elements that a tag ends
+    "li": ("li",),
+    **dict.fromkeys(("dt", "dd"), ("dt", "dd")),
+    **dict.fromkeys(CELL_TAGS, CELL_TAGS),
+    "tr": ("tr", *CELL_TAGS),
+    **dict.fromkeys(ROW_GROUP_TAGS, (*ROW_GROUP_TAGS, "tr", *CELL_TAGS)),
+}
 UNSEEN_TAGS = word_set("script style title template noscript svg iframe select textarea dialog nav")
 CHROME_ROLES = word_set("navigation banner contentinfo search complementary dialog menu menubar")
 CHROME_NAMES = regex(
@@ -3985,6 +4158,7 @@ CHROME_NAMES = regex(
     r"footer|pagination|skip|headerlink|hash-link|cookie|sr-only|visually-hidden|editsection|linenos)(?:$|[\s_-])"
 )
 SPACES = regex(r"\s+")
+LOGIN_CHARS, POINTER_CHARS, SHELL_CHARS = 600, 200, 100  # a page with less text may be no more than that
 
 
 class Element(Record):
@@ -4010,6 +4184,18 @@ def _close(stack: list[Element], depth: int) -> None:
         stack[-1].size += 0 if closed.tag in UNSEEN_TAGS else closed.size
 
 
+def _open(stack: list[Element], tag: str, attributes: str) -> Element:
+    from html import unescape
+
+    implied = [*CLOSED_BY.get(tag, ()), *(["p"] if tag in BLOCK_TAGS or tag in CLOSED_BY else [])]
+    while stack[-1].tag in implied or (stack[-1].tag == "head" and tag == "body"):
+        _close(stack, len(stack) - 1)
+    pairs = HTML_ATTRIBUTE.findall(attributes)
+    element = Element(tag, {name.lower(): unescape("".join(value)) for name, *value in pairs}, [])
+    stack[-1].children.append(element)
+    return element
+
+
 def parse_html(text: str) -> Element:
     from html import unescape
 
@@ -4026,18 +4212,13 @@ def parse_html(text: str) -> Element:
         if token[1]:
             _close(stack, next((n for n in range(len(stack) - 1, 0, -1) if stack[n].tag == tag), len(stack)))
         elif tag:
-            implied = CLOSED_BY.get(tag, "").split() + (["p"] if tag in BLOCK_TAGS or tag in CLOSED_BY else [])
-            while stack[-1].tag in implied or (stack[-1].tag == "head" and tag == "body"):
-                _close(stack, len(stack) - 1)
-            pairs = HTML_ATTRIBUTE.findall(token[3])
-            element = Element(tag, {name.lower(): unescape("".join(value)) for name, *value in pairs}, [])
-            stack[-1].children.append(element)
-            if tag in RAW_TAGS and not token[3].endswith("/"):
+            element, closes_itself = _open(stack, tag, token[3]), token[3].endswith("/") and tag != "a"
+            if tag in RAW_TAGS and not closes_itself:
                 closer = re.compile(f"(?i)</{tag}").search(text, at)
                 end = closer.start() if closer else len(text)
                 element.children.append(unescape(text[at:end]) if tag == "title" else "")
                 at = end
-            elif tag not in VOID_TAGS and not (token[3].endswith("/") and tag != "a") and len(stack) < MAX_NESTING:
+            elif tag not in VOID_TAGS and not closes_itself and len(stack) < MAX_NESTING:
                 stack.append(element)
     _close(stack, 1)
     return stack[0]
@@ -4091,10 +4272,11 @@ class MarkdownWriter:
         parts: list[str] = []
         for child in element.children:
             text = SPACES.sub(" ", child) if isinstance(child, str) else self._element(child)
-            if text := text.lstrip(" ") if parts and parts[-1].endswith(("\n", " ")) else text:
-                if text.startswith("\n\n") and parts and parts[-1].endswith("\n\n"):
-                    text = text[2:]
-                parts.append(text)
+            last = parts[-1] if parts else ""
+            if last.endswith(("\n", " ")):
+                text = text.lstrip(" ")
+            if text:
+                parts.append(text.removeprefix("\n\n") if last.endswith("\n\n") else text)
         return "".join(parts)
 
     def _element(self, element: Element) -> str:
@@ -4174,6 +4356,20 @@ class MarkdownWriter:
         return caption + "\n\n" + "\n".join(lines) + "\n\n"
 
 
+def _emptiness(text: str, elements: Sequence[Element], content: Element) -> str:
+    """Why a page has nothing to keep, or ""."""
+    refreshes = (item for item in elements if item.attributes.get("http-equiv", "").lower() == "refresh")
+    target = next((item.attributes.get("content", "").partition("=")[2] for item in refreshes), "")
+    if len(text) < LOGIN_CHARS and any(item.attributes.get("type") == "password" for item in content.descendants()):
+        return "it is a login page; use a tool that has your credentials"
+    if len(text) < POINTER_CHARS and target:
+        return f"it only points to {one_line(target, 200)}; fetch that"
+    if content.size < SHELL_CHARS and any(item.tag == "script" for item in elements):
+        said = f' (all it says: "{one_line(text, 200)}")' if text else ""
+        return f"it looks like a shell that needs JavaScript{said}; use a browser tool, or fetch its API or source"
+    return ""
+
+
 def html_to_markdown(html: str, url: str) -> tuple[str, str]:
     """The page's content, and a warning if it is only a login or a shell for scripts."""
     page = parse_html(unix_lines(html))
@@ -4181,27 +4377,16 @@ def html_to_markdown(html: str, url: str) -> tuple[str, str]:
     lines = (line.rstrip() for line in writer.inside(writer.content).split("\n"))
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
     elements = list(page.descendants())
-    warning = ""
-    refresh = [
-        item.attributes.get("content", "")
-        for item in elements
-        if item.attributes.get("http-equiv", "").lower() == "refresh"
-    ]
-    if len(text) < 600 and any(item.attributes.get("type") == "password" for item in writer.content.descendants()):
-        warning = "it is a login page; use a tool that has your credentials"
-    elif len(text) < 200 and refresh and "=" in refresh[0]:
-        warning = f"it only points to {one_line(refresh[0].partition('=')[2], 200)}; fetch that"
-    elif writer.content.size < 100 and any(item.tag == "script" for item in elements):
-        said = f' (all it says: "{one_line(text, 200)}")' if text else ""
-        warning = f"it looks like a shell that needs JavaScript{said}; use a browser tool, or fetch its API or source"
+    warning = _emptiness(text, elements, writer.content)
     title = next(
         (" ".join(str(item.children[0]).split()) for item in elements if item.tag == "title" and item.children), ""
     )
-    has_title = text.startswith("# ") or "\n# " in text
-    return (f"# {title}\n\n" if title and not has_title else "") + text + "\n", warning
+    if title and not (text.startswith("# ") or "\n# " in text):
+        text = f"# {title}\n\n{text}"
+    return text + "\n", warning
 
 
-# ==== Database ====
+# -- Database --
 
 LOCK_WAIT_SECONDS = 15.0
 SQLITE_CORRUPT, SQLITE_NOTADB = 11, 26
@@ -4265,7 +4450,7 @@ class Database:
             return self._set_aside()
         if "fts5" in str(error) and "no such module" in str(error) or "no such tokenizer" in str(error):
             return StoreError(NEEDS_FTS5)
-        return StoreError(f"Cannot use the {self.schema.name} at {self.path}: {error}. `{NAME} doctor` may help.")
+        return StoreError(f"Cannot use the {self.schema.name} at {self.path}: {error}.")
 
     def _set_aside(self) -> Problem:
         aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
@@ -4351,6 +4536,21 @@ class Database:
         rows = self.all(sql, *values)
         return rows[0][0] if rows else None
 
+    def use(self, work: Callable[[Database], T]) -> T:
+        """Opens the database for the work, and does it again if damage was found in the middle of it."""
+
+        def attempt() -> T:
+            with self:
+                return work(self)
+
+        return despite_damage(attempt)
+
+    def transact(self, work: Callable[[Database], T]) -> T:
+        self.begin()
+        outcome = work(self)
+        self.commit()
+        return outcome
+
     def begin(self) -> None:
         self.run("BEGIN IMMEDIATE")
 
@@ -4390,7 +4590,7 @@ def despite_damage(work: Callable[[], T]) -> T:
         return work()
 
 
-# ==== Store ====
+# -- Store --
 
 STORE = Schema(
     "store",
@@ -4414,6 +4614,8 @@ STORE = Schema(
     sync="NORMAL",
 )
 BLOCKS_PER_COMMIT = 32  # about 2 MB, so that no other writer waits long
+MATCH_CHARS, MATCH_LEAD_CHARS = 600, 200
+FRAME_BYTES = 200  # for a page's title and its last line
 
 
 class Source(Record):
@@ -4467,7 +4669,7 @@ def delete_sources(store: Database, condition: str, *values: object) -> int:
     return store.run(f"DELETE FROM sources WHERE {condition}", *values).rowcount
 
 
-def keep(store: Database, source: Source, blocks: Iterable[str]) -> Source:
+def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Source:
     """Stores masked text. An earlier source of the same label is replaced in the last transaction."""
     source = source.but(uid=os.urandom(8).hex(), created=time.time(), size=0, lines=0)
     source.label = mask_secrets(source.label)
@@ -4503,8 +4705,8 @@ def keep(store: Database, source: Source, blocks: Iterable[str]) -> Source:
     return source
 
 
-def keep_text(store: Database, source: Source, text: str) -> Source:
-    return keep(store, source, mask_blocks(as_blocks(slices(clean_document(well_formed(text))))))
+def store_text(store: Database, source: Source, text: str) -> Source:
+    return store_blocks(store, source, mask_blocks(as_blocks(slices(clean_document(well_formed(text))))))
 
 
 def stored_blocks(store: Database, source: Source, start: int = 0) -> Iterator[tuple[int, int, str]]:
@@ -4570,41 +4772,53 @@ def read_lines(store: Database, source: Source, wanted: str, offset: int, limit:
     return "\n".join([title, *(f"{number}: {text}" for number, text in shown.items())])
 
 
-def grep_lines(store: Database, source: Source, pattern: str, context: int, wanted: str, limit: int) -> str:
+def _round_match(found: re.Match[str], column: int) -> str:
+    """Of a very long line, the part with the match."""
+    start = max(0, found.start() - MATCH_LEAD_CHARS)
+    others = sum(1 for _ in found.re.finditer(found.string, start + MATCH_CHARS))
+    further = f", and {others:,} more matches further on" if others else ""
+    return f"…{found.string[start : start + MATCH_CHARS]}… (offset={column + start}{further})"
+
+
+def _matches(
+    pieces: Iterable[tuple[int, int, str]], pattern: str, context: int, width: int
+) -> Iterator[tuple[list[tuple[int, str]], bool]]:
+    """The numbered lines to show, a match with those before it or one line after it, and whether they match."""
     from collections import deque
 
-    first, last = line_range(wanted, source.lines)
     compiled = re.compile(pattern)
     before: deque[tuple[int, str]] = deque(maxlen=context)
-    shown: list[str] = []
-    matches, previous, show_until = 0, 0, 0
-    room, more = limit - byte_size(source.label) - 200, ""
+    show_until = 0
+    for number, column, piece in pieces:
+        if found := compiled.search(piece):
+            yield [*before, (number, _round_match(found, column) if len(piece) + column > width else piece)], True
+            before.clear()
+            show_until = number + context
+        elif not column and number <= show_until:
+            yield [(number, piece)], False
+        elif not column:
+            before.append((number, piece))
+
+
+def grep_lines(store: Database, source: Source, pattern: str, context: int, wanted: str, limit: int) -> str:
+    first, last = line_range(wanted, source.lines)
+    pieces = takewhile(lambda piece: piece[0] <= last, line_pieces(store, source, first))
+    room, more = limit - byte_size(source.label) - FRAME_BYTES, ""
     width = room // 4
-    for number, column, piece in line_pieces(store, source, first):
-        if number > last:
-            break
-        found = compiled.search(piece)
-        if found and len(piece) + column > width:
-            start = max(0, found.start() - 200)
-            others = sum(1 for _ in compiled.finditer(piece, start + 600))
-            more_here = f", and {others:,} more matches further on" if others else ""
-            piece = f"…{piece[start : start + 600]}… (offset={column + start}{more_here})"
-        elif not found and (column or number > show_until):
-            before.extend([] if column else [(number, piece)])
-            continue
-        group = [*before, (number, piece)]
+    shown: list[str] = []
+    matches = previous = 0
+    for group, is_match in _matches(pieces, pattern, context, width):
         lines = ["…"] if previous and context and group[0][0] > previous + 1 else []
-        lines += [f"{n}: {clip(text, width)}" for n, text in group]
+        lines += [f"{number}: {clip(text, width)}" for number, text in group]
         while not shown and len(lines) > 1 and byte_size("\n".join(lines)) > room:
             del lines[0]
         room -= byte_size("\n".join(lines)) + 1
+        previous = group[-1][0]
         if room < 0 and shown:
-            more = f'… go on with the same grep and lines="{number}-{last}"'
+            more = f'… go on with the same grep and lines="{previous}-{last}"'
             break
         shown += lines
-        before.clear()
-        previous, matches = number, matches + bool(found)
-        show_until = number + context if found else show_until
+        matches += is_match
     title = f'source="{source.label}" · {counted(matches, "matching line")}{" so far" if more else ""}'
     if not matches and ("\\|" in pattern or "[[:" in pattern):
         more = "The syntax is Python's: a|b for either, and \\d for a digit."
@@ -4619,7 +4833,7 @@ def describe_sources(sources: Sequence[Source], most: int) -> str:
     return "\n".join(lines + ([f"… and {len(sources) - most:,} older"] if len(sources) > most else []))
 
 
-# ==== Index ====
+# -- Index --
 # The index is a database of its own, made from the store when a source is first searched. Its FTS5
 # tables keep no text and cannot forget a row, so rows of dropped sources stay, unreachable, until
 # they outnumber the others; then the index is emptied and made again on demand.
@@ -4750,14 +4964,24 @@ def prune_index(store: Database, index: Database) -> None:
         index.commit()
 
 
-# ==== Search ====
+# -- Search --
 
 TITLE_WEIGHT = 5.0
 FUSION_K = 60
 CANDIDATES = 16  # from each ranking, at the least
 MAX_TERMS = 150
+TYPO_LENGTHS = (5, 12)  # a word longer than each of these may have one more mistake
 SNIPPET_BYTES = (1100, 600, 420)  # for the first hit, the second, and each further one
 CODE_BLOCK_BYTES = 1500  # a matching code block up to here is shown whole
+PARAGRAPH_UNIT_CHARS, PROSE_UNIT_CHARS, LINE_UNIT_CHARS = 500, 350, 400  # a longer one is cut
+# The bonus of a hit that holds the query's words at all, side by side, and in its heading.
+ANYWHERE_BONUS, TOGETHER_BONUS, HEADING_BONUS = 0.2, 0.3, 0.15
+PHRASE_TERMS = 4  # a longer query is a description, whose words are not expected side by side
+SECOND_OPINION = 0.2  # the weight of trigrams where all the words are whole
+# Within a hit: what a code block and the first paragraph count, what leads, and how worth falls beside it.
+FENCE_SHARE, OPENING_BONUS, OPENING_HEADING_BONUS = 0.8, 0.1, 0.6
+PROSE_LEADER, CODE_LEADER, LEAST_CODE_SHARE = 0.5, 0.75, 1 / 8
+AFTER_DECAY, BEFORE_DECAY = 0.55, 0.4
 QUERY_TOKEN = regex(r"\w+(?:[-./:@]\w+)*")
 # Question words and particles; and the gap before a function word, as a pair across it is rare but means nothing.
 UNSPACED_STOP_WORDS = regex(
@@ -4843,7 +5067,7 @@ class Searcher:
         return quote_fts(term.parts) + ("*" if is_start and not word.isdigit() else "")
 
     def _corrected(self, word: str) -> str:
-        allowed = 1 if len(word) <= 5 else 2 if len(word) <= 12 else 3
+        allowed = 1 + sum(len(word) > length for length in TYPO_LENGTHS)
         query = "SELECT word, chunks FROM words WHERE length(word) BETWEEN ? AND ?"
         letters = set(word)
         near = sorted(
@@ -4880,7 +5104,7 @@ class Searcher:
         names = ["".join(term.parts) for term in terms]
         trigram = [quote_fts([name]) for name in names if len(name) >= 3]
         # Trigrams find parts of names; for whole words they only add a second opinion.
-        trust = 1.0 if any(term.partial or len(term.parts) > 1 for term in terms) else 0.2
+        trust = 1.0 if any(term.partial or len(term.parts) > 1 for term in terms) else SECOND_OPINION
         scores: dict[int, float] = {}
         for weight, rows in (
             (1.0, self._ranked("porter", porter, depth)),
@@ -4912,69 +5136,69 @@ def _share(words: str, terms: Sequence[Term]) -> float:
 
 def _units(hit: Hit) -> list[tuple[int, int, bool]]:
     """What a snippet is made of: paragraphs and whole code blocks, or lines."""
-    text, units = hit.text, []
-    for start, end, is_fence in paragraphs(text) if hit.source.format == "markdown" else [(0, len(text), False)]:
-        is_prose = hit.source.format == "markdown" and not is_fence
-        if hit.source.format == "markdown" and end - start <= (CODE_BLOCK_BYTES if is_fence else 500):
+    text, is_prose = hit.text, hit.source.format == "markdown"
+    units = []
+    for start, end, is_fence in paragraphs(text) if is_prose else [(0, len(text), False)]:
+        if is_prose and end - start <= (CODE_BLOCK_BYTES if is_fence else PARAGRAPH_UNIT_CHARS):
             units.append((start, end, is_fence))
-        elif is_prose and not text.startswith("|", start):
-            units += [(*cut, False) for cut in _cuts(text, start, end, 350)]
+        elif is_prose and not is_fence and not text.startswith("|", start):
+            units += [(*cut, False) for cut in _cuts(text, start, end, PROSE_UNIT_CHARS)]
         else:
             for line in re.compile(r".+\n?").finditer(text, start, end):
-                units += [(*cut, False) for cut in _cuts(text, *line.span(), 400)]
+                units += [(*cut, False) for cut in _cuts(text, *line.span(), LINE_UNIT_CHARS)]
     return units
 
 
 def _closeness(hit: Hit, terms: Sequence[Term]) -> float:
     """A bonus for holding the terms at all, near each other, and in the heading."""
     if hit.source.format == "markdown":
-        parts = [hit.text[start:end] for start, end in _cuts(hit.text, 0, len(hit.text), 400)]
+        parts = [hit.text[start:end] for start, end in _cuts(hit.text, 0, len(hit.text), LINE_UNIT_CHARS)]
     else:
         parts = hit.text.split("\n")
     heading = haystack(hit.chunk.title.rpartition(" > ")[2])
     stacks = [heading, *map(haystack, parts)]
     anywhere = _share("\n".join(stacks), terms)
     together = max(_share(stack, terms) for stack in stacks)
-    # A long query is a description, whose words are not expected side by side.
-    trust = min(1, 4 / len(terms))
-    return trust * (0.2 * anywhere + 0.3 * together) + 0.15 * _share(heading, terms)
+    trust = min(1, PHRASE_TERMS / len(terms))
+    return trust * (ANYWHERE_BONUS * anywhere + TOGETHER_BONUS * together) + HEADING_BONUS * _share(heading, terms)
+
+
+def _unit_scores(hit: Hit, terms: Sequence[Term], units: Sequence[tuple[int, int, bool]]) -> dict[int, float]:
+    texts = [hit.text[start:end] for start, end, _ in units]
+    scores = {at: _share(haystack(text), terms) for at, text in enumerate(texts)}
+    if hit.source.format != "markdown" or not scores:
+        return scores
+    # The hit's title already shows the heading, and an anchor says nothing.
+    usable = [at for at, text in enumerate(texts) if MARKDOWN_LINK.sub("", text).strip() and not heading_of(text)[0]]
+    scores = {at: scores[at] * (FENCE_SHARE if units[at][2] else 1) for at in usable or scores}
+    heading = _share(haystack(hit.chunk.title.rpartition(" > ")[2]), terms)
+    scores[min(scores)] += OPENING_BONUS + OPENING_HEADING_BONUS * heading
+    return scores
 
 
 def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, int]]:
     """The ranges to show: the best matches, then what follows and precedes them."""
-    units = _units(hit)
-    texts = [hit.text[start:end] for start, end, _ in units]
-    is_prose = hit.source.format == "markdown"
-    # The hit's title already shows the heading, and an anchor says nothing.
-    usable = [
-        at
-        for at, text in enumerate(texts)
-        if not is_prose or (MARKDOWN_LINK.sub("", text).strip() and not heading_of(text)[0])
-    ]
-    usable = usable or list(range(len(units)))
-    scores = {at: _share(haystack(texts[at]), terms) for at in usable}
-    if not scores:
-        return []
-    if is_prose:
-        scores = {at: score * (0.8 if units[at][2] else 1) for at, score in scores.items()}
-        scores[usable[0]] += 0.1 + 0.6 * _share(haystack(hit.chunk.title.rpartition(" > ")[2]), terms)
-    best = max(scores.values())
-    leaders = [at for at in usable if scores[at] >= best * (0.5 if is_prose else 0.75)]
+    units, is_prose = _units(hit), hit.source.format == "markdown"
+    scores = _unit_scores(hit, terms, units)
+    best = max(scores.values(), default=0)
+    leaders = [at for at in scores if scores[at] >= best * (PROSE_LEADER if is_prose else CODE_LEADER)]
 
     def worth(at: int) -> float:
-        near = (scores[lead] * (0.55 if at > lead else 0.4) ** abs(at - lead) for lead in leaders[:20])
+        near = (scores[lead] * (AFTER_DECAY if at > lead else BEFORE_DECAY) ** abs(at - lead) for lead in leaders[:20])
         return max(scores[at], *near)
 
     chosen: list[int] = []
-    for at in sorted(usable, key=lambda at: -worth(at)):
-        size = (byte_size(texts[at]) + len(texts[at])) // 2 + 6  # so that wide scripts get as much said
-        is_matching_code = units[at][2] and at in leaders and len(chosen) < 2 and room > SNIPPET_BYTES[1]
-        if not chosen or is_matching_code or (size <= room and (is_prose or worth(at) > best / 8 or not best)):
+    for at in sorted(scores, key=lambda at: -worth(at)):
+        start, end, is_fence = units[at]
+        size = (byte_size(hit.text[start:end]) + end - start) // 2 + 6  # so that wide scripts get as much said
+        is_matching_code = is_fence and at in leaders and len(chosen) < 2 and room > SNIPPET_BYTES[1]
+        is_relevant = is_prose or worth(at) > best * LEAST_CODE_SHARE or not best
+        if not chosen or is_matching_code or (size <= room and is_relevant):
             chosen.append(at)
             room -= size
     ranges: list[tuple[int, int]] = []
     for at in sorted(chosen):
-        start = ranges.pop()[0] if ranges and at - 1 in chosen else units[at][0]
+        start = ranges.pop()[0] if at - 1 in chosen else units[at][0]
         ranges.append((start, units[at][1]))
     return ranges
 
@@ -4995,7 +5219,403 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
     return f'[source="{hit.source.label}" lines {numbered[0][0]}-{numbered[-1][0]}{title}]\n{body}'
 
 
-# ==== Policy ====
+# -- Files --
+
+DEFAULT_EXTENSIONS = (PROSE_EXTENSIONS | SOURCE_EXTENSIONS | {".json"}) - {".diff", ".patch"}
+SKIPPED_FOLDERS = word_set(".git node_modules dist build .next coverage .venv venv __pycache__ target .tox")
+FOLDER_FILE_BYTES = 10 * MB  # a larger file is indexed only when it is named itself
+
+
+class FolderOptions(Record):
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    extensions: Sequence[str] = ()
+    max_depth: int = 12
+    max_files: int = 2000
+    gitignore: bool = True
+    follow_symlinks: bool = False
+
+
+def format_of(name: str, text: str) -> str:
+    """How to cut a document, by its name if that says, or else by its start."""
+    suffix = extension(name)
+    if suffix in (".md", ".mdx", ".markdown", ".rst", ".html", ".htm"):
+        return "markdown"
+    if suffix in (".json", ".jsonc", ".json5") or (
+        suffix not in SOURCE_EXTENSIONS and re.match(r'\s*(?:\{\s*"|\[\s*[\["{])', text)
+    ):
+        return "json"
+    if suffix in SOURCE_EXTENSIONS:
+        return "code"
+    return "markdown" if re.search(r"(?m)^(?:#{1,6} \S|```)", text[:BLOCK_CHARS]) else "lines"
+
+
+def store_file(store: Database, source: Source) -> Source:
+    """Stores the file at the source's origin."""
+    path, stamp = source.origin, file_stamp(source.origin)
+    if not os.path.isfile(path):
+        raise Problem(f"{path} is not a file or a folder. A relative path starts at the project.")
+    if os.path.getsize(path) > MAX_OUTPUT_BYTES:
+        raise Problem(f"{path} is larger than {human_size(MAX_OUTPUT_BYTES)}; filter it with ctx_execute_file.")
+    head = next(file_pieces(path), b"")
+    if kind := binary_kind(head):
+        raise Problem(f"{path} is {kind}, not text. Convert it to text first.")
+    source = source.but(kind="file", stamp=stamp, format=format_of(path, unix_lines(decode(head))))
+    if extension(path) in (".html", ".htm") and os.path.getsize(path) <= MAX_STRUCTURED_CHARS:
+        return store_text(store, source, html_to_markdown(read_text(path), "")[0])
+    return store_blocks(store, source, mask_blocks(map(clean_document, as_blocks(decode_stream(file_pieces(path))))))
+
+
+def refresh_files(store: Database, sources: Iterable[Source], allowed: Callable[[str], bool]) -> list[Source]:
+    """The sources, with changed files read again, and without those that are deleted or now forbidden."""
+    current = []
+    for source in sources:
+        if source.kind != "file":
+            current.append(source)
+        elif allowed(source.origin):
+            try:
+                current.append(source if file_stamp(source.origin) == source.stamp else store_file(store, source))
+            except (Damaged, StoreError):
+                raise
+            except (Problem, OSError):  # it may be back after the next change of branch
+                continue
+    return current
+
+
+def _ignore_rules(folder: str) -> list[tuple[str, str]]:
+    paths = (os.path.join(folder, ".git", "info", "exclude"), os.path.join(folder, ".gitignore"))
+    lines = (line.rstrip() for path in paths for line in read_text(path).split("\n"))
+    return [(folder, line) for line in lines if line and not line.startswith("#")]
+
+
+def _is_ignored(path: str, rules: Sequence[tuple[str, str]]) -> bool:
+    for folder, line in reversed(rules):
+        found = path_pattern(line.removeprefix("!")).match(path[len(folder) :].lstrip(os.sep).replace(os.sep, "/"))
+        if found and not found["below"] and (not line.endswith("/") or os.path.isdir(path)):
+            return not line.startswith("!")
+    return False
+
+
+def _matches_any(globs: Iterable[str], relative: str, top: str) -> bool:
+    """Globs may have braces, and may start with the folder's own name."""
+    for glob in map(str, globs):
+        if braces := re.search(r"\{([^{}]*)\}", glob):
+            choices = (glob[: braces.start()] + item + glob[braces.end() :] for item in braces[1].split(","))
+            matches = _matches_any(choices, relative, top)
+        else:
+            spellings = [relative, f"{os.path.basename(top)}/{relative}"] if "/" in glob else [relative]
+            matches = any(map(path_pattern(glob.removeprefix("./")).match, spellings))
+        if matches:
+            return True
+    return False
+
+
+def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
+    relative = os.path.relpath(path, top).replace(os.sep, "/")
+    if os.path.islink(path) and not options.follow_symlinks:
+        return "symlinks"
+    if _matches_any(options.exclude, relative, top):
+        return "excluded"
+    if os.path.isdir(path):
+        if os.path.basename(path) in SKIPPED_FOLDERS:
+            return "build or dependency folders"
+        return f"deeper than the limit of {options.max_depth}" if relative.count("/") >= options.max_depth else ""
+    if options.include and not _matches_any(options.include, relative, top):
+        return "not included"
+    wanted = {"." + name.lower().strip("*. ") for names in options.extensions for name in str(names).split(",")}
+    if (wanted or not options.include) and extension(path) not in (wanted or DEFAULT_EXTENSIONS):
+        return "other file types"
+    if not os.path.isfile(path):
+        return "unreadable"
+    return f"over {human_size(FOLDER_FILE_BYTES)}" if os.path.getsize(path) > FOLDER_FILE_BYTES else ""
+
+
+def folder_files(top: str, options: FolderOptions) -> Iterator[tuple[str, str]]:
+    """Each path under `top`, with the reason to skip it or ""."""
+    above: list[tuple[str, str]] = []
+    folder, root = top, project_at(top).root
+    while folder != root and is_inside(folder, root) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+        above = _ignore_rules(folder) + above
+    pending, seen = [(top, above)], {os.path.realpath(top)}
+    for folder, rules in pending:
+        try:
+            rules, paths = rules + _ignore_rules(folder), list_folder(folder)
+        except OSError:
+            yield folder, "unreadable"
+            continue
+        for path in paths:
+            ignored = options.gitignore and _is_ignored(path, rules)
+            reason = "ignored by .gitignore" if ignored else _reason_to_skip(path, top, options)
+            if reason or not os.path.isdir(path):
+                yield path, reason
+            elif os.path.realpath(path) not in seen:
+                seen.add(os.path.realpath(path))
+                pending.append((path, rules))
+
+
+# -- Fetch --
+
+MAX_REDIRECTS = 10
+REDIRECT_CODES = (301, 302, 303, 307, 308)
+NOT_WEB = "only http:// and https:// URLs are fetched; for a file use ctx_index"
+REQUEST_HEADERS = {
+    "User-Agent": f"{NAME}/{__version__}",
+    "Accept-Encoding": "gzip",
+    "Accept": "text/markdown, text/html;q=0.9, application/json;q=0.9, */*;q=0.5",
+}
+FETCH_CACHE_MS = DAY * 1000
+METADATA_ADDRESSES = word_set("100.100.100.200 168.63.129.16 192.0.0.192 fd00:ec2::254 fd20:ce::254")
+META_CHARSET = regex(r"""(?i)(?:<meta[^>]{0,200}charset|<\?xml[^>]{0,100}encoding)\s?=\s?["']?([\w-]+)""")
+CHARSET_SUPERSETS = {
+    "iso-8859-1": "cp1252",
+    "us-ascii": "utf-8",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+}
+
+
+def check_address(address: str) -> None:
+    """Refuses addresses that no web page has and cloud credentials do."""
+    from ipaddress import ip_address
+
+    parsed = ip_address(address.partition("%")[0])
+    is_translated = parsed.version == 6 and int(parsed) >> 32 in (0xFFFF, 0x64FF9B << 64)  # mapped, or NAT64
+    parsed = ip_address(int(parsed) & 0xFFFFFFFF) if is_translated else parsed
+    is_special = parsed.is_link_local or parsed.is_multicast or parsed.is_unspecified or parsed.is_reserved
+    is_this_network = parsed.version == 4 and int(parsed) >> 24 == 0
+    if (is_special and not parsed.is_loopback) or is_this_network or str(parsed) in METADATA_ADDRESSES:
+        raise Problem(f"{address} is a link-local, metadata or reserved address, which is never fetched")
+    if os.environ.get("CTX_FETCH_STRICT") == "1" and not parsed.is_global:
+        raise Problem(f"{address} is a private address, and CTX_FETCH_STRICT=1 allows only public ones")
+
+
+def _sendable(request: urllib.request.Request) -> urllib.request.Request:
+    """With its path quoted, and its credentials moved from the URL to a header."""
+    from base64 import b64encode
+    from urllib.parse import quote, unquote, urlsplit
+
+    parts = urlsplit(request.full_url)
+    if parts.username:
+        pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        request.add_unredirected_header("Authorization", "Basic " + b64encode(pair.encode()).decode())
+    path, query = (quote(part, "%/:=&?~+!$,;'@()*[]") for part in (parts.path or "/", parts.query))
+    request.full_url = parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path, query=query).geturl()
+    return request
+
+
+def _refusal_by_server(error: urllib.error.HTTPError) -> Problem:
+    if error.code in REDIRECT_CODES and error.headers.get("Location"):
+        is_web = re.match(r"(?i)https?:|[^:]*(?:/|$)", error.headers["Location"])
+        return Problem(f"a redirect loop: more than {MAX_REDIRECTS} redirects" if is_web else NOT_WEB)
+    hint = "; it may need a login" if error.code in (401, 403) else ""
+    return Problem(f"HTTP {error.code} {one_line(str(error.reason), 60)}{hint}")
+
+
+class Download:
+    """One GET with its redirects, under one deadline."""
+
+    def __init__(self, allow: Callable[[str], None], seconds: float) -> None:
+        from urllib.request import getproxies
+
+        self.allow, self.seconds = allow, seconds
+        named = getproxies()
+        self.proxies = {key: proxy for key in ("http", "https") if (proxy := named.get(key) or named.get("all"))}
+        self.addresses: list[str] = []  # that were checked for the request in hand
+        self.deadline = time.monotonic() + seconds
+        self.outcome: tuple[str, str, bytes] | Exception | None = None
+
+    def get(self, url: str, check: Callable[[], None]) -> tuple[str, str, bytes]:
+        """The last URL, the content type and the body. A thread does the work, as DNS has no timeout."""
+        worker = in_thread(self._work, url)
+        try:
+            while worker.is_alive() and time.monotonic() < self.deadline:
+                check()
+                worker.join(0.05)
+        finally:
+            self.deadline = 0
+        if self.outcome is None or isinstance(self.outcome, TimeoutError):
+            raise Problem(f"timed out after {self.seconds:g} s; `timeout` (ms) allows longer")
+        if isinstance(self.outcome, Exception):
+            raise Problem(str(self.outcome) or type(self.outcome).__name__)
+        return self.outcome
+
+    def _work(self, url: str) -> None:
+        import http.client
+        import zlib
+        from urllib.error import HTTPError, URLError
+
+        try:
+            if "://" not in url:
+                raise Problem(NOT_WEB)
+            with self._opener().open(url, timeout=self.seconds) as response:
+                self.outcome = response.url, response.headers.get("Content-Type", ""), self._body(response)
+        except HTTPError as error:
+            self.outcome = _refusal_by_server(error)
+            error.close()
+        except URLError as error:
+            self.outcome = error.reason if isinstance(error.reason, Exception) else error
+        except (Problem, OSError, ValueError, http.client.HTTPException, zlib.error) as error:
+            self.outcome = error
+
+    def _opener(self) -> urllib.request.OpenerDirector:
+        """The library follows redirects and proxies. Each request is first admitted, and then pinned."""
+        import urllib.request as library
+
+        download = self
+
+        class Pinned(library.HTTPSHandler, library.HTTPHandler):
+            def http_request(self, request: library.Request) -> library.Request:
+                return self.do_request_(_sendable(request))
+
+            https_request = http_request
+
+            def default_open(self, request: library.Request) -> None:
+                download._admit(request)
+
+            def do_open(self, http_class: Any, req: library.Request, **options: Any) -> Any:
+                def connection(host: str, **more: Any) -> Any:
+                    made = http_class(host, **more)
+                    made._create_connection = download._connect
+                    return made
+
+                return super().do_open(connection, req, **options)
+
+        class Redirects(library.HTTPRedirectHandler):
+            max_redirections = max_repeats = MAX_REDIRECTS
+
+            def redirect_request(self, request: library.Request, body: Any, *details: Any) -> library.Request | None:
+                body.close()  # or it would be read, whatever its size
+                download.allow(details[-1])
+                return super().redirect_request(request, body, *details)
+
+        opener = library.OpenerDirector()
+        opener.addheaders = list(REQUEST_HEADERS.items())
+        errors = library.HTTPErrorProcessor(), library.HTTPDefaultErrorHandler()
+        for handler in (Pinned(), Redirects(), library.ProxyHandler(self.proxies), *errors):
+            opener.add_handler(handler)
+        return opener
+
+    def _admit(self, request: urllib.request.Request) -> None:
+        from urllib.parse import urlsplit
+        from urllib.request import proxy_bypass
+
+        parts = urlsplit(request.full_url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise Problem(NOT_WEB)
+        proxy = "" if proxy_bypass(request.host) else self.proxies.get(parts.scheme, "")
+        if "://" in proxy and not proxy.startswith("http://"):
+            kind = proxy.partition(":")[0]
+            raise Problem(f"the proxy variable names a {kind} proxy; only http:// proxies are supported")
+        addresses = self._resolve(parts.hostname, parts.port or 80, required=not proxy)
+        self.addresses = [] if proxy else addresses
+
+    def _connect(self, place: tuple[str, int], *_: object) -> socket.socket:
+        """Only to the addresses that were checked, or to the proxy: resolving again could give others."""
+        import socket
+
+        host, port = place
+        for address in self.addresses[:-1]:
+            try:
+                return socket.create_connection((address, port), self.seconds / len(self.addresses))
+            except OSError:
+                continue
+        return socket.create_connection((self.addresses[-1] if self.addresses else host, port), self.seconds)
+
+    @staticmethod
+    def _resolve(host: str, port: int, required: bool) -> list[str]:
+        import socket
+
+        try:
+            addresses = [str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        except socket.gaierror as error:
+            if required or os.environ.get("CTX_FETCH_STRICT") == "1":
+                raise Problem(f"cannot resolve {host} ({error.strerror})") from None
+            return []  # behind a proxy, only the proxy may know the name
+        for address in addresses:
+            check_address(address)
+        return addresses
+
+    def _body(self, response: http.client.HTTPResponse) -> bytes:
+        import zlib
+
+        too_large = Problem(f"larger than the limit of {human_size(MAX_PAGE_BYTES)}; filter it with ctx_execute")
+        if (response.length or 0) > MAX_PAGE_BYTES:
+            raise too_large
+        packing = response.getheader("Content-Encoding", "identity").lower()
+        if packing not in ("identity", "gzip", "x-gzip", "deflate"):
+            raise Problem(f"the server sent it packed with {packing}, which was not asked for")
+        unpacker = zlib.decompressobj(47)  # gzip or zlib, by the header
+        body = bytearray()
+        while piece := response.read1(BLOCK_CHARS):
+            body += piece if packing == "identity" else unpacker.decompress(piece, MAX_PAGE_BYTES + 1 - len(body))
+            if len(body) > MAX_PAGE_BYTES:
+                raise too_large
+            if time.monotonic() > self.deadline:
+                raise TimeoutError
+        if response.length or (packing != "identity" and body and not unpacker.eof):
+            raise Problem("the connection closed before the page was complete")
+        return bytes(body)
+
+
+def _decoded_page(content_type: str, body: bytes) -> str:
+    in_header = re.search(r"(?i)charset=[\"']?([\w-]+)", content_type)
+    declared = in_header or META_CHARSET.search(body[:2048].decode("latin-1"))
+    has_mark = body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not declared or has_mark or declared[1].lower() == "utf-8":
+        return decode(body)
+    try:
+        return body.decode(CHARSET_SUPERSETS.get(declared[1].lower(), declared[1]), "replace")
+    except LookupError:
+        return decode(body)
+
+
+def page_text(url: str, content_type: str, body: bytes) -> tuple[str, str]:
+    """A download as text, and its format."""
+    media = content_type.partition(";")[0].strip().lower()
+    is_media = media.startswith(("image/", "audio/", "video/", "font/", "application/pdf")) and "xml" not in media
+    if kind := binary_kind(body) or (media if is_media else ""):
+        raise Problem(f"it is {kind}, not text; download and convert it with ctx_execute")
+    text = _decoded_page(content_type, body)
+    if "html" in media or (not media and re.match(r"(?i)\s*<(?:!doctype html|html)", text)):
+        text, warning = html_to_markdown(text, url)
+        if warning:
+            raise Problem(warning)
+        return text, "markdown"
+    if "json" in media and text.count("\n") < 3 and len(text) <= MAX_STRUCTURED_CHARS:
+        try:
+            return json.dumps(parse_json(text), ensure_ascii=False, indent=1), "json"  # so that it has lines to read
+        except ValueError:
+            return text, "lines"
+    return text, "markdown" if "markdown" in media else format_of(url.partition("?")[0].removesuffix(".html"), text)
+
+
+def outline(store: Database, source: Source, room: int) -> str:
+    """A document's headings with their lines, or a digest where it has none."""
+    text = stored_range(store, source, 0, MAX_STRUCTURED_CHARS)
+    if byte_size(text) <= room:
+        return text.strip()
+    headings, line, counted_to = [], 1, 0
+    for start, _, _, level, title in headings_in(text if source.format == "markdown" else ""):
+        if level:
+            line, counted_to = line + text.count("\n", counted_to, start), start
+            headings.append((level, f"{line}: {'#' * level} {clip(title, 80)}"))
+    if len(headings) < 2:
+        sample = Sample()
+        discard(sample.watch(as_blocks(slices(text))))
+        return clip(digest(sample, lambda _: "", DigestRequest())[0], room)
+    for depth in range(6, 1, -1):
+        shown = "\n".join(entry for level, entry in headings if level <= depth)
+        if byte_size(shown) <= room or not any(1 < level < depth for level, _ in headings):
+            break
+    return clip(shown, room)
+
+
+# ==== Runner ====
+# Runs code under the user's rules, and ends all that it started. It uses Base and Shrinking.
+
+# -- The user's rules --
 # The user's `deny` and `ask` rules, in Claude Code's settings format. A guard rail, not a boundary.
 
 MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
@@ -5052,42 +5672,11 @@ def load_rules(project: Project) -> list[Rule]:
     return sorted(rules, key=lambda rule: rule.verdict != "deny")
 
 
-def wildcard_match(pattern: str, text: str) -> bool:
-    """Only `*` is special."""
-    first, *rest = pattern.split("*")
-    if not rest or not text.startswith(first):
-        return text == pattern
-    at = len(first)
-    for part in rest[:-1]:
-        at = text.find(part, at)
-        if at < 0:
-            return False
-        at += len(part)
-    return text[at:].endswith(rest[-1])
-
-
 def command_matches(pattern: str, command: Command) -> bool:
     pattern = " ".join(re.sub(r":\*$", " *", pattern).split())
     spellings = (command.words, [command.program, *command.words[1:]], ["git", *git_action(command)])
     lines = (" ".join(words) for words in spellings[: 3 if command.program == "git" else 2])
     return any(wildcard_match(pattern, line) or f"{line} *" == pattern for line in lines)
-
-
-@lru_cache(maxsize=2000)
-def path_pattern(glob: str) -> re.Pattern[str]:
-    """A pattern in the syntax of .gitignore, for relative paths with forward slashes."""
-    glob = glob.rstrip("/")
-    parts = [] if "/" in glob else ["(?:.*/)?"]
-    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    for token in re.findall(r"\*\*/?|\[!?\w[\w-]*\]|\\.|.", re.sub(r"\*{3,}", "**", glob.lstrip("/"))):
-        if len(token) > 2 and token[0] == "[":
-            parts.append(token.replace("[!", "[^"))
-        else:
-            parts.append(wildcards.get(token) or re.escape(token[-1]))
-    try:
-        return re.compile("".join(parts) + r"(?P<below>/.*)?\Z", re.S)
-    except re.error:  # a range that runs backwards
-        return re.compile(re.escape(glob) + r"(?P<below>/.*)?\Z")
 
 
 def _path_matches(rule: Rule, path: str, project: Project) -> bool:
@@ -5178,7 +5767,7 @@ def rule_for_call(rules: Sequence[Rule], args: Json, project: Project) -> Rule |
 
 def approval_key(args: Json) -> str:
     """Names a call that a hook has put to the user, so that the server may then run it."""
-    return "asked " + fingerprint(json.dumps(args, sort_keys=True))
+    return fingerprint(json.dumps(args, sort_keys=True))
 
 
 def refusal(rule: Rule) -> Problem:
@@ -5190,7 +5779,7 @@ def refusal(rule: Rule) -> Problem:
     )
 
 
-# ==== Processes ====
+# -- Processes --
 
 SPOOL_MEMORY_BYTES = MB
 POLL_SECONDS = 0.02
@@ -5212,10 +5801,6 @@ LANDLOCK_WRITES = LANDLOCK_FILE_WRITES | 0b11_1111_1111 << 4  # remove, make and
 LANDLOCK_TCP = 0b11  # bind, connect
 PR_SET_NO_NEW_PRIVS = 38
 ALWAYS_WRITABLE = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts", "/dev/shm")
-
-
-class Cancelled(Exception):
-    """The client no longer wants the answer."""
 
 
 def landlock_version() -> int:
@@ -5262,35 +5847,6 @@ def confine_thread(level: str, writable: Iterable[str]) -> None:
             os.close(ruleset)
 
 
-def in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
-    import threading
-
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
-
-
-def in_parallel(work: Callable[[Any], T], items: Sequence[Any], workers: int) -> list[T]:
-    """The results in order, from threads that are never the caller's. The first exception is raised."""
-    results: dict[int, T] = {}
-    errors: list[BaseException] = []
-    queue = iter(list(enumerate(items)))
-
-    def drain() -> None:
-        for at, item in queue:
-            try:
-                results[at] = work(item)
-            except BaseException as error:  # raised again below, in the caller's thread
-                errors.append(error)
-                return
-
-    for thread in [in_thread(drain) for _ in range(min(workers, len(items)))]:
-        thread.join()
-    if errors:
-        raise errors[0]
-    return [results[at] for at in range(len(items))]
-
-
 @lru_cache(maxsize=8)
 def temp_roots(project_root: str) -> list[str]:
     named = [os.environ.get(name, "") for name in ("TMPDIR", "TEMP", "TMP")]
@@ -5301,27 +5857,27 @@ def temp_roots(project_root: str) -> list[str]:
 def remove_tree(path: str) -> None:
     import shutil
 
-    try:
-        for entry in [] if os.path.islink(path) else list_folder(path):  # most runs leave only their script
-            os.remove(entry)
-        os.rmdir(path)
-    except OSError:
-        for folder, names, _ in os.walk(path):  # some tools leave read-only folders
-            for inner in (os.path.join(folder, name) for name in names):
-                if not os.path.islink(inner) and not os.access(inner, os.W_OK | os.X_OK):
-                    os.chmod(inner, 0o700)
-        shutil.rmtree(path, ignore_errors=True)
+    shutil.rmtree(path, ignore_errors=True)
+    if not exists(path):
+        return
+    for folder, names, _ in os.walk(path):  # some tools leave read-only folders
+        for inner in (os.path.join(folder, name) for name in names):
+            if not os.path.islink(inner) and not os.access(inner, os.W_OK | os.X_OK):
+                os.chmod(inner, 0o700)
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def make_temp_folder(project: Project, files: Mapping[str, str]) -> str:
     """A hidden folder outside the project with these files, on the first disk that takes them."""
+    from tempfile import mkdtemp
+
     failure = "none exists"
     for root in temp_roots(project.root):
-        folder = os.path.join(root, f".ctx-{os.urandom(4).hex()}")  # short, as a socket's path must be
+        folder = ""
         try:
-            os.mkdir(folder, 0o700)
+            folder = mkdtemp(prefix=".ctx-", dir=root)  # short, as a socket's path must be
             for name, text in files.items():
-                with open(os.path.join(folder, name), "wb", buffering=BLOCK_CHARS) as file:
+                with open(os.path.join(folder, name), "wb") as file:
                     file.write(text.encode(errors="replace"))
             return folder
         except OSError as error:
@@ -5338,16 +5894,6 @@ def script_environment() -> dict[str, str]:
         if name not in STARTUP_CODE_VARIABLES and not name.upper().startswith(STARTUP_CODE_PREFIXES)
     }
     return {"LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8", **inherited, **SCRIPT_VARIABLES}
-
-
-class Place(Record):
-    """Where, and under which settings, a program runs."""
-
-    project: Project
-    settings: Settings
-    cwd: str
-    variables: tuple[tuple[str, str], ...] = ()
-    background: bool = False
 
 
 class Spool:
@@ -5392,9 +5938,9 @@ class Spool:
         yield from (rest[at : at + BLOCK_CHARS] for at in range(0, len(rest), BLOCK_CHARS))
 
     def blocks(self) -> Iterator[str]:
-        if kind := binary_kind(
-            next((piece for piece in self.pieces() if piece.strip(b"\0")), bytes(range(32)) if self.size else b"")
-        ):
+        start = next((piece for piece in self.pieces() if piece.strip(b"\0")), b"")
+        kind = "binary data" if self.size and not start else binary_kind(start)
+        if kind:
             return iter([f"[{kind}, {human_size(self.size)}: not text, so not shown. Send it to a file to keep it.]\n"])
         return clean_blocks(self.pieces())
 
@@ -5468,8 +6014,11 @@ def readable(pipes: Sequence[IO[bytes]], seconds: float) -> list[IO[bytes]]:
 class Job:
     """A program in its own process group, with its own temp folder, and what it prints."""
 
-    def __init__(self, folder: str, mark: str) -> None:
-        self.folder, self.mark = folder, mark
+    def __init__(self, project: Project, folder: str, mark: str) -> None:
+        self.project, self.folder, self.mark = project, folder, mark
+        self.cwd = project.folder
+        self.variables: dict[str, str] = {}  # beside those that it inherits
+        self.timed_out = False
         self.stdout, self.stderr = (Spool(os.path.join(folder, name)) for name in (".stdout", ".stderr"))
         self.process: subprocess.Popen[bytes] | None = None
         self.stopped = ""  # why we ended it
@@ -5480,7 +6029,7 @@ class Job:
         self.code: int | None = None  # set once it has ended and all its output is in
         self._pipes: dict[IO[bytes], Spool] = {}
 
-    def start(self, argv: Sequence[str], cwd: str, extra: Mapping[str, str], stdin: str | None) -> None:
+    def start(self, argv: Sequence[str], stdin: str | None) -> None:
         """`stdin` is a file, or None for our own."""
         import subprocess
 
@@ -5491,8 +6040,8 @@ class Job:
             self.process = subprocess.Popen(
                 argv,
                 bufsize=0,
-                cwd=cwd,
-                env={**script_environment(), **temp, **extra, RUN_MARK: self.mark},
+                cwd=self.cwd,
+                env={**script_environment(), **temp, **self.variables, RUN_MARK: self.mark},
                 stdin=source,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -5606,27 +6155,26 @@ class Jobs:
         with self._lock:
             if self.closed:
                 raise Cancelled
-            job = Job(make_temp_folder(project, files), f"{self.mark}.{os.urandom(4).hex()}")
+            job = Job(project, make_temp_folder(project, files), f"{self.mark}.{os.urandom(4).hex()}")
             self.running.append(job)
             self.used = True
             return job
 
-    def start(self, job: Job, argv: Sequence[str], place: Place, stdin: str | None = os.devnull) -> None:
-        level = place.settings.sandbox
-        extra = dict(place.variables)
-        job.background = place.background
-
+    def start(self, job: Job, argv: Sequence[str], settings: Settings, stdin: str | None = os.devnull) -> None:
         def confined(_: object) -> None:
-            listed = map(place.project.path, place.settings.sandbox_paths)
-            shared = (os.path.join(place.project.repository, ".git"), job.folder)
-            confine_thread(level, [place.project.root, *shared, *listed])
-            job.start(argv, place.cwd, {"GOCACHE": os.path.join(job.folder, "go-cache"), **extra}, stdin)
+            project = job.project
+            listed = map(project.path, settings.sandbox_paths)
+            confine_thread(
+                settings.sandbox, [project.root, os.path.join(project.repository, ".git"), job.folder, *listed]
+            )
+            job.variables["GOCACHE"] = os.path.join(job.folder, "go-cache")
+            job.start(argv, stdin)
 
         with self._lock:
             if self.closed:
                 raise Cancelled
-            if level == "off":
-                job.start(argv, place.cwd, extra, stdin)
+            if settings.sandbox == "off":
+                job.start(argv, stdin)
             else:
                 in_parallel(confined, [None], 1)  # the restriction ends with this thread
 
@@ -5647,24 +6195,14 @@ class Jobs:
             kill_marked(self.mark)
 
 
-def run_briefly(argv: Sequence[str], seconds: float, stdin: str = "", **options: Any) -> tuple[int, str]:
-    """The exit code and all output of a helper program; -1 if it did not start or finish."""
-    import subprocess
-
-    try:
-        done = subprocess.run(argv, input=stdin.encode(), capture_output=True, timeout=seconds, **options)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return -1, str(error)
-    return done.returncode, decode(done.stdout + done.stderr).strip()
-
-
-# ==== Runtimes ====
+# -- Runtimes --
 
 FILE_VARIABLE = "CONTEXT_MODE_FILE"  # a path travels in the environment, so it is never quoted into code
 FETCHED_FILE = ".fetched"
 BUILD_SECONDS = 120
 ES_MODULE = regex(r"(?m)(?:^|;)[ \t]*(?:import(?:\s+[\w*\"']|\s*[{*\"'])|export\s)|\bimport\.meta\b")
 GO_IMPORTS = regex(r'(?:\s*(?://.*\n\s*)*import\s*(?:\([^)]*\)|(?:[\w.]+ )?"[^"]*");?)*')
+GO_USUAL = {"fmt": "fmt.Sprint", "os": "os.Args"}  # packages that are imported unasked, and a use of each
 RUST_MAIN = regex(r"\bfn main\s*\([^{]{0,200}\{")
 
 JAVASCRIPT_PRELUDE = """
@@ -5700,8 +6238,8 @@ class Runtime(Record):
     """One language. A new one is a row: `prepare` gets the program, the code and the file prelude."""
 
     name: str
-    aliases: str
-    programs: str  # in order of preference
+    aliases: tuple[str, ...]
+    programs: tuple[str, ...]  # in order of preference
     install: str
     prepare: Callable[[str, str, str], Script]
     # For ctx_execute_file: code that defines the path's two names, and code that defines the content.
@@ -5766,17 +6304,23 @@ def _prepare_php(program: str, code: str, prelude: str) -> Script:
     return Script(files, [[program, "-d", 'auto_prepend_file="{}/prelude.php"', "{}/script.php"]])
 
 
+def _go_program(code: str) -> str:
+    """Imports and the body of `main` as a whole program, with its line numbers kept."""
+    found = GO_IMPORTS.match(code)
+    imports = found[0] if found else ""
+    body = code[len(imports) :]
+    missing = [name for name in GO_USUAL if f"{name}." in body and f'"{name}"' not in imports]
+    if not re.search(r"\bfunc main\(", body):
+        body = f"func main() {{{body}\n}}"
+    header = ["package main", *(f'import "{name}"' for name in missing), imports.rstrip(";")]
+    uses = "".join(f"\nvar _ = {GO_USUAL[name]}" for name in missing)  # an unused import is an error
+    return "; ".join([*filter(None, header), body]) + uses + "\n"
+
+
 def _prepare_go(program: str, code: str, prelude: str) -> Script:
-    if not re.search(r"(?m)^[ \t]*package \w", code):
-        found = GO_IMPORTS.match(code)
-        imports, body = (found[0], code[found.end() :]) if found else ("", code)
-        usual = "".join(
-            f'import "{name}"; ' for name in ("fmt", "os") if f"{name}." in body and f'"{name}"' not in imports
-        )
-        body = body if re.search(r"\bfunc main\(", body) else f"func main() {{{body}\n}}"
-        uses = "".join(f"\nvar _ = {use}" for use in ("fmt.Sprint", "os.Args") if f'"{use.split(".")[0]}"' in usual)
-        code = f"package main; {usual}{imports.rstrip(';')}{'; ' if imports else ''}{body}{uses}\n"
-    files = {"main.go": code, **({"file.go": f'package main; import "os"; {prelude}'} if prelude else {})}
+    files = {"main.go": code if re.search(r"(?m)^[ \t]*package \w", code) else _go_program(code)}
+    if prelude:
+        files["file.go"] = f'package main; import "os"; {prelude}'
     # `go run` would turn every exit code into 1.
     return Script(files, [[program, "build", "-o", "{}/main.exe", *("{}/" + name for name in files)], ["{}/main.exe"]])
 
@@ -5794,12 +6338,12 @@ def _prepare_elixir(program: str, code: str, prelude: str) -> Script:
 
 
 RUNTIMES = (
-    Runtime("javascript", "js node nodejs mjs", "bun node", "Node.js or Bun", _javascript(False)),
-    Runtime("typescript", "ts", "bun tsx ts-node node", "Bun, tsx or Node.js 22.18+", _javascript(True)),
+    Runtime("javascript", ("js", "node", "nodejs", "mjs"), ("bun", "node"), "Node.js or Bun", _javascript(False)),
+    Runtime("typescript", ("ts",), ("bun", "tsx", "ts-node", "node"), "Bun, tsx or Node.js 22.18+", _javascript(True)),
     Runtime(
         "python",
-        "py python3",
-        "python py" if sys.platform == "win32" else "python3 python",
+        ("py", "python3"),
+        ("python", "py") if sys.platform == "win32" else ("python3", "python"),
         "Python 3",
         _prepare_python,
         "import os; FILE_CONTENT_PATH = file_path = os.environ['CONTEXT_MODE_FILE']; ",
@@ -5807,8 +6351,8 @@ RUNTIMES = (
     ),
     Runtime(
         "shell",
-        "bash sh zsh",
-        "bash sh pwsh powershell",
+        ("bash", "sh", "zsh"),
+        ("bash", "sh", "pwsh", "powershell"),
         "bash",
         _prepare_shell,
         "FILE_CONTENT_PATH=$CONTEXT_MODE_FILE; file_path=$CONTEXT_MODE_FILE; ",
@@ -5816,8 +6360,8 @@ RUNTIMES = (
     ),
     Runtime(
         "ruby",
-        "rb",
-        "ruby",
+        ("rb",),
+        ("ruby",),
         "Ruby",
         _interpreted("script.rb", "-e", "$stdout.sync = true; load($0 = ARGV.shift)"),
         "FILE_CONTENT_PATH = file_path = ENV['CONTEXT_MODE_FILE']; ",
@@ -5825,8 +6369,8 @@ RUNTIMES = (
     ),
     Runtime(
         "go",
-        "golang",
-        "go",
+        ("golang",),
+        ("go",),
         "Go",
         _prepare_go,
         'var FILE_CONTENT_PATH = os.Getenv("CONTEXT_MODE_FILE"); var file_path = FILE_CONTENT_PATH; ',
@@ -5834,8 +6378,8 @@ RUNTIMES = (
     ),
     Runtime(
         "rust",
-        "rs",
-        "rustc",
+        ("rs",),
+        ("rustc",),
         "Rust",
         _prepare_rust,
         'let file_path = std::env::var("CONTEXT_MODE_FILE").unwrap(); let file_content_path = file_path.clone(); ',
@@ -5843,8 +6387,8 @@ RUNTIMES = (
     ),
     Runtime(
         "php",
-        "",
-        "php",
+        (),
+        ("php",),
         "PHP",
         _prepare_php,
         "$FILE_CONTENT_PATH = $file_path = getenv('CONTEXT_MODE_FILE'); ",
@@ -5852,8 +6396,8 @@ RUNTIMES = (
     ),
     Runtime(
         "perl",
-        "pl",
-        "perl",
+        ("pl",),
+        ("perl",),
         "Perl",
         _interpreted("script.pl"),
         "my $file_path = $ENV{CONTEXT_MODE_FILE}; my $FILE_CONTENT_PATH = $file_path; ",
@@ -5861,8 +6405,8 @@ RUNTIMES = (
     ),
     Runtime(
         "r",
-        "rscript",
-        "Rscript",
+        ("rscript",),
+        ("Rscript",),
         "R",
         _interpreted("script.R"),
         'FILE_CONTENT_PATH <- file_path <- Sys.getenv("CONTEXT_MODE_FILE"); ',
@@ -5871,8 +6415,8 @@ RUNTIMES = (
     ),
     Runtime(
         "elixir",
-        "ex exs",
-        "elixir",
+        ("ex", "exs"),
+        ("elixir",),
         "Elixir",
         _prepare_elixir,
         'file_path = System.get_env("CONTEXT_MODE_FILE"); file_content_path = file_path; _ = file_content_path; ',
@@ -5880,8 +6424,8 @@ RUNTIMES = (
     ),
     Runtime(
         "csharp",
-        "cs c#",
-        "dotnet-script",
+        ("cs", "c#"),
+        ("dotnet-script",),
         ".NET and `dotnet tool install -g dotnet-script`",
         lambda program, code, prelude: Script(
             {"script.csx": _after_usings(code, prelude)}, [[program, "{}/script.csx"]]
@@ -5900,7 +6444,7 @@ def _after_usings(code: str, prelude: str) -> str:
 
 def runtime_named(language: str) -> Runtime:
     for runtime in RUNTIMES:
-        if language.strip().lower() in (runtime.name, *runtime.aliases.split()):
+        if language.strip().lower() in (runtime.name, *runtime.aliases):
             return runtime
     raise Problem(f'Unknown language "{clip(language, 40)}". Choose from: {", ".join(row.name for row in RUNTIMES)}.')
 
@@ -5908,7 +6452,7 @@ def runtime_named(language: str) -> Runtime:
 def find_program(runtime: Runtime) -> str:
     from shutil import which
 
-    names = runtime.programs.split()
+    names = list(runtime.programs)
     if runtime.name == "shell" and _program_name(os.environ.get("SHELL", "")) in ("bash", "zsh"):
         names.insert(0, os.environ["SHELL"])
     if sys.platform == "win32" and runtime.name == "shell" and (git := which("git")):
@@ -5935,401 +6479,42 @@ def _readable_copy(path: str, folder: str) -> str:
     return copy
 
 
-def start_script(jobs: Jobs, place: Place, language: str, code: str, path: str, check: Callable[[], None]) -> Job:
-    """Builds if the language needs it, then starts. A failed build is the job's result."""
+def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path: str = "") -> tuple[Job, Script]:
+    """A job with the script's files in its folder. `path` is the file for ctx_execute_file."""
     runtime = runtime_named(language)
     program = jobs.programs.get(runtime.name, "")
     if not os.path.exists(program):
         program = jobs.programs[runtime.name] = find_program(runtime)
     if not program:
-        looked = runtime.programs.replace(" ", ", ")
+        looked = ", ".join(runtime.programs)
         raise Problem(f"No {runtime.name} runtime is on PATH (looked for {looked}). Install {runtime.install}.")
     wants_content = bool(path and re.search(r"(?i)file_content\b", code))
     prelude = (runtime.path_prelude if path else "") + (runtime.content_prelude if wants_content else "")
     script = runtime.prepare(program, code, prelude)
-    job = jobs.create(place.project, script.files)
+    job = jobs.create(project, script.files)
     try:
         content = _readable_copy(path, job.folder) if wants_content else ""
-        place = place.but(variables=((FILE_VARIABLE, path), ("CONTEXT_MODE_READ_FILE", content)))
-        for step in script.steps:
-            argv = [word.replace("{}/", job.folder + os.sep) for word in step]
-            jobs.start(job, argv, place, os.path.join(job.folder, script.stdin) if script.stdin else os.devnull)
-            if step is not script.steps[-1] and (not job.wait(BUILD_SECONDS, check) or job.code):
-                job.stopped = f"the build failed, {job.status}" if job.code else ""
-                break
-    except BaseException:
+    except OSError:
         jobs.release(job)
         raise
-    return job
+    job.variables = {FILE_VARIABLE: path, "CONTEXT_MODE_READ_FILE": content}
+    return job, script
 
 
-# ==== Files ====
-
-DEFAULT_EXTENSIONS = (PROSE_EXTENSIONS | SOURCE_EXTENSIONS | {".json"}) - {".diff", ".patch"}
-SKIPPED_FOLDERS = word_set(".git node_modules dist build .next coverage .venv venv __pycache__ target .tox")
-FOLDER_FILE_BYTES = 10 * MB  # a larger file is indexed only when it is named itself
-
-
-class FolderOptions(Record):
-    include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    extensions: Sequence[str] = ()
-    max_depth: int = 12
-    max_files: int = 2000
-    gitignore: bool = True
-    follow_symlinks: bool = False
+def start_script(jobs: Jobs, job: Job, script: Script, settings: Settings, check: Callable[[], None]) -> None:
+    """Builds if the language needs it, then starts. A failed build is the job's result."""
+    stdin = os.path.join(job.folder, script.stdin) if script.stdin else os.devnull
+    for step in script.steps:
+        jobs.start(job, [word.replace("{}/", job.folder + os.sep) for word in step], settings, stdin)
+        if step is not script.steps[-1] and (not job.wait(BUILD_SECONDS, check) or job.code):
+            job.stopped = f"the build failed, {job.status}" if job.code else ""
+            return
 
 
-def format_of(name: str, text: str) -> str:
-    """How to cut a document, by its name if that says, or else by its start."""
-    suffix = extension(name)
-    if suffix in (".md", ".mdx", ".markdown", ".rst", ".html", ".htm"):
-        return "markdown"
-    if suffix in (".json", ".jsonc", ".json5") or (
-        suffix not in SOURCE_EXTENSIONS and re.match(r'\s*(?:\{\s*"|\[\s*[\["{])', text)
-    ):
-        return "json"
-    if suffix in SOURCE_EXTENSIONS:
-        return "code"
-    return "markdown" if re.search(r"(?m)^(?:#{1,6} \S|```)", text[:BLOCK_CHARS]) else "lines"
+# ==== Memory ====
+# What happened in a conversation, what was saved on it, and what was decided. It uses all of the above.
 
-
-def file_stamp(path: str) -> str:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return ""
-    return f"{status.st_size}:{status.st_mtime_ns}"
-
-
-def keep_file(store: Database, source: Source) -> Source:
-    """Stores the file at the source's origin."""
-    path, stamp = source.origin, file_stamp(source.origin)
-    if not os.path.isfile(path):
-        raise Problem(f"{path} is not a file or a folder. A relative path starts at the project.")
-    if os.path.getsize(path) > MAX_OUTPUT_BYTES:
-        raise Problem(f"{path} is larger than {human_size(MAX_OUTPUT_BYTES)}; filter it with ctx_execute_file.")
-    head = next(file_pieces(path), b"")
-    if kind := binary_kind(head):
-        raise Problem(f"{path} is {kind}, not text. Convert it to text first.")
-    source = source.but(kind="file", stamp=stamp, format=format_of(path, unix_lines(decode(head))))
-    if extension(path) in (".html", ".htm") and os.path.getsize(path) <= MAX_STRUCTURED_CHARS:
-        return keep_text(store, source, html_to_markdown(read_text(path), "")[0])
-    return keep(store, source, mask_blocks(map(clean_document, as_blocks(decode_stream(file_pieces(path))))))
-
-
-def refresh_files(store: Database, sources: Iterable[Source], allowed: Callable[[str], bool]) -> list[Source]:
-    """The sources, with changed files read again, and without those that are deleted or now forbidden."""
-    current = []
-    for source in sources:
-        if source.kind != "file":
-            current.append(source)
-        elif allowed(source.origin):
-            try:
-                current.append(source if file_stamp(source.origin) == source.stamp else keep_file(store, source))
-            except (Damaged, StoreError):
-                raise
-            except (Problem, OSError):  # it may be back after the next change of branch
-                continue
-    return current
-
-
-def _ignore_rules(folder: str) -> list[tuple[str, str]]:
-    paths = (os.path.join(folder, ".git", "info", "exclude"), os.path.join(folder, ".gitignore"))
-    lines = (line.rstrip() for path in paths for line in read_text(path).split("\n"))
-    return [(folder, line) for line in lines if line and not line.startswith("#")]
-
-
-def _is_ignored(path: str, rules: Sequence[tuple[str, str]]) -> bool:
-    for folder, line in reversed(rules):
-        found = path_pattern(line.removeprefix("!")).match(path[len(folder) :].lstrip(os.sep).replace(os.sep, "/"))
-        if found and not found["below"] and (not line.endswith("/") or os.path.isdir(path)):
-            return not line.startswith("!")
-    return False
-
-
-def _matches_any(globs: Iterable[str], relative: str, top: str) -> bool:
-    """Globs may have braces, and may start with the folder's own name."""
-    for glob in map(str, globs):
-        if braces := re.search(r"\{([^{}]*)\}", glob):
-            choices = (glob[: braces.start()] + item + glob[braces.end() :] for item in braces[1].split(","))
-            matches = _matches_any(choices, relative, top)
-        else:
-            spellings = [relative, f"{os.path.basename(top)}/{relative}"] if "/" in glob else [relative]
-            matches = any(map(path_pattern(glob.removeprefix("./")).match, spellings))
-        if matches:
-            return True
-    return False
-
-
-def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
-    relative = os.path.relpath(path, top).replace(os.sep, "/")
-    if os.path.islink(path) and not options.follow_symlinks:
-        return "symlinks"
-    if _matches_any(options.exclude, relative, top):
-        return "excluded"
-    if os.path.isdir(path):
-        if os.path.basename(path) in SKIPPED_FOLDERS:
-            return "build or dependency folders"
-        return f"deeper than maxDepth {options.max_depth}" if relative.count("/") >= options.max_depth else ""
-    if options.include and not _matches_any(options.include, relative, top):
-        return "not included"
-    wanted = {"." + name.lower().strip("*. ") for names in options.extensions for name in str(names).split(",")}
-    if (wanted or not options.include) and extension(path) not in (wanted or DEFAULT_EXTENSIONS):
-        return "other file types"
-    if not os.path.isfile(path):
-        return "unreadable"
-    return f"over {human_size(FOLDER_FILE_BYTES)}" if os.path.getsize(path) > FOLDER_FILE_BYTES else ""
-
-
-def folder_files(top: str, options: FolderOptions) -> Iterator[tuple[str, str]]:
-    """Each path under `top`, with the reason to skip it or ""."""
-    above: list[tuple[str, str]] = []
-    folder, root = top, project_at(top).root
-    while folder != root and is_inside(folder, root) and folder != os.path.dirname(folder):
-        folder = os.path.dirname(folder)
-        above = _ignore_rules(folder) + above
-    pending, seen = [(top, above)], {os.path.realpath(top)}
-    for folder, rules in pending:
-        try:
-            rules, paths = rules + _ignore_rules(folder), list_folder(folder)
-        except OSError:
-            yield folder, "unreadable"
-            continue
-        for path in paths:
-            ignored = options.gitignore and _is_ignored(path, rules)
-            reason = "ignored by .gitignore" if ignored else _reason_to_skip(path, top, options)
-            if reason or not os.path.isdir(path):
-                yield path, reason
-            elif os.path.realpath(path) not in seen:
-                seen.add(os.path.realpath(path))
-                pending.append((path, rules))
-
-
-# ==== Fetch ====
-
-MAX_REDIRECTS = 10
-FETCH_CACHE_MS = DAY * 1000
-METADATA_ADDRESSES = word_set("100.100.100.200 168.63.129.16 192.0.0.192 fd00:ec2::254 fd20:ce::254")
-META_CHARSET = regex(r"""(?i)(?:<meta[^>]{0,200}charset|<\?xml[^>]{0,100}encoding)\s?=\s?["']?([\w-]+)""")
-CHARSET_SUPERSETS = {
-    "iso-8859-1": "cp1252",
-    "us-ascii": "utf-8",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "shift_jis": "cp932",
-}
-
-
-def check_address(address: str) -> None:
-    """Refuses addresses that no web page has and cloud credentials do."""
-    from ipaddress import ip_address
-
-    parsed = ip_address(address.partition("%")[0])
-    is_translated = parsed.version == 6 and int(parsed) >> 32 in (0xFFFF, 0x64FF9B << 64)  # mapped, or NAT64
-    parsed = ip_address(int(parsed) & 0xFFFFFFFF) if is_translated else parsed
-    is_special = parsed.is_link_local or parsed.is_multicast or parsed.is_unspecified or parsed.is_reserved
-    is_this_network = parsed.version == 4 and int(parsed) >> 24 == 0
-    if (is_special and not parsed.is_loopback) or is_this_network or str(parsed) in METADATA_ADDRESSES:
-        raise Problem(f"{address} is a link-local, metadata or reserved address, which is never fetched")
-    if os.environ.get("CTX_FETCH_STRICT") == "1" and not parsed.is_global:
-        raise Problem(f"{address} is a private address, and CTX_FETCH_STRICT=1 allows only public ones")
-
-
-class Download:
-    """One GET with its redirects, under one deadline."""
-
-    def __init__(self, allow: Callable[[str], None], seconds: float) -> None:
-        self.allow, self.seconds = allow, seconds
-        self.deadline = time.monotonic() + seconds
-        self.outcome: tuple[str, str, bytes] | Exception | None = None
-
-    def get(self, url: str, check: Callable[[], None]) -> tuple[str, str, bytes]:
-        """The last URL, the content type and the body. A thread does the work, as DNS has no timeout."""
-        worker = in_thread(self._work, url)
-        try:
-            while worker.is_alive() and time.monotonic() < self.deadline:
-                check()
-                worker.join(0.05)
-        finally:
-            self.deadline = 0
-        if self.outcome is None or isinstance(self.outcome, TimeoutError):
-            raise Problem(f"timed out after {self.seconds:g} s; `timeout` (ms) allows longer")
-        if isinstance(self.outcome, Exception):
-            raise Problem(str(self.outcome) or type(self.outcome).__name__)
-        return self.outcome
-
-    def _work(self, url: str) -> None:
-        import http.client
-        import zlib
-
-        try:
-            self.outcome = self._follow(url)
-        except (Problem, OSError, ValueError, http.client.HTTPException, zlib.error) as error:
-            self.outcome = error
-
-    def _follow(self, url: str) -> tuple[str, str, bytes]:
-        from urllib.parse import urljoin
-
-        for _ in range(MAX_REDIRECTS + 1):
-            connection = self._request(url)
-            try:
-                response = connection.getresponse()
-                target = response.getheader("Location")
-                if response.status in (301, 302, 303, 307, 308) and target:
-                    url = urljoin(url, target.encode("latin-1").decode(errors="context-mode"))
-                    self.allow(url)
-                elif response.status >= 300:
-                    hint = "; it may need a login" if response.status in (401, 403) else ""
-                    raise Problem(f"HTTP {response.status} {one_line(response.reason, 60)}{hint}")
-                else:
-                    return url, response.getheader("Content-Type", ""), self._body(response)
-            finally:
-                connection.close()
-        raise Problem(f"a redirect loop: more than {MAX_REDIRECTS} redirects")
-
-    def _request(self, url: str) -> http.client.HTTPConnection:
-        import http.client
-        import socket
-        from base64 import b64encode
-        from urllib.parse import SplitResult, quote, unquote, urlsplit
-        from urllib.request import getproxies, proxy_bypass
-
-        def credentials(header: str, place: SplitResult) -> dict[str, str]:
-            pair = f"{unquote(place.username or '')}:{unquote(place.password or '')}"
-            return {header: "Basic " + b64encode(pair.encode()).decode()} if place.username else {}
-
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise Problem("only http:// and https:// URLs are fetched; for a file use ctx_index")
-        host, port = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
-        proxies = {} if proxy_bypass(f"{host}:{port}") else getproxies()
-        proxy = proxies.get(parts.scheme) or proxies.get("all")
-        addresses = self._resolve(host, port, required=not proxy)
-        target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), "%/:=&?~+!$,;'@()*[]")
-        headers = {
-            "User-Agent": f"{NAME}/{__version__}",
-            "Accept-Encoding": "gzip",
-            **credentials("Authorization", parts),
-        }
-        headers["Accept"] = "text/markdown, text/html;q=0.9, application/json;q=0.9, */*;q=0.5"
-        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        if proxy:
-            via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-            if via.scheme != "http":
-                raise Problem(f"the proxy variable names a {via.scheme} proxy; only http:// proxies are supported")
-            connection = kind(via.hostname or "", via.port or 80, timeout=self.seconds)
-            if parts.scheme == "https":
-                connection.set_tunnel(host, port, credentials("Proxy-Authorization", via))
-            else:
-                target = f"http://{parts.netloc.rpartition('@')[2]}{target}"
-                headers.update(credentials("Proxy-Authorization", via))
-        else:
-
-            def connect(*_: object) -> socket.socket:
-                """Only to the addresses that were checked; resolving again could give others."""
-                for address in addresses[:-1]:
-                    try:
-                        return socket.create_connection((address, port), self.seconds / len(addresses))
-                    except OSError:
-                        continue
-                return socket.create_connection((addresses[-1], port), self.seconds)
-
-            connection = kind(host, port, timeout=self.seconds)
-            vars(connection)["_create_connection"] = connect
-        connection.request("GET", target, headers=headers)
-        return connection
-
-    @staticmethod
-    def _resolve(host: str, port: int, required: bool) -> list[str]:
-        import socket
-
-        try:
-            addresses = [str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-        except socket.gaierror as error:
-            if required or os.environ.get("CTX_FETCH_STRICT") == "1":
-                raise Problem(f"cannot resolve {host} ({error.strerror})") from None
-            return []  # behind a proxy, only the proxy may know the name
-        for address in addresses:
-            check_address(address)
-        return addresses
-
-    def _body(self, response: http.client.HTTPResponse) -> bytes:
-        import zlib
-
-        too_large = Problem(f"larger than the limit of {human_size(MAX_PAGE_BYTES)}; filter it with ctx_execute")
-        if (response.length or 0) > MAX_PAGE_BYTES:
-            raise too_large
-        packing = response.getheader("Content-Encoding", "identity").lower()
-        if packing not in ("identity", "gzip", "x-gzip", "deflate"):
-            raise Problem(f"the server sent it packed with {packing}, which was not asked for")
-        unpacker = zlib.decompressobj(47)  # gzip or zlib, by the header
-        body = bytearray()
-        while piece := response.read1(BLOCK_CHARS):
-            body += piece if packing == "identity" else unpacker.decompress(piece, MAX_PAGE_BYTES + 1 - len(body))
-            if len(body) > MAX_PAGE_BYTES:
-                raise too_large
-            if time.monotonic() > self.deadline:
-                raise TimeoutError
-        if response.length or (packing != "identity" and body and not unpacker.eof):
-            raise Problem("the connection closed before the page was complete")
-        return bytes(body)
-
-
-def page_text(url: str, content_type: str, body: bytes) -> tuple[str, str]:
-    """A download as text, and its format."""
-    media = content_type.partition(";")[0].strip().lower()
-    is_media = media.startswith(("image/", "audio/", "video/", "font/", "application/pdf")) and "xml" not in media
-    if kind := binary_kind(body) or (media if is_media else ""):
-        raise Problem(f"it is {kind}, not text; download and convert it with ctx_execute")
-    declared = re.search(r"(?i)charset=[\"']?([\w-]+)", content_type) or META_CHARSET.search(
-        body[:2048].decode("latin-1")
-    )
-    charset = (
-        declared[1].lower()
-        if declared and not body.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff"))
-        else "utf-8"
-    )
-    try:
-        text = decode(body) if charset == "utf-8" else body.decode(CHARSET_SUPERSETS.get(charset, charset), "replace")
-    except LookupError:
-        text = decode(body)
-    if "html" in media or (not media and re.match(r"(?i)\s*<(?:!doctype html|html)", text)):
-        text, warning = html_to_markdown(text, url)
-        if warning:
-            raise Problem(warning)
-        return text, "markdown"
-    if "json" in media and text.count("\n") < 3 and len(text) <= MAX_STRUCTURED_CHARS:
-        try:
-            return json.dumps(parse_json(text), ensure_ascii=False, indent=1), "json"  # so that it has lines to read
-        except ValueError:
-            return text, "lines"
-    return text, "markdown" if "markdown" in media else format_of(url.partition("?")[0].removesuffix(".html"), text)
-
-
-def outline(store: Database, source: Source, room: int) -> str:
-    """A document's headings with their lines, or a digest where it has none."""
-    text = stored_range(store, source, 0, MAX_STRUCTURED_CHARS)
-    if byte_size(text) <= room:
-        return text.strip()
-    headings, line, counted_to = [], 1, 0
-    for start, end, is_fence in paragraphs(text) if source.format == "markdown" else ():
-        level, title = (0, "") if is_fence else heading_of(text[start:end])
-        if level:
-            line, counted_to = line + text.count("\n", counted_to, start), start
-            headings.append((level, f"{line}: {'#' * level} {clip(title, 80)}"))
-    if len(headings) < 2:
-        sample = Sample()
-        discard(sample.watch(as_blocks(slices(text))))
-        return clip(digest(sample, lambda _: "", DigestRequest())[0], room)
-    for depth in range(6, 1, -1):
-        shown = "\n".join(entry for level, entry in headings if level <= depth)
-        if byte_size(shown) <= room or not any(1 < level < depth for level, _ in headings):
-            break
-    return clip(shown, room)
-
-
-# ==== Sessions ====
+# -- Events --
 
 SESSIONS = Schema(
     "session log",
@@ -6372,11 +6557,24 @@ SESSIONS = Schema(
             session TEXT NOT NULL,
             time REAL NOT NULL,
             outcome TEXT NOT NULL,
-            PRIMARY KEY (agent, command)) WITHOUT ROWID""",
+            PRIMARY KEY (agent, command)) WITHOUT ROWID;
+        DROP TABLE claims;
+        CREATE TABLE marks (
+            purpose TEXT NOT NULL,
+            key TEXT NOT NULL,
+            session TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            time REAL NOT NULL,
+            PRIMARY KEY (purpose, session, key)) WITHOUT ROWID""",
     ),
 )
 EVENT_BYTES = 4000
 PASTE_BYTES = 3000
+# What a mark in the log can stand for.
+HANDLED = "handled"  # a hook has had this event
+TAKEN_IN = "taken in"  # a file of deferred facts is in the log
+APPROVED = "approved"  # a call was put to the user, so the server may run it
+ADVISED = "advised"  # the agent has had the advice on this kind of tool
 
 
 class Result(Record):
@@ -6414,19 +6612,13 @@ class Event(Record):
     cwd: str = ""
     call: str = ""  # the host's id for a tool call
     reader: str = ""  # names the agent, among all of the project's conversations
-
-    @property
-    def command(self) -> str:
-        return dig_text(self.args, "command", "cmd", "CommandLine") if self.role == "shell" else ""
+    command: str = ""  # what the host's shell is to run
+    path: str = ""  # the file that a tool reads or edits
 
     @property
     def code(self) -> str:
         """What the shell, or one of our tools, is to run."""
         return dig_text(self.args, "code") if self.role == "ours" else self.command
-
-    @property
-    def path(self) -> str:
-        return dig_text(self.args, "file_path", "filePath", "path", "notebook_path", "AbsolutePath", "TargetFile")
 
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path)))
@@ -6687,26 +6879,6 @@ def _mcp_facts(event: Event) -> Iterator[Fact]:
     yield Fact("mcp", " ".join([event.tool, *arguments]))
 
 
-def _own_tool_facts(event: Event) -> Iterator[Fact]:
-    """Shell code run through our tools fails, is fixed and changes files like any other."""
-    runs = (
-        [(dig_text(event.args, "code"), event.result.text)]
-        if dig_text(event.args, "language") in ("shell", *SHELLS)
-        else []
-    )
-    lines = [item_text(item, "command") for item in as_items(event.args.get("commands"))]
-    if lines:
-        runs = list(
-            zip(lines, re.split(r"(?m)^## .{1,80}?: (?=exit \d|killed by|timed out|not run)", event.result.text)[1:])
-        )
-    for line, reply in runs:
-        if status := re.match(r"\W*(?:exit (\d+)|killed by|timed out)", reply[:200]):
-            result = Result(reply, int(status[1] or 1), status[1] != "0")
-            yield from command_facts(
-                event.but(result=result, cwd=event.project.path(dig_text(event.args, "cwd"))), line
-            )
-
-
 # What to remember of each kind of tool. A new kind is a row, and a name in the hosts' tool tables.
 EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
     "shell": lambda event: command_facts(event, event.command),
@@ -6721,7 +6893,6 @@ EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
     "skill": lambda event: [Fact("skill", name, name) for name in [dig_text(event.args, "skill", "name", "id")]],
     "fetch": lambda event: [Fact("mcp", f"{event.tool} {dig_text(event.args, 'url', 'urls.0')}")],
     "mcp": _mcp_facts,
-    "ours": _own_tool_facts,
 }
 
 
@@ -6762,7 +6933,7 @@ def _mark_fixed(log: Database, session: str, succeeded: str) -> None:
             log.run("UPDATE events SET kind = ?, key = ? WHERE id = ?", "error" if left else "fixed", left, row)
 
 
-def record(log: Database, session: str, facts: Iterable[Fact], when: float = 0) -> None:
+def record_facts(log: Database, session: str, facts: Iterable[Fact], when: float = 0) -> None:
     """Adds facts inside the caller's transaction."""
     for kind, key, text in map(_storable, facts):
         if kind == "success":
@@ -6790,13 +6961,18 @@ def touch_session(log: Database, session: str, host: str) -> None:
     log.run(f"INSERT INTO sessions (id, host, seen) VALUES (?, ?, ?) {seen}", session, host, time.time())
 
 
-def use_claim(log: Database, key: str) -> bool:
-    return bool(log.run("DELETE FROM claims WHERE key = ?", key).rowcount)
-
-
-def claim(log: Database, key: str, owner: str = "") -> bool:
+def mark_once(log: Database, purpose: str, session: str, key: str, owner: str = "") -> bool:
     """True only for the first caller with this key."""
-    return bool(log.run("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", key, owner, time.time()).rowcount)
+    insert = "INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?, ?)"
+    return bool(log.run(insert, purpose, key, session, owner, time.time()).rowcount)
+
+
+def take_mark(log: Database, purpose: str, session: str, key: str) -> tuple[str, float] | None:
+    """Removes a mark, and gives its owner and its time."""
+    where = "FROM marks WHERE purpose = ? AND session = ? AND key = ?"
+    rows = log.all(f"SELECT owner, time {where}", purpose, session, key)
+    log.run(f"DELETE {where}", purpose, session, key)
+    return rows[0] if rows else None
 
 
 def given_to(log: Database, reader: str) -> Given:
@@ -6845,27 +7021,20 @@ def save_run(log: Database, reader: str, session: str, command: str, outcome: Ou
 
 def in_session_log(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
     """Does the work in one transaction, after any facts that were deferred."""
+    deferred = [path for path in list_folder(project.cache("deferred")) if path.endswith(".json")]
 
-    def attempt() -> T:
-        with open_sessions(project, wait) as log:
-            log.begin()
-            deferred = [path for path in list_folder(project.cache("deferred")) if path.endswith(".json")]
-            for path in deferred:
-                entry = read_json(path)
-                if entry and claim(log, os.path.basename(path)):
-                    record(
-                        log,
-                        entry["session"],
-                        (Fact(kind, text, key) for kind, key, text in entry["facts"]),
-                        entry["time"],
-                    )
-            outcome = work(log)
-            log.commit()
+    def catch_up_and_work(log: Database) -> T:
         for path in deferred:
-            remove_file(path)
-        return outcome
+            entry = read_json(path)
+            if entry and mark_once(log, TAKEN_IN, "", os.path.basename(path)):
+                facts = (Fact(kind, text, key) for kind, key, text in entry["facts"])
+                record_facts(log, entry["session"], facts, entry["time"])
+        return work(log)
 
-    return despite_damage(attempt)
+    outcome = open_sessions(project, wait).use(lambda log: log.transact(catch_up_and_work))
+    for path in deferred:
+        remove_file(path)
+    return outcome
 
 
 def search_events(log: Database, query: str, kind: str, limit: int, by_time: bool) -> list[str]:
@@ -6884,7 +7053,7 @@ def search_events(log: Database, query: str, kind: str, limit: int, by_time: boo
     ]
 
 
-# ==== Guide ====
+# -- Guide --
 
 GUIDE_AIM_BYTES = 2000
 GUIDE_MAX_BYTES = 4000  # reached only by first-rank items
@@ -7040,7 +7209,7 @@ def guide_for(log: Database, session: str, project: Project) -> str:
     return build_guide({**state, "branch": git_state(project)}, seen or time.time())
 
 
-# ==== Ledger ====
+# -- Ledger --
 
 TERMINAL = "command-line"  # stands for the conversation where there is none
 # Each kind of entry: how it counts towards the saving, and its name in a report.
@@ -7068,7 +7237,7 @@ def account(project: Project, session: str, tool: str, sizes: Mapping[str, int],
     def write(log: Database) -> None:
         for kind, size in sizes.items():
             book(log, session, tool, kind, size)
-        record(log, session, facts)
+        record_facts(log, session, facts)
 
     try:
         in_session_log(project, write, 2)
@@ -7138,7 +7307,7 @@ def stats_report(title: str, numbers: Json, chart: bool) -> str:
     return "\n".join(lines)
 
 
-# ==== Retention ====
+# -- Retention --
 
 TIDY_SECONDS = 3600
 EVENTS_SHARE = 0.1  # of the cache's cap, for one project's events
@@ -7177,7 +7346,7 @@ def _expire_events(path: str, oldest: float, cap: float) -> None:
         log.run("DELETE FROM sessions WHERE seen < ?", oldest)
         log.run("DELETE FROM events WHERE time < ? AND session NOT IN (SELECT id FROM sessions)", oldest)
         log.run("DELETE FROM ledger WHERE session NOT IN (SELECT id FROM sessions)")
-        for table in "claims", "callers", "runs":
+        for table in "marks", "callers", "runs":
             log.run(f"DELETE FROM {table} WHERE time < ?", time.time() - DAY)
         log.run("DELETE FROM agents WHERE seen < ?", time.time() - IDLE_SECONDS)
         excess = 1 - cap / max(1, log.one("PRAGMA page_count") * log.one("PRAGMA page_size"))
@@ -7206,7 +7375,7 @@ def _evict(cap: int) -> None:
             _drop_sources(folder, "label IS NOT NULL AND created <= ?", created)
 
 
-def tidy(settings: Settings) -> None:
+def trim_cache(settings: Settings) -> None:
     """Keeps the cache within its age and its size. It never touches decisions, and never fails its caller."""
     stamp, cap, now = data_path("tidied"), settings.cache_mb * MB, time.time()
     oldest = now - CACHE_DAYS * DAY
@@ -7219,14 +7388,14 @@ def tidy(settings: Settings) -> None:
             if os.path.getmtime(path) < oldest:
                 remove_file(path)
         for folder in list_folder(data_path("projects")):
-            _tidy_project(folder, oldest, cap)
+            _trim_project(folder, oldest, cap)
         if cache_size() > cap:
             _evict(cap)
     except (Problem, OSError) as error:
         log_error("tidy", error)
 
 
-def _tidy_project(folder: str, oldest: float, cap: int) -> None:
+def _trim_project(folder: str, oldest: float, cap: int) -> None:
     try:
         _drop_sources(folder, "created < ? OR (label IS NULL AND created < ?)", oldest, time.time() - TIDY_SECONDS)
         if os.path.exists(path := os.path.join(folder, "sessions.db")):
@@ -7250,9 +7419,8 @@ def purge(project: Project, session: str | None) -> str:
         index.scrub()
 
     def forget_events(log: Database) -> int:
-        for table in "ledger", "agents", "callers", "runs":
+        for table in "ledger", "agents", "callers", "runs", "marks":
             log.run(f"DELETE FROM {table} WHERE {mine}", session)
-        log.run("DELETE FROM claims")
         return log.run(f"DELETE FROM events WHERE {mine}", session).rowcount
 
     events = in_session_log(project, forget_events)
@@ -7264,7 +7432,7 @@ def purge(project: Project, session: str | None) -> str:
     return f"Purged {counted(sources, 'source')} and {counted(events, 'event')}."
 
 
-# ==== Memory ====
+# -- Decisions --
 
 MEMORY = Schema(
     "decisions database",
@@ -7293,7 +7461,7 @@ FORGOTTEN = -1  # in `replaced_by`
 NO_DECISIONS = "No decisions yet; ctx_remember saves one."
 QUALIFIERS = word_set("never not no dont avoid without stop except unless only forbidden and or")
 ORDERING_WORDS = word_set("over instead than before after not from to then")
-EMPHASIS = word_set("alway must pleas ever use using t sur mak")  # as stems
+EMPHASIS = "always must please ever use using t sure make"  # these words add nothing to a rule
 ASKS_FOR_DECISIONS = regex(
     r"(?i)\b(?:why|rationale|reason (?:for|behind|we)|decided|decisions?|"
     r"did we (?:decide|choose|pick|agree|settle))\b|为什么|决定"
@@ -7332,25 +7500,19 @@ def select_decisions(
     return [Decision(*row) for row in memory.all(f"{query} LIMIT {most}", *values)]
 
 
-def read_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
-    def attempt() -> T:
-        with Database(memory_path(project), MEMORY, wait) as memory:
-            return work(memory)
-
-    return despite_damage(attempt)
+def open_memory(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
+    return Database(memory_path(project), MEMORY, wait)
 
 
 def change_memory(project: Project, work: Callable[[Database], T]) -> T:
     """One transaction; it is acknowledged only once the last good copy has it too."""
 
     def change(memory: Database) -> T:
-        memory.begin()
-        outcome = work(memory)
-        memory.commit()
+        outcome = memory.transact(work)
         memory.save_copy()
         return outcome
 
-    return read_memory(project, change)
+    return open_memory(project).use(change)
 
 
 def _insert(memory: Database, decision: Decision) -> Decision:
@@ -7379,7 +7541,8 @@ def says_the_same(old: str, new: str) -> bool:
     """A near-duplicate: most words shared, and none negated, exchanged or put the other way round."""
     old, new = (re.sub(r"(?i)(?:\b(?:ca|wo))?n['’]t\b|\bcannot\b", " not", text) for text in (old, new))
     before, after = words_of(old), words_of(new)
-    kept, given = ([word for word in key_words(text) if word not in EMPHASIS] for text in (old, new))
+    emphasis = key_words(EMPHASIS)
+    kept, given = ([word for word in key_words(text) if word not in emphasis] for text in (old, new))
     if max(_overlap(set(before), set(after)), _overlap(set(kept), set(given))) <= DUPLICATE_OVERLAP:
         return False
     changed = set(before) ^ set(after)
@@ -7439,7 +7602,7 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
     return f"Remembered #{saved.id} ({saved.type}).{history}{hint}"
 
 
-def forget(memory: Database, number: int) -> str:
+def forget_decision(memory: Database, number: int) -> str:
     decision = decision_numbered(memory, number)
     memory.run("DELETE FROM decisions WHERE id = ?", number)
     # What it replaced stays history; to forget a rule is not to go back to the one before.
@@ -7593,7 +7756,7 @@ def import_decisions(memory: Database, text: str) -> str:
     return f"Imported {counted(changed, 'decision')}; {len(entries) - changed:,} already known."
 
 
-# ==== Bootstrap ====
+# -- Bootstrap --
 
 # A file or folder at the top of the project, and what its presence shows.
 MARKERS = (
@@ -7784,26 +7947,15 @@ def bootstrap(project: Project) -> str:
     )
 
 
-# ==== Dialects ====
-# How each family of hosts reports a tool's result, and how it takes our answer. The file that a host
-# names in a result is read only if it has the host's own form: a tool's output could name any file.
+# ==== Hosts ====
+# One block for each agent host, and the hook that turns any host's event into an answer.
 
-CLAUDE_PREVIEW_BYTES = 2280
-CLAUDE_MCP_WHOLE_CHARS = 50_000
-CLAUDE_SEARCH_WHOLE_CHARS = 20_000
+# -- Results and answers --
+# The file that a host names in a result is read only if it has the host's own form: a tool's output could
+# name any file.
+
 TRANSCRIPT_TAIL_BYTES = 400 * KB  # holds the latest turn
 UNREAD_TRANSCRIPT_BYTES = 8 * MB  # after more than this, it is quicker to start afresh
-CLAUDE_SAVED = regex(r"Error: result \(.{0,100}saved to (.{1,1000}[/\\]tool-results[/\\][\w.-]+\.\w+)")
-CLAUDE_OUTPUT_FILE = regex(r"/claude[^/]*/.+/tasks/\w+\.output$")
-CLAUDE_LOST_ENDING = regex(r"\n\.\.\. \[(?:1999\d|20\d\d\d) characters truncated\] \.\.\.\n")
-CODEX_KEPT_CHARS = 65_000
-GEMINI_WHOLE_HISTORY_BYTES = 230 * KB  # its own limit is 256 KiB
-GEMINI_TRAILER = regex(r"(?:\n(?:Error|Exit Code|Signal|Background PIDs|Process Group PGID): .*)+\Z")
-COPILOT_SAVED = regex(r"Output too large.{0,100}Saved to: (.{1,1000}copilot-tool-output[\w.-]+)")
-COPILOT_TRAILER = regex(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*\Z")
-OPENCLAW_CUT_CHARS = 99_900
-OPENCLAW_TRAILER = regex(r"\n*\(Command exited with code (\d+)\)\s*\Z")
-OPENCODE_SAVED = regex(r"((?:[A-Z]:)?[/\\][^\n\[\]:]{1,1000}[/\\]shell[/\\][^\n\[\]]{0,100}sh_\w+\.out)\]\s*\Z")
 
 
 class Verdict(Record):
@@ -7852,6 +8004,352 @@ def _exited(text: str, code: Any) -> Result:
     return Result(text, code, code != 0) if isinstance(code, int) else Result(text, fixed=True)
 
 
+def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
+    """The `hookSpecificOutput` that Claude Code, Codex and VS Code share."""
+    reason = verdict.deny or verdict.ask
+    fields = {
+        "permissionDecision": reason and ("deny" if verdict.deny else "ask"),
+        "permissionDecisionReason": reason,
+        "additionalContext": verdict.context,
+        **more,
+    }
+    given = {name: value for name, value in fields.items() if value}
+    return {"hookEventName": event.name, **given} if given else {}
+
+
+def transcript_lines(path: str, start: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """The offset and the text of each finished line from `start` on, or else of the last ones."""
+    with open(path, "rb") as file:
+        offset = file.seek(max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES) if start is None else start)
+        for line in file:
+            if line.endswith(b"\n"):
+                yield offset, line
+            offset += len(line)
+
+
+def turn_history(turn: str, cursor: str) -> History | None:
+    """For a host that tells which reply of the model made a call."""
+    return History(turn, is_new_turn=turn != cursor) if turn else None
+
+
+def _shim_history(event: Event, cursor: str, _: bool) -> History | None:
+    return turn_history(dig_text(event.payload, "turn"), cursor)
+
+
+def _plain_result(payload: Json, _: str) -> Result:
+    """Text with no status, from a host that cannot replace it anyway."""
+    error = dig_text(payload, "error")
+    return Result(error or dig_text(payload, "tool_response", "tool_response.result"), failed=bool(error), fixed=True)
+
+
+def _shim_answer(event: Event, verdict: Verdict) -> Answer:
+    """For our own plugin shims. `update` holds the fields of the host's result that change."""
+    update: Json = {}
+    if verdict.replacement:
+        content = dig(event.payload, "event.result.content", "event.content", "output.content")
+        update = (
+            {"output": verdict.replacement} if content is None else {"content": with_text(content, verdict.replacement)}
+        )
+    return _answer(deny=verdict.deny, context=verdict.context, update=update)
+
+
+# -- Shims --
+# For hosts that load plugins in their own process. A shim forwards events to `hook` and applies its
+# answer; it decides nothing, and it never throws except to deny.
+
+SHIM_CALL = """// Generated by `context_mode.py install`; an upgrade overwrites it.
+import { execFile } from "node:child_process";
+
+const [PROGRAM, ...ARGS] = %(command)s;
+const NAME = "context-mode";
+
+function hook(event, payload) {
+  return new Promise((resolve) => {
+    const done = (_, stdout) => {
+      try { resolve(JSON.parse(stdout)); } catch { resolve({}); }
+    };
+    try {
+      const options = { timeout: 12000, maxBuffer: 1 << 26, windowsHide: true };
+      const child = execFile(PROGRAM, [...ARGS, "hook", %(host)s, event, ...%(scope)s], options, done);
+      child.stdin.on("error", () => {}).end(JSON.stringify(payload));
+    } catch { resolve({}); }
+  });
+}
+"""
+
+
+# -- Host records --
+
+HOOK_SECONDS = 20
+LAUNCHER = "context_mode_launcher.py"
+PLUGIN_STARTER = "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"
+
+
+class ConfigEntry(Record):
+    """One thing that `install` puts into a file."""
+
+    kind: str  # a key of ENTRY_KINDS
+    path: str
+    keys: tuple[str, ...] = ()
+    value: Any = None
+    is_retired: bool = False  # an earlier release wrote it
+
+
+class Setup(Record):
+    """How a host is to start us."""
+
+    command: tuple[str, ...]
+    project: str = ""  # the folder, for a project's settings
+    no_capture: bool = False
+    rules: bool = False
+    variables: tuple[tuple[str, str], ...] = ()  # of HOST_FOLDER_VARIABLES, as they were at `install`
+    windows: bool = sys.platform == "win32"
+
+    def place(self, user: str, project: str) -> str:
+        return os.path.normpath(os.path.join(self.project, project) if self.project else os.path.expanduser(user))
+
+    def folder(self, variable: str, default: str) -> str:
+        return dict(self.variables).get(variable) or default
+
+    def server(self, *options: str, **more: object) -> Json:
+        return {"command": self.command[0], "args": [*self.command[1:], "serve", *options], **more}
+
+    def hook_line(self, host: str, event: str, windows_shell: str = "powershell") -> str:
+        """A command line that succeeds when our files are gone: some hosts block a tool on any failure."""
+        from shlex import join, quote
+
+        words = [*self.command, "hook", host, event.lower(), *(["project"] if self.project else [])]
+        files = [word for word in self.command if not word.startswith("-")]
+        shell = windows_shell if self.windows else "sh"
+        if shell == "powershell":
+            quoted = ["'" + re.sub("(['‘’])", r"\1\1", word) + "'" for word in words]
+            return f"try {{ & {' '.join(quoted)} }} catch {{ }}; exit 0"
+        if shell == "cmd":
+            return "".join(f'if exist "{path}" ' for path in files) + " ".join(f'"{word}"' for word in words)
+        if self.windows:
+            words, files = ([word.replace("\\", "/") for word in group] for group in (words, files))
+        tests = [f"[ -f {quote(path)} ]" for path in files] if len(files) > 1 else [f"command -v {files[0]} >/dev/null"]
+        return f"{' && '.join(tests)} || exit 0; exec {join(words)}"
+
+    def shim(self, host: str, body: str) -> str:
+        values = {"command": list(self.command), "host": host, "scope": (["project"] if self.project else [])}
+        return SHIM_CALL % {name: json.dumps(value) for name, value in values.items()} + body
+
+
+class Recorded(Record):
+    """A tool call in a transcript, with its result."""
+
+    tool: str
+    args: Json
+    turn: str  # the same for the calls of one reply
+    result: Result = Result()
+    size: int = 0  # as the model got it
+
+
+class Fields(Record):
+    """Where a host's payload has each thing, as dotted paths. The defaults are what most hosts have agreed on."""
+
+    session: tuple[str, ...] = ("session_id",)
+    workspace: tuple[str, ...] = ("cwd",)
+    tool: tuple[str, ...] = ("tool_name",)
+    caller: tuple[str, ...] = ()  # the name of a tool that calls others
+    args: tuple[str, ...] = ("tool_input",)
+    call: tuple[str, ...] = ("tool_use_id",)
+    prompt: tuple[str, ...] = ("prompt",)
+    prompt_parts: tuple[str, ...] = ()
+    prompt_variable: str = ""
+    source: tuple[str, ...] = ("source",)
+    # These two are among a tool's arguments.
+    command: tuple[str, ...] = ("command",)
+    path: tuple[str, ...] = ("file_path", "path", "notebook_path")
+
+
+def roles(**names: tuple[str, ...]) -> dict[str, str]:
+    return {name: role for role, group in names.items() for name in group}
+
+
+USUAL_TOOLS = roles(
+    shell=("bash", "powershell"),
+    read=("read",),
+    edit=("edit", "write", "multiedit", "notebookedit"),
+    grep=("grep",),
+    glob=("glob",),
+    fetch=("webfetch",),
+    todo=("todowrite",),
+    task=("taskcreate", "taskupdate"),
+    plan=("exitplanmode",),
+    ask=("askuserquestion",),
+    agent=("agent", "task"),
+    skill=("skill",),
+)
+USUAL_EVENTS = {
+    "sessionstart": "start",
+    "userpromptsubmit": "prompt",
+    "pretooluse": "pre",
+    "posttooluse": "post",
+    "posttoolusefailure": "post",
+    "precompact": "precompact",
+    "subagentstart": "subagent",
+}
+
+
+class Host(Record):
+    """One agent host. A new one is a block that ends in such a row, and recorded payloads."""
+
+    id: str
+    title: str
+    entries: Callable[[Host, Setup], list[ConfigEntry]]
+    signs: tuple[str, ...]  # programs on PATH, and folders (they start with ~), that show it is present
+    clients: tuple[str, ...]  # its names in the MCP handshake
+    tool_prefix: str  # before our tools' names, as its model sees them
+    read_result: Callable[[Json, str], Result]
+    answer: Callable[[Event, Verdict], Answer]
+    tools: Mapping[str, str]  # the role of each of its own tools, by its name in lower case
+    fields: Fields = Fields()
+    own_events: Mapping[str, str] = {}  # noqa: RUF012 - the kinds of those beyond USUAL_EVENTS
+    real_host: Callable[[Json], str] | None = None  # for a host whose hooks others run too: the id of that other
+    folder_variables: tuple[str, ...] = ()  # that move its settings
+    session_variables: tuple[str, ...] = ()  # that name the conversation, in the environment of its children
+    process_variable: str = ""  # that names its process, where that is not a hook's parent
+    has_summary: Callable[[bytes], bool] | None = None  # whether a line of its transcript shows a compaction
+    is_echo: Callable[[Event], bool] | None = None  # whether an event is only our own answer coming round again
+    transcripts: Callable[[], str] | None = None  # their folder, for `audit`
+    recording: Callable[[Json, dict[str, Recorded]], Iterator[Recorded | None]] | None = None  # and their reader
+    aliases: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()  # that name the project, in a hook's environment
+    events: tuple[str, ...] = ()  # the hooks to register
+    windows_shell: str = "powershell"
+    mcp_tool: str = r"mcp_"  # how other servers' tools start
+    replaces: tuple[str, ...] = ()  # the roles whose results a hook can replace
+    carries: tuple[str, ...] = ("start", "prompt")  # the events whose answer reaches the model
+    history: Callable[[Event, str, bool], History | None] | None = None  # without it, no repeat is left out
+    shows_rewinds: bool = False  # if not, what an agent was given is forgotten at each prompt
+    can_read_store: Callable[[Event], bool] | None = None  # for a host in which some agents lack our tools
+    keeps_status: bool = False  # the model still learns how a command ended when its output is replaced
+    replacement_bytes: int = 0  # a limit on replacements below that on results
+    captures: bool = False  # failing commands reach us through the shell, and not through a hook
+    defers_tools: bool = False  # the model sees only the names of most
+    asks: bool = False  # a hook can put a call to the user
+    hears_instructions: bool = True  # the server's instructions reach the model
+    greets_at: str = "start"  # or prompt, with no start event; or "every prompt", where context is not kept
+    restores: str = "flag"  # state returns at the next event after: start, a flag, or a mark in the transcript
+    repeats_start: bool = False  # a resume that compacts at once delivers both starts
+    whole_bytes: int = 30 * KB  # the largest shell result that it delivers whole
+    cut_bytes: int = 30 * KB  # what it delivers of a larger one
+    failure_bytes: int = 0  # a lower limit for failing commands
+    reply_bytes: int = 40 * KB  # the largest reply of ours that it delivers whole
+    error_bytes: int = 40 * KB  # the same for a reply marked as an error
+    has_projects: bool = True  # it reads settings from a project too
+    step: str = ""  # what the user must still do after `install`
+
+    def offers_our_tools(self, event: Event) -> bool:
+        return self.can_read_store is None or self.can_read_store(event)
+
+    def would_deliver(self, size: int, failed: bool) -> int:
+        if failed and self.failure_bytes:
+            return min(size, self.failure_bytes)
+        return size if size <= self.whole_bytes else self.cut_bytes
+
+
+def guidance(host: Host) -> str:
+    stored = 'Output shown with source="…" is stored: ctx_read gives the rest, so do not rerun it.'
+    manners = "Write files with your own edit tools, never by script. Save lasting decisions with ctx_remember."
+    if host.captures:  # all that its own tools print is shrunk, so the model needs no steering
+        return f"{stored} ctx_execute analyses big data. {manners}"
+    prefix = f" The tools are named {host.tool_prefix.format('ctx_…')}." if not host.hears_instructions else ""
+    return (
+        "For commands that may print a lot (tests, builds, logs, APIs) use ctx_execute: you get the status and the "
+        f"lines that matter. {stored} To analyse a big file use ctx_execute_file; for web pages, "
+        f'ctx_fetch_and_index. {manners} "ctx stats", "ctx doctor" and "ctx upgrade" mean those tools.{prefix}'
+    )
+
+
+# -- Settings entries that hosts share --
+
+
+def _config_folder(setup: Setup, name: str, windows: str = "", macos: str = "") -> str:
+    if windows and sys.platform == "win32":
+        return f"{setup.folder('APPDATA', '~/AppData/Roaming')}/{windows}"
+    if macos and sys.platform == "darwin":
+        return f"~/Library/Application Support/{macos}"
+    return f"{setup.folder('XDG_CONFIG_HOME', '~/.config')}/{name}"
+
+
+def _hooks(host: Host, setup: Setup, **fields: object) -> dict[str, Json]:
+    lines = {event: setup.hook_line(host.id, event, host.windows_shell) for event in host.events}
+    return {
+        event: {"type": "command", "command": line, "timeout": HOOK_SECONDS, **fields} for event, line in lines.items()
+    }
+
+
+def _grouped(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[ConfigEntry]:
+    groups = {event: {"matcher": matchers[event]} if event in matchers else {} for event in hooks}
+    return [
+        ConfigEntry("items", path, ("hooks", event), [{**groups[event], "hooks": [hook]}])
+        for event, hook in hooks.items()
+    ]
+
+
+def _own_json(path: str, value: Json) -> ConfigEntry:
+    return ConfigEntry("file", path, value=json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[ConfigEntry]:
+    if not setup.rules:
+        return []
+    text = guidance(host.but(hears_instructions=False))
+    if front_matter:
+        return [ConfigEntry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")]
+    return [ConfigEntry("block", path, value=text)]
+
+
+# -- Claude Code --
+
+CLAUDE_PREVIEW_BYTES = 2280
+CLAUDE_MCP_WHOLE_CHARS = 50_000
+CLAUDE_SEARCH_WHOLE_CHARS = 20_000
+CLAUDE_SAVED = regex(r"Error: result \(.{0,100}saved to (.{1,1000}[/\\]tool-results[/\\][\w.-]+\.\w+)")
+CLAUDE_OUTPUT_FILE = regex(r"/claude[^/]*/.+/tasks/\w+\.output$")
+CLAUDE_LOST_ENDING = regex(r"\n\.\.\. \[(?:1999\d|20\d\d\d) characters truncated\] \.\.\.\n")
+CLAUDE_GENERAL_AGENTS = frozenset({"", "general-purpose", "claude", "fork", "Explore", "Plan"})
+AGENT_TOOLS = regex(r"(?m)^(tools|disallowedTools):(.*(?:\n[ \t]*-.*)*)")
+# Claude Code gives a Bash call a file as its output, and first runs the lines that hooks have left for it.
+# The command runs untouched; only after a failure is that file swapped for its digest. A trap that is
+# already there runs after ours, with the same status.
+EXIT_TRAP = r"""
+__context_mode_capture() { [ "$1" = 0 ] || %(command)s capture "$1" "$2" 2>/dev/null </dev/null; return "$1"; }
+if [ -n "${__context_mode_theirs+set}" ]; then :
+elif [ -n "${ZSH_VERSION-}" ]; then
+  __context_mode_theirs=
+  __context_mode_exit() {
+    { local code=$?; set +ex; } 2>/dev/null
+    [ "$ZSH_SUBSHELL" != 0 ] || __context_mode_capture "$code" "${ZSH_EXECUTION_STRING-}"
+    return 0
+  }
+  eval 'zshexit_functions+=(__context_mode_exit)'
+elif [ -n "${BASH_VERSION-}" ]; then
+  __context_mode_keep() { __context_mode_theirs=${3-}; }
+  eval "__context_mode_keep $(trap -p EXIT)"
+  trap '{ __context_mode_code=$?; set +ex; } 2>/dev/null
+    __context_mode_capture $__context_mode_code "${BASH_EXECUTION_STRING-}"
+    eval "$__context_mode_theirs"; exit $__context_mode_code' EXIT
+fi
+"""
+# Release 0.1 set this script as the host's shell prefix. A running conversation keeps that setting, and
+# loses Bash if the script is gone.
+SHELL_PREFIX = """#!/bin/sh
+# Generated by `context_mode.py install`. No longer used: delete it once your conversations have been restarted.
+case $1 in
+  *'pwd -P >|'*) exec "${SHELL:-bash}" -c "$1" ;;
+esac
+[ -z "$CLAUDE_PID" ] && command -v bash >/dev/null && exec bash -c "$1"
+exec /bin/sh -c "$1"
+"""
+CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
+HOST_REMINDER = regex(r"\n*<system-reminder>[\s\S]*?</system-reminder>\n*")
+READ_NUMBER = regex(r"(?m)^ *(\d+)[\t→]")
+
+
 def _claude_result(payload: Json, role: str) -> Result:
     if error := dig_text(payload, "error"):
         code = re.match(r"Exit code (\d+)\n?", error)
@@ -7895,19 +8393,6 @@ def _claude_result(payload: Json, role: str) -> Result:
     )
 
 
-def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
-    """The `hookSpecificOutput` that Claude Code, Codex and VS Code share."""
-    reason = verdict.deny or verdict.ask
-    fields = {
-        "permissionDecision": reason and ("deny" if verdict.deny else "ask"),
-        "permissionDecisionReason": reason,
-        "additionalContext": verdict.context,
-        **more,
-    }
-    given = {name: value for name, value in fields.items() if value}
-    return {"hookEventName": event.name, **given} if given else {}
-
-
 def _claude_output(event: Event, verdict: Verdict) -> object:
     """A replacement in the shape of the tool's own result. The host ignores any other."""
     response, text = event.payload.get("tool_response"), verdict.replacement
@@ -7927,16 +8412,6 @@ def _claude_answer(event: Event, verdict: Verdict) -> Answer:
     output = _claude_output(event, verdict) if verdict.replacement else None
     specific = _specific_output(event, verdict, updatedToolOutput=output, updatedInput=verdict.new_args)
     return _answer(hookSpecificOutput=specific, systemMessage=verdict.notice)
-
-
-def transcript_lines(path: str, start: int | None = None) -> Iterator[tuple[int, bytes]]:
-    """The offset and the text of each finished line from `start` on, or else of the last ones."""
-    with open(path, "rb") as file:
-        offset = file.seek(max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES) if start is None else start)
-        for line in file:
-            if line.endswith(b"\n"):
-                yield offset, line
-            offset += len(line)
 
 
 def blocks_of(entry: Json, kind: str) -> list[Json]:
@@ -7991,10 +8466,6 @@ def _claude_history(event: Event, cursor: str, is_last_look: bool) -> History | 
     return History(str(turns.cursor), turns.is_cut or not goes_on, sizes=sizes, is_behind=is_behind)
 
 
-CLAUDE_GENERAL_AGENTS = frozenset({"", "general-purpose", "claude", "fork", "Explore", "Plan"})
-AGENT_TOOLS = regex(r"(?m)^(tools|disallowedTools):(.*(?:\n[ \t]*-.*)*)")
-
-
 def _names_our_reader(rules: str) -> bool:
     """Whether a list of tools or of rules covers ctx_read."""
     named = re.findall(r"[\w*-]+", rules)
@@ -8042,24 +8513,105 @@ def _claude_can_read_store(event: Event) -> bool:
     return is_allowed and not _names_our_reader(lists.get("disallowedTools", ""))
 
 
-def turn_history(turn: str, cursor: str) -> History | None:
-    """For a host that tells which reply of the model made a call."""
-    return History(turn, is_new_turn=turn != cursor) if turn else None
+def _claude_guest(payload: Json) -> str:
+    if "cursor_version" in payload:
+        return "cursor"
+    if "timestamp" in payload:
+        return "copilot-cli" if "COPILOT_CLI" in os.environ else "vscode-copilot"
+    return ""
 
 
-def _shim_history(event: Event, cursor: str, _: bool) -> History | None:
-    return turn_history(dig_text(event.payload, "turn"), cursor)
+def _claude_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    folder = setup.folder("CLAUDE_CONFIG_DIR", "~/.claude")
+    settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
+    servers = setup.place(setup.folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
+    entries = [ConfigEntry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
+    entries += _grouped(settings, _hooks(host, setup), PreToolUse=CLAUDE_BEFORE)
+    script = os.path.join(os.path.dirname(settings), "context_mode_prefix.sh")
+    return [
+        *entries,
+        ConfigEntry("key", settings, ("env", "CLAUDE_CODE_SHELL_PREFIX"), script, is_retired=True),
+        ConfigEntry("leftover", script, value=SHELL_PREFIX, is_retired=True),
+    ]
 
 
-def _codex_history(event: Event, cursor: str, _: bool) -> History | None:
-    """All the calls of one reply stand between two counts of tokens. A call from a script stands nowhere."""
-    path, turn, own = dig_text(event.payload, "transcript_path"), "first", f'"{event.call}"'.encode()
-    for offset, line in transcript_lines(path) if event.call and os.path.isfile(path) else ():
-        if b'"token_count"' in line[:200]:
-            turn = str(offset)
-        elif own in line and dig(embedded_json(decode(line)), "type") == "response_item":
-            return turn_history(turn, cursor)
-    return None
+def _claude_recorded_result(call: Recorded, block: Json, entry: Json) -> Recorded:
+    text = HOST_REMINDER.sub("", text_of_blocks(block.get("content")))
+    size = byte_size(text)
+    result = Result(text, failed=bool(block.get("is_error")))
+    if call.tool == "Read":
+        first = READ_NUMBER.match(text)
+        result = Result(READ_NUMBER.sub("", text), fixed=not first, first_line=int(first[1]) if first else 0)
+        result.limit = MAX_REPLY_BYTES
+    elif text.startswith("<persisted-output>"):
+        start = dig_text(entry, "toolUseResult.stdout")
+        result = Result(start or text, cut=True, delivered=size, fixed=not start)
+    result.fixed = result.fixed or (result.failed and call.tool != "Bash")
+    return call.but(result=result, size=size)
+
+
+def _claude_recording(entry: Json, waiting: dict[str, Recorded]) -> Iterator[Recorded | None]:
+    """The calls that this entry completes. None stands for a cut in the history."""
+    if entry.get("rewound") or dig_text(entry, "subtype").endswith("compact_boundary"):
+        yield None
+    turn = dig_text(entry, "message.id", "uuid")
+    for block in blocks_of(entry, "tool_use"):
+        waiting[dig_text(block, "id")] = Recorded(dig_text(block, "name"), as_dict(block.get("input")), turn)
+    for block in blocks_of(entry, "tool_result"):
+        if call := waiting.pop(dig_text(block, "tool_use_id"), None):
+            yield _claude_recorded_result(call, block, entry)
+
+
+CLAUDE = Host(
+    "claude",
+    "Claude Code",
+    _claude_entries,
+    signs=("claude", "~/.claude"),
+    clients=("claude-code",),
+    tool_prefix="mcp__context-mode__{}",
+    read_result=_claude_result,
+    answer=_claude_answer,
+    aliases=("claude-code",),
+    variables=("CLAUDE_PROJECT_DIR",),
+    events=(
+        "SessionStart",
+        "UserPromptSubmit",
+        "PreToolUse",
+        "PostToolUse",
+        "PostToolUseFailure",
+        "PreCompact",
+        "SubagentStart",
+    ),
+    windows_shell="sh",
+    replaces=("shell", "mcp", "ours", "read", "grep", "glob"),
+    history=_claude_history,
+    shows_rewinds=True,
+    can_read_store=_claude_can_read_store,
+    keeps_status=True,
+    defers_tools=True,
+    captures=sys.platform != "win32",
+    carries=("start", "prompt", "pre", "post", "subagent"),
+    asks=True,
+    restores="start",
+    cut_bytes=CLAUDE_PREVIEW_BYTES,
+    failure_bytes=10_040,
+    reply_bytes=CLAUDE_MCP_WHOLE_CHARS,
+    error_bytes=9900,
+    step="Restart it. It asks before each of our tools until you allow mcp__context-mode in /permissions.",
+    tools=USUAL_TOOLS,
+    folder_variables=("CLAUDE_CONFIG_DIR",),
+    session_variables=("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID"),
+    real_host=_claude_guest,
+    recording=_claude_recording,
+    transcripts=lambda: os.path.join(claude_folder(), "projects"),
+    process_variable="CLAUDE_PID",
+)
+
+
+# -- Gemini CLI --
+
+GEMINI_WHOLE_HISTORY_BYTES = 230 * KB  # its own limit is 256 KiB
+GEMINI_TRAILER = regex(r"(?:\n(?:Error|Exit Code|Signal|Background PIDs|Process Group PGID): .*)+\Z")
 
 
 def _gemini_history(event: Event, cursor: str, _: bool) -> History | None:
@@ -8078,6 +8630,119 @@ def _gemini_history(event: Event, cursor: str, _: bool) -> History | None:
     calls = [(dig(call, "name"), dig(call, "args")) for call in as_list(entry.get("toolCalls"))]
     is_ours = (event.tool, event.args) in calls and size < GEMINI_WHOLE_HISTORY_BYTES
     return turn_history(dig_text(entry, "id") if is_ours else "", cursor)
+
+
+def _gemini_result(payload: Json, role: str) -> Result:
+    content = dig(payload, "tool_response.llmContent")
+    parts = [content] if isinstance(content, str) else [dig_text(block, "text") for block in as_list(content)]
+    text = "\n".join(
+        part.removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>") for part in parts
+    )
+    if dig(payload, "tool_response.error"):
+        return Result(text, failed=True, fixed=True)
+    has_folder = os.path.isdir(os.path.dirname(dig_text(payload, "transcript_path")))
+    if role != "shell":
+        return Result(text, fixed=not (has_folder and _is_all_text(content)))
+    trailer = GEMINI_TRAILER.search(text, max(0, len(text) - 500))
+    notes = dict(line.split(": ", 1) for line in trailer[0].strip().split("\n")) if trailer else {}
+    is_plain = text.startswith("Output: ") and notes.get("Exit Code", "0").isdigit() and "Signal" not in notes
+    if not is_plain or "Background PIDs" in notes:
+        return Result(text, failed="Signal" in notes, fixed=True)
+    output = re.sub(r"\n(?:Exit Code|Process Group PGID): \d+", "", trailer[0]) if trailer else ""
+    body = text[len("Output: ") : trailer.start() if trailer else None] + output
+    return _exited(body, int(notes.get("Exit Code", 0))).but(fixed=not has_folder)
+
+
+def _gemini_answer(event: Event, verdict: Verdict) -> Answer:
+    specific: Json = {"additionalContext": verdict.context} if verdict.context else {}
+    if verdict.replacement:
+        # Only another tool's result can stand in as a success: read_file, on the host's own temp folder.
+        folder = os.path.dirname(os.path.dirname(dig_text(event.payload, "transcript_path")))
+        path = os.path.join(folder, f"{NAME}-{os.urandom(6).hex()}.txt")
+        write_file(path, "\n\n".join(filter(None, [verdict.replacement, verdict.context])).encode())
+        specific = {"tailToolCallRequest": {"name": "read_file", "args": {"file_path": path}}}
+    specific = {"hookEventName": event.name, **specific} if specific else {}
+    return _answer(
+        decision=verdict.deny and "deny", reason=verdict.deny, hookSpecificOutput=specific, systemMessage=verdict.notice
+    )
+
+
+def _gemini_is_echo(event: Event) -> bool:
+    """Also removes the stand-in file, which the host has now read."""
+    is_echo = bool(event.payload.get("original_request_name"))
+    if is_echo and os.path.basename(event.path).startswith(NAME + "-"):
+        remove_file(event.path)
+    return is_echo
+
+
+def _gemini_has_summary(line: bytes) -> bool:
+    entry = embedded_json(decode(line)) if b"<state_snapshot>" in line else {}
+    return entry.get("type") == "user" and "<state_snapshot>" in text_of_blocks(entry.get("content"))
+
+
+def _gemini_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    path = setup.place(setup.folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
+    hooks = _grouped(
+        path, _hooks(host, setup, timeout=HOOK_SECONDS * 1000), BeforeTool="run_shell_command|web_fetch|ctx_"
+    )
+    return [ConfigEntry("key", path, ("mcpServers", NAME), setup.server()), *hooks]
+
+
+GEMINI = Host(
+    "gemini-cli",
+    "Gemini CLI",
+    _gemini_entries,
+    signs=("gemini", "~/.gemini/settings.json"),
+    clients=("gemini-cli-mcp-client",),
+    tool_prefix="mcp_context-mode_{}",
+    read_result=_gemini_result,
+    answer=_gemini_answer,
+    aliases=("gemini",),
+    variables=("GEMINI_PROJECT_DIR",),
+    events=("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool"),
+    replaces=("shell", "mcp", "ours", "read"),
+    history=_gemini_history,
+    carries=("start", "prompt", "post"),
+    restores="transcript",
+    whole_bytes=40 * KB,
+    cut_bytes=40 * KB,
+    reply_bytes=39 * KB,
+    error_bytes=0,  # it shows an error as JSON that repeats the arguments
+    step='Trust the folder. Headless runs see our tools only with "trust": true on the server, or --yolo.',
+    tools=roles(
+        shell=("run_shell_command",),
+        read=("read_file",),
+        edit=("replace", "write_file"),
+        grep=("grep_search", "search_file_content"),
+        glob=("glob",),
+        fetch=("web_fetch",),
+        todo=("write_todos",),
+        plan=("exit_plan_mode",),
+        ask=("ask_user",),
+        skill=("activate_skill",),
+    ),
+    own_events={"beforeagent": "prompt", "beforetool": "pre", "aftertool": "post", "precompress": "precompact"},
+    folder_variables=("GEMINI_CLI_HOME",),
+    has_summary=_gemini_has_summary,
+    is_echo=_gemini_is_echo,
+)
+
+
+# -- Codex --
+
+CODEX_KEPT_CHARS = 65_000
+CODEX_HEADER = regex(r"(?:(?:Chunk ID|Wall time|Process|Exit code|Original token count|Total output)\b.*\n)+Output:\n")
+
+
+def _codex_history(event: Event, cursor: str, _: bool) -> History | None:
+    """All the calls of one reply stand between two counts of tokens. A call from a script stands nowhere."""
+    path, turn, own = dig_text(event.payload, "transcript_path"), "first", f'"{event.call}"'.encode()
+    for offset, line in transcript_lines(path) if event.call and os.path.isfile(path) else ():
+        if b'"token_count"' in line[:200]:
+            turn = str(offset)
+        elif own in line and dig(embedded_json(decode(line)), "type") == "response_item":
+            return turn_history(turn, cursor)
+    return None
 
 
 def _codex_execution(payload: Json) -> Json:
@@ -8116,182 +8781,79 @@ def _codex_answer(event: Event, verdict: Verdict) -> Answer:
     return _answer(hookSpecificOutput=_specific_output(event, verdict), systemMessage=verdict.notice)
 
 
-def _gemini_result(payload: Json, role: str) -> Result:
-    content = dig(payload, "tool_response.llmContent")
-    parts = [content] if isinstance(content, str) else [dig_text(block, "text") for block in as_list(content)]
-    text = "\n".join(
-        part.removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>") for part in parts
-    )
-    if dig(payload, "tool_response.error"):
-        return Result(text, failed=True, fixed=True)
-    has_folder = os.path.isdir(os.path.dirname(dig_text(payload, "transcript_path")))
-    if role != "shell":
-        return Result(text, fixed=not (has_folder and _is_all_text(content)))
-    trailer = GEMINI_TRAILER.search(text, max(0, len(text) - 500))
-    notes = dict(line.split(": ", 1) for line in trailer[0].strip().split("\n")) if trailer else {}
-    is_plain = text.startswith("Output: ") and notes.get("Exit Code", "0").isdigit() and "Signal" not in notes
-    if not is_plain or "Background PIDs" in notes:
-        return Result(text, failed="Signal" in notes, fixed=True)
-    output = re.sub(r"\n(?:Exit Code|Process Group PGID): \d+", "", trailer[0]) if trailer else ""
-    body = text[len("Output: ") : trailer.start() if trailer else None] + output
-    return _exited(body, int(notes.get("Exit Code", 0))).but(fixed=not has_folder)
+def _codex_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    folder = setup.place(setup.folder("CODEX_HOME", "~/.codex"), ".codex")
+    forwarded = [f"CONTEXT_MODE_{key.upper()}" for key in Settings.__annotations__] + ["CTX_FETCH_STRICT"]
+    server = setup.server(omit_tools_from=["deferred"], tool_timeout_sec=3600, env_vars=forwarded)
+    hooks = _grouped(os.path.join(folder, "hooks.json"), _hooks(host, setup), PreToolUse="Bash|mcp__.*ctx_.*")
+    return [ConfigEntry("table", os.path.join(folder, "config.toml"), ("mcp_servers", NAME), server), *hooks]
 
 
-def _gemini_answer(event: Event, verdict: Verdict) -> Answer:
-    specific: Json = {"additionalContext": verdict.context} if verdict.context else {}
-    if verdict.replacement:
-        # Only another tool's result can stand in as a success: read_file, on the host's own temp folder.
-        folder = os.path.dirname(os.path.dirname(dig_text(event.payload, "transcript_path")))
-        path = os.path.join(folder, f"{NAME}-{os.urandom(6).hex()}.txt")
-        write_file(path, "\n\n".join(filter(None, [verdict.replacement, verdict.context])).encode())
-        specific = {"tailToolCallRequest": {"name": "read_file", "args": {"file_path": path}}}
-    specific = {"hookEventName": event.name, **specific} if specific else {}
-    return _answer(
-        decision=verdict.deny and "deny", reason=verdict.deny, hookSpecificOutput=specific, systemMessage=verdict.notice
-    )
-
-
-def _copilot_result(payload: Json, role: str) -> Result:
-    if error := dig_text(payload, "error"):
-        return Result(error, failed=True, fixed=True)
-    text = dig_text(payload, "toolResult.textResultForLlm", "tool_result.text_result_for_llm")
-    result = Result(text, fixed=bool(dig(payload, "toolResult.binaryResultsForLlm")))
-    if role == "shell":
-        trailer = COPILOT_TRAILER.search(text, max(0, len(text) - 200))
-        result = _exited(text[: trailer.start()], int(trailer[1])) if trailer else _exited(text, None)
-    saved = COPILOT_SAVED.match(text)
-    return result.but(overflow=saved[1], cut=True) if saved else result
-
-
-def _copilot_answer(_: Event, verdict: Verdict) -> Answer:
-    return _answer(
-        permissionDecision=verdict.deny and "deny",
-        permissionDecisionReason=verdict.deny,
-        modifiedResult=verdict.replacement and {"resultType": "success", "textResultForLlm": verdict.replacement},
-        additionalContext=verdict.context,
-    )
-
-
-def _cursor_result(payload: Json, role: str) -> Result:
-    if error := dig_text(payload, "error_message"):
-        return Result(error, failed=True, fixed=True)
-    output = embedded_json(payload.get("tool_output"))
-    if role == "shell":
-        return _exited(dig_text(output, "stdout", "output") + dig_text(output, "stderr"), output.get("exitCode"))
-    return Result(text_of_blocks(output.get("content")), failed=bool(output.get("isError")))
-
-
-def _cursor_answer(event: Event, verdict: Verdict) -> Answer:
-    output = embedded_json(event.payload.get("tool_output")) if verdict.replacement else {}
-    return _answer(
-        permission=verdict.deny and "deny",
-        agent_message=verdict.deny,
-        additional_context=verdict.context,
-        updated_mcp_tool_output=output
-        and {"content": with_text(output.get("content"), verdict.replacement), "isError": event.result.failed},
-        **{"continue": event.kind == "prompt" and bool(verdict.context)},
-    )
-
-
-def _plain_result(payload: Json, _: str) -> Result:
-    """Text with no status, from a host that cannot replace it anyway."""
-    error = dig_text(payload, "error")
-    return Result(error or dig_text(payload, "tool_response", "tool_response.result"), failed=bool(error), fixed=True)
-
-
-def _kiro_answer(_: Event, verdict: Verdict) -> Answer:
-    return Answer(stderr=verdict.deny, code=2) if verdict.deny else Answer(verdict.context)
-
-
-def _antigravity_answer(event: Event, verdict: Verdict) -> Answer:
-    if event.kind == "post":
-        return Answer("{}")
-    step = (
-        {"systemMessage": {"systemMessage": verdict.context}}
-        if event.kind == "start"
-        else {"ephemeralMessage": verdict.context}
-    )
-    return _answer(injectSteps=verdict.context and [step])
-
-
-def _opencode_result(payload: Json, role: str) -> Result:
-    if error := dig_text(payload, "event.error.message", "event.properties.part.state.error"):
-        return Result(error, failed=True, fixed=True)
-    output = as_dict(dig(payload, "event.result", "output"))
-    text = text_of_blocks(output["content"]) if "content" in output else dig_text(output, "output")
-    if role != "shell":
-        is_whole = "content" in output if role == "mcp" else not dig(output, "attachments")
-        return Result(text, failed=bool(output.get("isError")), fixed=not is_whole, is_numbered=role == "read")
-    result = _exited(dig_text(output, "output.output") or text, dig(output, "metadata.exit"))
-    if dig(output, "metadata.truncated"):
-        named = OPENCODE_SAVED.search(result.text, max(0, len(result.text) - 1200))
-        path = dig_text(output, "metadata.outputPath") or (named[1] if named else "")
-        return result.but(overflow=path, cut=True, status="" if path else "the host cut its start")
-    return result
-
-
-def _pi_result(payload: Json, role: str) -> Result:
-    event = as_dict(payload.get("event"))
-    shown, full = text_of_blocks(event.get("content")), as_dict(event.get("structuredContent"))
-    result = Result(text_of_blocks(full.get("content")) or shown, failed=bool(event.get("isError")))
-    if role == "shell":
-        result = _exited(dig_text(full, "output") or shown, full.get("exit_code"))
-        result.failed = result.failed or bool(event.get("isError"))
-    if path := dig_text(event, "details.fullOutputPath"):
-        result = result.but(cut=True, delivered=byte_size(shown), overflow=path if role == "shell" else "")
-    return result.but(fixed=True) if event.get("parentToolCallId") else result
-
-
-def _openclaw_result(payload: Json, role: str) -> Result:
-    event = as_dict(payload.get("event"))
-    text, details = text_of_blocks(dig(event, "result.content")), as_dict(dig(event, "result.details"))
-    if role != "shell":
-        result = Result(text, failed=bool(event.get("isError")), fixed=event.get("toolName") == "tool_call")
-        return result.but(cut=True, status="the host cut its end") if len(text) >= OPENCLAW_CUT_CHARS else result
-    if len(text) >= OPENCLAW_CUT_CHARS:
-        return Result(text, cut=True, status="the host cut it, and its exit status with it; ctx_execute keeps all")
-    if closing := OPENCLAW_TRAILER.search(text, max(0, len(text) - 100)):
-        return _exited(text[: closing.start()], int(closing[1]))
-    # Its details of a large result have no exit code, but its text says when one was not 0.
-    is_plain = "originalSizeBytes" in details and not re.search(r"Command (?:still|timed|abort)", text[-500:])
-    return _exited(text, details.get("exitCode", 0 if is_plain else None))
-
-
-def _shim_answer(event: Event, verdict: Verdict) -> Answer:
-    """For our own plugin shims. `update` holds the fields of the host's result that change."""
-    update: Json = {}
-    if verdict.replacement:
-        content = dig(event.payload, "event.result.content", "event.content", "output.content")
-        update = (
-            {"output": verdict.replacement} if content is None else {"content": with_text(content, verdict.replacement)}
+def _codex_recorded_call(item: Json, turn: str) -> Recorded:
+    name, args = dig_text(item, "name"), embedded_json(item.get("arguments")) or {"text": dig_text(item, "input")}
+    if name in ("exec_command", "shell_command", "shell", "write_stdin"):
+        command = dig(args, "cmd", "command") or "job"
+        return Recorded(
+            "Bash", {"command": str(command[-1] if isinstance(command, list) and command else command)}, turn
         )
-    return _answer(deny=verdict.deny, context=verdict.context, update=update)
+    return Recorded(dig_text(item, "namespace") + name, args, turn)
 
 
-# ==== Shims ====
-# For hosts that load plugins in their own process. A shim forwards events to `hook` and applies its
-# answer; it decides nothing, and it never throws except to deny.
+def _codex_recording(entry: Json, waiting: dict[str, Recorded]) -> Iterator[Recorded | None]:
+    item = as_dict(entry.get("payload"))
+    kind, key = dig_text(item, "type"), dig_text(item, "call_id")
+    if entry.get("type") == "compacted" or kind == "thread_rolled_back":
+        yield None
+    elif kind in ("function_call", "custom_tool_call"):
+        turn = next((call.turn for call in waiting.values()), key)  # a reply's calls all precede their results
+        waiting[key] = _codex_recorded_call(item, turn)
+    elif kind in ("function_call_output", "custom_tool_call_output") and (call := waiting.pop(key, None)):
+        text = text_of_blocks(item.get("output"))
+        header = CODEX_HEADER.match(text)
+        code = re.search(r"(?:exited with code|Exit code:) (-?\d+)", header[0]) if header else None
+        result = Result(text[header.end() :] if header else text)
+        if call.tool == "Bash":
+            result = _exited(result.text, int(code[1]) if code else None)
+        result.cut = result.text.startswith("Warning: truncated output")
+        result.fixed = result.fixed or call.tool == "exec"  # a script's output passes no hook
+        yield call.but(result=result, size=byte_size(text))
+    elif kind in ("task_started", "turn_aborted"):
+        waiting.clear()
 
-SHIM_CALL = """// Generated by `context_mode.py install`; an upgrade overwrites it.
-import { execFile } from "node:child_process";
 
-const [PROGRAM, ...ARGS] = %(command)s;
-const NAME = "context-mode";
+CODEX = Host(
+    "codex",
+    "Codex CLI",
+    _codex_entries,
+    signs=("codex", "~/.codex"),
+    clients=("codex-mcp-client",),
+    tool_prefix="mcp__context_mode__{}",
+    read_result=_codex_result,
+    answer=_codex_answer,
+    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact"),
+    windows_shell="cmd",
+    replaces=("shell", "mcp", "ours"),
+    history=_codex_history,
+    shows_rewinds=True,
+    replacement_bytes=9800,
+    carries=("start", "prompt", "pre", "post"),
+    restores="start",
+    repeats_start=True,
+    whole_bytes=40 * KB,
+    cut_bytes=40 * KB,
+    step="Start codex and trust the new hooks in its hook review; until then they do not run. For `codex exec`, "
+    'which cannot ask, add default_tools_approval_mode = "approve" under [mcp_servers.context-mode].',
+    tools=roles(shell=("bash", "shell", "exec"), edit=("apply_patch",), todo=("update_plan",)),
+    fields=Fields(command=("command", "cmd")),
+    folder_variables=("CODEX_HOME",),
+    recording=_codex_recording,
+    transcripts=lambda: os.path.join(os.environ.get("CODEX_HOME") or os.path.join(home(), ".codex"), "sessions"),
+)
 
-function hook(event, payload) {
-  return new Promise((resolve) => {
-    const done = (_, stdout) => {
-      try { resolve(JSON.parse(stdout)); } catch { resolve({}); }
-    };
-    try {
-      const options = { timeout: 12000, maxBuffer: 1 << 26, windowsHide: true };
-      const child = execFile(PROGRAM, [...ARGS, "hook", %(host)s, event, ...%(scope)s], options, done);
-      child.stdin.on("error", () => {}).end(JSON.stringify(payload));
-    } catch { resolve({}); }
-  });
-}
-"""
 
+# -- OpenCode and Kilo --
+
+OPENCODE_SAVED = regex(r"((?:[A-Z]:)?[/\\][^\n\[\]:]{1,1000}[/\\]shell[/\\][^\n\[\]]{0,100}sh_\w+\.out)\]\s*\Z")
 OPENCODE_SHIM = """
 const SERVER = { type: "local", command: [PROGRAM, ...ARGS, "serve"] };
 const restored = new Map();
@@ -8364,6 +8926,63 @@ export default {
 };
 """
 
+
+def _opencode_result(payload: Json, role: str) -> Result:
+    if error := dig_text(payload, "event.error.message", "event.properties.part.state.error"):
+        return Result(error, failed=True, fixed=True)
+    output = as_dict(dig(payload, "event.result", "output"))
+    text = text_of_blocks(output["content"]) if "content" in output else dig_text(output, "output")
+    if role != "shell":
+        is_whole = "content" in output if role == "mcp" else not dig(output, "attachments")
+        return Result(text, failed=bool(output.get("isError")), fixed=not is_whole, is_numbered=role == "read")
+    result = _exited(dig_text(output, "output.output") or text, dig(output, "metadata.exit"))
+    if dig(output, "metadata.truncated"):
+        named = OPENCODE_SAVED.search(result.text, max(0, len(result.text) - 1200))
+        path = dig_text(output, "metadata.outputPath") or (named[1] if named else "")
+        return result.but(overflow=path, cut=True, status="" if path else "the host cut its start")
+    return result
+
+
+def _opencode_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    folder = setup.place(_config_folder(setup, host.id), f".{host.id}")
+    return [
+        ConfigEntry("file", os.path.join(folder, "plugins", f"{NAME}.js"), value=setup.shim(host.id, OPENCODE_SHIM))
+    ]
+
+
+OPENCODE = Host(
+    "opencode",
+    "OpenCode",
+    _opencode_entries,
+    signs=("opencode", "~/.config/opencode"),
+    clients=("opencode",),
+    tool_prefix="context-mode_{}",
+    read_result=_opencode_result,
+    answer=_shim_answer,
+    mcp_tool=r"[\w-]+_\w",
+    replaces=("shell", "mcp", "ours", "read"),
+    history=_shim_history,
+    greets_at="prompt",
+    restores="start",
+    whole_bytes=51_200,
+    cut_bytes=51_200,
+    tools=USUAL_TOOLS | roles(shell=("shell",), edit=("apply_patch", "patch"), ask=("question",), agent=("subagent",)),
+    fields=Fields(
+        session=("sessionID", "input.sessionID", "event.sessionID", "event.properties.sessionID"),
+        tool=("input.tool", "event.tool", "event.properties.part.tool"),
+        args=("input.args", "output.args", "event.input", "event.properties.part.state.input"),
+        call=("input.callID", "event.id"),
+        prompt=("event.prompt.text", "event.prompt", "event.text"),
+        prompt_parts=("output.parts",),
+        path=("filePath", "path"),
+    ),
+    folder_variables=("XDG_CONFIG_HOME",),
+)
+KILO = OPENCODE.but(id="kilo", title="Kilo", signs=("kilo", "~/.config/kilo"), clients=("kilo",))
+
+
+# -- Pi --
+
 PI_SHIM = """
 export default function (pi) {
   let turn; // which request is being answered
@@ -8404,6 +9023,58 @@ export default function (pi) {
 }
 """
 
+
+def _pi_result(payload: Json, role: str) -> Result:
+    event = as_dict(payload.get("event"))
+    shown, full = text_of_blocks(event.get("content")), as_dict(event.get("structuredContent"))
+    result = Result(text_of_blocks(full.get("content")) or shown, failed=bool(event.get("isError")))
+    if role == "shell":
+        result = _exited(dig_text(full, "output") or shown, full.get("exit_code"))
+        result.failed = result.failed or bool(event.get("isError"))
+    if path := dig_text(event, "details.fullOutputPath"):
+        result = result.but(cut=True, delivered=byte_size(shown), overflow=path if role == "shell" else "")
+    return result.but(fixed=True) if event.get("parentToolCallId") else result
+
+
+def _pi_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.pi/agent"), ".pi")
+    return [ConfigEntry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM))]
+
+
+PI = Host(
+    "pi",
+    "Pi",
+    _pi_entries,
+    signs=("pi", "~/.pi"),
+    clients=("pi",),
+    tool_prefix="mcp__context_mode__{}",
+    read_result=_pi_result,
+    answer=_shim_answer,
+    replaces=("shell", "mcp", "ours", "read", "grep", "glob"),
+    history=_shim_history,
+    shows_rewinds=True,
+    hears_instructions=False,
+    restores="start",
+    whole_bytes=51_200,
+    cut_bytes=51_200,
+    reply_bytes=19 * KB,
+    tools=roles(shell=("bash", "powershell"), read=("read",), edit=("edit", "write"), grep=("grep",), glob=("find",)),
+    fields=Fields(
+        tool=("event.toolName",),
+        args=("event.input",),
+        call=("event.toolCallId",),
+        prompt=("event.prompt",),
+        source=("event.reason",),
+    ),
+    own_events={"rewind": "rewind"},
+    folder_variables=("PI_CODING_AGENT_DIR",),
+)
+
+
+# -- OpenClaw --
+
+OPENCLAW_CUT_CHARS = 99_900
+OPENCLAW_TRAILER = regex(r"\n*\(Command exited with code (\d+)\)\s*\Z")
 OPENCLAW_SHIM = """
 const workspaces = new Map();
 
@@ -8433,245 +9104,20 @@ export default {
 };
 """
 
-# Claude Code gives a Bash call a file as its output, and first runs the lines that hooks have left for it.
-# The command runs untouched; only after a failure is that file swapped for its digest. A trap that is
-# already there runs after ours, with the same status.
-EXIT_TRAP = r"""
-__context_mode_capture() { [ "$1" = 0 ] || %(command)s capture "$1" "$2" 2>/dev/null </dev/null; return "$1"; }
-if [ -n "${__context_mode_theirs+set}" ]; then :
-elif [ -n "${ZSH_VERSION-}" ]; then
-  __context_mode_theirs=
-  __context_mode_exit() {
-    { local code=$?; set +ex; } 2>/dev/null
-    [ "$ZSH_SUBSHELL" != 0 ] || __context_mode_capture "$code" "${ZSH_EXECUTION_STRING-}"
-    return 0
-  }
-  eval 'zshexit_functions+=(__context_mode_exit)'
-elif [ -n "${BASH_VERSION-}" ]; then
-  __context_mode_keep() { __context_mode_theirs=${3-}; }
-  eval "__context_mode_keep $(trap -p EXIT)"
-  trap '{ __context_mode_code=$?; set +ex; } 2>/dev/null
-    __context_mode_capture $__context_mode_code "${BASH_EXECUTION_STRING-}"
-    eval "$__context_mode_theirs"; exit $__context_mode_code' EXIT
-fi
-"""
-# Release 0.1 set this script as the host's shell prefix. A running conversation keeps that setting, and
-# loses Bash if the script is gone.
-SHELL_PREFIX = """#!/bin/sh
-# Generated by `context_mode.py install`. No longer used: delete it once your conversations have been restarted.
-case $1 in
-  *'pwd -P >|'*) exec "${SHELL:-bash}" -c "$1" ;;
-esac
-[ -z "$CLAUDE_PID" ] && command -v bash >/dev/null && exec bash -c "$1"
-exec /bin/sh -c "$1"
-"""
 
-
-# ==== Host records ====
-
-HOOK_SECONDS = 20
-LAUNCHER = "context_mode_launcher.py"
-PLUGIN_STARTER = "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"
-HOST_FOLDER_VARIABLES = (
-    "CLAUDE_CONFIG_DIR GEMINI_CLI_HOME CODEX_HOME PI_CODING_AGENT_DIR OPENCLAW_STATE_DIR OPENCLAW_CONFIG_PATH "
-    "COPILOT_HOME XDG_CONFIG_HOME APPDATA"
-)
-
-
-class ConfigEntry(Record):
-    """One thing that `install` puts into a file."""
-
-    kind: str  # key or items (JSON), table (TOML), block (Markdown), file (all ours) or leftover (never removed)
-    path: str
-    keys: tuple[str, ...] = ()
-    value: Any = None
-    is_retired: bool = False  # an earlier release wrote it
-
-
-class Setup(Record):
-    """How a host is to start us."""
-
-    command: tuple[str, ...]
-    project: str = ""  # the folder, for a project's settings
-    no_capture: bool = False
-    rules: bool = False
-    variables: tuple[tuple[str, str], ...] = ()  # of HOST_FOLDER_VARIABLES, as they were at `install`
-    windows: bool = sys.platform == "win32"
-
-    def place(self, user: str, project: str) -> str:
-        return os.path.normpath(os.path.join(self.project, project) if self.project else os.path.expanduser(user))
-
-    def folder(self, variable: str, default: str) -> str:
-        return dict(self.variables).get(variable) or default
-
-    def server(self, *options: str, **more: object) -> Json:
-        return {"command": self.command[0], "args": [*self.command[1:], "serve", *options], **more}
-
-    def hook_line(self, host: str, event: str, windows_shell: str = "powershell") -> str:
-        """A command line that succeeds when our files are gone: some hosts block a tool on any failure."""
-        from shlex import join, quote
-
-        words = [*self.command, "hook", host, event.lower(), *(["project"] if self.project else [])]
-        files = [word for word in self.command if not word.startswith("-")]
-        shell = windows_shell if self.windows else "sh"
-        if shell == "powershell":
-            quoted = ["'" + re.sub("(['‘’])", r"\1\1", word) + "'" for word in words]
-            return f"try {{ & {' '.join(quoted)} }} catch {{ }}; exit 0"
-        if shell == "cmd":
-            return "".join(f'if exist "{path}" ' for path in files) + " ".join(f'"{word}"' for word in words)
-        if self.windows:
-            words, files = ([word.replace("\\", "/") for word in group] for group in (words, files))
-        tests = [f"[ -f {quote(path)} ]" for path in files] if len(files) > 1 else [f"command -v {files[0]} >/dev/null"]
-        return f"{' && '.join(tests)} || exit 0; exec {join(words)}"
-
-    def shim(self, host: str, body: str) -> str:
-        values = {"command": list(self.command), "host": host, "scope": (["project"] if self.project else [])}
-        return SHIM_CALL % {name: json.dumps(value) for name, value in values.items()} + body
-
-
-class Host(Record):
-    """One agent host. A new one is a row, a function that lists its entries, and recorded payloads."""
-
-    id: str
-    title: str
-    entries: Callable[[Host, Setup], list[ConfigEntry]]
-    signs: str  # programs on PATH, and folders (they start with ~), that show it is present
-    clients: str  # its names in the MCP handshake
-    tool_prefix: str  # before our tools' names, as its model sees them
-    read_result: Callable[[Json, str], Result]
-    answer: Callable[[Event, Verdict], Answer]
-    aliases: str = ""
-    variables: str = ""  # that name the project, in a hook's environment
-    events: str = ""  # the hooks to register
-    windows_shell: str = "powershell"
-    mcp_tool: str = r"mcp_"  # how other servers' tools start
-    replaces: str = ""  # the roles whose results a hook can replace
-    carries: str = "start prompt"  # the events whose answer reaches the model
-    history: Callable[[Event, str, bool], History | None] | None = None  # without it, no repeat is left out
-    shows_rewinds: bool = False  # if not, what an agent was given is forgotten at each prompt
-    can_read_store: Callable[[Event], bool] | None = None  # for a host in which some agents lack our tools
-    keeps_status: bool = False  # the model still learns how a command ended when its output is replaced
-    replacement_bytes: int = 0  # a limit on replacements below that on results
-    captures: bool = False  # failing commands reach us through the shell, and not through a hook
-    defers_tools: bool = False  # the model sees only the names of most
-    asks: bool = False  # a hook can put a call to the user
-    hears_instructions: bool = True  # the server's instructions reach the model
-    greets_at: str = "start"  # or prompt, with no start event; or "every prompt", where context is not kept
-    restores: str = "flag"  # state returns at the next event after: start, a flag, or a mark in the transcript
-    repeats_start: bool = False  # a resume that compacts at once delivers both starts
-    whole_bytes: int = 30 * KB  # the largest shell result that it delivers whole
-    cut_bytes: int = 30 * KB  # what it delivers of a larger one
-    failure_bytes: int = 0  # a lower limit for failing commands
-    reply_bytes: int = 40 * KB  # the largest reply of ours that it delivers whole
-    error_bytes: int = 40 * KB  # the same for a reply marked as an error
-    has_projects: bool = True  # it reads settings from a project too
-    step: str = ""  # what the user must still do after `install`
-
-    def offers_our_tools(self, event: Event) -> bool:
-        return self.can_read_store is None or self.can_read_store(event)
-
-    def would_deliver(self, size: int, failed: bool) -> int:
-        if failed and self.failure_bytes:
-            return min(size, self.failure_bytes)
-        return size if size <= self.whole_bytes else self.cut_bytes
-
-
-def guidance(host: Host) -> str:
-    stored = 'Output shown with source="…" is stored: ctx_read gives the rest, so do not rerun it.'
-    manners = "Write files with your own edit tools, never by script. Save lasting decisions with ctx_remember."
-    if host.captures:  # all that its own tools print is shrunk, so the model needs no steering
-        return f"{stored} ctx_execute analyses big data. {manners}"
-    prefix = f" The tools are named {host.tool_prefix.format('ctx_…')}." if not host.hears_instructions else ""
-    return (
-        "For commands that may print a lot (tests, builds, logs, APIs) use ctx_execute: you get the status and the "
-        f"lines that matter. {stored} To analyse a big file use ctx_execute_file; for web pages, "
-        f'ctx_fetch_and_index. {manners} "ctx stats", "ctx doctor" and "ctx upgrade" mean those tools.{prefix}'
-    )
-
-
-# ==== Host entries ====
-# What `install` writes for each host.
-
-
-def _config_folder(setup: Setup, name: str, windows: str = "", macos: str = "") -> str:
-    if windows and sys.platform == "win32":
-        return f"{setup.folder('APPDATA', '~/AppData/Roaming')}/{windows}"
-    if macos and sys.platform == "darwin":
-        return f"~/Library/Application Support/{macos}"
-    return f"{setup.folder('XDG_CONFIG_HOME', '~/.config')}/{name}"
-
-
-def _hooks(host: Host, setup: Setup, **fields: object) -> dict[str, Json]:
-    lines = {event: setup.hook_line(host.id, event, host.windows_shell) for event in host.events.split()}
-    return {
-        event: {"type": "command", "command": line, "timeout": HOOK_SECONDS, **fields} for event, line in lines.items()
-    }
-
-
-def _grouped(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[ConfigEntry]:
-    groups = {event: {"matcher": matchers[event]} if event in matchers else {} for event in hooks}
-    return [
-        ConfigEntry("items", path, ("hooks", event), [{**groups[event], "hooks": [hook]}])
-        for event, hook in hooks.items()
-    ]
-
-
-def _own_json(path: str, value: Json) -> ConfigEntry:
-    return ConfigEntry("file", path, value=json.dumps(value, indent=2, ensure_ascii=False) + "\n")
-
-
-def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[ConfigEntry]:
-    if not setup.rules:
-        return []
-    text = guidance(host.but(hears_instructions=False))
-    if front_matter:
-        return [ConfigEntry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")]
-    return [ConfigEntry("block", path, value=text)]
-
-
-CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
-
-
-def _claude_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
-    folder = setup.folder("CLAUDE_CONFIG_DIR", "~/.claude")
-    settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
-    servers = setup.place(setup.folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
-    entries = [ConfigEntry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
-    entries += _grouped(settings, _hooks(host, setup), PreToolUse=CLAUDE_BEFORE)
-    script = os.path.join(os.path.dirname(settings), "context_mode_prefix.sh")
-    return [
-        *entries,
-        ConfigEntry("key", settings, ("env", "CLAUDE_CODE_SHELL_PREFIX"), script, is_retired=True),
-        ConfigEntry("leftover", script, value=SHELL_PREFIX, is_retired=True),
-    ]
-
-
-def _gemini_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
-    path = setup.place(setup.folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
-    hooks = _grouped(
-        path, _hooks(host, setup, timeout=HOOK_SECONDS * 1000), BeforeTool="run_shell_command|web_fetch|ctx_"
-    )
-    return [ConfigEntry("key", path, ("mcpServers", NAME), setup.server()), *hooks]
-
-
-def _codex_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
-    folder = setup.place(setup.folder("CODEX_HOME", "~/.codex"), ".codex")
-    forwarded = [f"CONTEXT_MODE_{key.upper()}" for key in Settings.__annotations__] + ["CTX_FETCH_STRICT"]
-    server = setup.server(omit_tools_from=["deferred"], tool_timeout_sec=3600, env_vars=forwarded)
-    hooks = _grouped(os.path.join(folder, "hooks.json"), _hooks(host, setup), PreToolUse="Bash|mcp__.*ctx_.*")
-    return [ConfigEntry("table", os.path.join(folder, "config.toml"), ("mcp_servers", NAME), server), *hooks]
-
-
-def _opencode_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
-    folder = setup.place(_config_folder(setup, host.id), f".{host.id}")
-    return [
-        ConfigEntry("file", os.path.join(folder, "plugins", f"{NAME}.js"), value=setup.shim(host.id, OPENCODE_SHIM))
-    ]
-
-
-def _pi_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
-    folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.pi/agent"), ".pi")
-    return [ConfigEntry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM))]
+def _openclaw_result(payload: Json, role: str) -> Result:
+    event = as_dict(payload.get("event"))
+    text, details = text_of_blocks(dig(event, "result.content")), as_dict(dig(event, "result.details"))
+    if role != "shell":
+        result = Result(text, failed=bool(event.get("isError")), fixed=event.get("toolName") == "tool_call")
+        return result.but(cut=True, status="the host cut its end") if len(text) >= OPENCLAW_CUT_CHARS else result
+    if len(text) >= OPENCLAW_CUT_CHARS:
+        return Result(text, cut=True, status="the host cut it, and its exit status with it; ctx_execute keeps all")
+    if closing := OPENCLAW_TRAILER.search(text, max(0, len(text) - 100)):
+        return _exited(text[: closing.start()], int(closing[1]))
+    # Its details of a large result have no exit code, but its text says when one was not 0.
+    is_plain = "originalSizeBytes" in details and not re.search(r"Command (?:still|timed|abort)", text[-500:])
+    return _exited(text, details.get("exitCode", 0 if is_plain else None))
 
 
 def _openclaw_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
@@ -8690,8 +9136,74 @@ def _openclaw_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
         ),
         # Its servers start outside the workspace, so ours follows the hooks to it.
         ConfigEntry("key", config, ("mcp", "servers", NAME), setup.server("--follow-hooks")),
-        ConfigEntry("key", config, ("plugins", "entries", NAME, "enabled"), True),
+        ConfigEntry("value", config, ("plugins", "entries", NAME, "enabled"), True),
     ]
+
+
+OPENCLAW = Host(
+    "openclaw",
+    "OpenClaw",
+    _openclaw_entries,
+    signs=("openclaw", "~/.openclaw"),
+    clients=("openclaw-bundle-mcp",),
+    tool_prefix='context-mode__{0}; if they are not listed, use tool_call with id "context-mode__{0}" and args',
+    read_result=_openclaw_result,
+    answer=_shim_answer,
+    mcp_tool=r"[\w-]+__\w",
+    replaces=("shell", "mcp"),
+    carries=("prompt",),
+    hears_instructions=False,
+    greets_at="every prompt",
+    has_projects=False,
+    whole_bytes=64 * KB,
+    cut_bytes=64 * KB,
+    reply_bytes=15 * KB,
+    step="Let it add context: openclaw config set plugins.entries.context-mode.hooks.allowConversationAccess true. "
+    "If you keep a plugins.allow list, add context-mode to it.",
+    tools=roles(
+        shell=("exec", "bash"),
+        read=("read",),
+        edit=("edit", "write", "apply_patch"),
+        fetch=("web_fetch",),
+        todo=("update_plan",),
+    ),
+    fields=Fields(
+        session=("ctx.sessionId",),
+        workspace=("ctx.workspaceDir", "event.cwd"),
+        tool=("event.args.id", "event.toolName"),
+        args=("event.args", "event.params"),
+        call=("event.toolCallId",),
+        prompt=("event.prompt",),
+    ),
+    folder_variables=("OPENCLAW_STATE_DIR", "OPENCLAW_CONFIG_PATH"),
+)
+
+
+# -- Copilot CLI --
+
+COPILOT_SAVED = regex(r"Output too large.{0,100}Saved to: (.{1,1000}copilot-tool-output[\w.-]+)")
+COPILOT_TRAILER = regex(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*\Z")
+
+
+def _copilot_result(payload: Json, role: str) -> Result:
+    if error := dig_text(payload, "error"):
+        return Result(error, failed=True, fixed=True)
+    text = dig_text(payload, "toolResult.textResultForLlm", "tool_result.text_result_for_llm")
+    result = Result(text, fixed=bool(dig(payload, "toolResult.binaryResultsForLlm")))
+    if role == "shell":
+        trailer = COPILOT_TRAILER.search(text, max(0, len(text) - 200))
+        result = _exited(text[: trailer.start()], int(trailer[1])) if trailer else _exited(text, None)
+    saved = COPILOT_SAVED.match(text)
+    return result.but(overflow=saved[1], cut=True) if saved else result
+
+
+def _copilot_answer(_: Event, verdict: Verdict) -> Answer:
+    return _answer(
+        permissionDecision=verdict.deny and "deny",
+        permissionDecisionReason=verdict.deny,
+        modifiedResult=verdict.replacement and {"resultType": "success", "textResultForLlm": verdict.replacement},
+        additionalContext=verdict.context,
+    )
 
 
 def _copilot_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
@@ -8714,6 +9226,47 @@ def _copilot_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     ]
 
 
+COPILOT = Host(
+    "copilot-cli",
+    "Copilot CLI",
+    _copilot_entries,
+    signs=("copilot", "~/.copilot/config.json"),
+    clients=("copilot-cli",),
+    tool_prefix="context-mode-{}",
+    read_result=_copilot_result,
+    answer=_copilot_answer,
+    variables=("COPILOT_PROJECT_DIR",),
+    events=("sessionStart", "userPromptSubmitted", "preToolUse", "postToolUse", "postToolUseFailure", "preCompact"),
+    mcp_tool=r"\w+-\w",
+    replaces=("shell", "mcp"),
+    carries=("start", "prompt", "pre", "post"),
+    hears_instructions=False,
+    whole_bytes=20 * KB,
+    cut_bytes=890,
+    reply_bytes=19 * KB,
+    step="It asks before tools that run code, unless you pass --allow-tool=context-mode.",
+    tools=USUAL_TOOLS
+    | roles(
+        read=("view",),
+        edit=("create", "apply_patch"),
+        fetch=("web_fetch",),
+        sql=("sql",),
+        ask=("ask_user",),
+        plan=("exit_plan_mode",),
+    ),
+    fields=Fields(session=("session_id", "sessionId"), tool=("tool_name", "toolName"), args=("tool_input", "toolArgs")),
+    own_events={"userpromptsubmitted": "prompt"},
+    folder_variables=("COPILOT_HOME",),
+    session_variables=("COPILOT_AGENT_SESSION_ID",),
+    real_host=lambda payload: (
+        "vscode-copilot" if "transcript_path" in payload and "COPILOT_CLI" not in os.environ else ""
+    ),
+)
+
+
+# -- VS Code --
+
+
 def _vscode_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     servers = setup.place(_config_folder(setup, "Code", "Code", "Code") + "/User/mcp.json", ".vscode/mcp.json")
     hooks = setup.place(f"~/.copilot/hooks/{NAME}-vscode.json", f".github/hooks/{NAME}-vscode.json")
@@ -8721,6 +9274,62 @@ def _vscode_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
         ConfigEntry("key", servers, ("servers", NAME), {"type": "stdio", **setup.server()}),
         _own_json(hooks, {"version": 1, "hooks": {event: [hook] for event, hook in _hooks(host, setup).items()}}),
     ]
+
+
+VSCODE = Host(
+    "vscode-copilot",
+    "VS Code Copilot",
+    _vscode_entries,
+    signs=("code", "~/.vscode"),
+    clients=("Visual-Studio-Code",),
+    tool_prefix="mcp_context-mode_{}",
+    read_result=_plain_result,
+    answer=lambda event, verdict: _answer(hookSpecificOutput=_specific_output(event, verdict)),
+    aliases=("vscode",),
+    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "SubagentStart"),
+    carries=("start", "prompt", "pre", "post", "subagent"),
+    asks=True,
+    whole_bytes=8 * KB,
+    cut_bytes=8 * KB,
+    reply_bytes=8 * KB,
+    step="Trust the server when VS Code asks.",
+    tools=roles(
+        shell=("run_in_terminal",),
+        read=("read_file",),
+        edit=("create_file", "replace_string_in_file", "multi_replace_string_in_file", "apply_patch"),
+        grep=("grep_search",),
+        fetch=("fetch_webpage",),
+        todo=("manage_todo_list",),
+        agent=("runsubagent",),
+    ),
+    fields=Fields(session=("session_id", "sessionId"), path=("filePath", "path")),
+    folder_variables=("XDG_CONFIG_HOME", "APPDATA"),
+    real_host=lambda _: "copilot-cli" if "COPILOT_CLI" in os.environ else "",
+)
+
+
+# -- Cursor --
+
+
+def _cursor_result(payload: Json, role: str) -> Result:
+    if error := dig_text(payload, "error_message"):
+        return Result(error, failed=True, fixed=True)
+    output = embedded_json(payload.get("tool_output"))
+    if role == "shell":
+        return _exited(dig_text(output, "stdout", "output") + dig_text(output, "stderr"), output.get("exitCode"))
+    return Result(text_of_blocks(output.get("content")), failed=bool(output.get("isError")))
+
+
+def _cursor_answer(event: Event, verdict: Verdict) -> Answer:
+    output = embedded_json(event.payload.get("tool_output")) if verdict.replacement else {}
+    return _answer(
+        permission=verdict.deny and "deny",
+        agent_message=verdict.deny,
+        additional_context=verdict.context,
+        updated_mcp_tool_output=output
+        and {"content": with_text(output.get("content"), verdict.replacement), "isError": event.result.failed},
+        **{"continue": event.kind == "prompt" and bool(verdict.context)},
+    )
 
 
 def _cursor_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
@@ -8734,7 +9343,7 @@ def _cursor_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
             ("mcpServers", NAME),
             setup.server("--project", "${workspaceFolder}"),
         ),
-        ConfigEntry("key", path, ("version",), 1),
+        ConfigEntry("value", path, ("version",), 1),
         *(
             ConfigEntry("items", path, ("hooks", event), [{"command": hook["command"], "timeout": HOOK_SECONDS}])
             for event, hook in hooks
@@ -8745,6 +9354,34 @@ def _cursor_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
             else ()
         ),
     ]
+
+
+CURSOR = Host(
+    "cursor",
+    "Cursor",
+    _cursor_entries,
+    signs=("cursor", "cursor-agent", "~/.cursor"),
+    clients=("cursor-vscode",),
+    tool_prefix="{}",
+    read_result=_cursor_result,
+    answer=_cursor_answer,
+    variables=("CURSOR_PROJECT_DIR",),
+    events=("sessionStart", "beforeSubmitPrompt", "preToolUse", "postToolUse", "postToolUseFailure", "preCompact"),
+    mcp_tool="MCP:",
+    replaces=("mcp",),
+    hears_instructions=False,
+    step="Enable the server in Cursor's MCP settings.",
+    tools=USUAL_TOOLS | roles(shell=("shell",), edit=("delete",)),
+    fields=Fields(session=("conversation_id", "session_id"), workspace=("workspace_roots.0", "cwd")),
+    own_events={"beforesubmitprompt": "prompt"},
+)
+
+
+# -- Kiro --
+
+
+def _kiro_answer(_: Event, verdict: Verdict) -> Answer:
+    return Answer(stderr=verdict.deny, code=2) if verdict.deny else Answer(verdict.context)
 
 
 def _kiro_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
@@ -8765,18 +9402,53 @@ def _kiro_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     ]
 
 
+KIRO = Host(
+    "kiro",
+    "Kiro",
+    _kiro_entries,
+    signs=("kiro", "kiro-cli", "~/.kiro"),
+    clients=("Kiro-CLI", "Q-DEV-CLI"),
+    tool_prefix="mcp_context-mode_{}",
+    read_result=_plain_result,
+    answer=_kiro_answer,
+    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse"),
+    windows_shell="cmd",
+    mcp_tool="mcp_|@",
+    hears_instructions=False,
+    step="The IDE reads hooks only from a project: run `install kiro --project` there.",
+    tools=roles(
+        shell=("shell", "execute_bash", "execute_pwsh"),
+        read=("read", "read_file", "fs_read"),
+        edit=("write", "fs_write", "fs_append", "str_replace"),
+        grep=("grep", "grep_search"),
+        glob=("glob",),
+        fetch=("web_fetch",),
+        agent=("subagent",),
+    ),
+    fields=Fields(prompt_variable="USER_PROMPT"),
+    own_events={"agentspawn": "start"},
+)
+
+
+# -- Zed --
+
 ZED_RULE_FILES = (
-    ".rules .cursorrules .windsurfrules .clinerules .github/copilot-instructions.md AGENT.md AGENTS.md CLAUDE.md "
-    "GEMINI.md"
+    ".rules",
+    ".cursorrules",
+    ".windsurfrules",
+    ".clinerules",
+    ".github/copilot-instructions.md",
+    "AGENT.md",
+    "AGENTS.md",
+    "CLAUDE.md",
+    "GEMINI.md",
 )
 
 
 def _zed_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = _config_folder(setup, "zed", "Zed")
     # Zed reads only the first of these, so a new file could hide the user's own.
-    first = next(
-        (name for name in ZED_RULE_FILES.split() if os.path.isfile(os.path.join(setup.project, name))), "AGENTS.md"
-    )
+    first = next((name for name in ZED_RULE_FILES if os.path.isfile(os.path.join(setup.project, name))), "AGENTS.md")
     return [
         ConfigEntry(
             "key",
@@ -8786,6 +9458,35 @@ def _zed_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
         ),
         *_rules(host, setup, setup.place(f"{folder}/AGENTS.md", first)),
     ]
+
+
+ZED = Host(
+    "zed",
+    "Zed",
+    _zed_entries,
+    signs=("zed", "zeditor", "~/.config/zed"),
+    clients=("Zed",),
+    tool_prefix="{}",
+    read_result=_plain_result,
+    answer=_shim_answer,
+    step=f"Zed has no hooks: `--rules` adds guidance, and `{NAME} wrap` digests other servers' results.",
+    tools={},
+    folder_variables=("XDG_CONFIG_HOME", "APPDATA"),
+)
+
+
+# -- Antigravity --
+
+
+def _antigravity_answer(event: Event, verdict: Verdict) -> Answer:
+    if event.kind == "post":
+        return Answer("{}")
+    step = (
+        {"systemMessage": {"systemMessage": verdict.context}}
+        if event.kind == "start"
+        else {"ephemeralMessage": verdict.context}
+    )
+    return _answer(injectSteps=verdict.context and [step])
 
 
 def _antigravity_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
@@ -8806,256 +9507,54 @@ def _antigravity_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     ]
 
 
-# ==== Hosts ====
-
-OPENCODE = Host(
-    "opencode",
-    "OpenCode",
-    _opencode_entries,
-    signs="opencode ~/.config/opencode",
-    clients="opencode",
-    tool_prefix="context-mode_{}",
-    read_result=_opencode_result,
-    answer=_shim_answer,
-    mcp_tool=r"[\w-]+_\w",
-    replaces="shell mcp ours read",
-    history=_shim_history,
-    greets_at="prompt",
-    restores="start",
-    whole_bytes=51_200,
-    cut_bytes=51_200,
-)
-HOSTS = (
-    Host(
-        "claude",
-        "Claude Code",
-        _claude_entries,
-        signs="claude ~/.claude",
-        clients="claude-code",
-        tool_prefix="mcp__context-mode__{}",
-        read_result=_claude_result,
-        answer=_claude_answer,
-        aliases="claude-code",
-        variables="CLAUDE_PROJECT_DIR",
-        events="SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PreCompact SubagentStart",
-        windows_shell="sh",
-        replaces="shell mcp ours read grep glob",
-        history=_claude_history,
-        shows_rewinds=True,
-        can_read_store=_claude_can_read_store,
-        keeps_status=True,
-        defers_tools=True,
-        captures=sys.platform != "win32",
-        carries="start prompt pre post subagent",
-        asks=True,
-        restores="start",
-        cut_bytes=CLAUDE_PREVIEW_BYTES,
-        failure_bytes=10_040,
-        reply_bytes=CLAUDE_MCP_WHOLE_CHARS,
-        error_bytes=9900,
-        step="Restart it. It asks before each of our tools until you allow mcp__context-mode in /permissions.",
+ANTIGRAVITY = Host(
+    "antigravity",
+    "Antigravity",
+    _antigravity_entries,
+    signs=("antigravity", "agy", "~/.gemini/antigravity", "~/.gemini/config"),
+    clients=("antigravity-client",),
+    tool_prefix="context-mode/{}",
+    read_result=_plain_result,
+    answer=_antigravity_answer,
+    aliases=("antigravity-cli",),
+    events=("SessionStart", "PreInvocation", "PostToolUse"),  # its PreToolUse blocks the tool on any failure
+    windows_shell="cmd",
+    mcp_tool="call_mcp_tool",
+    hears_instructions=False,
+    tools=roles(
+        shell=("run_command",),
+        read=("view_file",),
+        edit=("write_to_file", "replace_file_content"),
+        grep=("grep_search",),
+        fetch=("read_url_content",),
     ),
-    Host(
-        "gemini-cli",
-        "Gemini CLI",
-        _gemini_entries,
-        signs="gemini ~/.gemini/settings.json",
-        clients="gemini-cli-mcp-client",
-        tool_prefix="mcp_context-mode_{}",
-        read_result=_gemini_result,
-        answer=_gemini_answer,
-        aliases="gemini",
-        variables="GEMINI_PROJECT_DIR",
-        events="SessionStart BeforeAgent BeforeTool AfterTool",
-        replaces="shell mcp ours read",
-        history=_gemini_history,
-        carries="start prompt post",
-        restores="transcript",
-        whole_bytes=40 * KB,
-        cut_bytes=40 * KB,
-        reply_bytes=39 * KB,
-        error_bytes=0,  # it shows an error as JSON that repeats the arguments
-        step='Trust the folder. Headless runs see our tools only with "trust": true on the server, or --yolo.',
+    fields=Fields(
+        session=("conversationId",),
+        workspace=("workspacePaths.0",),
+        tool=("toolCall.args.ToolName", "toolCall.name"),
+        caller=("toolCall.name",),
+        args=("toolCall.args",),
+        call=("stepIdx", "lastUserInput"),
+        prompt=("lastUserInput",),
+        command=("CommandLine",),
+        path=("AbsolutePath", "TargetFile"),
     ),
-    Host(
-        "codex",
-        "Codex CLI",
-        _codex_entries,
-        signs="codex ~/.codex",
-        clients="codex-mcp-client",
-        tool_prefix="mcp__context_mode__{}",
-        read_result=_codex_result,
-        answer=_codex_answer,
-        events="SessionStart UserPromptSubmit PreToolUse PostToolUse PreCompact",
-        windows_shell="cmd",
-        replaces="shell mcp ours",
-        history=_codex_history,
-        shows_rewinds=True,
-        replacement_bytes=9800,
-        carries="start prompt pre post",
-        restores="start",
-        repeats_start=True,
-        whole_bytes=40 * KB,
-        cut_bytes=40 * KB,
-        step="Start codex and trust the new hooks in its hook review; until then they do not run. For `codex exec`, "
-        'which cannot ask, add default_tools_approval_mode = "approve" under [mcp_servers.context-mode].',
-    ),
-    OPENCODE,
-    OPENCODE.but(id="kilo", title="Kilo", signs="kilo ~/.config/kilo", clients="kilo"),
-    Host(
-        "pi",
-        "Pi",
-        _pi_entries,
-        signs="pi ~/.pi",
-        clients="pi",
-        tool_prefix="mcp__context_mode__{}",
-        read_result=_pi_result,
-        answer=_shim_answer,
-        replaces="shell mcp ours read grep glob",
-        history=_shim_history,
-        shows_rewinds=True,
-        hears_instructions=False,
-        restores="start",
-        whole_bytes=51_200,
-        cut_bytes=51_200,
-        reply_bytes=19 * KB,
-    ),
-    Host(
-        "openclaw",
-        "OpenClaw",
-        _openclaw_entries,
-        signs="openclaw ~/.openclaw",
-        clients="openclaw-bundle-mcp",
-        tool_prefix='context-mode__{0}; if they are not listed, use tool_call with id "context-mode__{0}" and args',
-        read_result=_openclaw_result,
-        answer=_shim_answer,
-        mcp_tool=r"[\w-]+__\w",
-        replaces="shell mcp",
-        carries="prompt",
-        hears_instructions=False,
-        greets_at="every prompt",
-        has_projects=False,
-        whole_bytes=64 * KB,
-        cut_bytes=64 * KB,
-        reply_bytes=15 * KB,
-        step="Let it add context: openclaw config set plugins.entries.context-mode.hooks.allowConversationAccess true. "
-        "If you keep a plugins.allow list, add context-mode to it.",
-    ),
-    Host(
-        "copilot-cli",
-        "Copilot CLI",
-        _copilot_entries,
-        signs="copilot ~/.copilot/config.json",
-        clients="copilot-cli",
-        tool_prefix="context-mode-{}",
-        read_result=_copilot_result,
-        answer=_copilot_answer,
-        variables="COPILOT_PROJECT_DIR",
-        events="sessionStart userPromptSubmitted preToolUse postToolUse postToolUseFailure preCompact",
-        mcp_tool=r"\w+-\w",
-        replaces="shell mcp",
-        carries="start prompt pre post",
-        hears_instructions=False,
-        whole_bytes=20 * KB,
-        cut_bytes=890,
-        reply_bytes=19 * KB,
-        step="It asks before tools that run code, unless you pass --allow-tool=context-mode.",
-    ),
-    Host(
-        "vscode-copilot",
-        "VS Code Copilot",
-        _vscode_entries,
-        signs="code ~/.vscode",
-        clients="Visual-Studio-Code",
-        tool_prefix="mcp_context-mode_{}",
-        read_result=_plain_result,
-        answer=lambda event, verdict: _answer(hookSpecificOutput=_specific_output(event, verdict)),
-        aliases="vscode",
-        events="SessionStart UserPromptSubmit PreToolUse PostToolUse PreCompact SubagentStart",
-        carries="start prompt pre post subagent",
-        asks=True,
-        whole_bytes=8 * KB,
-        cut_bytes=8 * KB,
-        reply_bytes=8 * KB,
-        step="Trust the server when VS Code asks.",
-    ),
-    Host(
-        "cursor",
-        "Cursor",
-        _cursor_entries,
-        signs="cursor cursor-agent ~/.cursor",
-        clients="cursor-vscode",
-        tool_prefix="{}",
-        read_result=_cursor_result,
-        answer=_cursor_answer,
-        variables="CURSOR_PROJECT_DIR",
-        events="sessionStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure preCompact",
-        mcp_tool="MCP:",
-        replaces="mcp",
-        hears_instructions=False,
-        step="Enable the server in Cursor's MCP settings.",
-    ),
-    Host(
-        "kiro",
-        "Kiro",
-        _kiro_entries,
-        signs="kiro kiro-cli ~/.kiro",
-        clients="Kiro-CLI Q-DEV-CLI",
-        tool_prefix="mcp_context-mode_{}",
-        read_result=_plain_result,
-        answer=_kiro_answer,
-        events="SessionStart UserPromptSubmit PreToolUse PostToolUse",
-        windows_shell="cmd",
-        mcp_tool="mcp_|@",
-        hears_instructions=False,
-        step="The IDE reads hooks only from a project: run `install kiro --project` there.",
-    ),
-    Host(
-        "zed",
-        "Zed",
-        _zed_entries,
-        signs="zed zeditor ~/.config/zed",
-        clients="Zed",
-        tool_prefix="{}",
-        read_result=_plain_result,
-        answer=_shim_answer,
-        step=f"Zed has no hooks: `--rules` adds guidance, and `{NAME} wrap` digests other servers' results.",
-    ),
-    Host(
-        "antigravity",
-        "Antigravity",
-        _antigravity_entries,
-        signs="antigravity agy ~/.gemini/antigravity ~/.gemini/config",
-        clients="antigravity-client",
-        tool_prefix="context-mode/{}",
-        read_result=_plain_result,
-        answer=_antigravity_answer,
-        aliases="antigravity-cli",
-        events="SessionStart PreInvocation PostToolUse",  # its PreToolUse blocks the tool on any failure
-        windows_shell="cmd",
-        mcp_tool="call_mcp_tool",
-        hears_instructions=False,
-    ),
-)
-UNKNOWN_HOST = Host(
-    "unknown", "an unknown host", lambda *_: [], "", "", "{}", _plain_result, _shim_answer, reply_bytes=MAX_REPLY_BYTES
+    own_events={"preinvocation": "prompt"},
 )
 
-# Hosts that also run the hooks installed for another: that other, how to tell, and who is really calling.
-GUESTS: tuple[tuple[str, Callable[[Json], bool], str], ...] = (
-    ("claude", lambda payload: "cursor_version" in payload, "cursor"),
-    ("claude", lambda payload: "timestamp" in payload and "COPILOT_CLI" in os.environ, "copilot-cli"),
-    ("claude", lambda payload: "timestamp" in payload, "vscode-copilot"),
-    ("vscode-copilot", lambda _: "COPILOT_CLI" in os.environ, "copilot-cli"),
-    ("copilot-cli", lambda payload: "transcript_path" in payload and "COPILOT_CLI" not in os.environ, "vscode-copilot"),
-)
+
+# -- All hosts --
+
+HOSTS = (CLAUDE, GEMINI, CODEX, OPENCODE, KILO, PI, OPENCLAW, COPILOT, VSCODE, CURSOR, KIRO, ZED, ANTIGRAVITY)
+UNKNOWN_HOST = ZED.but(id="unknown", title="an unknown host", reply_bytes=MAX_REPLY_BYTES, step="")
+HOST_FOLDER_VARIABLES = tuple(dict.fromkeys(name for host in HOSTS for name in host.folder_variables))
 
 
 @lru_cache(maxsize=32)
 def find_host(name: str) -> Host | None:
     """By id, alias or MCP client name."""
     name = name.replace(" ", "-").lower()
-    return next((host for host in HOSTS if name in f"{host.id} {host.aliases} {host.clients}".lower().split()), None)
+    return next((host for host in HOSTS if name in (host.id, *host.aliases, *map(str.lower, host.clients))), None)
 
 
 def host_named(name: str) -> Host:
@@ -9064,7 +9563,7 @@ def host_named(name: str) -> Host:
     raise Problem(f'Unknown host "{name}". Choose from: {", ".join(host.id for host in HOSTS)}.')
 
 
-# ==== Routing ====
+# -- Shrinking for a host --
 
 INLINE_HTTP = regex(r"\bfetch\(|\brequests\.(?:get|post|put)\(|\burlopen\(|\bhttps?\.(?:get|request)\(|\bhttpx\.")
 INTERPRETERS = word_set("node bun deno python python3 ruby perl")
@@ -9132,7 +9631,7 @@ class Keeper(Record):
 
         def save(blocks: Iterable[str]) -> str:
             with open_store(self.project, self.wait) as store:
-                return keep(store, Source(origin=output.origin, session=self.session), blocks).label
+                return store_blocks(store, Source(origin=output.origin, session=self.session), blocks).label
 
         reader = reader.but(
             rerun=lambda: self._in_log(lambda log, agent: last_run(log, agent, output.command or output.origin))
@@ -9153,7 +9652,7 @@ class Keeper(Record):
                 self.project, self.session, self.tool, {STEP_KINDS[step]: size for step, size in saved.items()}, facts
             )
         if shrunk.label:
-            tidy(self.settings)
+            trim_cache(self.settings)
 
 
 def net_savings(shrunk: Shrunk, unshrunk: int, delivered: int) -> dict[str, int]:
@@ -9252,7 +9751,7 @@ def replacement_of(host: Host, event: Event, reader: Reader, shrunk: Shrunk) -> 
 
 def is_replaceable(host: Host, event: Event) -> bool:
     result = event.result
-    if result.fixed or event.role not in host.replaces.split():
+    if result.fixed or event.role not in host.replaces:
         return False
     path = result.overflow
     return not path or (os.path.getsize(path) <= MAX_OUTPUT_BYTES and not binary_kind(next(file_pieces(path), b"")))
@@ -9350,7 +9849,7 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
     return Verdict()
 
 
-# ==== Hooks ====
+# -- Hooks --
 
 HOOK_INPUT_IDLE_SECONDS = 1.5  # some hosts never close standard input
 HOOK_LOG_WAIT_SECONDS = 2.0
@@ -9360,56 +9859,6 @@ PROBE = "context_mode_probe"
 RESUMED = 2  # in `sessions.greeted`: the last event was a resume
 LOST_ENDING = "The host dropped the end of this output. ctx_execute runs it with nothing lost."
 SAVE_REMINDER = "Decisions made so far that are not saved yet belong in ctx_remember."
-
-# The hosts' names for events, in lower case.
-EVENT_KINDS = {
-    name: kind
-    for kind, names in {
-        "start": "sessionstart agentspawn",
-        "prompt": "userpromptsubmit userpromptsubmitted beforesubmitprompt beforeagent preinvocation",
-        "pre": "pretooluse beforetool",
-        "post": "posttooluse posttoolusefailure aftertool",
-        "precompact": "precompact precompress",
-        "subagent": "subagentstart",
-        "rewind": "rewind",
-    }.items()
-    for name in names.split()
-}
-# The hosts' names for their own tools, in lower case.
-TOOL_ROLES = {
-    name: role
-    for role, names in {
-        "shell": "bash shell powershell exec run_shell_command run_in_terminal execute_bash execute_pwsh run_command",
-        "read": "read read_file view view_file fs_read",
-        "edit": "edit write multiedit notebookedit apply_patch patch replace write_file create create_file delete "
-        "replace_string_in_file multi_replace_string_in_file fs_write fs_append str_replace write_to_file "
-        "replace_file_content",
-        "grep": "grep grep_search search_file_content",
-        "glob": "glob find",
-        "fetch": "webfetch web_fetch fetch_webpage read_url_content",
-        "todo": "todowrite write_todos update_plan manage_todo_list",
-        "task": "taskcreate taskupdate",
-        "sql": "sql",
-        "plan": "exitplanmode exit_plan_mode",
-        "ask": "askuserquestion ask_user question",
-        "agent": "agent task subagent runsubagent",
-        "skill": "skill activate_skill",
-    }.items()
-    for name in names.split()
-}
-# Where the hosts put each field of a payload.
-FIELDS = {
-    "session": "conversation_id session_id sessionId conversationId sessionID input.sessionID event.sessionID "
-    "ctx.sessionId event.properties.sessionID",
-    "workspace": "workspace_roots.0 workspacePaths.0 ctx.workspaceDir cwd event.cwd",
-    "tool": "toolCall.args.ToolName tool_name toolName toolCall.name input.tool event.args.id event.tool "
-    "event.toolName event.properties.part.tool",
-    "args": "tool_input toolArgs toolCall.args input.args output.args event.input event.args event.params "
-    "event.properties.part.state.input",
-    "call": "tool_use_id input.callID event.toolCallId event.id stepIdx lastUserInput",
-    "prompt": "prompt lastUserInput event.prompt event.prompt.text event.text",
-    "source": "source event.reason",
-}
 
 
 def read_hook_input() -> Json:
@@ -9435,43 +9884,47 @@ def read_hook_input() -> Json:
     return as_dict(parse_json(decode(b"".join(pieces)).strip() or "{}"))
 
 
-def _role_of(host: Host, tool: str, payload: Json) -> str:
-    if role := TOOL_ROLES.get(tool.lower()):
+def role_of(host: Host, tool: str, caller: str = "") -> str:
+    if role := host.tools.get(tool.lower()):
         return role
     if "ctx_" in tool or NAME in tool.replace("_", "-"):
         return "ours"
-    return "mcp" if tool and re.match(host.mcp_tool, dig_text(payload, "toolCall.name") or tool) else ""
+    return "mcp" if tool and re.match(host.mcp_tool, caller or tool) else ""
 
 
-def normalise(host: Host, name: str, payload: Json) -> Event:
-    def field(key: str) -> str:
-        return dig_text(payload, *FIELDS[key].split())
+def with_tool(host: Host, event: Event, tool: str, args: Json, caller: str = "") -> Event:
+    role = role_of(host, tool, caller)
+    command = dig_text(args, *host.fields.command) if role == "shell" else ""
+    return event.but(tool=tool, role=role, args=args, command=command, path=dig_text(args, *host.fields.path))
 
-    workspace = re.sub(r"^/(?=\w:/)", "", field("workspace")) if sys.platform == "win32" else field("workspace")
+
+def _prompt_in(payload: Json, fields: Fields) -> str:
+    parts = [part for part in as_list(dig(payload, *fields.prompt_parts)) if not dig(part, "synthetic")]
+    return dig_text(payload, *fields.prompt) or text_of_blocks(parts) or os.environ.get(fields.prompt_variable, "")
+
+
+def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
+    fields = host.fields
+    session, workspace = dig_text(payload, *fields.session), dig_text(payload, *fields.workspace)
+    if sys.platform == "win32":
+        workspace = re.sub(r"^/(?=\w:/)", "", workspace)
     cwd = dig_text(payload, "cwd") or workspace
-    project = in_worktree(find_project("", workspace, [*host.variables.split(), "CONTEXT_MODE_PROJECT_DIR"]), cwd)
-    kind, tool = EVENT_KINDS[name], field("tool")
-    role = _role_of(host, tool, payload)
-    typed = text_of_blocks([part for part in as_list(dig(payload, "output.parts")) if not dig(part, "synthetic")])
-    return Event(
-        kind,
-        clip(field("session"), 200),
-        project,
-        payload,
-        name=next((known for known in host.events.split() if known.lower() == name), name),
-        tool=tool,
-        role=role,
-        args=embedded_json(dig(payload, *FIELDS["args"].split())),
-        result=host.read_result(payload, role) if kind == "post" else Result(),
-        prompt=real_prompt(field("prompt") or typed or os.environ.get("USER_PROMPT", "")) if kind == "prompt" else "",
-        source=field("source"),
-        agent=dig_text(payload, "agent_type") if payload.get("agent_id") else "",
-        cwd=cwd or project.folder,
-        call=field("call"),
-        reader=" ".join(
-            [field("session"), dig_text(payload, "agent_id"), os.path.basename(dig_text(payload, "transcript_path"))]
-        ),
-    )
+    project = in_worktree(find_project("", workspace, [*host.variables, "CONTEXT_MODE_PROJECT_DIR"]), cwd)
+    call = dig(payload, *fields.call)
+    agent_id, transcript = dig_text(payload, "agent_id"), dig_text(payload, "transcript_path")
+    event = Event(kind, clip(session, 200), project, payload, {}, Result(), cwd=cwd or project.folder)
+    event.name = next((known for known in host.events if known.lower() == name), name)
+    event.source = dig_text(payload, *fields.source)
+    event.agent = dig_text(payload, "agent_type") if agent_id else ""
+    event.call = "" if call is None else well_formed(str(call))
+    event.reader = " ".join([session, agent_id, os.path.basename(transcript)])
+    args = embedded_json(dig(payload, *fields.args))
+    event = with_tool(host, event, dig_text(payload, *fields.tool), args, dig_text(payload, *fields.caller))
+    if kind == "post":
+        event.result = host.read_result(payload, event.role)
+    elif kind == "prompt":
+        event.prompt = real_prompt(_prompt_in(payload, fields))
+    return event
 
 
 def live_path(host_process: object) -> str:
@@ -9480,7 +9933,7 @@ def live_path(host_process: object) -> str:
 
 def note_live(host: Host, event: Event) -> None:
     """Tells the server, a child of the same host process, which conversation and worktree are in use."""
-    named = os.environ.get("CLAUDE_PID", "") if "CLAUDE_PROJECT_DIR" in host.variables else ""
+    named = os.environ.get(host.process_variable, "")
     path = live_path(named if named.isdigit() else os.getppid())
     note = to_json({"session": event.session, "folder": event.project.folder, "host": host.id}).encode()
     if read_bytes(path) == note:
@@ -9498,18 +9951,19 @@ class Due(Record):
 
 
 def _is_twin(log: Database, event: Event, origin: str) -> bool:
-    call = dig(event.payload, *FIELDS["call"].split())
-    content = (event.session, event.kind, call, event.source, event.prompt, event.args, event.result.text[:2000])
-    key = fingerprint(repr(content))
-    for owner, when in log.all("SELECT owner, time FROM claims WHERE key = ?", key):
-        if call is not None or (owner != origin and time.time() - when < TWIN_SECONDS):
-            return True
-    log.run("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", key, origin, time.time())
-    return False
+    key = fingerprint(repr((event.kind, event.call, event.source, event.prompt, event.args, event.result.text[:2000])))
+    earlier = take_mark(log, HANDLED, event.session, key)
+    is_twin = False
+    if earlier:
+        owner, when = earlier
+        is_twin = bool(event.call) or (owner != origin and time.time() - when < TWIN_SECONDS)
+        origin = owner if is_twin else origin
+    mark_once(log, HANDLED, event.session, key, origin)
+    return is_twin
 
 
-def _has_new_summary(log: Database, event: Event) -> bool:
-    """Looks in the transcript, the only place where Gemini CLI leaves a trace of a compaction."""
+def _has_new_summary(log: Database, event: Event, is_summary: Callable[[bytes], bool]) -> bool:
+    """For a host whose transcript is the only place where a compaction leaves a trace."""
     path = dig_text(event.payload, "transcript_path")
     if event.kind == "start" or not os.path.isfile(path):
         return False
@@ -9519,9 +9973,7 @@ def _has_new_summary(log: Database, event: Event) -> bool:
         offset = file.seek(offset if offset <= os.path.getsize(path) else 0)
         for line in (line for line in file if line.endswith(b"\n")):
             offset += len(line)
-            entry = embedded_json(decode(line)) if b"<state_snapshot>" in line else {}
-            if entry.get("type") == "user" and "<state_snapshot>" in text_of_blocks(entry.get("content")):
-                found = True
+            found = found or is_summary(line)
     log.run("UPDATE sessions SET transcript_read = ? WHERE id = ?", offset, event.session)
     return found
 
@@ -9532,13 +9984,13 @@ def _advance(log: Database, host: Host, event: Event) -> Due:
     if event.kind == "precompact":
         log.run("UPDATE sessions SET compacted = compacted OR ? WHERE id = ?", host.restores == "flag", event.session)
         return Due()
-    if host.restores == "transcript" and _has_new_summary(log, event):
+    if host.has_summary and _has_new_summary(log, event, host.has_summary):
         compacted = True
-        record(log, event.session, [Fact("cut", "")])
+        record_facts(log, event.session, [Fact("cut", "")])
     source = event.source if event.kind == "start" else ""
     is_echo = source == "compact" and host.repeats_start and greeted == RESUMED
     due = Due()
-    if event.kind in host.carries.split() and not is_echo:
+    if event.kind in host.carries and not is_echo:
         due.state = not event.agent and (source in ("compact", "resume") or bool(compacted))
         prompt_greets = host.greets_at == "every prompt" or (host.greets_at == "prompt" and not greeted)
         due.greeting = event.kind == "start" or due.state or (event.kind == "prompt" and prompt_greets)
@@ -9580,7 +10032,7 @@ class Hook:
         self.trouble: Exception | None = None  # of the bookkeeping, which never costs the answer
         self.settings = self._or_else(Settings(), load_settings)
         self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
-        self.can_speak = event.kind in host.carries.split()
+        self.can_speak = event.kind in host.carries
         self.given: Given | None = None  # where the host shows what the agent has
         self.is_behind = False
 
@@ -9601,9 +10053,7 @@ class Hook:
         event = self.event
         if event.kind == "pre":
             return self._before_tool()
-        if event.payload.get("original_request_name"):  # our own stand-in result, coming round again
-            if os.path.basename(event.path).startswith(NAME + "-"):
-                remove_file(event.path)
+        if self.host.is_echo and self.host.is_echo(event):
             return Verdict()
         facts = facts_of(event) if self.keeps_state else []
         if event.kind in ("start", "precompact", "rewind") or (event.kind == "prompt" and not self.host.shows_rewinds):
@@ -9619,7 +10069,7 @@ class Hook:
         if due.is_twin:
             return Verdict()
         if event.kind == "start":
-            tidy(self.settings)
+            trim_cache(self.settings)
         verdict = self._after_tool() if event.kind == "post" else Verdict()
         if context := "\n\n".join(filter(None, self._context(due))):
             self._in_log(lambda log: book(log, event.session, "hooks", "fixed", byte_size(context)))
@@ -9631,7 +10081,7 @@ class Hook:
         if _is_twin(log, event, self.origin):
             return Due(is_twin=True)
         touch_session(log, event.session, self.host.id)
-        record(log, event.session, facts)
+        record_facts(log, event.session, facts)
         if event.result.unfinished and not event.result.failed:  # the agent may be reading its output as it grows
             note_caller(log, event, event.command, stays_whole=True)
         elif event.kind == "post":
@@ -9718,7 +10168,7 @@ class Hook:
             ]
 
         if has_memory(project):
-            return "\n\n".join(filter(None, read_memory(project, texts, HOOK_LOG_WAIT_SECONDS)))
+            return "\n\n".join(filter(None, open_memory(project, HOOK_LOG_WAIT_SECONDS).use(texts)))
         if greets and project.known and not exists(offered := memory_path(project) + ".offered"):
             write_file(offered, b"")
             return "No saved decisions yet; ctx_bootstrap starts some."
@@ -9733,12 +10183,12 @@ class Hook:
             rule = rule_for_call(load_rules(event.project), event.args, event.project) if self.host.asks else None
             if not rule or rule.verdict != "ask":
                 return Verdict()
-            self._in_log(lambda log: claim(log, approval_key(event.args)))
+            self._in_log(lambda log: mark_once(log, APPROVED, event.session, approval_key(event.args)))
             return Verdict(ask=f"Your rule {rule} in {rule.file} covers this call.")
         verdict = route(self.host, event, self.settings)
         if not verdict.context:
             return verdict
-        is_first = self.can_speak and self._in_log(lambda log: claim(log, f"advice {event.session} {event.role}"))
+        is_first = self.can_speak and self._in_log(lambda log: mark_once(log, ADVISED, event.session, event.role))
         return verdict if is_first else Verdict()
 
     def _announce_run(self) -> None:
@@ -9784,7 +10234,7 @@ class Hook:
 
 def capture_failure(code: int, script: str) -> None:
     """For the exit trap: swaps a failed command's output, which is in the file on our stdout, for a shorter one."""
-    host, settings, size = host_named("claude"), load_settings(), os.fstat(1).st_size
+    host, settings, size = CLAUDE, load_settings(), os.fstat(1).st_size
     if not 2 * WORTHWHILE_BYTES < size <= MAX_OUTPUT_BYTES:
         return
     path = "/proc/self/fd/1"
@@ -9827,10 +10277,10 @@ def _notice_once(event: Event, error: Exception) -> str:
     return f"{NAME}: {one_line(str(error), 300)}"
 
 
-def _hook_answer(host: Host, name: str, origin: str) -> Answer:
-    payload = read_hook_input()
-    host = next((host_named(real) for guest, tells, real in GUESTS if guest == host.id and tells(payload)), host)
-    event = normalise(host, name, payload)
+def _hook_answer(host: Host, name: str, kind: str, origin: str, payload: Json) -> Answer:
+    if host.real_host:
+        host = find_host(host.real_host(payload)) or host
+    event = normalise(host, name, kind, payload)
     hook = Hook(host, event, origin)
     if payload.get(PROBE):
         return Answer(PROBE)
@@ -9851,9 +10301,10 @@ def run_hook(arguments: Sequence[str]) -> int:
     """`hook HOST EVENT`. Whatever goes wrong, the host goes on."""
     try:
         host, name = find_host(arguments[0]), arguments[1].lower()
-        if not host or name not in EVENT_KINDS:
+        kind = host and (host.own_events.get(name) or USUAL_EVENTS.get(name))
+        if not host or not kind:
             return 0
-        answer = _hook_answer(host, name, " ".join([__file__, *arguments[:1], *arguments[2:]]))
+        answer = _hook_answer(host, name, kind, " ".join([__file__, *arguments[:1], *arguments[2:]]), read_hook_input())
         for stream, text in (sys.stdout, answer.stdout), (sys.stderr, answer.stderr):
             stream.buffer.write(text.encode(errors="replace") + (b"\n" if text else b""))
             stream.buffer.flush()
@@ -9863,7 +10314,10 @@ def run_hook(arguments: Sequence[str]) -> int:
         return 0
 
 
-# ==== Config editing ====
+# ==== Setup ====
+# Edits the hosts' settings reversibly; `doctor`, `upgrade` and `audit`.
+
+# -- Config editing --
 # Settings files are edited as text. Each removal is the exact inverse of an insertion, so an
 # otherwise unchanged file comes back byte for byte.
 
@@ -9887,7 +10341,7 @@ class JsonEditor:
 
     def __init__(self, text: str, found: dict[str, str]) -> None:
         self.found = found
-        self.newline = "\r\n" if "\r\n" in text else "\r" if "\r" in text else "\n"
+        self.newline = next((mark for mark in ("\r\n", "\r") if mark in text), "\n")
         indent = re.search(r'[\r\n]([ \t]+)["\w]', text)
         self.unit = indent[1] if indent else "  "
         self._load(text)
@@ -9999,10 +10453,11 @@ def _newline_of(text: str) -> str:
 def with_block(text: str, block: str) -> str:
     """Appends a paragraph, before the last line end if there is one."""
     newline = _newline_of(text)
+    block = block.replace("\n", newline)
+    if not text:
+        return block + newline
     body = text.removesuffix(newline)
-    return (
-        (body + 2 * newline if text else "") + block.replace("\n", newline) + (text[len(body) :] if text else newline)
-    )
+    return body + 2 * newline + block + text[len(body) :]
 
 
 def without_span(text: str, start: int, end: int) -> str:
@@ -10057,111 +10512,169 @@ class Foreign(Problem):
     """The npm package has an entry where ours would go."""
 
 
-def _make_room(entry: ConfigEntry, present: Any, replace: bool) -> None:
-    """Raises unless what is there may be overwritten."""
-    owner = owner_of(present)
-    is_named_ours = entry.kind == "file" or NAME in entry.keys or owner == "reference"
-    if owner != "us" and not is_named_ours:
-        raise Problem(
-            f"{entry.path} already sets {entry.keys[-1]}, and yours is not overwritten. Remove it or drop the option."
-        )
-    if owner != "us" and not replace:
-        raise Foreign(
-            f"{entry.path} has another {NAME}'s entries (the npm package's?). Pass --replace to swap them for these."
-        )
+class Editing(Record):
+    """One entry, on its way into a file's text or out of it."""
+
+    entry: ConfigEntry
+    notes: dict[str, str]  # what the file lacked before, so that it can be given back
+    may_replace: bool = False  # the npm package's entries
+
+    def make_room(self, present: Any) -> None:
+        """Raises unless what is there may be overwritten."""
+        if owner_of(present) != "us" and not self.may_replace:
+            raise Foreign(
+                f"{self.entry.path} has another {NAME}'s entries (the npm package's?). "
+                "Pass --replace to swap them for these."
+            )
 
 
-def _edit_json(text: str, entry: ConfigEntry, found: dict[str, str], adding: bool, replace: bool) -> str:
-    editor = JsonEditor(text, found)
-    present = editor.get(entry.keys)
-    if entry.kind == "items":
-        for event, hooks in as_dict(editor.get(entry.keys[:-1])).items() if adding else ():
-            for hook in (hook for hook in as_list(hooks) if owner_of(hook) == "reference"):
-                _make_room(entry, hook, replace)
-                editor.remove_hooks([*entry.keys[:-1], event], ["reference"])
-        ours = [item for item in as_list(editor.get(entry.keys)) if owner_of(item) == "us"]
-        is_current = [dig(item, "hooks.0") or item for item in ours] == [
-            dig(item, "hooks.0") or item for item in entry.value
-        ]
-        if not (adding and is_current and dig(ours, "0.matcher") == dig(entry.value, "0.matcher")):
-            editor.remove_hooks(entry.keys, ["us"])
-            for item in entry.value if adding else ():
-                editor.add(entry.keys, item, append=True)
-    elif not isinstance(entry.value, (str, dict)):  # a plain value, such as a version, that the user may have too
-        mark = "added " + to_json(entry.keys)
-        if adding and present is None:
-            found[mark] = ""
-            editor.add(entry.keys, entry.value)
-        elif not adding and present is not None and (found.pop(mark, None) is not None or NAME in entry.keys):
-            editor.remove(entry.keys[: entry.keys.index(NAME) + 1] if NAME in entry.keys else entry.keys)
-    elif adding:
-        # Keys that the user added to our entry, such as `trust` or `env`, stay.
-        is_ours = isinstance(present, dict) and owner_of(present) == "us"
-        wanted = {**present, **as_dict(entry.value)} if is_ours else entry.value
-        if present is not None and present != wanted:
-            _make_room(entry, present, replace)
-            editor.remove(entry.keys)
-        if present != wanted:
-            editor.add(entry.keys, wanted)
-    elif present is not None and owner_of(present) == "us":
-        editor.remove(entry.keys)
+def _add_hooks(text: str, editing: Editing) -> str:
+    keys, wanted, editor = editing.entry.keys, editing.entry.value, JsonEditor(text, editing.notes)
+    for event, hooks in as_dict(editor.get(keys[:-1])).items():
+        for hook in (hook for hook in as_list(hooks) if owner_of(hook) == "reference"):
+            editing.make_room(hook)
+            editor.remove_hooks([*keys[:-1], event], ["reference"])
+
+    def essence(items: Iterable[Any]) -> list[Any]:
+        """The user may have added hooks of their own to our group."""
+        return [(dig(item, "matcher"), dig(item, "hooks.0") or item) for item in items]
+
+    if essence(item for item in as_list(editor.get(keys)) if owner_of(item) == "us") != essence(wanted):
+        editor.remove_hooks(keys, ["us"])
+        for item in wanted:
+            editor.add(keys, item, append=True)
     return editor.text
 
 
-def _edit_toml(text: str, entry: ConfigEntry, adding: bool, replace: bool) -> str:
+def _remove_hooks(text: str, editing: Editing) -> str:
+    editor = JsonEditor(text, editing.notes)
+    editor.remove_hooks(editing.entry.keys, ["us"])
+    return editor.text
+
+
+def _add_key(text: str, editing: Editing) -> str:
+    keys, wanted, editor = editing.entry.keys, editing.entry.value, JsonEditor(text, editing.notes)
+    present = editor.get(keys)
+    if isinstance(present, dict) and owner_of(present) == "us":
+        wanted = present | wanted  # keys that the user added to our entry, such as `trust` or `env`, stay
+    if present != wanted:
+        if present is not None:
+            editing.make_room(present)
+            editor.remove(keys)
+        editor.add(keys, wanted)
+    return editor.text
+
+
+def _remove_key(text: str, editing: Editing) -> str:
+    editor = JsonEditor(text, editing.notes)
+    if owner_of(editor.get(editing.entry.keys)) == "us":
+        editor.remove(editing.entry.keys)
+    return editor.text
+
+
+def _add_value(text: str, editing: Editing) -> str:
+    keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
+    if editor.get(keys) is None:
+        editing.notes["added " + to_json(keys)] = ""
+        editor.add(keys, editing.entry.value)
+    return editor.text
+
+
+def _remove_value(text: str, editing: Editing) -> str:
+    keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
+    if editor.get(keys) is None:
+        return text
+    was_added = editing.notes.pop("added " + to_json(keys), None) is not None
+    if NAME in keys:
+        editor.remove(keys[: keys.index(NAME) + 1])
+    elif was_added:
+        editor.remove(keys)
+    return editor.text
+
+
+def _present_table(text: str, keys: Sequence[str]) -> tuple[Any, bool]:
+    """The table that is there, and whether it is ours."""
     import tomllib
 
-    present = dig(tomllib.loads(text), ".".join(entry.keys))
-    is_ours = present is not None and owner_of(json.dumps(present, default=str, separators=(",", ":"))) == "us"
-    if not adding:
-        return without_table(text, entry.keys) if is_ours else text
-    if is_ours and all(present.get(key) == value for key, value in entry.value.items()):
+    present = dig(tomllib.loads(text), ".".join(keys))
+    return present, owner_of(json.dumps(present, default=str, separators=(",", ":"))) == "us"
+
+
+def _add_table(text: str, editing: Editing) -> str:
+    keys, wanted = editing.entry.keys, editing.entry.value
+    present, is_ours = _present_table(text, keys)
+    if is_ours and present | wanted == present:
         return text
     if present is not None and not is_ours:
-        _make_room(entry, "", replace)
-    tables = {key: value for key, value in (present if is_ours else {}).items() if isinstance(value, dict)}
-    plain = {key: value for key, value in (present if is_ours else {}).items() if key not in tables}
-    text = with_block(without_table(text, entry.keys), toml_table(entry.keys, {**plain, **entry.value}))
-    for name, values in tables.items():
-        text = with_block(text, "\n".join(_toml_tables([*entry.keys, name], values)))
-    tomllib.loads(text)  # an inline table of servers cannot be added to
+        editing.make_room("")
+    kept = present if is_ours else {}
+    plain = {key: value for key, value in kept.items() if not isinstance(value, dict)}
+    text = with_block(without_table(text, keys), toml_table(keys, plain | wanted))
+    for name in (name for name in kept if name not in plain):
+        text = with_block(text, "\n".join(_toml_tables([*keys, name], kept[name])))
+    _present_table(text, keys)  # an inline table of servers cannot be added to
     return text
+
+
+def _remove_table(text: str, editing: Editing) -> str:
+    keys = editing.entry.keys
+    return without_table(text, keys) if _present_table(text, keys)[1] else text
+
+
+def _add_block(text: str, editing: Editing) -> str:
+    block = f"{BLOCK_START}\n{editing.entry.value}\n{BLOCK_END}"
+    return text if block in unix_lines(text) else with_block(_remove_block(text, editing), block)
+
+
+def _remove_block(text: str, _: Editing) -> str:
+    start, end = text.find(BLOCK_START), text.find(BLOCK_END)
+    return without_span(text, start, end + len(BLOCK_END)) if 0 <= start < end else text
+
+
+def _add_file(text: str, editing: Editing) -> str:
+    if text:
+        editing.make_room(text)
+    return str(editing.entry.value)
+
+
+def _remove_file(text: str, _: Editing) -> str:
+    return "" if owner_of(text) == "us" else text
+
+
+def _renew_leftover(text: str, editing: Editing) -> str:
+    return str(editing.entry.value) if owner_of(text) == "us" else text
 
 
 def _toml_tables(keys: Sequence[str], values: Json) -> Iterator[str]:
     yield toml_table(keys, {_toml_value(key): value for key, value in values.items() if not isinstance(value, dict)})
     for key, value in values.items():
-        yield from _toml_tables([*keys, _toml_value(key)], value) if isinstance(value, dict) else ()
+        if isinstance(value, dict):
+            yield from _toml_tables([*keys, _toml_value(key)], value)
 
 
-def edited(text: str, entry: ConfigEntry, found: dict[str, str], adding: bool, replace: bool = False) -> str:
+# For each kind of entry, how it is added and how it is removed.
+ENTRY_KINDS = {
+    "key": (_add_key, _remove_key),  # an object in JSON that is ours
+    "value": (_add_value, _remove_value),  # a plain value in JSON, such as a version, that the user may have too
+    "items": (_add_hooks, _remove_hooks),  # members of a list in JSON
+    "table": (_add_table, _remove_table),  # in TOML
+    "block": (_add_block, _remove_block),  # a paragraph of Markdown
+    "file": (_add_file, _remove_file),  # all of it is ours
+    "leftover": (_renew_leftover, _renew_leftover),  # ours, but never removed
+}
+
+
+def edited(text: str, entry: ConfigEntry, notes: dict[str, str], adding: bool, replace: bool = False) -> str:
     """The text with the entry in it, or without it."""
-    if entry.kind == "leftover":
-        return entry.value if owner_of(text) == "us" else text
-    if entry.kind == "file":
-        if adding and text:
-            _make_room(entry, text, replace)
-        return entry.value if adding else "" if owner_of(text) == "us" else text
-    if entry.kind == "block":
-        block = f"{BLOCK_START}\n{entry.value}\n{BLOCK_END}"
-        if adding and block in unix_lines(text):
-            return text
-        if 0 <= text.find(BLOCK_START) < text.find(BLOCK_END):
-            text = without_span(text, text.find(BLOCK_START), text.find(BLOCK_END) + len(BLOCK_END))
-        return with_block(text, block) if adding else text
+    add, remove = ENTRY_KINDS[entry.kind]
     try:
-        return (
-            _edit_toml(text, entry, adding, replace)
-            if entry.kind == "table"
-            else _edit_json(text, entry, found, adding, replace)
-        )
+        return (add if adding else remove)(text, Editing(entry, notes, replace))
     except ValueError as error:
-        raise Problem(
-            f"{entry.path} was left alone, as it cannot be edited safely: {error}. Repair it and try again."
-        ) from None
+        advice = "Repair it and try again."
+        raise Problem(f"{entry.path} was left alone, as it cannot be edited safely: {error}. {advice}") from None
 
 
-# ==== Install ====
+# -- Install --
 
 LAUNCHER_CODE = '''"""Generated by `context_mode.py install`. Importing the module lets Python keep its bytecode."""
 import gc
@@ -10303,7 +10816,7 @@ def _write_changes(files: Iterable[ConfigFile], state: Json, shared: bool) -> No
         if not file.text and (file.is_ours or found.pop("created", None) is not None):
             remove_file(file.path)
         else:
-            file.save(0o755 if file.path.endswith(".sh") else 0o644 if shared and not file.existed else None)
+            file.save(0o644 if shared and not file.existed else None)
     for folder in sorted(state.get("folders", []), key=len, reverse=True):
         if os.path.isdir(folder) and not os.listdir(folder):
             os.rmdir(folder)
@@ -10328,7 +10841,7 @@ def wanted_entries(host: Host, setup: Setup) -> list[tuple[ConfigEntry, bool]]:
 
 
 def setup_here(project: str) -> Setup:
-    named = [(name, os.environ[name]) for name in HOST_FOLDER_VARIABLES.split() if os.environ.get(name)]
+    named = [(name, os.environ[name]) for name in HOST_FOLDER_VARIABLES if os.environ.get(name)]
     return Setup((NAME,), project, variables=tuple(named))
 
 
@@ -10363,7 +10876,7 @@ def present_hosts() -> list[Host]:
     def shows(sign: str) -> bool:
         return os.path.exists(os.path.expanduser(sign)) if sign.startswith("~") else bool(which(sign))
 
-    return [host for host in HOSTS if any(map(shows, host.signs.split()))]
+    return [host for host in HOSTS if any(map(shows, host.signs))]
 
 
 def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Callable[[str], bool]) -> Iterator[str]:
@@ -10396,7 +10909,8 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
     state.update(draft)
     _save_state(state)
     yield f"{host.title}: " + (f"wrote {', '.join(file.path for file in files)}" if files else "already installed")
-    yield from [f"  Next: {host.step}"] if host.step else []
+    if host.step:
+        yield f"  Next: {host.step}"
 
 
 def install(
@@ -10422,47 +10936,49 @@ def install(
     return succeeded
 
 
-def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str], object]) -> bool:
-    """With no hosts: all of them, in every place where they were installed."""
-    state = installed_state()
-    recorded = {place_key(host, setup): (host, setup) for host, setup in installed_hosts(state)}
-    here = setup_here(options.project)
+def _uninstall_targets(hosts: Sequence[Host], project: str, state: Json) -> dict[str, tuple[Host, Setup]]:
+    here = setup_here(project)
     # Also where no record says so: the data folder may have been deleted since.
-    targets = {place_key(host, here): (host, here) for host in hosts or HOSTS if host.has_projects or not here.project}
-    for key, (host, setup) in recorded.items():
-        if (not hosts and not options.project) or (host in (hosts or HOSTS) and setup.project == options.project):
-            targets[key] = host, setup
-    succeeded = True
-    for key, (host, setup) in targets.items():
-        try:
-            files = plan_changes(((entry, False) for entry, _ in reversed(wanted_entries(host, setup))), state, False)
-            if not options.dry_run:
-                _write_changes(files, state, False)
-                state["hosts"].pop(key, None)
-        except (Problem, OSError) as error:
-            if hosts or key in recorded:
-                say(f"{host.title}: not uninstalled. {error}")
-                succeeded = False
-            continue
-        for file in files:
-            say(
-                _shown_change(file)
-                if options.dry_run
-                else f"{host.title}: {'edited' if exists(file.path) else 'removed'} {file.path}"
-            )
-    if options.dry_run:
-        return succeeded
+    targets = {place_key(host, here): (host, here) for host in hosts or HOSTS if host.has_projects or not project}
+    for host, setup in installed_hosts(state):
+        if not (hosts or project) or (host in (hosts or HOSTS) and setup.project == project):
+            targets[place_key(host, setup)] = host, setup
+    return targets
+
+
+def _uninstall_host(host: Host, setup: Setup, state: Json, dry_run: bool) -> list[str]:
+    files = plan_changes(((entry, False) for entry, _ in reversed(wanted_entries(host, setup))), state, False)
+    if dry_run:
+        return list(map(_shown_change, files))
+    _write_changes(files, state, False)
+    state["hosts"].pop(place_key(host, setup), None)
+    return [f"{host.title}: {'edited' if exists(file.path) else 'removed'} {file.path}" for file in files]
+
+
+def _finish_uninstall(state: Json) -> str:
     if left := installed_hosts(state):
         _save_state(state)
-        say(
-            "Still installed: "
-            + "; ".join(host.id + (f" --project in {setup.project}" if setup.project else "") for host, setup in left)
-        )
-    else:
-        if LAUNCHER in read_text(command_path()):
-            remove_file(command_path())
-        remove_tree(app_path())
-        say(f"{NAME} is uninstalled. Your decisions and stored outputs stay in {data_path()}.")
+        places = (f"{host.id} --project in {setup.project}" if setup.project else host.id for host, setup in left)
+        return "Still installed: " + "; ".join(places)
+    if LAUNCHER in read_text(command_path()):
+        remove_file(command_path())
+    remove_tree(app_path())
+    return f"{NAME} is uninstalled. Your decisions and stored outputs stay in {data_path()}."
+
+
+def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str], object]) -> bool:
+    """With no hosts: all of them, in every place where they were installed."""
+    state, succeeded = installed_state(), True
+    for key, (host, setup) in _uninstall_targets(hosts, options.project, state).items():
+        try:
+            for line in _uninstall_host(host, setup, state, options.dry_run):
+                say(line)
+        except (Problem, OSError) as error:
+            if hosts or key in state["hosts"]:
+                say(f"{host.title}: not uninstalled. {error}")
+                succeeded = False
+    if not options.dry_run:
+        say(_finish_uninstall(state))
     return succeeded
 
 
@@ -10483,7 +10999,7 @@ def config_files(host: Host) -> dict[str, str]:
 
 def plugin_files() -> dict[str, str]:
     """Claude Code's plugin and marketplace, by their paths in the repository."""
-    host, root = host_named("claude"), "${CLAUDE_PLUGIN_ROOT}"
+    host, root = CLAUDE, "${CLAUDE_PLUGIN_ROOT}"
     start = (
         f'[ -f "{root}/context_mode.py" ] || exit 0; exec python3 -I -S -c \'{PLUGIN_STARTER}\' "{root}" hook claude'
     )
@@ -10511,7 +11027,7 @@ def plugin_files() -> dict[str, str]:
     return {f".claude-plugin/{name}": text for name, text in files.items()}
 
 
-# ==== Upkeep ====
+# -- Doctor and upgrade --
 
 CHECK_SECONDS = 20
 CLONE_SECONDS = 120
@@ -10526,7 +11042,9 @@ def probe_server(command: Sequence[str], **options: Any) -> str:
     """What is wrong with the server that this command starts, or ""."""
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
     code, output = run_briefly([*command, "serve"], CHECK_SECONDS, to_json(request) + "\n", **options)
-    return "" if code == 0 and '"ctx_execute"' in output else one_line(output[-300:], 300) or f"exit {code}"
+    if code == 0 and dig(embedded_json(output.partition("\n")[0]), "result.tools"):
+        return ""
+    return one_line(output[-300:], 300) or f"exit {code}"
 
 
 def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
@@ -10573,7 +11091,7 @@ def _check_capture(project: Project) -> Iterator[Finding]:
 
 def _check_data(project: Project) -> Iterator[Finding]:
     databases = [open_store(project), open_index(project), open_sessions(project)]
-    for database in databases + ([Database(memory_path(project), MEMORY)] if has_memory(project) else []):
+    for database in databases + ([open_memory(project)] if has_memory(project) else []):
         try:
             with database:
                 database.begin()
@@ -10583,9 +11101,7 @@ def _check_data(project: Project) -> Iterator[Finding]:
             fix = "" if verdict == "ok" else f": {one_line(verdict, 150)}. Move that file away; it is made anew"
             yield Finding("FAIL" if fix else "OK", f"The {database.schema.name}, {database.path}{fix}")
         except Problem as error:
-            yield Finding(
-                "WARN" if isinstance(error, Damaged) else "FAIL", str(error).removesuffix(f" `{NAME} doctor` may help.")
-            )
+            yield Finding("WARN" if isinstance(error, Damaged) else "FAIL", str(error))
     errors = read_text(data_path("errors.log")).strip().split("\n")
     recent = [line for line in errors if line >= dated(time.time() - DAY)]
     if recent:
@@ -10709,7 +11225,7 @@ def upgrade(origin: str, project: Project) -> str:
     remove_tree(app_path("__pycache__"))
     _save_state({**state, "origin": os.path.abspath(origin) if os.path.exists(origin) else origin})
     lines = [f"Upgraded to {version}. Restart your agent to load the new server."]
-    unmoved = {name: value for name, value in os.environ.items() if name not in HOST_FOLDER_VARIABLES.split()}
+    unmoved = {name: value for name, value in os.environ.items() if name not in HOST_FOLDER_VARIABLES}
     for host, setup in installed_hosts(state):
         refresh = [*setup.command, "install", host.id, *(["--project"] if setup.project else [])]
         code, output = run_briefly(
@@ -10719,12 +11235,9 @@ def upgrade(origin: str, project: Project) -> str:
     return "\n".join(lines)
 
 
-# ==== Audit ====
+# -- Audit --
 # Runs the hosts' own transcripts through the shrinking that a hook would do. It writes and runs nothing.
 
-HOST_REMINDER = regex(r"\n*<system-reminder>[\s\S]*?</system-reminder>\n*")
-READ_NUMBER = regex(r"(?m)^ *(\d+)[\t→]")
-CODEX_HEADER = regex(r"(?:(?:Chunk ID|Wall time|Process|Exit code|Original token count|Total output)\b.*\n)+Output:\n")
 CONTEXT_WRAPPER_BYTES = 42  # that Claude Code puts round a hook's note
 OPENING_LINES = 50  # within these a transcript names its host and its folder
 BAR_WIDTH = 24
@@ -10738,78 +11251,6 @@ AUDIT_KINDS = {
     "diff": "Diffs",
     "work": "Tests, builds and other commands",
 }
-
-
-class Recorded(Record):
-    """A tool call in a transcript, with its result."""
-
-    tool: str
-    args: Json
-    turn: str  # the same for the calls of one reply
-    result: Result = Result()
-    size: int = 0  # as the model got it
-
-
-def _claude_recorded_result(call: Recorded, block: Json, entry: Json) -> Recorded:
-    text = HOST_REMINDER.sub("", text_of_blocks(block.get("content")))
-    size = byte_size(text)
-    result = Result(text, failed=bool(block.get("is_error")))
-    if call.tool == "Read":
-        first = READ_NUMBER.match(text)
-        result = Result(READ_NUMBER.sub("", text), fixed=not first, first_line=int(first[1]) if first else 0)
-        result.limit = MAX_REPLY_BYTES
-    elif text.startswith("<persisted-output>"):
-        start = dig_text(entry, "toolUseResult.stdout")
-        result = Result(start or text, cut=True, delivered=size, fixed=not start)
-    result.fixed = result.fixed or (result.failed and call.tool != "Bash")
-    return call.but(result=result, size=size)
-
-
-def _claude_recording(entry: Json, waiting: dict[str, Recorded]) -> Iterator[Recorded | None]:
-    """The calls that this entry completes. None stands for a cut in the history."""
-    if entry.get("rewound") or dig_text(entry, "subtype").endswith("compact_boundary"):
-        yield None
-    turn = dig_text(entry, "message.id", "uuid")
-    for block in blocks_of(entry, "tool_use"):
-        waiting[dig_text(block, "id")] = Recorded(dig_text(block, "name"), as_dict(block.get("input")), turn)
-    for block in blocks_of(entry, "tool_result"):
-        if call := waiting.pop(dig_text(block, "tool_use_id"), None):
-            yield _claude_recorded_result(call, block, entry)
-
-
-def _codex_recorded_call(item: Json, turn: str) -> Recorded:
-    name, args = dig_text(item, "name"), embedded_json(item.get("arguments")) or {"text": dig_text(item, "input")}
-    if name in ("exec_command", "shell_command", "shell", "write_stdin"):
-        command = dig(args, "cmd", "command") or "job"
-        return Recorded(
-            "Bash", {"command": str(command[-1] if isinstance(command, list) and command else command)}, turn
-        )
-    return Recorded(dig_text(item, "namespace") + name, args, turn)
-
-
-def _codex_recording(entry: Json, waiting: dict[str, Recorded]) -> Iterator[Recorded | None]:
-    item = as_dict(entry.get("payload"))
-    kind, key = dig_text(item, "type"), dig_text(item, "call_id")
-    if entry.get("type") == "compacted" or kind == "thread_rolled_back":
-        yield None
-    elif kind in ("function_call", "custom_tool_call"):
-        turn = next((call.turn for call in waiting.values()), key)  # a reply's calls all precede their results
-        waiting[key] = _codex_recorded_call(item, turn)
-    elif kind in ("function_call_output", "custom_tool_call_output") and (call := waiting.pop(key, None)):
-        text = text_of_blocks(item.get("output"))
-        header = CODEX_HEADER.match(text)
-        code = re.search(r"(?:exited with code|Exit code:) (-?\d+)", header[0]) if header else None
-        result = Result(text[header.end() :] if header else text)
-        if call.tool == "Bash":
-            result = _exited(result.text, int(code[1]) if code else None)
-        result.cut = result.text.startswith("Warning: truncated output")
-        result.fixed = result.fixed or call.tool == "exec"  # a script's output passes no hook
-        yield call.but(result=result, size=byte_size(text))
-    elif kind in ("task_started", "turn_aborted"):
-        waiting.clear()
-
-
-RECORDINGS = {"claude": _claude_recording, "codex": _codex_recording}
 
 
 def transcript_entries(path: str, skipped: Counter[str]) -> Iterator[Json]:
@@ -10847,8 +11288,7 @@ def transcripts_in(paths: Iterable[str]) -> list[str]:
 
 def own_transcripts(project: Project | None) -> list[str]:
     """Those of this project, or with None of all."""
-    codex = os.environ.get("CODEX_HOME") or os.path.join(home(), ".codex")
-    folders = (os.path.join(claude_folder(), "projects"), os.path.join(codex, "sessions"))
+    folders = (host.transcripts() for host in HOSTS if host.transcripts)
     found = transcripts_in(filter(os.path.isdir, folders))
 
     def is_of_project(path: str) -> bool:
@@ -10907,20 +11347,22 @@ class Audit:
         self.steps: Counter[str] = Counter()
 
     def add(self, path: str, folder: str, skipped: Counter[str]) -> None:
+        assert self.host.recording
         project = Project(folder, folder, folder, True)
         waiting: dict[str, Recorded] = {}
         agents: dict[str, Given] = {}
         now, before, after = 0.0, 0, self.fixed
         for entry in transcript_entries(path, skipped):
             agent = dig_text(entry, "agentId") if entry.get("isSidechain") else ""
-            for call in RECORDINGS[self.host.id](entry, waiting):
+            for call in self.host.recording(entry, waiting):
                 if call is None:
                     agents.clear()
                     continue
                 now, given = max(now, _seconds_of(entry, now)), agents.setdefault(agent, Given([]))
                 given.follow(History(call.turn, is_new_turn=call.turn != given.cursor), now)
-                role = _role_of(self.host, call.tool, {})
-                event = Event("post", "", project, {}, call.args, call.result, tool=call.tool, role=role, cwd=folder)
+                event = with_tool(
+                    self.host, Event("post", "", project, {}, {}, call.result, cwd=folder), call.tool, call.args
+                )
                 try:
                     saved = _audit_call(self.host, event, call.size, given, self.settings)
                 except (Problem, ValueError):  # such as a command nested too deeply, which a hook leaves alone too
@@ -10955,7 +11397,7 @@ class Audit:
 def audit(
     paths: Sequence[str], settings: Settings, fixed: Callable[[Host], int], progress: Callable[[str], object]
 ) -> Json:
-    audits = {name: Audit(host_named(name), settings, fixed(host_named(name))) for name in RECORDINGS}
+    audits = {host.id: Audit(host, settings, fixed(host)) for host in HOSTS if host.recording}
     skipped: Counter[str] = Counter()
     for number, path in enumerate(paths, 1):
         progress(f"Reading transcript {number:,} of {len(paths):,}")
@@ -10997,10 +11439,14 @@ def audit_report(report: Json, chart: bool) -> str:
     return "\n".join(lines).rstrip()
 
 
-# ==== Calls ====
+# ==== Front ====
+# The tools, the MCP server, the proxy and the command line.
+
+# -- The context of a call --
 # One call of a tool. The server and the command line both come through here.
 
 MAX_CONCURRENCY = 8
+STARTING_SECONDS = 60  # a host may run its first hook this long before it starts the server
 
 
 class Reply(Record):
@@ -11008,26 +11454,15 @@ class Reply(Record):
     failed: bool = False
 
 
-class Workspace:
-    """What lasts from call to call in one process."""
-
-    def __init__(self, project: Project, throttled: bool = False) -> None:
-        self.project = project
-        self.host = find_host(os.environ.get("CONTEXT_MODE_PLATFORM", "")) or UNKNOWN_HOST
-        self.jobs = Jobs()
-        self.started = time.time()
-        self.throttled = throttled
-        self.window = (0.0, 0)  # when the throttle's window opened, and the searches in it
-        self.stores: set[str] = set()  # that are known to have existed
-
-
 class Call(Record):
-    """One call of a tool."""
+    """All that a tool needs to know. The server makes each call as a changed copy of its first."""
 
-    workspace: Workspace
     project: Project
     host: Host
     settings: Settings
+    jobs: Jobs
+    searches: list[float]  # when those of the throttle's present window were made
+    server_started: float  # or 0 on the command line
     check: Callable[[], None]  # raises Cancelled
     progress: Callable[[str], object]
     tool: str = ""
@@ -11038,37 +11473,239 @@ class Call(Record):
         """Without a word from the host: the conversation whose hooks ran last, or else one of our own."""
         if not self.session and os.path.exists(self.project.cache("sessions.db")):
             latest = "SELECT id FROM sessions WHERE host != '' AND seen > ? ORDER BY seen DESC LIMIT 1"
-            since = self.workspace.started - 60 if self.workspace.throttled else time.time() - CACHE_DAYS * DAY
+            since = self.server_started - STARTING_SECONDS if self.server_started else time.time() - CACHE_DAYS * DAY
             try:
                 with open_sessions(self.project, 1) as log:
                     self.session = log.one(latest, since) or ""
             except Problem as error:
                 log_error("conversation", error)
-        named = (
-            os.environ.get(name) for name in ("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID", "COPILOT_AGENT_SESSION_ID")
-        )
-        own = f"server-{self.workspace.jobs.mark[:8]}" if self.workspace.throttled else TERMINAL
+        named = (os.environ.get(name) for host in HOSTS for name in host.session_variables)
+        own = f"server-{self.jobs.mark[:8]}" if self.server_started else TERMINAL
         return self.session or next(filter(None, named), own)
 
-    def account(self, kind: str, size: int, facts: Sequence[Fact] = ()) -> None:
+    def account(self, sizes: Mapping[str, int], facts: Sequence[Fact] = ()) -> None:
         kept = () if "sessions" in self.settings.disable else facts
-        account(self.project, self.conversation(), self.tool, {kind: size}, kept)
+        if sizes or kept:
+            account(self.project, self.conversation(), self.tool, sizes, kept)
 
-    def place(self, cwd: str = "") -> Place:
+    def folder(self, cwd: str) -> str:
         folder = self.project.path(cwd)
         if not os.path.isdir(folder):
             raise Problem(f"The working directory {folder} does not exist. Pass another as `cwd`.")
-        return Place(self.project, self.settings, folder)
+        return folder
 
     def may_read(self, path: str) -> bool:
         rule = rule_for_path(self.rules, path, self.project)
         return not rule or rule.verdict != "deny"
 
 
-# ==== Lookups ====
-# ctx_read and ctx_search.
+def first_call(project: Project, host: Host, settings: Settings, server_started: float = 0) -> Call:
+    return Call(project, host, settings, Jobs(), [], server_started, check=lambda: None, progress=lambda text: None)
+
+
+# -- Tools from signatures --
+# A tool is a function under `@tool`. Its docstring is its description, and its keyword arguments give the
+# schema, the checks and the command line's options. They are read only when needed, so a hook pays nothing.
+
+
+class Arg(Record):
+    """What a type cannot say about an argument. It goes into `Annotated`; a bare string there is `about`."""
+
+    about: str = ""
+    listed: bool = True  # every listed byte is in every conversation; the docs have them all
+    choices: tuple[str, ...] = ()
+    items: tuple[str, ...] = ()  # the fields of a list's objects; the last is required
+    alias: str = ""
+    flags: tuple[str, ...] = ()  # on the command line
+    help: str = ""
+
+
+class Argument(Record):
+    name: str
+    type: str  # as JSON Schema names it
+    default: Any
+    is_required: bool
+    more: Arg
+
+
+UNLISTED = Arg(listed=False)
+JSON_TYPES = {str: "string", float: "number", int: "integer", bool: "boolean"}
+PATH_ARGUMENTS = ("path", "cwd", "repo_path", "project")
+LARGEST_NUMBER = 1e15
+READS_ONLY = {"readOnlyHint": True, "openWorldHint": False}
+ADDS_ONLY = {"destructiveHint": False, "openWorldHint": False}
+STAYS_LOCAL = {"openWorldHint": False}
+
+
+def unlisted_flag(name: str, about: str) -> Arg:
+    return Arg(listed=False, flags=(name,), help=about)
+
+
+def _argument_of(name: str, annotation: Any, defaults: Json) -> Argument:
+    import typing
+
+    more = Arg()
+    if typing.get_origin(annotation) is typing.Annotated:
+        annotation, note = typing.get_args(annotation)
+        more = Arg(note) if isinstance(note, str) else note
+    if typing.get_origin(annotation) is typing.Literal:
+        annotation, more = str, more.but(choices=tuple(filter(None, typing.get_args(annotation))))
+    return Argument(name, JSON_TYPES.get(annotation, "array"), defaults.get(name), name not in defaults, more)
+
+
+class Tool(Record):
+    run: Callable[..., Reply]
+    hints: Json | None = None
+    listed: bool = True
+    up_front: bool = False  # loaded at once by a host that defers tools
+    guarded: bool = False  # the user's permission rules apply
+    runs_code: bool = False  # so it must not be tried twice, and copes with a damaged store itself
+    reads_store: bool = False  # so expired sources and forbidden files are taken out first
+    feature: str = ""  # the value of the setting `disable` that hides it
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+    @property
+    def about(self) -> str:
+        return " ".join((self.run.__doc__ or "").split())
+
+    @cached_property
+    def arguments(self) -> list[Argument]:
+        import typing
+
+        hints = typing.get_type_hints(self.run, localns=vars(typing), include_extras=True)
+        names = (name for name in hints if name not in ("call", "return"))
+        return [_argument_of(name, hints[name], self.run.__kwdefaults__ or {}) for name in names]
+
+
+TOOLS: list[Tool] = []
+
+
+def tool(hints: Json | None = None, **traits: Any) -> Callable[[ToolFunction], ToolFunction]:
+    """The traits are fields of `Tool`."""
+
+    def register(function: ToolFunction) -> ToolFunction:
+        TOOLS.append(Tool(function, hints, **traits))
+        return function
+
+    return register
+
+
+def _schema_of(argument: Argument) -> Json:
+    schema: Json = {"type": argument.type}
+    if items := argument.more.items:
+        fields = {name: {"type": "string"} for name in items}
+        schema["items"] = {"type": "object", "properties": fields, "required": [items[-1]]}
+    elif argument.type == "array":
+        schema["items"] = {"type": "string"}
+    if argument.more.choices:
+        schema["enum"] = list(argument.more.choices)
+    if argument.more.about:
+        schema["description"] = argument.more.about
+    return schema
+
+
+def _listing_of(tool: Tool) -> Json:
+    properties = {item.name: _schema_of(item) for item in tool.arguments if item.more.listed}
+    listing: Json = {"name": tool.name, "description": tool.about}
+    listing["inputSchema"] = {"type": "object", "properties": properties}
+    if required := [item.name for item in tool.arguments if item.is_required]:
+        listing["inputSchema"]["required"] = required
+    if tool.hints:
+        listing["annotations"] = tool.hints
+    if tool.up_front:
+        listing["_meta"] = {"anthropic/alwaysLoad": True}
+    return listing
+
+
+def tool_list(settings: Settings) -> list[Json]:
+    return [_listing_of(tool) for tool in TOOLS if tool.listed and tool.feature not in settings.disable]
+
+
+def fixed_bytes(host: Host, settings: Settings) -> int:
+    """What the server adds to every conversation."""
+    tools = tool_list(settings)
+    names = [host.tool_prefix.format(tool["name"]) for tool in tools if host.defers_tools and "_meta" not in tool]
+    loaded = [tool for tool in tools if "_meta" in tool or not host.defers_tools]
+    return byte_size(to_json(loaded) + "\n".join(names) + (guidance(host) if host.hears_instructions else ""))
+
+
+def _coerced(argument: Argument, value: Any) -> Any:
+    """The value as the argument's type, from the spellings that models use. Raises ValueError."""
+    if argument.type == "array":
+        return as_items(value)
+    if isinstance(value, (dict, list)):
+        raise ValueError
+    if argument.type == "boolean":
+        return ("false", "true").index(str(value).strip().lower()) == 1
+    if choices := argument.more.choices:
+        return choices[choices.index(str(value).strip().lower())]
+    if argument.type == "string":
+        return well_formed(str(value))
+    number = float(str(value).lstrip("#"))
+    if not 0 <= number < LARGEST_NUMBER:
+        raise ValueError
+    return int(number) if argument.type == "integer" else number
+
+
+def _wanted_value(argument: Argument) -> str:
+    if argument.more.choices:
+        return f"one of {', '.join(argument.more.choices)}"
+    return {"boolean": "true or false", "string": "a string"}.get(argument.type, "a number, 0 or more")
+
+
+def checked_arguments(tool: Tool, given: Json) -> Json:
+    """The tool's own arguments; unknown ones are ignored, and null or "" is as good as absent."""
+    args = {}
+    for argument in tool.arguments:
+        name = argument.name
+        value = given.get(name, given.get(argument.more.alias))
+        if value in (None, "", []):
+            if argument.is_required:
+                names = ", ".join(item.name for item in tool.arguments)
+                raise Problem(f"{tool.name} needs `{name}`. Its arguments: {names}.")
+            continue
+        try:
+            args[name] = _coerced(argument, value)
+        except ValueError:
+            raise Problem(f"`{name}` must be {_wanted_value(argument)}, not {clip(to_json(value), 60)}.") from None
+        if name in PATH_ARGUMENTS and "\0" in args[name]:
+            raise Problem(f"`{name}` has a NUL character, which no path can have.")
+    return args
+
+
+def tool_named(name: object) -> Tool | None:
+    return next((tool for tool in TOOLS if tool.name == name), None)
+
+
+def _is_approved(call: Call, given: Json) -> bool:
+    session = call.conversation()
+    return bool(in_session_log(call.project, lambda log: take_mark(log, APPROVED, session, approval_key(given))))
+
+
+def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
+    """Checks the arguments and the user's rules, then runs the tool. Raises Problem."""
+    args = checked_arguments(tool, given)
+    call = call.but(tool=tool.name)
+    if tool.guarded or tool.reads_store:
+        call.rules = load_rules(call.project)
+    if tool.guarded and (rule := rule_for_call(call.rules, args, call.project)):
+        if rule.verdict == "deny" or not _is_approved(call, given):
+            raise refusal(rule)
+        call.rules = [other for other in call.rules if other is not rule]
+    try:
+        return tool.run(call, **args) if tool.runs_code else despite_damage(lambda: tool.run(call, **args))
+    except OSError as error:
+        raise Problem(f"{error.strerror or error}: {error.filename}" if error.filename else str(error)) from None
+
+
+# -- Tools that read and search --
 
 MAX_HITS = 100
+MAX_CONTEXT_LINES = 100
+LISTED_SOURCES = 30
 SEARCH_BYTES = 40 * KB
 # What `source` may say to search events, and the kind that it means; "" is all.
 EVENT_SOURCES = {
@@ -11082,12 +11719,12 @@ EVENT_SOURCES = {
 
 
 def refresh_background(call: Call, store: Database) -> None:
-    for job in call.workspace.jobs.running:
+    for job in call.jobs.running:
         state = (job.size, job.status)
         if job.label and state != job.stored:
             for source in select_sources(store, "label = ?", job.label):
                 text = chain(job.blocks(), [f"\n[{state[1]}]\n"])
-                keep(store, source, mask_blocks(as_blocks(text)))
+                store_blocks(store, source, mask_blocks(as_blocks(text)))
                 job.stored = state
 
 
@@ -11118,11 +11755,12 @@ def one_source(call: Call, store: Database, label: str) -> Source:
 
 def _grep_apart(call: Call, source: Source, request: Json) -> str:
     """A regular expression cannot be interrupted, so it runs in a process that can be ended."""
-    jobs, seconds = call.workspace.jobs, REGEX_SECONDS + source.size // (10 * MB)
+    jobs, seconds = call.jobs, REGEX_SECONDS + source.size // (10 * MB)
     job = jobs.create(call.project, {"request": to_json(request)})
     try:
         command = [sys.executable, "-I", "-S", os.path.abspath(__file__), "grep-source"]
-        jobs.start(job, command, Place(call.project, Settings(), job.folder), os.path.join(job.folder, "request"))
+        job.cwd = job.folder
+        jobs.start(job, command, Settings(), os.path.join(job.folder, "request"))
         if not job.wait(seconds + 0.5, call.check):
             raise Problem(
                 f"The pattern took over {seconds} s. Simplify it (nested repeats are slow), or narrow `lines`."
@@ -11142,51 +11780,51 @@ def grep_source(request: Json) -> str:
         return grep_lines(store, sources[0], request["grep"], request["context"], request["lines"], request["limit"])
 
 
-def read(call: Call, args: Json) -> Reply:
-    label, wanted, pattern = args.get("source", ""), args.get("lines", ""), args.get("grep", "")
+@tool(READS_ONLY, up_front=True, reads_store=True)
+def ctx_read(
+    call: Call,
+    *,
+    source: str = "",
+    lines: Annotated[str, Arg("such as 120-180", flags=("--lines",), help="the same as RANGE")] = "",
+    grep: Annotated[str, Arg(flags=("--grep",), help="a regular expression")] = "",
+    context: Annotated[int, Arg(flags=("--context", "-C"), help="lines around each match")] = 0,
+    offset: Annotated[int, Arg(flags=("--offset",), help="characters to skip in the first line")] = 0,
+) -> Reply:
+    """Lines of a stored source, by range or regex. With no source, lists them."""
     limit = min(READ_BYTES, call.host.reply_bytes)
     with open_store(call.project) as store:
-        if not label:
-            return Reply(
-                describe_sources(current_sources(call, store, ""), 30) or "Nothing is stored for this project yet."
-            )
-        sources = [one_source(call, store, label)]
-        if not sources[0].lines:
-            return Reply(f'source="{sources[0].label}" is empty.')
-        if not pattern:
-            return _retrieved(call, read_lines(store, sources[0], wanted, int(args.get("offset", 0)), limit))
+        if not source:
+            listed = describe_sources(current_sources(call, store, ""), LISTED_SOURCES)
+            return Reply(listed or "Nothing is stored for this project yet.")
+        found = one_source(call, store, source)
+        if not found.lines:
+            return Reply(f'source="{found.label}" is empty.')
+        if not grep:
+            return _retrieved(call, read_lines(store, found, lines, offset, limit))
     try:
-        re.compile(pattern)
+        re.compile(grep)
     except (re.error, RecursionError, OverflowError) as error:
-        raise Problem(
-            f"`grep` is not a regular expression ({error}). Escape special characters with a backslash."
-        ) from None
-    context = min(int(args.get("context", 0)), 100)
-    request = {
-        "store": store.path,
-        "id": sources[0].id,
-        "grep": pattern,
-        "context": context,
-        "lines": wanted,
-        "limit": limit,
-    }
-    is_quick = not set(pattern) & set("*+?{(")  # with no repeats or groups, matching takes linear time
-    return _retrieved(call, grep_source(request) if is_quick else _grep_apart(call, sources[0], request))
+        advice = "Escape special characters with a backslash."
+        raise Problem(f"`grep` is not a regular expression ({error}). {advice}") from None
+    request = {"store": store.path, "id": found.id, "grep": grep, "lines": lines, "limit": limit}
+    request["context"] = min(context, MAX_CONTEXT_LINES)
+    is_quick = not set(grep) & set("*+?{(")  # with no repeats or groups, matching takes linear time
+    return _retrieved(call, grep_source(request) if is_quick else _grep_apart(call, found, request))
 
 
 def _retrieved(call: Call, text: str) -> Reply:
-    call.account("read", byte_size(text))
+    call.account({"read": byte_size(text)})
     return Reply(text)
 
 
 def _throttle(call: Call) -> tuple[int, str]:
     """0 for a full reply, 1 for one hit a query, 2 for one line; and what to say about it."""
-    workspace, settings, now = call.workspace, call.settings, time.monotonic()
-    opened, count = workspace.window
-    if not count or now - opened > settings.search_window_ms / 1000:
-        opened, count = now, 0
-    workspace.window = opened, count + 1
-    if not workspace.throttled or count < min(settings.search_max_results_after, settings.search_block_after):
+    settings, now = call.settings, time.monotonic()
+    if call.searches and now - call.searches[0] > settings.search_window_ms / 1000:
+        call.searches.clear()
+    count = len(call.searches)
+    call.searches.append(now)
+    if not call.server_started or count < min(settings.search_max_results_after, settings.search_block_after):
         return 0, ""
     if count < settings.search_block_after:
         return 1, "Many searches just now, so one hit each. Put several `queries` in one call."
@@ -11243,7 +11881,7 @@ def _answer_query(call: Call, searcher: Searcher, query: str, question: Question
     return top + ("\n\n".join(snippets) or "No match.")
 
 
-def answer(call: Call, store: Database, sources: Sequence[Source], question: Question) -> str:
+def answer_question(call: Call, store: Database, sources: Sequence[Source], question: Question) -> str:
     sections: list[str] = []
     shown: set[str] = set()
     room = question.room - 300  # for the closing notes
@@ -11283,7 +11921,7 @@ def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | Non
             scope = current_sources(call, store, "") if labels is None else []
             for label in labels or ():
                 scope += select_sources(store, "label = ?", label)
-            return answer(
+            return answer_question(
                 call, store, scope, Question(checked_queries(queries), room=min(room, SEARCH_BYTES), titled=True)
             )
 
@@ -11293,35 +11931,51 @@ def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | Non
         return f"The queries were not answered: {error}"
 
 
-def search(call: Call, args: Json) -> Reply:
-    queries = checked_queries(args.get("queries", []) + args.get("query", []))
+@tool(READS_ONLY, reads_store=True)
+def ctx_search(
+    call: Call,
+    *,
+    queries: Sequence[str] = (),
+    source: Annotated[
+        str, Arg("a label or part of one", flags=("--source",), help="a label, part of one, or `session` for events")
+    ] = "",
+    limit: Annotated[int, Arg("hits per query (3)", flags=("--limit",), help="hits to show (default: 3)")] = 3,
+    contentType: Annotated[Literal["", "code", "prose"], Arg(flags=("--type",), help="only code, or only prose")] = "",
+    sort: Annotated[Literal["relevance", "timeline"], Arg(flags=("--sort",), help="the order of hits")] = "relevance",
+    query: Annotated[Sequence[str], UNLISTED] = (),
+    project: Annotated[str, UNLISTED] = "",
+) -> Reply:
+    """Search stored outputs, docs and pages; source "session" searches past events. Put all questions in one call."""
+    queries = checked_queries([*queries, *query])
     if not queries:
         raise Problem('Give `queries`, such as ["retry policy", "timeout"].')
-    if os.path.isabs(args.get("project", "")):
-        call = call.but(project=project_at(args["project"]))
-    label, (step, advice) = args.get("source", ""), _throttle(call)
-    limit = 1 if step else max(1, min(int(args.get("limit", 3)), MAX_HITS))
-    question = Question(queries, limit, args.get("contentType", ""), args.get("sort") == "timeline", step=step)
+    if os.path.isabs(project):
+        call = call.but(project=project_at(project))
+    step, advice = _throttle(call)
+    limit = 1 if step else max(1, min(limit, MAX_HITS))
+    question = Question(queries, limit, contentType, sort == "timeline", step=step)
     question.room = min(SEARCH_BYTES, call.host.reply_bytes)
     with open_store(call.project) as store:
-        sources = current_sources(call, store, label)
-        is_exact = any(source.label == label or source.label.startswith(label + ":") for source in sources)
-        if label in EVENT_SOURCES and not is_exact and (question.by_time or not sources or not EVENT_SOURCES[label]):
-            sources, question.events = [], EVENT_SOURCES[label]
-        elif not label:
+        found = current_sources(call, store, source)
+        is_exact = any(item.label == source or item.label.startswith(source + ":") for item in found)
+        if source in EVENT_SOURCES and not is_exact and (question.by_time or not found or not EVENT_SOURCES[source]):
+            found, question.events = [], EVENT_SOURCES[source]
+        elif not source:
             question.events = ""
-        elif not sources:
-            raise no_such_source(store, label)
-        text = answer(call, store, sources, question)
+        elif not found:
+            raise no_such_source(store, source)
+        text = answer_question(call, store, found, question)
     return _retrieved(call, "\n\n".join(filter(None, [text, advice])))
 
 
-# ==== Running ====
-# ctx_execute, ctx_execute_file and ctx_batch_execute.
+# -- Tools that run code --
 
 BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
 BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
 MIN_SHARE_BYTES = 300
+LANGUAGES = ", ".join(runtime.name for runtime in RUNTIMES)
+INTENT = "what you are looking for"
+BUDGET = "bytes; raises the reply's size"
 READING_BYTES = 64 * KB  # of source, diffs or hits in one reply, where the host sets no lower limit
 
 
@@ -11350,6 +12004,7 @@ def present(call: Call, output: Output, room: int = 0) -> tuple[str, str]:
 
 def finish(call: Call, job: Job, timeout_ms: float) -> None:
     if not job.wait(timeout_ms / 1000, call.check):
+        job.timed_out = True
         job.stop(f"timed out after {timeout_ms / 1000:g} s; pass a larger `timeout` (ms), or `background`")
         job.wait(2, call.check)
 
@@ -11357,7 +12012,7 @@ def finish(call: Call, job: Job, timeout_ms: float) -> None:
 def _leave_running(call: Call, job: Job, output: Output) -> Reply:
     assert job.process
     with open_store(call.project) as store:
-        source = keep(store, Source(origin=output.origin, session=call.conversation()), [])
+        source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
     job.label = source.label
     stop = f"taskkill /F /T /PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
     output.status = (
@@ -11367,49 +12022,109 @@ def _leave_running(call: Call, job: Job, output: Output) -> Reply:
     return Reply(present(call, output)[0])
 
 
-def execute(call: Call, args: Json) -> Reply:
-    path = call.project.path(args["path"]) if "path" in args else ""
-    if not path or os.path.isfile(path):
-        return _execute(call, args, path)
-    with open_store(call.project) as store:
-        sources = [source for source in current_sources(call, store, args["path"]) if source.label == args["path"]]
-        if not sources:
-            raise Problem(
-                f"There is no file {path}, and no such source. A relative path starts at {call.project.folder}."
-            )
-        copy = call.workspace.jobs.create(call.project, {})
-        with open_private(os.path.join(copy.folder, "stored"), "wb") as file:
-            file.writelines(text.encode() for _, _, text in stored_blocks(store, sources[0]))
+def _started(call: Call, language: str, code: str, cwd: str = "", path: str = "", background: bool = False) -> Job:
+    folder = call.folder(cwd)
+    job, script = prepare_script(call.jobs, call.project, language, code, path)
+    job.cwd, job.background = folder, background
     try:
-        return _execute(call, args, os.path.join(copy.folder, "stored"))
-    finally:
-        call.workspace.jobs.release(copy)
+        start_script(call.jobs, job, script, call.settings, call.check)
+    except BaseException:
+        call.jobs.release(job)
+        raise
+    return job
 
 
-def _execute(call: Call, args: Json, path: str) -> Reply:
-    jobs, in_background = call.workspace.jobs, bool(args.get("background"))
-    place = call.place(args.get("cwd", "")).but(background=in_background)
-    job = start_script(jobs, place, args["language"], args["code"], path, call.check)
+def _shell_facts(call: Call, job: Job, line: str, shown: str) -> list[Fact]:
+    """Shell code run through our tools fails, is fixed and changes files like any other."""
+    code = 1 if job.stopped else job.code
+    event = Event("post", "", call.project, {}, {}, Result(shown, code, bool(code)), cwd=job.cwd)
     try:
-        if in_background:
-            job.wait((args.get("timeout") or BACKGROUND_WAIT_MS) / 1000, call.check)
+        return list(command_facts(event, line))
+    except Problem:  # it is nested too deeply to be followed
+        return []
+
+
+def _script_output(job: Job, language: str, code: str, intent: str, budget: int) -> Output:
+    name = runtime_named(language).name
+    output = job.output().but(origin=f"execute:{name} {code}", intent=intent, budget=budget, command=code)
+    return output.but(hint=hint_from_command(code)) if name == "shell" else output
+
+
+def _ended(call: Call, job: Job, output: Output, shell_line: str, read_size: int = 0) -> Reply:
+    counts = os.path.join(job.folder, FETCHED_FILE)
+    processed = read_size + (sum(map(int, read_bytes(counts).split())) if exists(counts) else 0)
+    text, _ = present(call, output)
+    facts = _shell_facts(call, job, shell_line, text) if shell_line else []
+    call.account({"processed": processed} if processed else {}, facts)
+    return Reply(text, output.failed)
+
+
+@tool(guarded=True, runs_code=True)
+def ctx_execute(
+    call: Call,
+    *,
+    language: Annotated[str, LANGUAGES],
+    code: str,
+    intent: Annotated[str, INTENT] = "",
+    timeout: Annotated[float, "ms"] = 0,
+    background: Annotated[bool, "keep it running"] = False,
+    cwd: str = "",
+    budget: Annotated[int, BUDGET] = 0,
+) -> Reply:
+    """Run code in the project. Output up to 8 KB comes whole; more is stored, and you get the lines that matter."""
+    job = _started(call, language, code, cwd, background=background)
+    try:
+        if background:
+            job.wait((timeout or BACKGROUND_WAIT_MS) / 1000, call.check)
         else:
-            finish(call, job, args.get("timeout") or call.settings.timeout_ms)
-        origin = f"file:{args['path']}" if path else f"execute:{runtime_named(args['language']).name} {args['code']}"
-        output = job.output().but(origin=origin, intent=args.get("intent", ""), budget=int(args.get("budget", 0)))
-        if runtime_named(args["language"]).name == "shell":
-            output.hint = hint_from_command(args["code"])
-        output.command = "" if path else args["code"]
-        if in_background and (job.code is None or job.has_children()):
+            finish(call, job, timeout or call.settings.timeout_ms)
+        output = _script_output(job, language, code, intent, budget)
+        if background and (job.code is None or job.has_children()):
             return _leave_running(call, job, output)
-        counts = os.path.join(job.folder, FETCHED_FILE)
-        fetched = sum(map(int, read_bytes(counts).split())) if exists(counts) else 0
-        if processed := fetched + (os.path.getsize(path) if exists(path) else 0):
-            call.account("processed", processed)
-        return Reply(present(call, output)[0], output.failed)
+        return _ended(call, job, output, code if runtime_named(language).name == "shell" else "")
     finally:
         if not job.label:
-            jobs.release(job)
+            call.jobs.release(job)
+
+
+def _copy_of_source(call: Call, label: str, folder: str) -> str:
+    with open_store(call.project) as store:
+        sources = [source for source in current_sources(call, store, label) if source.label == label]
+        if not sources:
+            start = f"A relative path starts at {call.project.folder}."
+            raise Problem(f"There is no file {call.project.path(label)}, and no such source. {start}")
+        path = os.path.join(folder, "stored")
+        with open_private(path, "wb") as file:
+            file.writelines(text.encode() for _, _, text in stored_blocks(store, sources[0]))
+    return path
+
+
+@tool(guarded=True, runs_code=True)
+def ctx_execute_file(
+    call: Call,
+    *,
+    path: str,
+    language: str,
+    code: str,
+    intent: Annotated[str, INTENT] = "",
+    timeout: Annotated[float, "ms"] = 0,
+    budget: Annotated[int, BUDGET] = 0,
+) -> Reply:
+    """Run code over a file without reading it: its text is in FILE_CONTENT (file_content in Rust and Elixir),
+    its path in file_path. `path` may be a stored source. Print only the answer."""
+    file, made = call.project.path(path), []
+    try:
+        if not os.path.isfile(file):
+            made.append(call.jobs.create(call.project, {}))
+            file = _copy_of_source(call, path, made[0].folder)
+        size = os.path.getsize(file)
+        made.append(job := _started(call, language, code, path=file))
+        finish(call, job, timeout or call.settings.timeout_ms)
+        output = _script_output(job, language, code, intent, budget).but(origin=f"file:{path}", command="")
+        return _ended(call, job, output, "", size)
+    finally:
+        for job in made:
+            call.jobs.release(job)
 
 
 def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
@@ -11431,10 +12146,21 @@ def _fair_share(sizes: Sequence[int], room: int) -> int:
     return MAX_REPLY_BYTES
 
 
-def batch_execute(call: Call, args: Json) -> Reply:
-    commands, place = _batch_commands(args["commands"]), call.place(args.get("cwd", ""))
-    workers = max(1, min(int(args.get("concurrency", 1)), MAX_CONCURRENCY))
-    timeout = args.get("timeout") or call.settings.timeout_ms
+@tool(guarded=True, runs_code=True)
+def ctx_batch_execute(
+    call: Call,
+    *,
+    commands: Annotated[Sequence[Any], Arg(items=("label", "command"))],
+    queries: Sequence[str] = (),
+    concurrency: Annotated[int, f"1-{MAX_CONCURRENCY}"] = 1,
+    timeout: Annotated[float, "ms"] = 0,
+    cwd: str = "",
+    query_scope: Annotated[Literal["batch", "global"], UNLISTED] = "batch",
+) -> Reply:
+    """Run several shell commands in one call, each with its status; `queries` searches their output."""
+    commands = _batch_commands(commands)
+    workers = max(1, min(concurrency, MAX_CONCURRENCY))
+    timeout = timeout or call.settings.timeout_ms
     deadline = time.monotonic() + timeout / 1000
     started: list[Job] = []
 
@@ -11443,7 +12169,7 @@ def batch_execute(call: Call, args: Json) -> Reply:
         left = timeout if workers > 1 else round((deadline - time.monotonic()) * 1000, -1)
         if left <= 0:
             return None
-        job = start_script(call.workspace.jobs, place, "shell", item[1], "", call.check)
+        job = _started(call, "shell", item[1], cwd)
         started.append(job)
         finish(call, job, left)
         return job
@@ -11457,17 +12183,18 @@ def batch_execute(call: Call, args: Json) -> Reply:
             if job:
                 output = job.output().but(origin=f"batch:{label} {command}", hint=hint_from_command(command), cap=share)
                 text, stored = present(call, output, share)
+                call.account({}, _shell_facts(call, job, command, text))
                 if not stored and job.size:
                     _keep_quietly(call, output)
             parts.append(f"## {label}: {text}")
             labels.append(stored)
     finally:
         for job in started:
-            call.workspace.jobs.release(job)
-    is_global = args.get("query_scope") == "global"
-    if args.get("queries") and (any(labels) or is_global):
+            call.jobs.release(job)
+    is_global = query_scope == "global"
+    if queries and (any(labels) or is_global):
         room = call.host.reply_bytes - byte_size("\n\n".join(parts))
-        parts.append(answer_after(call, args["queries"], None if is_global else labels, room))
+        parts.append(answer_after(call, queries, None if is_global else labels, room))
     return Reply("\n\n".join(parts), all(not job or job.output().failed for job in jobs))
 
 
@@ -11475,7 +12202,7 @@ def _keep_quietly(call: Call, output: Output) -> None:
     """A batch's small outputs are searchable later too; the reply has them whole in any case."""
     try:
         with open_store(call.project, 1) as store:
-            keep(
+            store_blocks(
                 store,
                 Source(origin=output.origin, session=call.conversation()),
                 mask_blocks(output.blocks()),
@@ -11484,24 +12211,14 @@ def _keep_quietly(call: Call, output: Output) -> None:
         log_error("batch", error)
 
 
-# ==== Keeping ====
-# The tools that add sources and decisions, or delete them.
+# -- Tools that add sources --
 
-OUTLINE_BYTES = 1800
+OUTLINE_BYTES, SHORTEST_OUTLINE_BYTES = 1800, 400
+LABEL = Arg("a label", flags=("--source",), help="a label")
 
 
-def _index_folder(call: Call, store: Database, top: str, args: Json) -> tuple[str, int]:
-    names = {
-        "include": "include",
-        "exclude": "exclude",
-        "extensions": "extensions",
-        "maxDepth": "max_depth",
-        "maxFiles": "max_files",
-        "respectGitignore": "gitignore",
-        "followSymlinks": "follow_symlinks",
-    }
-    options = FolderOptions(**{field: args[name] for name, field in names.items() if name in args})
-    prefix = f"{args['source']}:" if args.get("source") else ""
+def _index_folder(call: Call, store: Database, top: str, label: str, options: FolderOptions) -> tuple[str, int]:
+    prefix = f"{label}:" if label else ""
     skipped: dict[str, list[str]] = {}
     kept: list[Source] = []
     stopped = ""
@@ -11509,12 +12226,12 @@ def _index_folder(call: Call, store: Database, top: str, args: Json) -> tuple[st
         call.check()
         reason = reason or ("forbidden by a Read rule" if rule_for_path(call.rules, path, call.project) else "")
         if not reason and len(kept) >= options.max_files:
-            stopped = f" Stopped at maxFiles {options.max_files:g}; raise it, or narrow with `include`."
+            stopped = f" Stopped at the limit of {counted(options.max_files, 'file')}; raise it, or include fewer."
             break
         try:
             if not reason:
                 call.progress(well_formed(path))
-                kept.append(keep_file(store, Source(prefix + path, origin=path, session=call.conversation())))
+                kept.append(store_file(store, Source(prefix + path, origin=path, session=call.conversation())))
         except (Damaged, StoreError):
             raise
         except (Problem, OSError, UnicodeError) as error:
@@ -11526,46 +12243,57 @@ def _index_folder(call: Call, store: Database, top: str, args: Json) -> tuple[st
         for source in (source for source in older if source.id < min((item.id for item in kept), default=0)):
             delete_sources(store, "id = ?", source.id)
     size = sum(source.size for source in kept)
-    lines = [
-        f'Indexed {counted(len(kept), "file")}, {human_size(size)} · source="{args.get("source") or top}".{stopped}'
-    ]
+    lines = [f'Indexed {counted(len(kept), "file")}, {human_size(size)} · source="{label or top}".{stopped}']
     lines += [f"Skipped {len(paths):,} ({reason}): {some_of(paths, 3)}" for reason, paths in skipped.items()]
     return "\n".join(lines), size
 
 
-def index(call: Call, args: Json) -> Reply:
-    if not args.get("content") and not args.get("path"):
+@tool(ADDS_ONLY, guarded=True)
+def ctx_index(
+    call: Call,
+    *,
+    path: str = "",
+    content: str = "",
+    source: Annotated[str, LABEL] = "",
+    include: Annotated[
+        Sequence[str], Arg("globs", flags=("--include",), help="only paths that match; may be repeated")
+    ] = (),
+    exclude: Annotated[Sequence[str], unlisted_flag("--exclude", "not paths that match; may be repeated")] = (),
+    extensions: Annotated[Sequence[str], unlisted_flag("--ext", "only these extensions, such as md,py")] = (),
+    maxDepth: Annotated[int, unlisted_flag("--max-depth", "folders to go down")] = FolderOptions.max_depth,
+    maxFiles: Annotated[int, unlisted_flag("--max-files", "files to take at most")] = FolderOptions.max_files,
+    respectGitignore: Annotated[bool, unlisted_flag("--no-gitignore", "take ignored files too")] = True,
+    followSymlinks: Annotated[bool, unlisted_flag("--follow-symlinks", "follow symbolic links")] = False,
+) -> Reply:
+    """Store a file, a folder or text for ctx_search, without reading it."""
+    if not content and not path:
         raise Problem("Give `path` (a file or a folder) or `content` (text).")
-    path = "" if args.get("content") else call.project.path(args["path"])
-    source = Source(args.get("source") or path, "text", origin=path, session=call.conversation())
+    path = "" if content else call.project.path(path)
+    stored = Source(source or path, "text", origin=path, session=call.conversation())
     with open_store(call.project) as store:
         if os.path.isdir(path):
-            text, size = _index_folder(call, store, path, args)
+            options = FolderOptions(include, exclude, extensions, maxDepth, maxFiles, respectGitignore, followSymlinks)
+            text, size = _index_folder(call, store, path, source, options)
         else:
-            content = args.get("content", "").lstrip("\ufeff")
-            source = (
-                keep_file(store, source)
-                if path
-                else keep_text(store, source.but(format=format_of(source.label, content)), content)
-            )
-            text, size = (
-                f'Indexed {source.extent} · source="{source.label}"',
-                source.size,
-            )
-    if path:
-        call.account("processed", size)
-    tidy(call.settings)
+            if path:
+                stored = store_file(store, stored)
+            else:
+                content = content.lstrip("\ufeff")
+                stored = store_text(store, stored.but(format=format_of(source, content)), content)
+            text, size = f'Indexed {stored.extent} · source="{stored.label}"', stored.size
+    call.account({"processed": size} if path else {})
+    trim_cache(call.settings)
     return Reply(text)
 
 
-def _fetch_one(call: Call, url: str, name: str, args: Json) -> tuple[str, Source | None]:
+def _fetch_one(call: Call, url: str, name: str, ttl_ms: float, timeout_ms: float) -> tuple[str, Source | None]:
     label = mask_secrets(f"{name}::{url}" if name else url)
     identity = fingerprint(url)  # masking can give two URLs one label
     label += f"#{identity[:6]}" if MASK in label else ""
     with open_store(call.project) as store:
         cached = next(iter(select_sources(store, "label = ? AND kind = 'page' AND stamp = ?", label, identity)), None)
-    if cached and not args.get("force") and time.time() - cached.created < args.get("ttl", FETCH_CACHE_MS) / 1000:
-        call.account("cached", cached.size)
+    if cached and time.time() - cached.created < ttl_ms / 1000:
+        call.account({"cached": cached.size})
         return f"Cached at {dated(cached.created)} (`force` fetches again)", cached
 
     def allow(target: str) -> None:
@@ -11575,132 +12303,144 @@ def _fetch_one(call: Call, url: str, name: str, args: Json) -> tuple[str, Source
 
     call.progress(label)
     try:
-        download = Download(allow, (args.get("timeout") or call.settings.fetch_timeout_ms) / 1000)
+        download = Download(allow, (timeout_ms or call.settings.fetch_timeout_ms) / 1000)
         final, content_type, body = download.get(url, call.check)
         text, form = page_text(final, content_type, body)
     except Problem as error:
         earlier = f' The copy from {dated(cached.created)} stays: source="{label}".' if cached else ""
         return mask_secrets(f"Not fetched, {clip(url, 300)}: {str(error).rstrip('.')}.{earlier}"), None
     with open_store(call.project) as store:
-        source = keep_text(store, Source(label, "page", form, url, identity, call.conversation()), text)
-    call.account("processed", len(body))
+        source = store_text(store, Source(label, "page", form, url, identity, call.conversation()), text)
+    call.account({"processed": len(body)})
     return "Fetched", source
 
 
-def fetch_and_index(call: Call, args: Json) -> Reply:
-    items = args.get("requests") or [{"url": url, "source": args.get("source")} for url in as_items(args.get("url"))]
-    requests = [(item_text(item, "url"), dig_text(item, "source")) for item in items]
-    if not requests or not all(url for url, _ in requests):
+@tool({"destructiveHint": False}, guarded=True)
+def ctx_fetch_and_index(
+    call: Call,
+    *,
+    url: str = "",
+    requests: Annotated[Sequence[Any], Arg("several pages", items=("source", "url"))] = (),
+    queries: Annotated[
+        Sequence[str], Arg(flags=("--query",), help="a question to answer at once; may be repeated")
+    ] = (),
+    source: Annotated[str, LABEL] = "",
+    force: Annotated[bool, Arg("skip the 24 h cache", flags=("--force",), help="fetch even if it is cached")] = False,
+    ttl: Annotated[float, unlisted_flag("--ttl", "the oldest cached copy to accept, in milliseconds")] = FETCH_CACHE_MS,
+    timeout: Annotated[float, unlisted_flag("--timeout", "milliseconds")] = 0,
+    concurrency: Annotated[int, UNLISTED] = 4,
+) -> Reply:
+    """Fetch web pages and store them for ctx_search. Replies with the answers to `queries`, or an outline."""
+    items = requests or [{"url": item, "source": source} for item in as_items(url or None)]
+    pages = [(item_text(item, "url").strip(), dig_text(item, "source")) for item in items]
+    if not pages or not all(address for address, _ in pages):
         raise Problem('Give `url`, or `requests` such as [{"url": "https://example.com"}].')
-    workers = max(1, min(int(args.get("concurrency", 4)), MAX_CONCURRENCY))
-    results = in_parallel(lambda request: _fetch_one(call, request[0].strip(), request[1], args), requests, workers)
-    sources = [source for _, source in results if source]
+    workers = max(1, min(concurrency, MAX_CONCURRENCY))
+    results = in_parallel(lambda page: _fetch_one(call, page[0], page[1], 0 if force else ttl, timeout), pages, workers)
+    labels = [stored.label for _, stored in results if stored]
     parts = []
     with open_store(call.project) as store:
-        for text, source in results:
-            if source:
-                text += f' · {source.extent} · source="{source.label}"'
-                if not args.get("queries"):
-                    text += "\n" + outline(store, source, max(400, OUTLINE_BYTES // len(sources)))
+        for text, stored in results:
+            if stored:
+                text += f' · {stored.extent} · source="{stored.label}"'
+            if stored and not queries:
+                text += "\n" + outline(store, stored, max(SHORTEST_OUTLINE_BYTES, OUTLINE_BYTES // len(labels)))
             parts.append(text)
-    if sources and args.get("queries"):
-        parts.append(
-            answer_after(
-                call,
-                args["queries"],
-                [source.label for source in sources],
-                call.host.reply_bytes - byte_size("\n".join(parts)),
-            )
-        )
-    tidy(call.settings)
-    return Reply("\n".join(parts), not sources)
+    if labels and queries:
+        parts.append(answer_after(call, queries, labels, call.host.reply_bytes - byte_size("\n".join(parts))))
+    trim_cache(call.settings)
+    return Reply("\n".join(parts), not labels)
 
 
-def _memory_project(call: Call, args: Json) -> Project:
-    return project_at(call.project.path(args["repo_path"])) if args.get("repo_path") else call.project
+# -- Tools for decisions --
+
+DECISION_TYPE = Arg(choices=DECISION_TYPES)
 
 
-def remember_decision(call: Call, args: Json) -> Reply:
-    project = _memory_project(call, args)
-    if "forget" in args:
-        text = change_memory(project, lambda memory: forget(memory, int(args["forget"])))
+@tool(STAYS_LOCAL, feature="memory")
+def ctx_remember(
+    call: Call,
+    *,
+    content: str = "",
+    type: Annotated[str, DECISION_TYPE] = "",
+    replaces: Annotated[int, "id of the decision this supersedes"] = 0,
+    forget: Annotated[int, "id to delete"] = 0,
+    reason: Annotated[str, UNLISTED] = "",
+) -> Reply:
+    """Save a lasting project decision, with its reason. Constraints and conventions return in every conversation."""
+    project = call.project
+    if forget:
+        text = change_memory(project, lambda memory: forget_decision(memory, forget))
         for path in list_folder(data_path("decisions")):
             if path.startswith(memory_path(project) + ".damaged"):
                 text += f"\nA damaged copy may still hold it: {path}"
         return Reply(text)
-    content = args.get("content", "") + (f" Reason: {args['reason']}" if args.get("reason") else "")
-    session, kind, replaces = call.conversation(), args.get("type", ""), int(args.get("replaces", 0))
-    return Reply(change_memory(project, lambda memory: remember(memory, kind, content, session, replaces)))
+    content += f" Reason: {reason}" if reason else ""
+    session = call.conversation()
+    return Reply(change_memory(project, lambda memory: remember(memory, type, content, session, replaces)))
 
 
-def recall_decisions(call: Call, args: Json) -> Reply:
-    query, kind, limit = args.get("query", "")[:MAX_QUERY_CHARS], args.get("type", ""), int(args.get("limit", 0))
-    project = _memory_project(call, args)
-    if not has_memory(project):
+@tool(READS_ONLY, feature="memory")
+def ctx_recall(call: Call, *, query: str = "", type: Annotated[str, DECISION_TYPE] = "", limit: int = 0) -> Reply:
+    """Look up saved decisions; with no arguments, the latest."""
+    if not has_memory(call.project):
         return Reply(NO_DECISIONS)
-    return Reply(read_memory(project, lambda memory: recall(memory, query, kind, limit)))
+    return Reply(open_memory(call.project).use(lambda memory: recall(memory, query[:MAX_QUERY_CHARS], type, limit)))
 
 
-def bootstrap_project(call: Call, args: Json) -> Reply:
-    return Reply(bootstrap(_memory_project(call, args)))
+@tool(READS_ONLY, feature="memory")
+def ctx_bootstrap(call: Call) -> Reply:
+    """Facts from the project's files, and questions for the user, to start its decisions."""
+    return Reply(bootstrap(call.project))
 
 
-def capture_task(call: Call, args: Json) -> Reply:
-    session, fact = call.conversation(), Fact("prompt", args["description"])
-    in_session_log(_memory_project(call, args), lambda log: record(log, session, [fact]))
+# contexer's names for these tools.
+
+
+def _in_repository(call: Call, path: str) -> Call:
+    return call.but(project=project_at(call.project.path(path))) if path else call
+
+
+@tool(listed=False)
+def capture_context(call: Call, *, description: str, repo_path: str = "") -> Reply:
+    session, fact = call.conversation(), Fact("prompt", description)
+    in_session_log(_in_repository(call, repo_path).project, lambda log: record_facts(log, session, [fact]))
     return Reply("Kept as this conversation's task.")
 
 
-def recall_for_prompt(call: Call, args: Json) -> Reply:
-    project, prompt = _memory_project(call, args), args["prompt"]
+@tool(listed=False)
+def update_context(
+    call: Call, *, content: str, type: Annotated[str, DECISION_TYPE.but(alias="subtype")] = "", repo_path: str = ""
+) -> Reply:
+    return ctx_remember(_in_repository(call, repo_path), content=content, type=type)
+
+
+@tool(listed=False)
+def get_context(
+    call: Call,
+    *,
+    query: str = "",
+    type: Annotated[str, DECISION_TYPE.but(alias="entry_type")] = "",
+    limit: int = 0,
+    repo_path: str = "",
+) -> Reply:
+    return ctx_recall(_in_repository(call, repo_path), query=query, type=type, limit=limit)
+
+
+@tool(listed=False)
+def get_context_for_prompt(call: Call, *, prompt: str, repo_path: str = "") -> Reply:
+    project = _in_repository(call, repo_path).project
     is_asked = ASKS_FOR_DECISIONS.search(prompt) and has_memory(project)
-    text = read_memory(project, lambda memory: decisions_for_prompt(memory, prompt)) if is_asked else ""
+    text = open_memory(project).use(lambda memory: decisions_for_prompt(memory, prompt)) if is_asked else ""
     return Reply(text or "No saved decision bears on this prompt.")
 
 
-def purge_cache(call: Call, args: Json) -> Reply:
-    scope = args.get("scope") or ("session" if args.get("sessionId") else "project")
-    if args.get("sessionId") and scope != "session":
-        raise Problem(f"`sessionId` names one conversation, but `scope` is {scope}. Give only one of them.")
-    if not args["confirm"]:
-        return Reply("Nothing was deleted. Pass confirm: true once the user has agreed.")
-    if scope == "decisions":
-        for path in list_folder(data_path("decisions")):
-            if path.startswith(memory_path(call.project)):
-                remove_file(path)
-        return Reply("Deleted all decisions of this project.")
-    text = purge(call.project, (args.get("sessionId") or call.conversation()) if scope == "session" else None)
-    return Reply(f"{text} Decisions were kept.")
+@tool(listed=False)
+def bootstrap_context(call: Call, *, repo_path: str = "") -> Reply:
+    return ctx_bootstrap(_in_repository(call, repo_path))
 
 
-# ==== Tools ====
-
-
-class Argument(Record):
-    name: str
-    type: str  # string, number, integer, boolean or array; an array holds strings unless `items` says more
-    about: str = ""
-    required: bool = False
-    listed: bool = True  # every listed byte is in every conversation; the docs have them all
-    choices: tuple[str, ...] = ()
-    items: tuple[str, ...] = ()  # the fields of an array's objects; the last is required
-    alias: str = ""
-
-
-class Tool(Record):
-    name: str
-    run: Callable[[Call, Json], Reply]
-    about: str  # a tool with none is not listed
-    arguments: tuple[Argument, ...] = ()
-    hints: Json | None = None
-    up_front: bool = False  # loaded at once by a host that defers tools
-    guarded: bool = False  # the user's permission rules apply
-    runs_code: bool = False  # so it must not be tried twice, and copes with a damaged store itself
-    reads_store: bool = False  # so expired sources and forbidden files are taken out first
-
-
-def _unlisted(kind: str, *names: str) -> tuple[Argument, ...]:
-    return tuple(Argument(name, kind, listed=False) for name in names)
+# -- Tools for upkeep --
 
 
 def check_up(project: Project) -> Reply:
@@ -11710,326 +12450,66 @@ def check_up(project: Project) -> Reply:
     )
 
 
-def show_stats(call: Call, args: Json) -> Reply:
+@tool(READS_ONLY)
+def ctx_stats(
+    call: Call,
+    *,
+    reset: Annotated[bool, Arg(flags=("--reset",), help="start the conversation's figures again")] = False,
+    format: Annotated[Literal["text", "chart", "json", "line"], UNLISTED] = "text",
+) -> Reply:
+    """Bytes kept out of context, net."""
     session = call.conversation()
     fixed = fixed_bytes(call.host, call.settings)
 
     def gather(log: Database) -> tuple[Json, Json]:
-        if args.get("reset"):
+        if reset:
             restart_figures(log, session)
         return figures(log, session, fixed), figures(log, None, fixed)
 
     mine, total = in_session_log(call.project, gather)
-    if args.get("format") == "json":
+    if format == "json":
         return Reply(json.dumps({"conversation": {"id": session, **mine}, "project": total}, indent=2))
-    if args.get("format") == "line":
+    if format == "line":
         return Reply(f"ctx: {stats_line(mine)}")
-    report = stats_report("This conversation", mine, args.get("format") == "chart")
+    report = stats_report("This conversation", mine, format == "chart")
     return Reply(f"{report}\nThis project, last {CACHE_DAYS} days: {stats_line(total)}.")
 
 
-READS_ONLY = {"readOnlyHint": True, "openWorldHint": False}
-ADDS_ONLY = {"destructiveHint": False, "openWorldHint": False}
-LANGUAGE = Argument("language", "string", ", ".join(row.name for row in RUNTIMES), required=True)
-CODE = Argument("code", "string", required=True)
-TIMEOUT = Argument("timeout", "number", "ms")
-INTENT = Argument("intent", "string", "what you are looking for")
-BUDGET = Argument("budget", "integer", "bytes; raises the reply's size")
-QUERIES = Argument("queries", "array")
-CONCURRENCY = Argument("concurrency", "integer", f"1-{MAX_CONCURRENCY}")
-DECISION_TYPE = Argument("type", "string", choices=DECISION_TYPES)
-REPO_PATH = Argument("repo_path", "string", listed=False)
-
-TOOLS = (
-    Tool(
-        "ctx_execute",
-        execute,
-        "Run code in the project. Output up to 8 KB comes whole; more is stored, and you get the lines that matter.",
-        (
-            LANGUAGE,
-            CODE,
-            INTENT,
-            TIMEOUT,
-            Argument("background", "boolean", "keep it running"),
-            Argument("cwd", "string"),
-            BUDGET,
-        ),
-        guarded=True,
-        runs_code=True,
-    ),
-    Tool(
-        "ctx_execute_file",
-        execute,
-        "Run code over a file without reading it: its text is in FILE_CONTENT (file_content in Rust and Elixir), "
-        "its path in file_path. `path` may be a stored source. Print only the answer.",
-        (Argument("path", "string", required=True), LANGUAGE.but(about=""), CODE, INTENT, TIMEOUT, BUDGET),
-        guarded=True,
-        runs_code=True,
-    ),
-    Tool(
-        "ctx_batch_execute",
-        batch_execute,
-        "Run several shell commands in one call, each with its status; `queries` searches their output.",
-        (
-            Argument("commands", "array", required=True, items=("label", "command")),
-            QUERIES,
-            CONCURRENCY,
-            TIMEOUT,
-            Argument("cwd", "string"),
-            Argument("query_scope", "string", listed=False, choices=("batch", "global")),
-        ),
-        guarded=True,
-        runs_code=True,
-    ),
-    Tool(
-        "ctx_read",
-        read,
-        "Lines of a stored source, by range or regex. With no source, lists them.",
-        (
-            Argument("source", "string"),
-            Argument("lines", "string", "such as 120-180"),
-            Argument("grep", "string"),
-            Argument("context", "integer"),
-            Argument("offset", "integer"),
-        ),
-        READS_ONLY,
-        up_front=True,
-        reads_store=True,
-    ),
-    Tool(
-        "ctx_search",
-        search,
-        'Search stored outputs, docs and pages; source "session" searches past events. Put all questions in one call.',
-        (
-            QUERIES,
-            Argument("source", "string", "a label or part of one"),
-            Argument("limit", "integer", "hits per query (3)"),
-            Argument("contentType", "string", choices=("code", "prose")),
-            Argument("sort", "string", choices=("relevance", "timeline")),
-            *_unlisted("array", "query"),
-            *_unlisted("string", "project"),
-        ),
-        READS_ONLY,
-        reads_store=True,
-    ),
-    Tool(
-        "ctx_index",
-        index,
-        "Store a file, a folder or text for ctx_search, without reading it.",
-        (
-            Argument("path", "string"),
-            Argument("content", "string"),
-            Argument("source", "string", "a label"),
-            Argument("include", "array", "globs"),
-            *_unlisted("array", "exclude", "extensions"),
-            *_unlisted("integer", "maxDepth", "maxFiles"),
-            *_unlisted("boolean", "respectGitignore", "followSymlinks"),
-        ),
-        ADDS_ONLY,
-        guarded=True,
-    ),
-    Tool(
-        "ctx_fetch_and_index",
-        fetch_and_index,
-        "Fetch web pages and store them for ctx_search. Replies with the answers to `queries`, or an outline.",
-        (
-            Argument("url", "string"),
-            Argument("requests", "array", "several pages", items=("source", "url")),
-            QUERIES,
-            Argument("source", "string", "a label"),
-            Argument("force", "boolean", "skip the 24 h cache"),
-            *_unlisted("number", "ttl", "timeout"),
-            CONCURRENCY.but(listed=False),
-        ),
-        {"destructiveHint": False},
-        guarded=True,
-    ),
-    Tool(
-        "ctx_remember",
-        remember_decision,
-        "Save a lasting project decision, with its reason. Constraints and conventions return in every conversation.",
-        (
-            Argument("content", "string"),
-            DECISION_TYPE,
-            Argument("replaces", "integer", "id of the decision this supersedes"),
-            Argument("forget", "integer", "id to delete"),
-            *_unlisted("string", "reason"),
-        ),
-        {"openWorldHint": False},
-    ),
-    Tool(
-        "ctx_recall",
-        recall_decisions,
-        "Look up saved decisions; with no arguments, the latest.",
-        (Argument("query", "string"), DECISION_TYPE, Argument("limit", "integer")),
-        READS_ONLY,
-    ),
-    Tool(
-        "ctx_bootstrap",
-        bootstrap_project,
-        "Facts from the project's files, and questions for the user, to start its decisions.",
-        (),
-        READS_ONLY,
-    ),
-    Tool(
-        "ctx_stats",
-        show_stats,
-        "Bytes kept out of context, net.",
-        (
-            Argument("reset", "boolean"),
-            Argument("format", "string", listed=False, choices=("text", "chart", "json", "line")),
-        ),
-        READS_ONLY,
-    ),
-    Tool("ctx_doctor", lambda call, _: check_up(call.project), "Check the installation.", (), READS_ONLY),
-    Tool(
-        "ctx_upgrade",
-        lambda call, _: Reply(upgrade("", call.project)),
-        "Upgrade from where it was installed. Only when the user asks.",
-    ),
-    Tool(
-        "ctx_purge",
-        purge_cache,
-        "Delete stored outputs and events for good. Only when the user asks.",
-        (
-            Argument("confirm", "boolean", required=True),
-            Argument("scope", "string", choices=("session", "project", "decisions")),
-            *_unlisted("string", "sessionId"),
-        ),
-        {"openWorldHint": False},
-    ),
-    # contexer's tools
-    Tool("capture_context", capture_task, "", (Argument("description", "string", required=True), REPO_PATH)),
-    Tool(
-        "update_context",
-        remember_decision,
-        "",
-        (Argument("content", "string", required=True), DECISION_TYPE.but(alias="subtype"), REPO_PATH),
-    ),
-    Tool(
-        "get_context",
-        recall_decisions,
-        "",
-        (Argument("query", "string"), DECISION_TYPE.but(alias="entry_type"), Argument("limit", "integer"), REPO_PATH),
-    ),
-    Tool("get_context_for_prompt", recall_for_prompt, "", (Argument("prompt", "string", required=True), REPO_PATH)),
-    Tool("bootstrap_context", bootstrap_project, "", (REPO_PATH,)),
-)
-MEMORY_TOOLS = word_set("ctx_remember ctx_recall ctx_bootstrap")
-PROMPTS = {
-    "bootstrap": (
-        "Start this project's saved decisions",
-        "Call ctx_bootstrap. Show me its facts and let me correct them. Then ask me its questions one at a time, "
-        "waiting for each answer. Save what I confirm with ctx_remember: one decision a call, with its reason.",
-    )
-}
+@tool(READS_ONLY)
+def ctx_doctor(call: Call) -> Reply:
+    """Check the installation."""
+    return check_up(call.project)
 
 
-def _schema_of(argument: Argument) -> Json:
-    schema: Json = {"type": argument.type}
-    if argument.items:
-        fields = {name: {"type": "string"} for name in argument.items}
-        schema["items"] = {"type": "object", "properties": fields, "required": [argument.items[-1]]}
-    elif argument.type == "array":
-        schema["items"] = {"type": "string"}
-    more = {"enum": list(argument.choices), "description": argument.about}
-    return {**schema, **{key: value for key, value in more.items() if value}}
+@tool()
+def ctx_upgrade(call: Call) -> Reply:
+    """Upgrade from where it was installed. Only when the user asks."""
+    return Reply(upgrade("", call.project))
 
 
-def tool_list(settings: Settings) -> list[Json]:
-    tools = []
-    for tool in TOOLS:
-        if not tool.about or (tool.name in MEMORY_TOOLS and "memory" in settings.disable):
-            continue
-        schema: Json = {
-            "type": "object",
-            "properties": {item.name: _schema_of(item) for item in tool.arguments if item.listed},
-        }
-        if required := [item.name for item in tool.arguments if item.required]:
-            schema["required"] = required
-        more = {"annotations": tool.hints, "_meta": tool.up_front and {"anthropic/alwaysLoad": True}}
-        tools.append(
-            {
-                "name": tool.name,
-                "description": tool.about,
-                "inputSchema": schema,
-                **{key: value for key, value in more.items() if value},
-            }
-        )
-    return tools
+@tool(STAYS_LOCAL)
+def ctx_purge(
+    call: Call,
+    *,
+    confirm: bool,
+    scope: Literal["", "session", "project", "decisions"] = "",
+    sessionId: Annotated[str, UNLISTED] = "",
+) -> Reply:
+    """Delete stored outputs and events for good. Only when the user asks."""
+    if sessionId and scope not in ("", "session"):
+        raise Problem(f"`sessionId` names one conversation, but `scope` is {scope}. Give only one of them.")
+    if not confirm:
+        return Reply("Nothing was deleted. Pass confirm: true once the user has agreed.")
+    if scope == "decisions":
+        for path in list_folder(data_path("decisions")):
+            if path.startswith(memory_path(call.project)):
+                remove_file(path)
+        return Reply("Deleted all decisions of this project.")
+    session = sessionId or (call.conversation() if scope == "session" else None)
+    return Reply(f"{purge(call.project, session)} Decisions were kept.")
 
 
-def fixed_bytes(host: Host, settings: Settings) -> int:
-    """What the server adds to every conversation."""
-    tools = tool_list(settings)
-    names = [host.tool_prefix.format(tool["name"]) for tool in tools if host.defers_tools and "_meta" not in tool]
-    loaded = [tool for tool in tools if "_meta" in tool or not host.defers_tools]
-    return byte_size(to_json(loaded) + "\n".join(names) + (guidance(host) if host.hears_instructions else ""))
-
-
-def _coerced(argument: Argument, value: Any) -> Any:
-    """The value as the argument's type, from the spellings that models use. Raises ValueError."""
-    if argument.type == "array":
-        return as_items(value)
-    if isinstance(value, (dict, list)):
-        raise ValueError
-    if argument.type == "boolean":
-        return ("false", "true").index(str(value).strip().lower()) == 1
-    if argument.type == "string":
-        text = well_formed(str(value))
-        return argument.choices[argument.choices.index(text.strip().lower())] if argument.choices else text
-    number = float(str(value).lstrip("#"))
-    if not 0 <= number < 1e15:
-        raise ValueError
-    return number
-
-
-def checked_arguments(tool: Tool, given: Json) -> Json:
-    """The tool's own arguments; unknown ones are ignored, and null or "" is as good as absent."""
-    args = {}
-    for argument in tool.arguments:
-        value = given.get(argument.name, given.get(argument.alias))
-        if value in (None, "", []):
-            if argument.required:
-                names = ", ".join(item.name for item in tool.arguments)
-                raise Problem(f"{tool.name} needs `{argument.name}`. Its arguments: {names}.")
-            continue
-        try:
-            args[argument.name] = _coerced(argument, value)
-        except ValueError:
-            kinds = {"boolean": "true or false", "string": "a string"}
-            wanted = (
-                f"one of {', '.join(argument.choices)}"
-                if argument.choices
-                else kinds.get(argument.type, "a number, 0 or more")
-            )
-            raise Problem(f"`{argument.name}` must be {wanted}, not {clip(to_json(value), 60)}.") from None
-        if "\0" in str(args[argument.name]) and argument.name in ("path", "cwd", "repo_path", "project"):
-            raise Problem(f"`{argument.name}` has a NUL character, which no path can have.")
-    return args
-
-
-def tool_named(name: object) -> Tool | None:
-    return next((tool for tool in TOOLS if tool.name == name), None)
-
-
-def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
-    """Checks the arguments and the user's rules, then runs the tool. Raises Problem."""
-    args = checked_arguments(tool, given)
-    call = call.but(tool=tool.name)
-    if tool.guarded or tool.reads_store:
-        call.rules = load_rules(call.project)
-    if rule := rule_for_call(call.rules, args, call.project) if tool.guarded else None:
-        if rule.verdict == "deny" or not in_session_log(call.project, lambda log: use_claim(log, approval_key(given))):
-            raise refusal(rule)
-        call.rules = [other for other in call.rules if other is not rule]
-    try:
-        return tool.run(call, args) if tool.runs_code else despite_damage(lambda: tool.run(call, args))
-    except OSError as error:
-        raise Problem(f"{error.strerror or error}: {error.filename}" if error.filename else str(error)) from None
-
-
-# ==== MCP ====
+# -- MCP --
 
 LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 MODERN_VERSION = "2026-07-28"
@@ -12043,11 +12523,36 @@ WATCH_SECONDS = 0.2
 PROGRESS_SECONDS = 2
 MAX_CALLS = 64  # at once; more wait their turn
 ROOTS_ID = "context-mode-roots"
+PROMPTS = {
+    "bootstrap": (
+        "Start this project's saved decisions",
+        "Call ctx_bootstrap. Show me its facts and let me correct them. Then ask me its questions one at a time, "
+        "waiting for each answer. Save what I confirm with ctx_remember: one decision a call, with its reason.",
+    )
+}
 
 
 class RpcError(Exception):
     def __init__(self, code: int, message: str, data: Json | None = None) -> None:
         self.body = {"code": code, "message": message, **({"data": data} if data else {})}
+
+
+def framed(message: object) -> bytes:
+    """One message as one line, for the server and the proxy alike."""
+    line = json.dumps(message, ensure_ascii=False, separators=(",", ":"))
+    # These two end a line for some readers; a lone surrogate in an id goes back as it came.
+    return line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode(errors="backslashreplace") + b"\n"
+
+
+def write_out(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def client_named_in(params: Any) -> str:
+    """In the handshake, or in any request of the protocol that has none."""
+    modern = as_dict(dig(params, "_meta")).get(META + "clientInfo")
+    return dig_text(params, "clientInfo.name") or dig_text(modern, "name")
 
 
 def is_request_id(value: object) -> bool:
@@ -12093,7 +12598,9 @@ class Server:
         import threading
         from concurrent.futures import ThreadPoolExecutor
 
-        self.workspace = Workspace(project.but(known=False) if follows_hooks else project, throttled=True)
+        host = find_host(os.environ.get("CONTEXT_MODE_PLATFORM", "")) or UNKNOWN_HOST
+        self.base = first_call(project.but(known=False) if follows_hooks else project, host, Settings(), time.time())
+        self.stores: set[str] = set()  # that are known to have existed
         self.silent = silent  # a plugin's server, beside an installed one
         self.version = LEGACY_VERSIONS[0]
         self.has_roots = False
@@ -12121,7 +12628,7 @@ class Server:
         try:
             for request in list(self.requests.values()):
                 request.cancelled = True
-            self.workspace.jobs.close()
+            self.base.jobs.close()
         finally:
             os._exit(0)  # every call commits its own state, and threads must not hold us
 
@@ -12139,13 +12646,10 @@ class Server:
             self.writing.release()
 
     def _send(self, message: object) -> None:
-        line = json.dumps(message, ensure_ascii=False, separators=(",", ":"))
-        # These two end a line for some readers; a lone surrogate in an id goes back as it came.
-        data = line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode(errors="backslashreplace")
+        line = framed(message)
         with self.writing:
             try:
-                sys.stdout.buffer.write(data + b"\n")
-                sys.stdout.buffer.flush()
+                write_out(line)
             except OSError:
                 self._exit()
 
@@ -12224,7 +12728,7 @@ class Server:
 
             folder = unquote(uri.removeprefix("file://"))
             if os.path.isdir(folder := folder.lstrip("/") if sys.platform == "win32" else folder):
-                self.workspace.project = find_project(folder)
+                self.base.project = find_project(folder)
 
     def _dispatch(self, method: str, key: object, params: Any, request: Request) -> Json | None:
         if params is not None and not isinstance(params, dict):
@@ -12273,9 +12777,9 @@ class Server:
     def _initialize(self, params: Json) -> Json:
         asked = params.get("protocolVersion")
         self.version = asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]
-        self.workspace.host = find_host(dig_text(params, "clientInfo.name")) or self.workspace.host
+        self.base.host = find_host(dig_text(params, "clientInfo.name")) or self.base.host
         # Roots are only a last resort, for a host that starts us outside the project.
-        self.has_roots = "roots" in as_dict(params.get("capabilities")) and not self.workspace.project.known
+        self.has_roots = "roots" in as_dict(params.get("capabilities")) and not self.base.project.known
         return {
             "protocolVersion": self.version,
             "serverInfo": {"name": NAME, "version": __version__},
@@ -12288,8 +12792,7 @@ class Server:
         if method == "ping" and not is_modern:
             return {}
         if method == "server/discover" and is_modern:
-            client = dig_text(as_dict(params.get("_meta")).get(META + "clientInfo"), "name")
-            return {"supportedVersions": [MODERN_VERSION, *LEGACY_VERSIONS], **self._about(client)}
+            return {"supportedVersions": [MODERN_VERSION, *LEGACY_VERSIONS], **self._about(client_named_in(params))}
         if method == "prompts/get":
             if dig_text(params, "name") not in PROMPTS:
                 raise RpcError(INVALID_PARAMS, f"Unknown prompt. There is: {', '.join(PROMPTS)}.")
@@ -12309,8 +12812,8 @@ class Server:
 
     def _followed(self) -> tuple[Project, Json]:
         """The hooks of our host know which conversation and which worktree are in use."""
-        project, path = self.workspace.project, live_path(self.parent)
-        if exists(path) and os.path.getmtime(path) > self.workspace.started - 60:
+        project, path = self.base.project, live_path(self.parent)
+        if exists(path) and os.path.getmtime(path) > self.base.server_started - STARTING_SECONDS:
             live = read_json(path)
             folder = dig_text(live, "folder")
             if folder == project.folder or (
@@ -12323,15 +12826,15 @@ class Server:
 
     def _context(self, meta: Json, request: Request) -> Call:
         project, live = self._followed()
-        host = find_host(dig_text(meta.get(META + "clientInfo"), "name")) or self.workspace.host
+        host = find_host(dig_text(meta.get(META + "clientInfo"), "name")) or self.base.host
         if host is UNKNOWN_HOST:
             host = find_host(live.get("host", "")) or host
         named = (meta.get("sessionId"), meta.get("ai.opencode/sessionID"), live.get("session"))
         session = clip(well_formed(next((name for name in named if isinstance(name, str)), "")), 200)
-        return Call(self.workspace, project, host, load_settings(), request.check, progress=str, session=session)
+        return self.base.but(project=project, host=host, settings=load_settings(), check=request.check, session=session)
 
     def _notices(self, call: Call, tool: Tool) -> list[str]:
-        notices, stores, path = [], self.workspace.stores, call.project.cache("store.db")
+        notices, stores, path = [], self.stores, call.project.cache("store.db")
         if path in stores and not os.path.exists(path):
             stores.discard(path)
             notices.append(f"{NAME}: the store was removed, so earlier outputs and indexed sources are gone.")
@@ -12352,11 +12855,11 @@ class Server:
             call = self._context(as_dict(params.get("_meta")), request)
             notices = self._notices(call, tool)
             if tool.reads_store:
-                tidy(call.settings)
+                trim_cache(call.settings)
             reply = use_tool(call, tool, given or {})
             # The first line has the status in any case; the flag must not cost the rest.
             reply.failed = reply.failed and byte_size(reply.text) <= call.host.error_bytes
-            self.workspace.stores.update(filter(exists, [call.project.cache("store.db")]))
+            self.stores.update(filter(exists, [call.project.cache("store.db")]))
         except Problem as error:
             reply = Reply(str(error), True)
         text = "\n".join(filter(None, [reply.text, *notices, take_notices()]))
@@ -12384,7 +12887,8 @@ class Proxy:
                 upstream.join(WATCH_SECONDS)
             downstream.join(0 if must_end() else GRACE_SECONDS)
         finally:
-            time.sleep(0.05 * (self.child.poll() is None))  # its output may close just before it exits
+            if self.child.poll() is None:
+                time.sleep(WATCH_SECONDS / 4)  # its output may close just before it exits
             code = self.child.poll()
             signal_tree(self.child)
             os._exit(shell_code(code or 0))
@@ -12401,10 +12905,7 @@ class Proxy:
             return
 
     def _note(self, message: Json) -> None:
-        client = dig_text(message, "params.clientInfo.name") or dig_text(
-            as_dict(dig(message, "params._meta")).get(META + "clientInfo"), "name"
-        )
-        self.host = find_host(client) or self.host
+        self.host = find_host(client_named_in(message.get("params"))) or self.host
         if message.get("method") in ("tools/call", "tools/list") and is_request_id(message.get("id")):
             self.calls[message["id"]] = as_dict(message.get("params"))
 
@@ -12416,8 +12917,7 @@ class Proxy:
             except Exception as error:  # as in a hook: the original goes through
                 log_error("wrap", error)
             try:
-                sys.stdout.buffer.write(line)
-                sys.stdout.buffer.flush()
+                write_out(line)
             except OSError:
                 return
 
@@ -12442,8 +12942,8 @@ class Proxy:
         if replacement := self._replacement(params, text, bool(result.get("isError")), settings):
             result["content"] = with_text(result.get("content"), replacement)
             result.pop("structuredContent", None)
-            return json.dumps(message).encode() + b"\n"
-        return json.dumps(message).encode() + b"\n" if "tools" in result else line
+            return framed(message)
+        return framed(message) if "tools" in result else line
 
     def _replacement(self, params: Json, text: str, failed: bool, settings: Settings) -> str:
         tool = dig_text(params, "name")
@@ -12464,27 +12964,48 @@ class Proxy:
         return shrunk.text
 
 
-# ==== Command line ====
+# -- Command line --
+
+
+TIMED_OUT = 124  # the exit code that `timeout` gives
+Option = tuple[tuple[str, ...], "Json"]  # names, and what `add_argument` takes
+
+
+def option(name: str, about: str, **more: object) -> Option:
+    return (name,), {"help": about, **more}
+
+
+def flag(name: str, about: str, **more: object) -> Option:
+    return option(name, about, **{"action": "store_true", **more})
+
+
+def _option_of(argument: Argument) -> Option:
+    by_type: dict[str, dict[str, object]] = {
+        "boolean": {"action": "store_false" if argument.default else "store_true"},
+        "array": {"action": "append", "metavar": "TEXT"},
+        "integer": {"type": int, "metavar": "N"},
+        "number": {"type": float, "metavar": "N"},
+        "string": {"choices": argument.more.choices or None},
+    }
+    return argument.more.flags, {"help": argument.more.help, "dest": argument.name, **by_type[argument.type]}
 
 
 class Subcommand(Record):
     name: str
     run: Callable[[argparse.Namespace], int]
     about: str
-    options: tuple[tuple[str, Json], ...] = ()  # names, and what `add_argument` takes
+    own_options: tuple[Option, ...] = ()
+    tool: str = ""  # whose signature gives further options
 
-
-def option(names: str, about: str, **more: object) -> tuple[str, Json]:
-    return names, {"help": about, **more}
-
-
-def flag(names: str, about: str, **more: object) -> tuple[str, Json]:
-    return option(names, about, **{"action": "store_true", **more})
+    @property
+    def options(self) -> list[Option]:
+        tool = tool_named(self.tool)
+        arguments = tool.arguments if tool else []
+        return [*self.own_options, *(_option_of(argument) for argument in arguments if argument.more.flags)]
 
 
 def say(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(errors="replace") + b"\n")
-    sys.stdout.buffer.flush()
+    write_out(text.encode(errors="replace") + b"\n")
 
 
 def show_progress(text: str) -> None:
@@ -12502,7 +13023,7 @@ def _terminal_call(options: argparse.Namespace) -> Call:
     if given and not os.path.isdir(given):
         raise Problem(f"--project names {given}, which is not a folder.")
     project = find_project(given)
-    return Call(Workspace(project), project, UNKNOWN_HOST, load_settings(), check=lambda: None, progress=show_progress)
+    return first_call(project, UNKNOWN_HOST, load_settings()).but(progress=show_progress)
 
 
 def _through_tool(name: str, options: argparse.Namespace, session: str = "", **given: object) -> int:
@@ -12513,7 +13034,7 @@ def _through_tool(name: str, options: argparse.Namespace, session: str = "", **g
         reply = use_tool(call, tool, {**vars(options), "project": None, **given})
     finally:
         show_progress("")
-        call.workspace.jobs.close()
+        call.jobs.close()
     say("\n".join(filter(None, [reply.text, take_notices()])))
     return int(reply.failed)
 
@@ -12528,7 +13049,7 @@ def command_serve(options: argparse.Namespace) -> int:
 
 def serve(folder: str = "", follows_hooks: bool = False, is_plugin: bool = False) -> int:
     project = find_project(folder)
-    is_installed = is_plugin and is_installed_for(host_named("claude"), project)
+    is_installed = is_plugin and is_installed_for(CLAUDE, project)
     Server(project, follows_hooks, is_installed).serve()
     return 0
 
@@ -12539,7 +13060,7 @@ def command_run(options: argparse.Namespace) -> int:
     call, argv = _terminal_call(options).but(tool="run"), _rest(options)
     if not argv and sys.stdin.isatty():
         raise Problem(f"Give a command, as in `{NAME} run -- make test`, or pipe text in.")
-    jobs = call.workspace.jobs
+    jobs = call.jobs
     try:
         job = jobs.create(call.project, {})
         output, code = _run_program(call, job, argv, options.timeout) if argv else (_take_input(job), 0)
@@ -12560,14 +13081,15 @@ def _run_program(call: Call, job: Job, argv: Sequence[str], timeout_ms: int | No
     program = (which(argv[0]) if sys.platform == "win32" else None) or argv[0]  # which finds npm.cmd
     stdin = os.devnull if sys.stdin.isatty() else None
     try:
-        call.workspace.jobs.start(job, [program, *argv[1:]], call.place(os.getcwd()), stdin)
+        job.cwd = os.getcwd()
+        call.jobs.start(job, [program, *argv[1:]], call.settings, stdin)
     except OSError as error:
         status = f"cannot run {argv[0]}: {error.strerror}; shell syntax needs sh -c"
         return Output(list, status), 127 if isinstance(error, FileNotFoundError) else 126
     finish(call.but(check=lambda: job.stop("interrupted") if signals else None), job, timeout_ms or float("inf"))
-    if signals or job.stopped.startswith("timed out"):
-        return job.output(), 128 + signals[0] if signals else 124
-    return job.output(), shell_code(job.code or 0)
+    if signals:
+        return job.output(), shell_code(-signals[0])
+    return job.output(), TIMED_OUT if job.timed_out else shell_code(job.code or 0)
 
 
 def _take_input(job: Job) -> Output:
@@ -12623,14 +13145,13 @@ def command_memory(options: argparse.Namespace) -> int:
         content = unix_lines(decode(sys.stdin.buffer.read())) if path == "-" else read_text(path)
         say(change_memory(project, lambda memory: import_decisions(memory, content)))
     elif action == "export" and text not in ("", "-"):
-        write_file(os.path.abspath(text), read_memory(project, export_decisions).encode(), 0o644)
+        write_file(os.path.abspath(text), open_memory(project).use(export_decisions).encode(), 0o644)
         say(f"Wrote {text}.")
     elif action == "export":
-        say(read_memory(project, export_decisions).rstrip("\n"))
+        say(open_memory(project).use(export_decisions).rstrip("\n"))
     else:
         kind = options.type or ""
-        found = read_memory(
-            project,
+        found = open_memory(project).use(
             lambda memory: (
                 matching_decisions(memory, text, kind)
                 if text
@@ -12647,7 +13168,8 @@ def command_memory(options: argparse.Namespace) -> int:
 def command_stats(options: argparse.Namespace) -> int:
     status = read_hook_input() if options.line and not sys.stdin.isatty() else {}
     options.project = options.project or dig_text(status, "workspace.project_dir")
-    form = "json" if options.json else "line" if options.line else "chart" if sys.stdout.isatty() else "text"
+    forms = {"json": options.json, "line": options.line, "chart": sys.stdout.isatty(), "text": True}
+    form = next(name for name, is_wanted in forms.items() if is_wanted)
     session = options.session or dig_text(status, "session_id")
     log = open_sessions(_terminal_call(options).project)
     if not session and os.path.exists(log.path):
@@ -12750,43 +13272,24 @@ COMMANDS = (
         (
             option("source", "a label, such as out-17", nargs="?"),
             option("range", "lines, such as 120-180", nargs="?"),
-            option("--lines", "the same as RANGE"),
-            option("--grep", "a regular expression"),
-            option("--context -C", "lines around each match", type=int),
-            option("--offset", "characters to skip in the first line", type=int),
             flag("--raw", "the stored text alone, all of it, for a pipe"),
             PROJECT,
         ),
+        "ctx_read",
     ),
     Subcommand(
         "search",
         lambda options: _through_tool("ctx_search", options, queries=[" ".join(options.words)]),
         "search what is stored",
-        (
-            option("words", "the query", nargs="+"),
-            option("--source", "a label, part of one, or `session` for events"),
-            option("--limit", "hits to show (default: 3)", type=int),
-            option("--type", "only code, or only prose", choices=("code", "prose"), dest="contentType"),
-            option("--sort", "the order of hits", choices=("relevance", "timeline")),
-            PROJECT,
-        ),
+        (option("words", "the query", nargs="+"), PROJECT),
+        "ctx_search",
     ),
     Subcommand(
         "index",
         command_index,
         "store a file or a folder for searching",
-        (
-            option("path", "a file, a folder, or - for standard input"),
-            option("--source", "a label"),
-            option("--include", "only paths that match; may be repeated", action="append", metavar="GLOB"),
-            option("--exclude", "not paths that match; may be repeated", action="append", metavar="GLOB"),
-            option("--ext", "only these extensions, such as md,py", dest="extensions"),
-            option("--max-depth", f"default: {FolderOptions.max_depth}", type=int, dest="maxDepth", metavar="N"),
-            option("--max-files", f"default: {FolderOptions.max_files}", type=int, dest="maxFiles", metavar="N"),
-            flag("--no-gitignore", "take ignored files too", action="store_false", dest="respectGitignore"),
-            flag("--follow-symlinks", "follow symbolic links", dest="followSymlinks"),
-            PROJECT,
-        ),
+        (option("path", "a file, a folder, or - for standard input"), PROJECT),
+        "ctx_index",
     ),
     Subcommand(
         "fetch",
@@ -12794,15 +13297,8 @@ COMMANDS = (
             "ctx_fetch_and_index", options, requests=[{"url": url, "source": options.source} for url in options.urls]
         ),
         "store web pages for searching",
-        (
-            option("urls", "http or https", nargs="+", metavar="URL"),
-            option("--query", "a question to answer at once; may be repeated", action="append", dest="queries"),
-            option("--source", "a label"),
-            flag("--force", "fetch even if it is cached"),
-            option("--ttl", "the oldest cached copy to accept, in milliseconds", type=int),
-            option("--timeout", "milliseconds", type=int),
-            PROJECT,
-        ),
+        (option("urls", "http or https", nargs="+", metavar="URL"), PROJECT),
+        "ctx_fetch_and_index",
     ),
     Subcommand(
         "memory",
@@ -12829,10 +13325,10 @@ COMMANDS = (
         (
             flag("--json", "for programs"),
             flag("--line", "one line, for a status line"),
-            flag("--reset", "start the conversation's figures again"),
             option("--session", "a conversation's id (default: the latest)"),
             PROJECT,
         ),
+        "ctx_stats",
     ),
     Subcommand(
         "audit",
@@ -12900,7 +13396,7 @@ COMMANDS = (
         (
             option("--session", "only this conversation's", dest="sessionId", metavar="ID"),
             flag("--decisions", "delete the project's decisions instead"),
-            flag("--yes -y", "do not ask"),
+            (("--yes", "-y"), {"help": "do not ask", "action": "store_true"}),
             PROJECT,
         ),
     ),
@@ -12944,9 +13440,10 @@ def parse_command_line(arguments: list[str]) -> argparse.Namespace:
     for command in COMMANDS:
         inner = parsers.add_parser(command.name, help=command.about, description=command.about)
         inner.set_defaults(run=command.run)
-        for names, keywords in command.options:
-            inner.add_argument(*names.split(), **keywords)
-        if arguments[0] == command.name:  # options may stand between words, except before another command's
+        if arguments[0] == command.name:
+            for names, keywords in command.options:
+                inner.add_argument(*names, **keywords)
+            # Options may stand between words, except before another command's.
             return (inner.parse_args if REST in command.options else inner.parse_intermixed_args)(arguments[1:])
     return parser.parse_args(arguments)
 

@@ -97,12 +97,12 @@ def test_the_result_comes_back_where_nothing_can_be_stored(user):
 def test_the_cache_keeps_its_cap_and_returns_space(user):
     server = user.serve(CONTEXT_MODE_CACHE_MB="3")
     server.call("ctx_remember", content="Keep the ledger exact")
-    for n in range(12):
-        newest = handle(server.shell(f"seq {n} 100000"))
+    labels = [handle(server.shell(f"seq {n} 100000")) for n in range(12)]
     for n in range(5):
         user.claude("UserPromptSubmit", prompt=f"Look at this {n}: " + "data " * 200_000)
     assert len(user.stored_bytes()) < 3_200_000 and "Keep the ledger" in server.call("ctx_recall")
-    assert "No source" in server.call("ctx_read", source="out-1", error=True) and server.call("ctx_read", source=newest)
+    is_kept = [f'"{label}"' in server.call("ctx_read") for label in labels]
+    assert is_kept == sorted(is_kept) and not is_kept[0] and is_kept[-2]
 
 
 @pytest.mark.parametrize("name", SCHEMAS)

@@ -1,6 +1,7 @@
 """The hook command: digests, routing, every host's recorded payloads, and its own failures."""
 
 import json
+import re
 import sqlite3
 import subprocess
 
@@ -230,7 +231,11 @@ def test_every_recorded_payload_is_understood(folder, user):
                 event for starts, event in EVENT_BY_FILE_NAME.items() if name.startswith(tuple(starts.split()))
             )
             text = path.read_text().replace("/home/user/project", str(user.project))
-            assert "allow" not in json.dumps(user.hook(event, text, folder.rstrip("2")))
+            host = context_mode.host_named(folder.rstrip("2"))
+            assert "allow" not in json.dumps(user.hook(event, text, host.id))
+            if event.startswith(("pretool", "posttool")) and re.search("bash|shell|exec", name):
+                understood = context_mode.normalise(host, event, "pre", json.loads(text))
+                assert understood.role == "shell" and understood.command, path
     # The overflow files that some recordings name do not exist here.
     assert all("FileNotFoundError" in line for line in user.errors().splitlines())
     if folder != "pi":  # whose shim adds the conversation's id

@@ -20,8 +20,11 @@ BANNERS = {
 }
 
 
+HEADINGS = [number for number, line in enumerate(SOURCE.split("\n"), 1) if re.fullmatch("# -- .+ --", line)]
+
+
 def section_of(node):
-    return bisect.bisect(list(BANNERS), node.lineno)
+    return bisect.bisect(HEADINGS, node.lineno)
 
 
 def defined_names(node):
@@ -48,11 +51,13 @@ def test_a_section_uses_only_those_above_it():
 
 def test_every_name_is_defined_once_and_used():
     assert len(HOMES) == sum(len(defined_names(node)) for node in TREE.body)
-    assert set(HOMES) - {name for _, names in USES for name in names} == set()
+    tools = {tool.name for tool in context_mode.TOOLS}
+    assert set(HOMES) - tools - {name for _, names in USES for name in names} == set()
 
 
 def test_the_docstring_maps_the_sections():
     assert re.findall(r"(?m)^    (\S.*?)  ", context_mode.__doc__) == list(BANNERS.values())
+    assert len(BANNERS) == 8
 
 
 def test_only_the_standard_library_is_imported():
@@ -96,7 +101,7 @@ def documented():
     yield from (("settings", f"`{key}`") for key in context_mode.Settings.__annotations__)
     for command in context_mode.COMMANDS:
         yield "commands", f"`{command.name}"
-        yield from (("commands", names.split()[0]) for names, _ in command.options if names.startswith("--"))
+        yield from (("commands", names[0]) for names, _ in command.options if names[0].startswith("--"))
 
 
 def test_the_manual_has_every_tool_command_host_and_setting():
@@ -106,3 +111,11 @@ def test_the_manual_has_every_tool_command_host_and_setting():
 @pytest.mark.parametrize("command", [command.name for command in context_mode.COMMANDS])
 def test_every_command_has_help(command, user):
     assert f"usage: context-mode {command}" in user.cli(command, "--help")
+
+
+def test_a_record_takes_only_its_own_fields():
+    fact = context_mode.Fact("read", "a.py")
+    assert fact == fact.but(key="") != fact.but(key="a") and repr(fact) == "Fact(kind='read', text='a.py', key='')"
+    for values, named in (["read"], {}), (["read", "a"], {"kye": ""}), (["read", "a"], {"kind": ""}), ("abcd", {}):
+        with pytest.raises(TypeError):
+            context_mode.Fact(*values, **named)

@@ -126,7 +126,8 @@ HTML_TAGS = "p a ul li table tr td pre code h1 nav main script title div header 
 @example("<div>" * 5000 + "word")
 @example("<ul><li><table><tr><td>" * 500 + "word")
 def test_the_html_converter_takes_anything(html):
-    assert cm.html_to_markdown("<p>first words</p>" + html, "http://localhost/")[0].encode()
+    text = cm.html_to_markdown("<p>first words</p>" + html, "http://localhost/")[0]
+    assert "first words" in text or ("<main>" in html and text.strip())
 
 
 MARKDOWN = soup("# ", "### ", "\n", "\n\n", "```", "~~~\n", "===\n", "---\n", "word " * 200, "x" * 3000)
@@ -166,10 +167,10 @@ def settings_text(draw, depth=0):
 
 OURS = {"command": cm.LAUNCHER}
 ENTRIES = [
-    cm.Entry("key", "f", ("servers", cm.NAME), OURS),
-    cm.Entry("items", "f", ("hooks", "a"), [OURS]),
-    cm.Entry("items", "f", ("hooks", "new"), [{"hooks": [OURS]}]),
-    cm.Entry("key", "f", ("version",), 1),
+    cm.ConfigEntry("key", "f", ("servers", cm.NAME), OURS),
+    cm.ConfigEntry("items", "f", ("hooks", "a"), [OURS]),
+    cm.ConfigEntry("items", "f", ("hooks", "new"), [{"hooks": [OURS]}]),
+    cm.ConfigEntry("value", "f", ("version",), 1),
 ]
 
 
@@ -189,7 +190,7 @@ def test_json_edits_undo_cleanly(before, body, after, newline, entries):
 
 @pytest.mark.parametrize(
     "entry",
-    [cm.Entry("table", "f", ("servers", cm.NAME), OURS), cm.Entry("block", "f", value="Text")],
+    [cm.ConfigEntry("table", "f", ("servers", cm.NAME), OURS), cm.ConfigEntry("block", "f", value="Text")],
     ids=["TOML", "Markdown"],
 )
 @given(

@@ -135,7 +135,7 @@ def test_a_folder(user, server):
     reply = server.call("ctx_index", path="docs", source="docs")
     assert "Indexed 3 files" in reply and "Skipped 2 (ignored by .gitignore): private, x.gen.md" in reply
     assert "Skipped 1 (binary): image.md" in reply
-    assert "Stopped at maxFiles 1" in server.call("ctx_index", path="docs", maxFiles=1)
+    assert "Stopped at the limit of 1 file;" in server.call("ctx_index", path="docs", maxFiles=1)
     assert "Indexed 1 file" in user.cli("index", "docs", "--ext", "py")
     assert "is PNG image" in server.call("ctx_index", path="docs/image.md", error=True)
     assert "not a file" in server.call("ctx_index", path="nope", error=True)
@@ -203,3 +203,11 @@ def test_a_folders_label_and_globs(user, server):
 def test_escaped_json_matches_the_words_it_spells(server):
     server.call("ctx_index", content=json.dumps({"place": "東京の café"}), source="a.json")
     assert "place" in server.search("東京") and "place" in server.search("café")
+
+
+def test_words_side_by_side_outrank_the_same_words_apart(server):
+    filler = "Other matters are set out here at some length. " * 9
+    apart = f"The retry is here, and retry again. {filler}\n\n{filler} The budget is here, and budget again."
+    together = f"{filler}\n\nThe retry budget is ten. {filler}"
+    server.call("ctx_index", content=f"# Apart\n\n{apart}\n\n# Together\n\n{together}\n", source="notes.md")
+    assert "Together]" in server.search("retry budget", limit=1)

@@ -109,7 +109,7 @@ def test_five_thousand_events_keep_the_budget_and_the_first_rank(user, same_data
     kinds = ["changed", "read", "error", "mcp", "git", "tasks", "prompt", "subagent"]
     facts = [context_mode.Fact(kinds[n % 8], f"{kinds[n % 8]} número {n} " * 9, f"key {n}") for n in range(5000)]
     context_mode.in_session_log(
-        context_mode.project_at(str(user.project)), lambda log: context_mode.record(log, "s1", facts)
+        context_mode.project_at(str(user.project)), lambda log: context_mode.record_facts(log, "s1", facts)
     )
     say(user, "Finish the last step")
     guide = user.started("compact")
@@ -159,13 +159,13 @@ def test_when_an_error_counts_as_fixed(failed, then, output, fixed, user):
     assert ("Unresolved errors" not in user.started("compact")) == fixed
 
 
-def test_our_own_tools_fix_errors_and_some_exits_are_none(user):
+def test_our_own_tools_fix_errors_and_some_exits_are_none(user, server):
     say(user, "Mend the build")
     user.bash("make lint", "error: broken", 2)
     user.bash("npm run dev", "", 130, is_interrupt=True)
     user.bash("pytest | grep FAILED", "", 1)
-    reply = [{"type": "text", "text": "## cmd_1: exit 0\nok\n\n## cmd_2: exit 0 (no output)"}]
-    use(user, "mcp__context-mode__ctx_batch_execute", reply, commands=["ls", "make lint"])
+    user.write("Makefile", "lint:\n\t@echo ok\n")
+    server.call("ctx_batch_execute", commands=["ls", "make lint"])
     assert "Unresolved errors" not in user.started("compact")
 
 

@@ -1,0 +1,104 @@
+"""The first release, taken from git, beside today's: all that worked with it still works."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, User, handle, noisy_log
+
+import context_mode
+
+FIRST_RELEASE = "6ab2813"
+
+
+@pytest.fixture(scope="session")
+def first_module(tmp_path_factory):
+    done = subprocess.run(["git", "-C", ROOT, "show", f"{FIRST_RELEASE}:context_mode.py"], capture_output=True)
+    if done.returncode:
+        pytest.skip(f"there is no git history with commit {FIRST_RELEASE}")
+    path = tmp_path_factory.mktemp("first") / "context_mode.py"
+    path.write_bytes(done.stdout)
+    return path
+
+
+@pytest.fixture
+def old(user, first_module):
+    """The same user, running the first release."""
+    old = User(user.folder)
+    start = f"import sys; sys.path.append({str(first_module.parent)!r}); import context_mode as c; sys.exit(c.main())"
+    old.command = [sys.executable, "-I", "-S", "-c", start]
+    yield old
+    old.close()
+
+
+def interface(user, folder):
+    """Every tool argument, flag, setting, host and hook event of the module in a folder."""
+    script = """
+import json, sys; sys.path.append(sys.argv[1]); import context_mode as c
+def words(value): return value.split() if isinstance(value, str) else list(value)
+print(json.dumps(
+    [f"tool {t.name}" for t in c.TOOLS]
+    + [f"{t.name} {a.name} {a.type}" for t in c.TOOLS for a in t.arguments]
+    + [f"{m.name} {name}" for m in c.COMMANDS for names, _ in m.options for name in words(names) if name[0] == "-"]
+    + [f"command {m.name}" for m in c.COMMANDS]
+    + [f"setting {key} {value}" for key in c.Settings.__annotations__ for value in c.SETTING_CHOICES.get(key, [""])]
+    + [f"language {name}" for r in c.RUNTIMES for name in [r.name, *words(r.aliases)]]
+    + [f"host {name}" for h in c.HOSTS for name in [h.id, *words(h.aliases)]]))
+"""
+    return set(json.loads(user.run([sys.executable, "-I", "-c", script, folder]).stdout))
+
+
+def test_no_name_is_gone(user, first_module):
+    before = interface(user, first_module.parent)
+    assert len(before) > 200 and before - interface(user, ROOT) == set()
+
+
+def test_its_data_opens_whole(user, old):
+    user.make_repository()
+    server = old.serve()
+    server.call("ctx_remember", content="Use CSV", type="constraint")
+    server.call("ctx_remember", content="Use Parquet", replaces=1)
+    label = handle(server.call("ctx_index", content=noisy_log(), source="log"))
+    output = handle(server.shell("seq 9000"))
+    server.search("payment")
+    old.claude("UserPromptSubmit", prompt="Migrate the exporter")
+    old.cli("memory", "export", "old.md")
+    listed = old.cli("memory", "list")
+    server.close()
+    server = user.serve()
+    assert user.cli("memory", "list") == listed and "Imported 0" in user.cli("memory", "import", "old.md")
+    assert server.read_all(label) + "\n" == noisy_log() and "order 7731" in server.search("payment")
+    assert server.read_all(output).endswith("8999\n9000") and "Migrate the exporter" in user.started("resume")
+    assert "Imported 2" in User(user.folder, "other").cli("memory", "import", "old.md") and user.errors() == ""
+
+
+def commands_in(value):
+    if isinstance(value, str):
+        return [value] if " hook " in value and "exit 0" in value else []
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    return [line for item in inner for line in commands_in(item)]
+
+
+def test_its_install_upgrades_and_uninstalls_cleanly(user, old):
+    settings = user.home / ".claude/settings.json"
+    settings.parent.mkdir()
+    settings.write_text(mine := '{\n  "model": "mine"\n}\n')
+    hosts = re.search(r"Choose from: (.*)\.", old.cli("install", "nothing", code=1))[1].split(", ")
+    old.cli("install", *hosts, "--rules")
+    old.cli("install", "claude", "--capture-failures")
+    prefix = json.loads(settings.read_text())["env"]["CLAUDE_CODE_SHELL_PREFIX"]
+    files = [path for path in user.home.rglob("*.json") if user.data not in path.parents]
+    lines = [line for path in files for line in commands_in(json.loads(path.read_text()))]
+    command = user.home / ".local/bin/context-mode"
+    upgraded = user.run([command, "upgrade", "--from", ROOT]).stdout
+    assert upgraded.count("Refreshed") == len(hosts) and "SHELL_PREFIX" not in settings.read_text()
+    assert len(lines) > 35
+    for line in lines:
+        assert user.run(["sh", "-c", line], json.dumps({context_mode.PROBE: True})).stdout.strip() == context_mode.PROBE
+    user.cli("uninstall")
+    # A conversation that is still running goes on using the script.
+    assert user.run([prefix, "echo still works"]).stdout == "still works\n"
+    left = {path for path in user.home.rglob("*") if path.is_file() and user.data not in path.parents}
+    assert settings.read_text() == mine and {str(path) for path in left} == {str(settings), prefix}
