@@ -6569,11 +6569,15 @@ SESSIONS = Schema(
     ),
 )
 EVENT_BYTES = 4000
-PASTE_BYTES = 3000
+SEARCHED_EVENTS = 2000  # the latest that hold a word of the query are ranked
+PROMPT_BYTES = 20 * KB  # of a longer prompt, what was pasted is cut
+SMALL_PASTE_BYTES, PASTE_LINES = 300, 4  # less than either is not worth cutting
+PROSE_LETTERS = 0.8  # the share of letters and spaces in a line that someone typed
 # What a mark in the log can stand for.
 HANDLED = "handled"  # a hook has had this event
 TAKEN_IN = "taken in"  # a file of deferred facts is in the log
 APPROVED = "approved"  # a call was put to the user, so the server may run it
+TOLD = "told"  # the agent has had this decision since the last compaction
 ADVISED = "advised"  # the agent has had the advice on this kind of tool
 
 
@@ -6591,13 +6595,14 @@ class Result(Record):
     unfinished: bool = False  # still running, or interrupted
     first_line: int = 0  # of a file read whose lines the host numbers
     is_numbered: bool = False  # a file read with the numbers in its text
+    job: str = ""  # the host's id for a command that goes on in the background
     limit: int = 0  # the most that the host delivers from this tool, where it differs from the shell's
 
 
 class Event(Record):
     """One hook call, in no host's terms."""
 
-    kind: str  # start, prompt, pre, post, precompact or subagent
+    kind: str  # start, prompt, pre, post, stop, precompact, rewind or subagent
     session: str
     project: Project
     payload: Json
@@ -6614,6 +6619,8 @@ class Event(Record):
     reader: str = ""  # names the agent, among all of the project's conversations
     command: str = ""  # what the host's shell is to run
     path: str = ""  # the file that a tool reads or edits
+    message: str = ""  # the agent's last, at the end of its turn
+    ended_job: str = ""  # the host's id for a background job that this event ends
 
     @property
     def code(self) -> str:
@@ -6634,41 +6641,19 @@ class Fact(Record):
 
 
 HOST_NOTICE = regex(
-    r"\s*(?:<(?:task-notification|system-reminder|local-command-\w+|command-\w+|bash-\w+|turn_aborted|"
-    r"subagent_notification|environment_context|system_notification)\b|\[Request interrupted|"
-    r"/(?:compact|clear|compress)\b|This session is being continued from|Continue if you have next steps)"
+    r"\s*(?:\[(?:Request interrupted|(?i:system|automated|scheduled|message from|teammate)\b)|"
+    r"/(?:compact|clear|compress|exit|quit|model|resume|cost|status|login|config|context|usage)(?:\s|$)|"
+    r"This session is being continued from|Continue if you have next steps|"
+    r"# AGENTS.md instructions for|Caveat: The messages below|Stop hook feedback:|Another language model started)"
 )
-WRAPPED_CONTEXT = regex(r"\s*<(hook_context|system-reminder|ide_\w+)>[\s\S]*?</\1>\s*")
-ASSENT = word_set(
-    "ok okay k yes yeah yep y no sure thanks thank you thx go on ahead continue proceed please do it good great "
-    "fine nice cool sounds looks lgtm keep going next right done perfect that hi hello hey again try carry"
+# A tag of several words, one of which says that a program or another agent wrote what is in it.
+HOST_TAG = regex(
+    r"\s*<(?=[a-z]+[-_])((?:[a-z]+[-_])*?(?:notification|reminder|message|context|command|bash|ide|aborted|system|hook|"
+    r"agent|subagent|teammate|task|plugins|action|scheduled|session)(?:[-_][a-z]+)*)(?: [^>]{0,500})?>"
 )
-SENTENCE_END = regex(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
-INSTRUCTION = regex(
-    r"(?i)(?:^|[,;:] |\b(?:please|and|but|also|you should|we) )(?:always|never(?! ?mind)|don'?t|do not|avoid|"
-    r"stop \w+ing|only (?:ever )?use|make sure|remember to|prefer)\b|\b(?:from now on|going forward|must(?: not)?|"
-    r"instead(?: of)?|rather than)\b|^(?:no|nope|actually|wrong|correction)\b[,:.! -]+\S+ \S|"
-    r"\b(?:use|keep|call it) .{1,60}\bnot\b|不要|必须|总是|永远"
-)
-PASSING_REMARK = regex(
-    r"(?i)\b(?:for now|for the moment|this time|just this once|right now|yet|today|don'?t (?:worry|know|think|"
-    r"understand|see|mind|care)|must (?:be a|have)|not (?:that|this))\b|"
-    r"^(?:it|this|that|there|they)\b(?!.*\b(?:must|should)\b)|"
-    r"\?\s*$"
-)
-WITHDRAWAL = regex(
-    r"(?i)\b(?:never ?mind|scratch that|(?:forget|ignore|disregard) (?:that|what I|about|my|the \w+ rule)|"
-    r"I take (?:that|it) back|no longer (?:needs?|appl|have to)\w*|"
-    r"you (?:can|may) .{0,80}(?:now|after all|again)|you (?:can|may) now|"
-    r"it'?s (?:fine|ok(?:ay)?) to)\b"
-)
-ROLE = regex(r"(?i)^(?:you are an?|you're an?|act as|behave like)\b")
-INTENTS = (
-    ("review", word_set("review audit")),
-    ("fix", word_set("fix debug bug broken failing repair")),
-    ("investigate", word_set("why explain investigate understand analyse analyze")),
-    ("build", word_set("add implement create build write refactor")),
-)
+SLASH_COMMAND = regex(r"<command-name>([^<]{1,200})</command-name>(?:\s*<command-args>([\s\S]*?)</command-args>)?")
+FENCED = regex(r"(?ms)^[ \t]*```.*?^[ \t]*```[ \t]*$")
+LIST_ITEM = regex(r"\s*(?:[-*•]|\d{1,2}[.)]) ")
 RULE_FILES = word_set("CLAUDE.md CLAUDE.local.md AGENTS.md GEMINI.md .cursorrules .rules copilot-instructions.md")
 PATCHED_FILE = regex(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$")
 QUIET_PROGRAMS = (
@@ -6683,13 +6668,19 @@ INSTALLERS = word_set("pip pip3 uv poetry npm pnpm yarn bun cargo go gem bundle 
 GIT_CHANGES = word_set(
     "commit checkout switch merge rebase reset stash push pull cherry-pick revert tag worktree restore"
 )
-DONE_STATES = word_set("completed done cancelled canceled deleted")
+FINISHED_STATES = ("completed", "done")
+DROPPED_STATES = ("cancelled", "canceled", "deleted")
 
 
 def real_prompt(text: str) -> str:
-    """The user's own words: without what the host put in front, and "" for the host's notices."""
-    while wrapped := WRAPPED_CONTEXT.match(text):
-        text = text[wrapped.end() :]
+    """The user's own words: without what the host put round them, and "" for the host's notices."""
+    if text.lstrip().startswith("<command-") and (typed := SLASH_COMMAND.search(text)):
+        text = " ".join(filter(None, typed.groups()))
+    while tag := HOST_TAG.match(text):
+        text = text.partition(f"</{tag[1]}>")[2]
+    before, opening, _ = text.rpartition("<system-reminder>")
+    if opening and text.rstrip().endswith("</system-reminder>"):
+        text = before
     return "" if HOST_NOTICE.match(text) else text.strip()
 
 
@@ -6700,37 +6691,41 @@ def both_ends(text: str, limit: int) -> str:
     return clip(text, limit * 2 // 3) + " " + clip(text[::-1], limit // 3 - 1)[::-1]
 
 
-def _is_log_line(text: str) -> bool:
-    return bool(TIMESTAMP.search(text) or sign_level(text) >= WARNING or LEADING_LOCATION.match(text))
+def _looks_typed(line: str) -> bool:
+    if LIST_ITEM.match(line):
+        return True
+    if line[:1].isspace() or TIMESTAMP.search(line[:40]) or LEADING_LOCATION.match(line):
+        return False
+    letters = sum(letter.isalpha() or letter in " '" or not letter.isascii() for letter in line[:200])
+    return letters >= PROSE_LETTERS * len(line[:200])
+
+
+def _cut_paste(text: str) -> str:
+    lines = text.strip("\n").split("\n")
+    if byte_size(text) < SMALL_PASTE_BYTES or len(lines) < PASTE_LINES:
+        return text
+    return f"{clip(lines[0], 100)}\n[… {len(lines) - 2:,} pasted lines …]\n{both_ends(lines[-1], 200)}"
+
+
+def without_bulk(prompt: str) -> str:
+    """With code blocks, and runs of lines that nobody would type, cut down to their ends."""
+    lines = FENCED.sub(lambda block: _cut_paste(block[0]), prompt).split("\n")
+    is_typed: list[bool] = []
+    for line in lines:
+        is_typed.append(_looks_typed(line) if line.strip() else all(is_typed[-1:]))
+    parts = []
+    for typed, group in groupby(zip(is_typed, lines), lambda pair: pair[0]):
+        text = "\n".join(line for _, line in group)
+        parts.append(text if typed else _cut_paste(text))
+    return "\n".join(parts)
 
 
 def _prompt_facts(event: Event) -> Iterator[Fact]:
-    if not event.prompt:
-        return
-    size = byte_size(event.prompt)
-    text = both_ends(mask_secrets(event.prompt), EVENT_BYTES)
-    words = WORD.findall(text[:400].lower())
-    if set(words) <= ASSENT:
-        yield Fact("assent", text)
-        return
-    yield Fact("prompt", text)
-    if size > PASTE_BYTES:
-        yield Fact("data", f"{human_size(size)} pasted, starting: {one_line(text, 100)}")
-    if intent := next((name for name, signs in INTENTS if signs.intersection(words)), ""):
-        yield Fact("intent", intent, "intent")
-    spoken = "".join(text.split("```")[::2])
-    # In a long paste, only the first and the last lines are likely to be the user's.
-    lines = spoken.split("\n") if size <= PASTE_BYTES else [spoken.partition("\n")[0], spoken.rpartition("\n")[2]]
-    for sentence in SENTENCE_END.split("\n".join(line for line in lines if not line.startswith((">", "    ", "\t")))):
-        sentence = sentence.strip(" -*").replace("’", "'")
-        if not 0 < len(sentence) <= 400:
-            continue
-        if ROLE.match(sentence):
-            yield Fact("role", sentence, "role")
-        elif WITHDRAWAL.search(sentence):
-            yield Fact("withdrawal", sentence)
-        elif INSTRUCTION.search(sentence) and not PASSING_REMARK.search(sentence) and not _is_log_line(sentence):
-            yield Fact("instruction", sentence)
+    if event.ended_job:
+        yield Fact("job", "", event.ended_job)
+    if event.prompt and not event.agent:
+        text = mask_secrets(both_ends(event.prompt, 10 * PROMPT_BYTES))
+        yield Fact("prompt", both_ends(without_bulk(text), PROMPT_BYTES) if byte_size(text) > PROMPT_BYTES else text)
 
 
 def _file_facts(event: Event, kind: str, paths: Iterable[str]) -> Iterator[Fact]:
@@ -6739,8 +6734,18 @@ def _file_facts(event: Event, kind: str, paths: Iterable[str]) -> Iterator[Fact]
         yield Fact("rules" if kind == "read" and os.path.basename(path) in RULE_FILES else kind, shown, shown)
 
 
-def _read_facts(event: Event) -> Iterable[Fact]:
-    return () if event.result.failed else _file_facts(event, "read", [event.path])
+def _outcome_of(event: Event, doing: str, key: str) -> Fact:
+    """An error, or the success that clears an earlier error of the same key."""
+    if event.result.failed:
+        return Fact("error", f"{doing}: {brief(event.result.text, 200)}", key)
+    return Fact("success", "", key)
+
+
+def _read_facts(event: Event) -> Iterator[Fact]:
+    for fact in _file_facts(event, "read", [event.path]):
+        yield _outcome_of(event, f"reading {fact.text}", f"read {fact.text}")
+        if not event.result.failed:
+            yield fact
 
 
 def _edit_facts(event: Event) -> Iterator[Fact]:
@@ -6748,10 +6753,9 @@ def _edit_facts(event: Event) -> Iterator[Fact]:
     several = (dig_text(item, "filePath") for item in as_list(event.args.get("replacements")))
     paths = [event.path, *several, *(PATCHED_FILE.findall(patch) if patch else ())]
     for fact in _file_facts(event, "changed", paths):
-        if event.result.failed:
-            yield Fact("error", f"editing {fact.text}: {brief(event.result.text, 200)}", f"edit {fact.text}")
-        else:
-            yield from (fact, Fact("success", "", f"edit {fact.text}"))
+        yield _outcome_of(event, f"editing {fact.text}", f"edit {fact.text}")
+        if not event.result.failed:
+            yield fact
 
 
 def files_changed_by(command: Command) -> list[str]:
@@ -6834,15 +6838,25 @@ def command_facts(event: Event, line: str) -> Iterator[Fact]:
 def _todo_facts(event: Event) -> Iterator[Fact]:
     items = dig(event.args, "todos", "plan", "todoList")
     if isinstance(items, list) and not event.agent and not event.result.failed:
-        still_open = [item for item in items if dig_text(item, "status") not in DONE_STATES]
-        titles = [brief(dig_text(item, "content", "description", "step", "title"), 150) for item in still_open]
-        yield Fact("tasks", "\n".join(titles), "list")
+        still_open = []
+        for item in items:
+            title, status = (
+                brief(dig_text(item, "content", "description", "step", "title"), 150),
+                dig_text(item, "status"),
+            )
+            if status in FINISHED_STATES:
+                yield Fact("finished", title, title)
+            elif status not in DROPPED_STATES:
+                still_open.append(title)
+        yield Fact("tasks", "\n".join(still_open), "list")
 
 
 def _task_facts(event: Event) -> Iterator[Fact]:
     number = str(dig(event.payload, "tool_input.taskId", "tool_response.task.id") or "")
-    subject = dig_text(event.args, "subject")
-    if dig_text(event.args, "status") in DONE_STATES:
+    subject, status = dig_text(event.args, "subject"), dig_text(event.args, "status")
+    if status in FINISHED_STATES:
+        yield Fact("finishing", "", f"task {number}")
+    elif status in DROPPED_STATES:
         yield Fact("tasks", "", f"task {number}")
     elif subject and not event.result.failed:
         yield Fact("tasks", brief(subject, 150), f"task {number or subject}")
@@ -6876,7 +6890,10 @@ def _mcp_facts(event: Event) -> Iterator[Fact]:
         f"{name}={to_json(brief(value, 1000) if isinstance(value, str) else value)}"
         for name, value in event.args.items()
     )
-    yield Fact("mcp", " ".join([event.tool, *arguments]))
+    call = " ".join([event.tool, *arguments])
+    yield _outcome_of(event, f"{one_line(call, 120)} failed", f"call {event.tool}")
+    if not event.result.failed:
+        yield Fact("mcp", call)
 
 
 # What to remember of each kind of tool. A new kind is a row, and a name in the hosts' tool tables.
@@ -6893,6 +6910,7 @@ EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
     "skill": lambda event: [Fact("skill", name, name) for name in [dig_text(event.args, "skill", "name", "id")]],
     "fetch": lambda event: [Fact("mcp", f"{event.tool} {dig_text(event.args, 'url', 'urls.0')}")],
     "mcp": _mcp_facts,
+    "kill": lambda event: [Fact("job", "", dig_text(event.args, "task_id", "shell_id") or "?")],
 }
 
 
@@ -6902,10 +6920,18 @@ def output_fact(label: str, output: Output) -> Fact:
     return Fact("output", f'source="{label}" {output.status}: {origin}', origin)
 
 
-def facts_of(event: Event) -> list[Fact]:
+def facts_of(event: Event) -> Iterator[Fact]:
     if event.kind == "prompt":
-        return list(_prompt_facts(event))
-    return list(EXTRACTORS[event.role](event)) if event.kind == "post" and event.role in EXTRACTORS else []
+        yield from _prompt_facts(event)
+    elif event.kind == "stop" and not event.agent:
+        yield Fact("said", both_ends(mask_secrets(event.message), EVENT_BYTES))
+    elif event.kind == "post" and event.role in EXTRACTORS:
+        yield from EXTRACTORS[event.role](event)
+    if event.result.job:
+        yield Fact("job", f"`{brief(event.command, 100)}` ({event.result.job})", event.result.job)
+    if event.command and not event.agent:
+        folder = event.in_project(event.cwd)
+        yield Fact("folder", "" if folder == "." else folder, "folder")
 
 
 def open_sessions(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
@@ -6913,7 +6939,8 @@ def open_sessions(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database
 
 
 def _storable(fact: Fact) -> tuple[str, str, str]:
-    text = clip(mask_secrets(well_formed(fact.text[: 2 * EVENT_BYTES])), EVENT_BYTES)
+    limit = PROMPT_BYTES if fact.kind == "prompt" else EVENT_BYTES
+    text = clip(mask_secrets(well_formed(fact.text[: 2 * limit])), limit)
     return fact.kind, mask_secrets(well_formed(fact.key[:2000])), text
 
 
@@ -6938,6 +6965,9 @@ def record_facts(log: Database, session: str, facts: Iterable[Fact], when: float
     for kind, key, text in map(_storable, facts):
         if kind == "success":
             _mark_fixed(log, session, key)
+            continue
+        if kind == "finishing":
+            log.run("UPDATE events SET kind = 'finished' WHERE session = ? AND key = ? AND key != ''", session, key)
             continue
         if kind == "cut":  # its agents can no longer be trusted to have what they were given
             log.run("DELETE FROM agents WHERE session = ?", session)
@@ -7040,25 +7070,41 @@ def in_session_log(project: Project, work: Callable[[Database], T], wait: float 
 def search_events(log: Database, query: str, kind: str, limit: int, by_time: bool) -> list[str]:
     """Dated lines from all conversations of the project."""
     stems = list(dict.fromkeys(key_words(query) or words_of(query)))[:40]
-    holds = " OR ".join(["instr(lower(text), ?)"] * len(stems)) or "0"
     select = (
-        f"SELECT time, session, kind, text FROM events WHERE (? IN ('', kind)) AND kind != 'snapshot' AND ({holds})"
+        "SELECT time, session, kind, text FROM events WHERE ? IN ('', kind) AND kind != 'snapshot' ORDER BY id DESC"
     )
-    rows = log.all(select + " ORDER BY id DESC LIMIT 2000", kind, *stems)
+
+    def is_match(row: Sequence[str]) -> bool:
+        text = searchable(row[3]).lower()
+        return any(word in text for word in stems)
+
+    rows = list(islice(filter(is_match, log.run(select, kind)), SEARCHED_EVENTS))
     scores = relevance(query, [row[3] for row in rows])
     best = [rows[at] for at in sorted(range(len(rows)), key=lambda at: -scores[at])[:limit]]
     return [
-        f"[{dated(when)} · conversation {session[:40]} · {kind}] {one_line(text, 500)}"
+        f"[{dated(when)} · conversation {session[:40]} · {kind}] {_part_with(text, stems)}"
         for when, session, kind, text in (sorted(best) if by_time else best)
     ]
 
 
+def _part_with(text: str, stems: Sequence[str]) -> str:
+    first = min((at for word in stems if (at := text.lower().find(word)) >= 0), default=0)
+    start = first - MATCH_LEAD_CHARS if byte_size(text[:first]) > MATCH_CHARS / 2 else 0
+    return ("…" if start > 0 else "") + one_line(text[max(0, start) :], MATCH_CHARS)
+
+
 # -- Guide --
 
-GUIDE_AIM_BYTES = 2000
-GUIDE_MAX_BYTES = 4000  # reached only by first-rank items
-GUIDE_INSTRUCTIONS = 80  # each is compared with all before it
+GUIDE_BYTES = 6000
+STATE_BYTES = 2400  # the most for all but the user's words, where those need the rest
 GUIDE_EVENTS = 300  # the latest of each kind are considered
+OPEN_ERRORS = 3  # an older one that was never run again was only a look round
+SHORTEST_CUT_BYTES = 400  # rather than cut prompts shorter than this, some are left out
+ENDS_BYTES = 1200  # the first and the latest prompt keep this much in any case
+ANSWER_BYTES, QUESTION_BYTES = 40, 160  # a prompt this short comes with the end of what the agent had said
+LAST_MESSAGE_BYTES, HANDOFF_MESSAGE_BYTES = 400, 2000
+HANDOFF_LINE_BYTES, HANDOFF_SECONDS = 200, 7 * DAY
+PROMPTS_LABEL = "prompts:"  # with a conversation's id, a source that has all of them
 
 
 class Part(Record):
@@ -7071,62 +7117,24 @@ class Part(Record):
 
 
 GUIDE_PARTS = (
-    Part("task", "Task", 1, 700, 720),
-    Part("request", "Last request", 1, 600, 620),
     Part("tasks", "Open tasks", 1, 150, 550),
-    Part("instruction", "The user's standing instructions", 1, 250, 600),
     Part("changed", "Files changed", 1, 160, 450, joined=True),
-    Part("error", "Unresolved errors", 1, 340, 500),
+    Part("error", "Unresolved errors", 1, 260, 600),
     Part("branch", "Git", 1, 100, 260, joined=True),
-    Part("answer", "The user's answers", 2, 250),
+    Part("folder", "Current folder", 1, 160),
+    Part("job", "Running in the background", 1, 160),
+    Part("answer", "The user's answers", 1, 250),
+    Part("finished", "Finished tasks", 2, 100, 300, joined=True),
+    Part("rules", "Rule files", 2, 100, joined=True),
     Part("plan", "Plan", 2, 380),
     Part("output", "Stored outputs (ctx_read)", 2, 110, 330),
-    Part("earlier", "Earlier requests", 2, 140),
     Part("subagent", "Subagents", 2, 220),
-    Part("role", "Role", 2, 150),
-    Part("rules", "Rule files read", 2, 100, joined=True),
     Part("git", "Git operations", 3, 80, 200, joined=True),
     Part("environment", "Environment", 3, 80, 200, joined=True),
     Part("skill", "Skills", 3, 60, 150, joined=True),
     Part("read", "Files read", 3, 100, 250, joined=True),
-    Part("data", "Pasted data", 3, 130, 150),
     Part("mcp", "Other tools", 3, 90, 200),
-    Part("intent", "Intent", 3, 20),
 )
-INSTRUCTION_FILLER = word_set(  # as stems
-    "alway nev not no don t use using pleas now actual instead rul said forget ignor mind scratch again fin"
-)
-REJECTED = regex(r"(?i)\b(?:(?<!do )not|instead of|rather than) (\w+)")
-REFERS_BACK = regex(r"(?i)\b(?:scratch|forget|ignore|disregard|take) (?:that|it)\b|never ?mind\W*$|what I said\W*$")
-
-
-@lru_cache(maxsize=4 * GUIDE_EVENTS)
-def _subject(text: str) -> frozenset[str]:
-    return frozenset(key_words(text)) - INSTRUCTION_FILLER
-
-
-def _overturns(later: str, earlier: str, is_withdrawal: bool) -> bool:
-    new, old = _subject(later), _subject(earlier)
-    if is_withdrawal:
-        names_it = re.search(r"(?i)\b(?:forget|ignore|disregard|never ?mind)\b", later)
-        return len(new & old) > (0 if names_it else 0.6 * len(old))
-    rejected = _subject(" ".join(REJECTED.findall(later)))
-    was_wanted = rejected & (old - _subject(" ".join(REJECTED.findall(earlier))))
-    # The same subject again is a repeat or a reversal; either way the later one holds.
-    return len(new & old) > 0.7 * len(new | old) or bool(was_wanted and len(old) <= 3)
-
-
-def standing_instructions(said: Iterable[tuple[str, str]]) -> list[str]:
-    """Of instructions and withdrawals in the order said, the instructions that still hold."""
-    standing: list[str] = []
-    for kind, text in said:
-        kept = [earlier for earlier in standing if not _overturns(text, earlier, kind == "withdrawal")]
-        swaps_choice = re.search(r"(?i)\buse .*instead\W*$", text) and re.search(r"(?i)\buse\b", "".join(kept[-1:]))
-        if kept == standing and (REFERS_BACK.search(text) or swaps_choice):
-            del kept[-1:]
-        is_new_rule = kind == "instruction" or re.search(r"(?i)\b(?:instead|from now on|always)\b", text)
-        standing = [*kept, text] if is_new_rule else kept
-    return standing
 
 
 def git_state(project: Project) -> list[str]:
@@ -7139,34 +7147,80 @@ def git_state(project: Project) -> list[str]:
     return named + (mask_secrets(commits[1]).split("\n") if commits[0] == 0 else [])
 
 
-def working_state(log: Database, session: str) -> dict[str, list[str]]:
+def working_state(log: Database, session: str, project: Project) -> dict[str, list[str]]:
     """The items for each part of the guide, newest first."""
-    latest = "SELECT id, kind, text FROM events WHERE session = ? AND kind = ? ORDER BY id DESC LIMIT ?"
-    kinds = {part.kind for part in GUIDE_PARTS} | {"prompt", "withdrawal"}
-    rows = {kind: log.all(latest, session, kind, GUIDE_EVENTS) for kind in kinds}
-    state = {kind: [text for _, _, text in found] for kind, found in rows.items()}
-    first = log.all(latest.replace("DESC", "ASC"), session, "prompt", 2)
-    state["task"] = [text for _, _, text in first[:1]]
-    later = [text for row, _, text in rows["prompt"] if row != first[0][0]]
-    state["request"] = later[:1]
-    # What the first prompt says is the task, and not a rule.
-    since = first[1][0] if len(first) > 1 else float("inf")
-    said = sorted(row for row in rows["instruction"] + rows["withdrawal"] if row[0] > since)
-    state["instruction"] = standing_instructions((kind, text) for _, kind, text in said[-GUIDE_INSTRUCTIONS:])[::-1]
-    remarks = [text for _, _, text in said]
-    state["earlier"] = [
-        text for text in later[1:] if not PASSING_REMARK.search(text) and not any(item in text for item in remarks)
-    ]
+    latest = "SELECT text FROM events WHERE session = ? AND kind = ? ORDER BY id DESC LIMIT ?"
+    state = {part.kind: [text for (text,) in log.all(latest, session, part.kind, GUIDE_EVENTS)] for part in GUIDE_PARTS}
     state["tasks"] = [line for text in reversed(state["tasks"]) for line in text.split("\n")]
-    changed = set(state["changed"])
-    state["read"] = [path for path in state["read"] if path not in changed]
+    state["error"] = state["error"][:OPEN_ERRORS]
+    state["read"] = [path for path in state["read"] if path not in state["changed"]]
+    state["rules"] += [name for name in sorted(RULE_FILES) if os.path.isfile(os.path.join(project.root, name))]
+    state["branch"] = git_state(project)
     return state
+
+
+class Turn(Record):
+    prompt: str
+    reply: str = ""  # the agent's last message before the next prompt
+
+
+def turns_of(log: Database, session: str) -> list[Turn]:
+    turns: list[Turn] = []
+    query = "SELECT kind, text FROM events WHERE session = ? AND kind IN ('prompt', 'assent', 'said') ORDER BY id"
+    for kind, text in log.all(query, session):
+        if kind != "said":
+            turns.append(Turn(text))
+        elif turns:
+            turns[-1].reply = text
+    return turns
+
+
+def fair_share(sizes: Sequence[int], room: int) -> int:
+    """The most that one may take, if the small ones get all that they need."""
+    for count, size in zip(range(len(sizes), 0, -1), sorted(sizes)):
+        if size * count > room:
+            return room // count
+        room -= size
+    return MAX_REPLY_BYTES
+
+
+def _numbered_prompt(turns: Sequence[Turn], at: int, text: str) -> str:
+    is_recent_answer = at > 0 and at >= len(turns) - 2 and byte_size(text) < ANSWER_BYTES
+    asked = " ".join(turns[at - 1].reply.split()) if is_recent_answer else ""
+    after = f" (after your “{clip(asked[::-1], QUESTION_BYTES)[::-1]}”)" if asked else ""
+    return f"{at + 1}. {text}{after}\n"
+
+
+def fitted_prompts(turns: Sequence[Turn], room: int) -> tuple[str, bool]:
+    """The prompts in order, and whether they are whole. Pasted bulk goes first, then the middle of long ones."""
+    texts = {at: without_bulk(turn.prompt) for at, turn in enumerate(turns)}
+    lines = {at: _numbered_prompt(turns, at, text) for at, text in texts.items()}
+    ends = {0, len(turns) - 1}
+    share = fair_share([byte_size(line) for line in lines.values()], room)
+    for at in ends:
+        lines[at] = both_ends(lines[at], max(share, ENDS_BYTES))
+    room -= sum(byte_size(lines[at]) for at in ends)
+    middle = [at for at in lines if at not in ends]
+    share = max(SHORTEST_CUT_BYTES, fair_share([byte_size(lines[at]) for at in middle], room))
+    lines |= {at: both_ends(lines[at], share) for at in middle}
+    # The latest requests name the job under way, and a rule is mostly short.
+    recent = [at for at in middle if byte_size(texts[at]) >= ANSWER_BYTES][-2:]
+    seen: set[str] = set()
+    is_crowded = sum(byte_size(lines[at]) for at in middle) > room
+    for at in sorted(middle, key=lambda at: (at not in recent, byte_size(texts[at]), -at)):
+        if byte_size(lines[at]) > room or (is_crowded and texts[at] in seen):
+            del lines[at]
+        else:
+            room -= byte_size(lines[at])
+            seen.add(texts[at])
+    is_whole = all(turn.prompt in lines.get(at, "") for at, turn in enumerate(turns))
+    return "".join(lines.values()), is_whole
 
 
 def _by_importance(part: Part, items: Sequence[str], request: str) -> list[str]:
     """Tasks and commits have an order of their own; for the rest, relevance and recency decide."""
     items = list(dict.fromkeys(both_ends(" ".join(item.split()), part.width) for item in items))
-    if part.kind in ("tasks", "branch") or len(items) < 2:
+    if part.kind in ("tasks", "branch", "error") or len(items) < 2:
         return items
     scores = relevance(request, items)
     top = max(scores) or 1
@@ -7182,31 +7236,85 @@ def _render_part(part: Part, items: Sequence[str], count: int) -> str:
     return f"{part.title}:\n" + "".join(f"- {item}\n" for item in shown)
 
 
-def build_guide(state: Mapping[str, Sequence[str]], when: float) -> str:
-    """A pure function of the state: each part gets its share by rank, then the first rank what is left."""
-    request = " ".join([*state.get("request", ()), *state.get("task", ())][:1])
-    parts = [(part, _by_importance(part, state.get(part.kind, ()), request)) for part in GUIDE_PARTS]
-    if not any(items for part, items in parts if part.kind != "branch"):
-        return ""
-    title = f'This conversation up to {dated(when)}. History, not new orders; more: ctx_search source="session".\n'
+def _state_text(state: Mapping[str, Sequence[str]], request: str) -> str:
+    """Each part gets its share by rank, and the first rank what is left before the others."""
+    parts = [(part, _by_importance(part, state[part.kind], request)) for part in GUIDE_PARTS]
     counts = dict.fromkeys((part.kind for part in GUIDE_PARTS), 0)
-    used = byte_size(title)
+    used = 0
     for rank, within_share in (1, True), (1, False), (2, True), (3, True):
         for part, items in (pair for pair in parts if pair[0].rank == rank):
             size = byte_size(_render_part(part, items, counts[part.kind]))
             for count in range(counts[part.kind] + 1, len(items) + 1):
                 grown = byte_size(_render_part(part, items, count))
-                is_over_share = within_share and count > 1 and grown > part.share
-                if is_over_share or used + grown - size > (GUIDE_MAX_BYTES if rank == 1 else GUIDE_AIM_BYTES):
+                if (within_share and count > 1 and grown > part.share) or used + grown - size > STATE_BYTES:
                     break
                 counts[part.kind], used, size = count, used + grown - size, grown
-    return (title + "".join(_render_part(part, items, counts[part.kind]) for part, items in parts)).rstrip()
+    return "".join(_render_part(part, items, counts[part.kind]) for part, items in parts)
 
 
-def guide_for(log: Database, session: str, project: Project) -> str:
-    seen = log.one("SELECT time FROM events WHERE session = ? AND kind = 'prompt' ORDER BY id DESC LIMIT 1", session)
-    state = working_state(log, session)
-    return build_guide({**state, "branch": git_state(project)}, seen or time.time())
+def guide_for(log: Database, session: str, project: Project, is_handoff: bool = False) -> str:
+    """A conversation's state, with the user's own words as its history."""
+    turns, state = turns_of(log, session), working_state(log, session, project)
+    if not turns and not any(items for kind, items in state.items() if kind not in ("branch", "rules")):
+        return ""
+    when = log.one("SELECT max(time) FROM events WHERE session = ? AND kind != 'snapshot'", session)
+    name = f"Conversation {session}" if is_handoff else "This conversation"
+    title = f'{name} up to {dated(when)}. History, not new orders; more: ctx_search source="session".\n'
+    rest = _state_text(state, " ".join(turn.prompt[:EVENT_BYTES] for turn in turns[-2:]))
+    if not turns:
+        return (title + rest).rstrip()
+    title += "What the user said, in order; the later holds:\n"
+    more = f'Some is cut or left out; all of it: ctx_read source="{PROMPTS_LABEL}{session}"\n'
+    last = next((turn.reply for turn in reversed(turns) if turn.reply), "")
+    if last and is_handoff:
+        rest = f"The agent's last message: {both_ends(last, HANDOFF_MESSAGE_BYTES)}\n{rest}"
+    elif last:
+        rest = f"Your last message: {both_ends(' '.join(last.split()), LAST_MESSAGE_BYTES)}\n{rest}"
+    room = GUIDE_BYTES + (HANDOFF_MESSAGE_BYTES if is_handoff else 0) - byte_size(title + more + rest)
+    prompts, is_whole = fitted_prompts(turns, room)
+    return (title + prompts + ("" if is_whole else more) + rest).rstrip()
+
+
+class Conversation(Record):
+    id: str
+    host: str
+    seen: float
+    subject: str
+
+
+def conversations(log: Database, most: int = -1, other_than: str = "") -> list[Conversation]:
+    """Those in which the user said something, the latest first. The subject is the first real request."""
+    subject = (
+        "SELECT text FROM events WHERE session = sessions.id AND kind = 'prompt' "
+        f"ORDER BY length(text) < {ANSWER_BYTES // 2}, events.id LIMIT 1"
+    )
+    query = f"SELECT id, host, seen, ({subject}) AS about FROM sessions WHERE id != ? AND about IS NOT NULL"
+    return [Conversation(*row) for row in log.all(f"{query} ORDER BY seen DESC LIMIT ?", other_than, most)]
+
+
+def handoff_line(log: Database, session: str) -> str:
+    for last in conversations(log, 1, session):
+        if time.time() - last.seen < HANDOFF_SECONDS:
+            start, end = (
+                f"Last conversation here, {dated(last.seen)[:10]}: “",
+                '”. To go on with it: ctx_recall conversation="last"',
+            )
+            return start + one_line(last.subject, HANDOFF_LINE_BYTES - byte_size(start + end)) + end
+    return ""
+
+
+def handoff(log: Database, project: Project, wanted: str, own: str) -> str:
+    """The guide of "last", or of the conversation whose id starts so."""
+    if wanted.strip().lower() == "last":
+        found = conversations(log, 1, own)
+    else:
+        found = [item for item in conversations(log) if item.id.startswith(wanted.strip())]
+        found = [item for item in found if item.id == wanted.strip()] or found
+    if len(found) != 1:
+        trouble = "Several conversations match" if found else "No earlier conversation of this project matches"
+        kept = f"They are kept for {CACHE_DAYS} days; `{NAME} handoff --list` lists them."
+        raise Problem(f'{trouble} "{clip(wanted, 80)}". {kept}')
+    return guide_for(log, found[0].id, project, is_handoff=True)
 
 
 # -- Ledger --
@@ -7346,8 +7454,9 @@ def _expire_events(path: str, oldest: float, cap: float) -> None:
         log.run("DELETE FROM sessions WHERE seen < ?", oldest)
         log.run("DELETE FROM events WHERE time < ? AND session NOT IN (SELECT id FROM sessions)", oldest)
         log.run("DELETE FROM ledger WHERE session NOT IN (SELECT id FROM sessions)")
-        for table in "marks", "callers", "runs":
+        for table in "callers", "runs":
             log.run(f"DELETE FROM {table} WHERE time < ?", time.time() - DAY)
+        log.run("DELETE FROM marks WHERE time < ? AND (purpose != ? OR time < ?)", time.time() - DAY, TOLD, oldest)
         log.run("DELETE FROM agents WHERE seen < ?", time.time() - IDLE_SECONDS)
         excess = 1 - cap / max(1, log.one("PRAGMA page_count") * log.one("PRAGMA page_size"))
         if excess > 0:
@@ -7432,6 +7541,101 @@ def purge(project: Project, session: str | None) -> str:
     return f"Purged {counted(sources, 'source')} and {counted(events, 'event')}."
 
 
+# -- Whose decisions --
+# A project's decisions are in a file named for its path. A note beside it says how to know the repository
+# again, in a second clone or after a move.
+
+EVERYWHERE = Project("", "", "", False)  # stands for all projects: the user's own decisions
+LANDMARKS = 20  # files at the top of a project, by which it is known after a move
+ORIGIN_URL = regex(r'(?m)^\[remote "origin"\][^\[]*?^\s*url\s*=\s*(.+)')
+
+
+def _remote_of(repository: str) -> str:
+    """Where it was cloned from, spelled the same for every protocol, and without credentials."""
+    found = ORIGIN_URL.search(read_text(os.path.join(repository, ".git", "config")))
+    url = found[1].strip().strip('"').removeprefix("file://") if found else ""
+    if url and os.path.isdir(local := os.path.join(repository, url)):
+        return os.path.realpath(local).removesuffix(os.sep + ".git")
+    address = re.sub(r"^(?:[\w+]+://)?(?:[^@/]*@)?([^/:]*)(?::\d+(?=/))?[:/]+", r"\1/", url)
+    return address.rstrip("/").removesuffix(".git").lower()
+
+
+def _identity_of(repository: str) -> Json:
+    files = [os.path.basename(path) for path in list_folder(repository) if os.path.isfile(path)][:LANDMARKS]
+    stamps = {
+        name: file_stamp(os.path.join(repository, name)) for name in [".git/description", ".git/logs/HEAD", *files]
+    }
+    return {
+        "path": repository,
+        "remote": _remote_of(repository),
+        "inode": os.stat(repository).st_ino,
+        "landmarks": {name: stamp for name, stamp in stamps.items() if stamp},
+    }
+
+
+def _has_moved_to(known: Json, repository: str) -> bool:
+    """A file system gives a deleted folder's inode to the next, and a template's copies are alike; so both count."""
+    landmarks = as_dict(known.get("landmarks"))
+    same = [name for name, stamp in landmarks.items() if file_stamp(os.path.join(repository, name)) == stamp]
+    if known.get("inode") == os.stat(repository).st_ino:
+        return bool(same) or not (landmarks or list_folder(repository))
+    return ".git/logs/HEAD" in same and len(same) == len(landmarks)
+
+
+def _is_database(path: str) -> bool:
+    return exists(path) or exists(path + ".last-good")
+
+
+def _take_over(old: str, new: str) -> None:
+    for suffix in "-journal", ".last-good", "", ".home":
+        try:
+            os.rename(old + suffix, new + suffix)
+        except FileNotFoundError:
+            continue
+
+
+def memory_path(project: Project) -> str:
+    if project == EVERYWHERE:
+        return data_path("decisions", "user.db")
+    own = data_path("decisions", project.key + ".db")
+    notes = (
+        [] if _is_database(own) else [path for path in list_folder(data_path("decisions")) if path.endswith(".home")]
+    )
+    if not notes or not os.path.isdir(project.repository):
+        return own
+    remote = _remote_of(project.repository)
+    for note in notes:
+        known, path = embedded_json(read_text(note)), note.removesuffix(".home")
+        is_clone = bool(remote) and remote in (known.get("remote"), known.get("path"))
+        is_gone = not os.path.isdir(dig_text(known, "path"))
+        if is_gone and (is_clone or _has_moved_to(known, project.repository)):
+            _take_over(path, own)
+            note_identity(project)
+            return own
+        if is_clone or known.get("remote") == project.repository:
+            return path
+    return own
+
+
+def note_identity(project: Project) -> None:
+    own = data_path("decisions", project.key + ".db")
+    if _is_database(own) and os.path.isdir(project.repository):
+        note = json.dumps(_identity_of(project.repository)).encode()
+        if read_bytes(own + ".home") != note:
+            write_file(own + ".home", note)
+
+
+def has_memory(project: Project) -> bool:
+    return _is_database(memory_path(project))
+
+
+def unclaimed_memories(project: Project) -> list[str]:
+    """The databases whose project is gone, or was never noted."""
+    paths = [path for path in list_folder(data_path("decisions")) if path.endswith(".db")]
+    others = [path for path in paths if path not in (memory_path(project), memory_path(EVERYWHERE))]
+    return [path for path in others if not os.path.isdir(dig_text(embedded_json(read_text(path + ".home")), "path"))]
+
+
 # -- Decisions --
 
 MEMORY = Schema(
@@ -7446,15 +7650,22 @@ MEMORY = Schema(
             replaced_by INTEGER NOT NULL DEFAULT 0,
             words TEXT NOT NULL);
         CREATE INDEX decisions_by_type ON decisions (replaced_by, type)""",
+        """ALTER TABLE decisions ADD COLUMN sharing TEXT NOT NULL DEFAULT '';
+        CREATE TABLE subjects (
+            word TEXT NOT NULL, decision INTEGER NOT NULL, PRIMARY KEY (word, decision)) WITHOUT ROWID;
+        CREATE TABLE forgotten (mark TEXT PRIMARY KEY) WITHOUT ROWID;
+        CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID""",
     ),
     sync="FULL",
     precious=True,
 )
 DECISION_TYPES = ("constraint", "convention", "architecture", "pattern")
-RULE_TYPES = DECISION_TYPES[:2]  # given at every start
 DECISION_BYTES = 8000
 RULES_BYTES = 2000
-RECALL_LATEST, RECALL_MOST = 10, 25
+RECALL_LATEST, RECALL_MATCHES = 10, 25  # unless `limit` says otherwise
+SHARED_FILE = "DECISIONS.md"
+SENT, RECEIVED = "sent", "received"  # in `sharing`: it has been in that file, and how it came there
+HISTORY_MARK = "[replaced] "
 RANKED_DECISIONS = 100  # those that hold most of a query's words are scored in full
 DUPLICATE_OVERLAP = 0.7
 FORGOTTEN = -1  # in `replaced_by`
@@ -7462,13 +7673,52 @@ NO_DECISIONS = "No decisions yet; ctx_remember saves one."
 QUALIFIERS = word_set("never not no dont avoid without stop except unless only forbidden and or")
 ORDERING_WORDS = word_set("over instead than before after not from to then")
 EMPHASIS = "always must please ever use using t sure make"  # these words add nothing to a rule
-ASKS_FOR_DECISIONS = regex(
-    r"(?i)\b(?:why|rationale|reason (?:for|behind|we)|decided|decisions?|"
-    r"did we (?:decide|choose|pick|agree|settle))\b|为什么|决定"
+NAMED_FILE = regex(r"(?<![\w/:.-])((?:[\w.-]+/)*(?:[\w.-]*\w\.[A-Za-z]\w*|[A-Z][a-z]+file))(?![\w/*])")
+BARE_FILES = ("Makefile", "Dockerfile", "Gemfile", "Jenkinsfile", "Procfile")
+LIBRARY_NAME = regex(r"(?:[A-Z][a-z\d]*|node|next|vue)\.js$")
+STEM_CHARS = 6  # "authenticate" and "authentication" agree this far
+EVERYDAY_WORDS = (  # in any prompt to a coding agent, so they show no subject
+    "add address again agree allow already always another anything apply ask avoid back because better both call "
+    "case change check choose chose code come could create current decide decision don done down each either else "
+    "ever every everything far feature file find first fix get give go good here implement instead issue just keep "
+    "know last let like line ll look made make many may maybe mean more most much must need never new next no none "
+    "not now off ok old once one only other out over own per pick please prefer put rather re real reason rationale "
+    "right run same see set since something start still sure take tell thing think through time too try two under "
+    "until up update use using ve very via want way well whether while without work write written yes yet"
 )
-QUESTION_WORDS = regex(
-    r"(?i)\b(?:why|rationale|reasons?|decided?|decisions?|choose|chose|pick(?:ed)?|agreed?|us(?:e|ing)|made?|far|so)\b"
+KINDRED_WORDS = (
+    ("database", "db", "postgres", "postgresql", "mysql", "sqlite"),
+    ("auth", "authentication", "login", "signin"),
+    ("dependency", "deps", "package", "library", "lib"),
+    ("config", "configuration", "settings"),
+    ("env", "environment"),
+    ("delete", "remove", "drop", "erase", "purge"),
+    ("store", "persist", "save", "storage"),
+    ("error", "exception", "failure", "throw", "raise"),
+    ("log", "logger", "logging"),
+    ("deploy", "deployment", "release", "rollout", "ship"),
+    ("secret", "credential", "password"),
+    ("money", "currency", "price", "amount"),
+    ("timestamp", "date", "datetime", "timezone"),
+    ("endpoint", "route", "api"),
+    ("job", "task", "worker"),
+    ("image", "picture", "photo", "thumbnail"),
+    ("email", "mail"),
+    ("docs", "documentation", "doc"),
+    ("translation", "i18n", "locale", "localization"),
+    ("paginate", "pagination", "page", "paging"),
+    ("mock", "stub", "fake"),
+    ("id", "identifier", "uuid"),
+    ("user", "customer", "account"),
+    ("retry", "backoff", "attempt"),
+    ("limit", "throttle", "quota"),
+    ("css", "style", "stylesheet"),
+    ("frontend", "ui", "browser"),
+    ("production", "prod"),
+    ("docker", "container"),
 )
+FORGOTTEN_LINE = regex(r"(?m)^<!-- forgotten (\w+) -->")
+UNAPPROVED = ("ignored", "pending_approval", "rejected")  # in contexer's `status`
 EXPORT_NOTE = regex(r"<!-- (\{.*\}) -->\s*$")
 
 
@@ -7479,18 +7729,17 @@ class Decision(Record):
     session: str = ""
     replaced_by: int = 0
     id: int = 0
+    sharing: str = ""
 
     def __str__(self) -> str:
         history = {0: "", FORGOTTEN: ", replaced"}.get(self.replaced_by, f", replaced by #{self.replaced_by}")
-        return f"#{self.id} [{self.type}, {dated(self.created)[:10]}{history}] {self.content}"
+        origin = f", from {SHARED_FILE}" if self.sharing == RECEIVED else ""
+        return f"#{self.id} [{self.type}, {dated(self.created)[:10]}{origin}{history}] {self.content}"
 
-
-def memory_path(project: Project) -> str:
-    return data_path("decisions", project.key + ".db")
-
-
-def has_memory(project: Project) -> bool:
-    return os.path.exists(memory_path(project)) or os.path.exists(memory_path(project) + ".last-good")
+    @property
+    def mark(self) -> str:
+        """Names it in every copy, and remains when it is forgotten."""
+        return fingerprint(f"{float(self.created)} {self.content}")
 
 
 def select_decisions(
@@ -7504,29 +7753,40 @@ def open_memory(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
     return Database(memory_path(project), MEMORY, wait)
 
 
-def change_memory(project: Project, work: Callable[[Database], T]) -> T:
-    """One transaction; it is acknowledged only once the last good copy has it too."""
+def files_named_in(text: str) -> list[str]:
+    names = (name.removeprefix("./") for name in NAMED_FILE.findall(text))
+    known = PROSE_EXTENSIONS | SOURCE_EXTENSIONS | {".json", ".lock", ".yml", ".yaml", ".toml", ".csv"}
+    return [name for name in names if (extension(name) in known or name in BARE_FILES) and not LIBRARY_NAME.match(name)]
 
-    def change(memory: Database) -> T:
-        outcome = memory.transact(work)
-        memory.save_copy()
-        return outcome
 
-    return open_memory(project).use(change)
+@lru_cache(maxsize=1)
+def _common_stems() -> frozenset[str]:
+    return frozenset(key_words(EVERYDAY_WORDS))
+
+
+@lru_cache(maxsize=1)
+def _kindred_stems() -> dict[str, str]:
+    return {stem(word)[:STEM_CHARS]: stem(group[0])[:STEM_CHARS] for group in KINDRED_WORDS for word in group}
+
+
+def subject_words(text: str) -> list[str]:
+    """What a text is about: its telling words, with related forms and kindred words made one."""
+    words = (word[:STEM_CHARS] for word in key_words(text) if word not in _common_stems() and not word.isdigit())
+    return [_kindred_stems().get(word, word) for word in words if len(word) > 1]
+
+
+def _index_subjects(memory: Database, decision: Decision) -> None:
+    files = ["/" + os.path.basename(name) for name in files_named_in(decision.content)]
+    rows = ((word, decision.id) for word in {*subject_words(decision.content), *files})
+    memory.run_many("INSERT OR IGNORE INTO subjects VALUES (?, ?)", rows)
 
 
 def _insert(memory: Database, decision: Decision) -> Decision:
-    words = f" {' '.join(key_words(decision.content))} "
-    values = (
-        decision.id or None,
-        decision.type,
-        decision.content,
-        decision.created,
-        decision.session,
-        decision.replaced_by,
-        words,
-    )
-    return decision.but(id=memory.run("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", *values).lastrowid)
+    fields = decision.as_dict() | {"id": decision.id or None, "words": f" {' '.join(key_words(decision.content))} "}
+    insert = f"INSERT INTO decisions ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})"
+    saved = decision.but(id=memory.run(insert, *fields.values()).lastrowid)
+    _index_subjects(memory, saved)
+    return saved
 
 
 def _mark_replaced(memory: Database, number: int, by: int) -> None:
@@ -7605,6 +7865,8 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
 def forget_decision(memory: Database, number: int) -> str:
     decision = decision_numbered(memory, number)
     memory.run("DELETE FROM decisions WHERE id = ?", number)
+    memory.run("DELETE FROM subjects WHERE decision = ?", number)
+    memory.run("INSERT OR IGNORE INTO forgotten VALUES (?)", decision.mark)
     # What it replaced stays history; to forget a rule is not to go back to the one before.
     memory.run("UPDATE decisions SET replaced_by = ? WHERE replaced_by = ?", decision.replaced_by or FORGOTTEN, number)
     return f"Forgot #{number}: {one_line(decision.content, 150)}"
@@ -7627,44 +7889,13 @@ def recall(memory: Database, query: str, kind: str, limit: int) -> str:
         found = matching_decisions(memory, query, kind)
     else:
         found = select_decisions(memory, "NOT replaced_by AND ? IN ('', type)", kind)
-    shown = found[: min(limit or (RECALL_MOST if query or kind else RECALL_LATEST), RECALL_MOST)]
+    shown = found[: limit or (RECALL_MATCHES if query or kind else RECALL_LATEST)]
     while len(shown) > 1 and sum(byte_size(str(item)) for item in shown) > READ_BYTES:
         shown.pop()
     if not found:
         total = memory.one("SELECT count(*) FROM decisions WHERE NOT replaced_by")
         return f"0 of {total:,} decisions match." if total else NO_DECISIONS
     return "\n".join([f"{len(shown)} of {len(found):,} decisions:", *map(str, shown)])
-
-
-def standing_decisions(memory: Database) -> str:
-    """Constraints, then conventions, newest first and within a budget; the others as a count."""
-    counts = dict(memory.all("SELECT type, count(*) FROM decisions WHERE replaced_by = 0 GROUP BY type"))
-    if not counts:
-        return ""
-    lines, room = ["Project decisions:"], RULES_BYTES - 150
-    for kind in RULE_TYPES:
-        for decision in select_decisions(memory, "replaced_by = 0 AND type = ?", kind, most=100):
-            line = f"- #{decision.id} {kind}: {one_line(decision.content, 600)}"
-            if byte_size(line) < room:
-                lines.append(line)
-                room, counts[kind] = room - byte_size(line) - 1, counts[kind] - 1
-    names = {kind: f"more {kind}" if kind in RULE_TYPES else kind for kind in DECISION_TYPES}
-    rest = [f"{counts[kind]:,} {name}" for kind, name in names.items() if counts.get(kind)]
-    return "\n".join(lines + ([f"Not shown (ctx_recall): {', '.join(rest)}."] if rest else []))
-
-
-def decisions_for_prompt(memory: Database, prompt: str) -> str:
-    """The decisions that answer a prompt which asks why, or what was decided."""
-    subject = QUESTION_WORDS.sub(" ", prompt[:2000])
-    if key_words(subject):
-        found = [item for item in matching_decisions(memory, subject, "", RANKED_DECISIONS) if not item.replaced_by]
-    else:
-        found = select_decisions(memory, "replaced_by = 0", most=5) if "deci" in prompt.lower() else []
-    return (
-        "\n".join(["Saved decisions that may answer this:", *(clip(str(item), 380) for item in found[:5])])
-        if found
-        else ""
-    )
 
 
 def export_decisions(memory: Database) -> str:
@@ -7675,7 +7906,10 @@ def export_decisions(memory: Database) -> str:
         for item in (item for item in decisions if item.type == kind):
             note = {"id": item.id, "date": dated(item.created), "time": item.created, "conversation": item.session}
             note.update({"replaced_by": item.replaced_by} if item.replaced_by else {})
-            lines += ["- " + item.content.replace("\n", "\n  "), f"<!-- {json.dumps(note)} -->"]
+            mark = HISTORY_MARK if item.replaced_by else ""
+            lines += ["- " + mark + item.content.replace("\n", "\n  "), f"<!-- {json.dumps(note)} -->"]
+    marks = [mark for (mark,) in memory.all("SELECT mark FROM forgotten")]
+    lines += [f"<!-- forgotten {mark} -->" for mark in marks]
     return "\n".join(lines) + "\n"
 
 
@@ -7697,6 +7931,8 @@ def _from_markdown(text: str) -> Iterator[Decision]:
                 session=dig_text(values, "conversation"),
                 replaced_by=int(values.get("replaced_by", 0)),
             )
+            if entries[-1].replaced_by:
+                entries[-1].content = entries[-1].content.removeprefix(HISTORY_MARK)
         elif entries and not entries[-1].id and not line.startswith(("#", "<!--")):
             entries[-1].content += "\n" + line.removeprefix("  ")
         elif kind and line.strip() and not line.startswith(("#", "<!--")):
@@ -7704,14 +7940,16 @@ def _from_markdown(text: str) -> Iterator[Decision]:
     yield from entries
 
 
-def _from_contexer(value: Any) -> Iterator[Decision]:
+def _from_contexer(value: Any, left_out: Counter[str]) -> Iterator[Decision]:
     from datetime import datetime
 
     entries = value if isinstance(value, list) else as_dict(value).get("entries")
     if not isinstance(entries, list):
         raise ValueError("it has no list of `entries`")
     for entry in entries:
-        if dig_text(entry, "type") != "task":  # a conversation's first prompt, which is never a rule
+        if dig_text(entry, "status") in UNAPPROVED:
+            left_out[dig_text(entry, "status")] += 1
+        elif dig_text(entry, "type") != "task":  # a conversation's first prompt, which is never a rule
             kind, stamp = dig_text(entry, "subtype"), dig_text(entry, "timestamp")
             created = datetime.fromisoformat(stamp).timestamp() if stamp else time.time()
             yield Decision(
@@ -7722,13 +7960,21 @@ def _from_contexer(value: Any) -> Iterator[Decision]:
             )
 
 
-def import_decisions(memory: Database, text: str) -> str:
+def import_decisions(memory: Database, text: str, sharing: str = "") -> str:
     """Adds what is new. An entry that was edited in the file replaces the one that it was exported from."""
+    left_out: Counter[str] = Counter()
     try:
         is_json = text.lstrip().startswith(("{", "[", "/"))
-        entries = list(_from_contexer(JsonText(text).value) if is_json else _from_markdown(text))
+        entries = list(_from_contexer(JsonText(text).value, left_out) if is_json else _from_markdown(text))
     except (ValueError, TypeError) as error:
         raise Problem(f"Nothing was imported: {error}.") from None
+    memory.run_many("INSERT OR IGNORE INTO forgotten VALUES (?)", zip(FORGOTTEN_LINE.findall(text)))
+    forgotten = {mark for (mark,) in memory.all("SELECT mark FROM forgotten")}
+    for item in select_decisions(memory):
+        if item.mark in forgotten:
+            forget_decision(memory, item.id)
+    left_out.update("forgotten" for entry in entries if entry.mark in forgotten)
+    entries = [entry.but(sharing=sharing) for entry in entries if entry.mark not in forgotten]
     stored = select_decisions(memory)
     current = {item.content: item for item in stored if not item.replaced_by}
     exact = {(item.created, item.content): item for item in stored}
@@ -7753,7 +7999,357 @@ def import_decisions(memory: Database, text: str) -> str:
         changed += not same or is_edit or same.type != entry.type
     for entry in (entry for entry in entries if entry.replaced_by):
         _mark_replaced(memory, ids[entry.id], ids.get(entry.replaced_by, FORGOTTEN))
-    return f"Imported {counted(changed, 'decision')}; {len(entries) - changed:,} already known."
+    others = "".join(f" Left out {count:,} ({reason})." for reason, count in left_out.items())
+    return f"Imported {counted(changed, 'decision')}; {len(entries) - changed:,} already known.{others}"
+
+
+# -- Sharing decisions through git --
+# The file says which shared decisions hold, so they follow branches and edits by hand. One that has left it
+# becomes history, and is current again when it is back. Each is one line, so git's union merge keeps them all.
+
+SHARED_MARK = f"<!-- Kept in step by {NAME}. -->"
+SHARED_HEADER = f"""# Decisions
+
+One bullet each, under its kind; edit freely. One that is struck through has been replaced.
+{SHARED_MARK}
+"""
+UNION_RULE = f"/{SHARED_FILE} merge=union"
+CONFLICT = regex(r"(?m)^(?:<{7}|>{7})(?: |$)|\0")
+SHARED_ENTRY = regex(r"(?m)^#{1,6} +(?P<heading>.*)|^[-*+] +(?P<text>.*\S.*(?:\n[ \t]+\S.*)*)")
+SHARED_DATE = regex(r"\s*<!-- (\d{4}-\d\d-\d\d) -->\s*$")
+ESCAPES = {"&": "&amp;", "<": "&lt;", "~": "&#126;", "\n": "<br>"}
+
+
+def _shared_line(decision: Decision) -> str:
+    text = re.sub(r"&(?=amp;|lt;|#126;)|<(?=br>|!--)|^~|\n", lambda found: ESCAPES[found[0]], decision.content)
+    text = f"~~{text}~~" if decision.replaced_by else text
+    return f"- {text} <!-- {dated(decision.created)[:10]} -->"
+
+
+def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
+    """Each decision in the file, and where it stands."""
+    from datetime import datetime
+
+    plain = {escaped: letter for letter, escaped in ESCAPES.items()}
+    kind = "architecture"
+    for found in SHARED_ENTRY.finditer(text):
+        if found["text"] is None:
+            named = found["heading"].strip().lower().removesuffix("s")
+            kind = named if named in DECISION_TYPES else "architecture"
+            continue
+        date = SHARED_DATE.search(found["text"])
+        body = re.sub(r"\n[ \t]+", "\n", SHARED_DATE.sub("", found["text"])).strip()
+        is_struck = body.startswith("~~") and body.endswith("~~")
+        content = re.sub("|".join(plain), lambda escape: plain[escape[0]], body[2:-2] if is_struck else body)
+        decision = checked_decision(kind, content, "").but(replaced_by=FORGOTTEN if is_struck else 0, sharing=RECEIVED)
+        if date:
+            decision.created = datetime.fromisoformat(date[1]).timestamp()
+        yield decision, *found.span()
+
+
+def _note(memory: Database, name: str) -> str:
+    return memory.one("SELECT value FROM notes WHERE name = ?", name) or ""
+
+
+def _set_note(memory: Database, name: str, value: str) -> None:
+    memory.run("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, value)
+
+
+def _by_content(memory: Database) -> dict[str, Decision]:
+    """By the fingerprint of their text; of several with one text, the current one."""
+    return {fingerprint(item.content): item for item in select_decisions(memory, order="replaced_by = 0,")}
+
+
+def _take_shared(memory: Database, text: str) -> None:
+    in_file: dict[str, Decision] = {}
+    for entry, _, _ in _shared_entries(text):
+        if entry.replaced_by or fingerprint(entry.content) not in in_file:  # a merge may leave both
+            in_file[fingerprint(entry.content)] = entry
+    forgotten, known = set(FORGOTTEN_LINE.findall(text)), _by_content(memory)
+    unsent = set(_note(memory, "unsent").split())
+    for key, entry in in_file.items():
+        if key not in known and key not in forgotten and key not in unsent:
+            _insert(memory, entry)
+    for key, mine in known.items():
+        theirs = in_file.get(key)
+        if key in unsent or not (theirs or mine.sharing):
+            continue
+        if key in forgotten:
+            forget_decision(memory, mine.id)
+            continue
+        holds = theirs is not None and not theirs.replaced_by
+        values = (theirs or mine).type, 0 if holds else mine.replaced_by or FORGOTTEN, mine.sharing or SENT, mine.id
+        memory.run("UPDATE decisions SET type = ?, replaced_by = ?, sharing = ? WHERE id = ?", *values)
+
+
+def _with_line(text: str, kind: str, line: str) -> str:
+    """With the line at the end of its kind's section."""
+    heading = re.search(rf"(?im)^#+ +{kind}s? *$", text)
+    if not heading:
+        return f"{text.rstrip()}\n\n## {kind}\n\n{line}\n"
+    following = re.compile(r"(?m)^#+ ").search(text, heading.end())
+    end = len(text[: following.start() if following else None].rstrip())
+    gap = "\n\n" if end <= heading.end() else "\n"
+    return text[:end] + gap + line + (text[end:] or "\n")
+
+
+def _send_shared(memory: Database, text: str, keys: set[str]) -> str:
+    """The file's text with these decisions as they now are. All else in it stays."""
+    known, placed = _by_content(memory), set()
+    for entry, start, end in reversed(list(_shared_entries(text))):
+        key = fingerprint(entry.content)
+        mine = known.get(key)
+        if key in keys and mine and mine.type != entry.type:
+            text = text[:start] + text[end + 1 :]
+        elif key in keys:
+            text = text[:start] + (_shared_line(mine) if mine else f"<!-- forgotten {key} -->") + text[end:]
+            placed.add(key)
+    for key, mine in sorted(known.items(), key=lambda pair: pair[1].id):
+        if key in keys and not mine.replaced_by:
+            memory.run("UPDATE decisions SET sharing = ? WHERE id = ?", mine.sharing or SENT, mine.id)
+            if key not in placed:
+                text = _with_line(text.replace(f"<!-- forgotten {key} -->\n", ""), mine.type, _shared_line(mine))
+    return text
+
+
+def shared_path(project: Project) -> str:
+    """The project's DECISIONS.md, or "" where there is none to follow. A link could lead anywhere."""
+    path = os.path.join(project.root, SHARED_FILE)
+    return path if project.root and os.path.isfile(path) and is_inside(path, project.root) else ""
+
+
+def _exchange_with(memory: Database, path: str) -> None:
+    """Raises Problem or ValueError, before it changes anything, if the file is damaged."""
+    data = read_bytes(path)
+    text = unix_lines(decode(data))
+    is_export = f"`{NAME} memory import FILE`" in text
+    if not (is_export or SHARED_MARK in text):
+        if memory.one("SELECT 1 FROM decisions WHERE sharing != ''"):
+            raise Problem(f"it has lost the line {SHARED_MARK}")
+        return
+    if damage := CONFLICT.search(text):
+        line = text.count("\n", 0, damage.start()) + 1
+        raise Problem(f"line {line} has a conflict marker, or is not text")
+    if is_export:
+        import_decisions(memory, text, RECEIVED)
+        return
+    _take_shared(memory, text)
+    if unsent := set(_note(memory, "unsent").split()):
+        newline = "\r\n" if b"\r\n" in data else "\n"
+        write_file(path, _send_shared(memory, text, unsent).replace("\n", newline).encode())
+        _set_note(memory, "unsent", "")
+
+
+def _shared_stamp(project: Project) -> str:
+    path = shared_path(project)
+    return path and fingerprint(f"{path} {file_stamp(path)}")
+
+
+def _keep_in_step(memory: Database, project: Project) -> None:
+    if not _note(memory, "indexed"):
+        for decision in select_decisions(memory):
+            _index_subjects(memory, decision)
+        _set_note(memory, "indexed", "yes")
+    path = shared_path(project)
+    if path and (_note(memory, "stamp") != _shared_stamp(project) or _note(memory, "unsent")):
+        try:
+            _exchange_with(memory, path)
+        except (Problem, ValueError, OSError) as error:
+            way_out = "Your decisions are kept, and go into it once it is repaired."
+            leave_notice(f"{path} was left alone: {str(error).rstrip('.')}. {way_out}")
+    _set_note(memory, "stamp", _shared_stamp(project))
+
+
+def change_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
+    """One transaction; it is acknowledged only once the last good copy has it too."""
+
+    def states(memory: Database) -> set[tuple[str, str, bool]]:
+        return {(key, item.type, not item.replaced_by) for key, item in _by_content(memory).items()}
+
+    def work_in_step(memory: Database) -> T:
+        _keep_in_step(memory, project)
+        if not shared_path(project):
+            return work(memory)
+        before = states(memory)
+        outcome = work(memory)
+        if changed := {key for key, _, _ in before ^ states(memory)}:
+            _set_note(memory, "unsent", " ".join(changed.union(_note(memory, "unsent").split())))
+            _keep_in_step(memory, project)
+        return outcome
+
+    def change(memory: Database) -> T:
+        outcome = memory.transact(work_in_step)
+        memory.save_copy()
+        return outcome
+
+    outcome = open_memory(project, wait).use(change)
+    note_identity(project)
+    return outcome
+
+
+def read_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T | None:
+    """The work's outcome, once any change of the shared file is taken in; None where there are no decisions."""
+    if not has_memory(project) and NAME not in read_text(shared_path(project)):
+        return None
+
+    def work_if_in_step(memory: Database) -> list[T]:
+        is_in_step = _note(memory, "indexed") and _note(memory, "stamp") == _shared_stamp(project)
+        return [work(memory)] if is_in_step else []
+
+    done = open_memory(project, wait).use(work_if_in_step)
+    return done[0] if done else change_memory(project, work, wait)
+
+
+def share_decisions(project: Project) -> str:
+    path, attributes = (os.path.join(project.root, name) for name in (SHARED_FILE, ".gitattributes"))
+    text = read_text(path)
+    if not project.known or (text.strip() and NAME not in text) or os.path.islink(path):
+        trouble = "is another file; rename it" if project.known else "would not be in a project; go to one"
+        raise Problem(f"{path} {trouble}, then try again.")
+
+    def send_all(memory: Database) -> int:
+        if SHARED_MARK not in text:
+            import_decisions(memory, text, RECEIVED)
+            memory.run("UPDATE decisions SET sharing = ''")
+            write_file(path, (SHARED_HEADER + "".join(f"\n## {kind}\n" for kind in DECISION_TYPES)).encode(), 0o644)
+        current = select_decisions(memory, "replaced_by = 0")
+        keys = {fingerprint(item.content) for item in current if not item.sharing}
+        _set_note(memory, "unsent", " ".join(keys.union(_note(memory, "unsent").split())))
+        _exchange_with(memory, path)
+        return len(current)
+
+    try:
+        count = change_memory(project, send_all)
+    except (Problem, ValueError) as error:
+        take_notices()
+        raise Problem(f"{path} was left alone: {str(error).rstrip('.')}. Repair it, then try again.") from None
+    rules = read_bytes(attributes)
+    if UNION_RULE.encode() not in rules:
+        gap = b"\n" if rules and not rules.endswith(b"\n") else b""
+        write_file(attributes, rules + gap + UNION_RULE.encode() + b"\n", None if rules else 0o644)
+    return f"{path} has {counted(count, 'decision')}, and is kept in step. Commit it with .gitattributes."
+
+
+# -- Decisions that arrive --
+
+ARRIVALS = 3  # with one prompt or one file
+ARRIVAL_BYTES = 600
+PROMPT_SENTENCES, SENTENCE_WORDS = 12, 14  # a longer sentence is read in overlapping parts
+SUBJECT_SPREAD = 60  # a word that more decisions have than this tells none of them apart
+COMMON_WEIGHT = 0.5  # of a word that any work on software uses
+LEAST_EVIDENCE, LEAST_SHARE = 1.5, 0.25  # in shared words, and as a share of the sentence's
+WALKED_FOLDERS = 2000  # in looking for a file that a decision names
+SOFTWARE_WORDS = (
+    "api branch build client command comment commit config data default error function key list local log main "
+    "merge message name number output path pr project push read remove repo request return review server service "
+    "store test token type user value version"
+)
+SENTENCE_END = regex(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
+ASKS_WHAT_WAS_DECIDED = regex(r"(?i)\b(?:decided|decisions|did we (?:decide|agree))\b|决定")
+
+
+def _parts_of(prompt: str) -> list[set[str]]:
+    sentences = [subject_words(text) for text in SENTENCE_END.split(without_bulk(both_ends(prompt, EVENT_BYTES)))]
+    parts = []
+    for words in filter(None, sentences):
+        starts = range(0, max(1, len(words) - SENTENCE_WORDS // 2), SENTENCE_WORDS // 2)
+        parts += [set(words[start : start + SENTENCE_WORDS]) for start in starts]
+    return parts if len(parts) <= PROMPT_SENTENCES else parts[: PROMPT_SENTENCES // 2] + parts[-PROMPT_SENTENCES // 2 :]
+
+
+def decisions_for_prompt(memory: Database, prompt: str) -> list[Decision]:
+    """Those whose subject a sentence of the prompt touches, the closest first."""
+    parts = _parts_of(prompt)
+    if not parts and ASKS_WHAT_WAS_DECIDED.search(prompt):
+        return select_decisions(memory, "replaced_by = 0", most=ARRIVALS)
+    lookup = f"SELECT decision FROM subjects WHERE word = ? LIMIT {SUBJECT_SPREAD + 1}"
+    holders = {word: [row for (row,) in memory.all(lookup, word)] for word in set(chain.from_iterable(parts))}
+    common = set(subject_words(SOFTWARE_WORDS))
+    scores: Counter[int] = Counter()
+    for words in parts:
+        evidence: dict[int, float] = {}
+        for word in words:
+            for row in holders[word] if len(holders[word]) <= SUBJECT_SPREAD else ():
+                evidence[row] = evidence.get(row, 0) + (COMMON_WEIGHT if word in common else 1)
+        # A prompt that has only one telling word is about that.
+        least = 1 if len(parts) == len(words) == 1 else max(LEAST_EVIDENCE, LEAST_SHARE * len(words))
+        least += (len(parts) > ARRIVALS) * COMMON_WEIGHT  # a long prompt meets more words by chance
+        scores |= Counter({row: round(10 * amount) for row, amount in evidence.items() if amount >= least})
+    best = [row for row, _ in scores.most_common(4 * ARRIVALS)]
+    found = [item for row in best for item in select_decisions(memory, "id = ? AND replaced_by = 0", row)]
+    return found + decisions_for_files(memory, files_named_in(prompt[:EVENT_BYTES]))
+
+
+def decisions_for_files(memory: Database, paths: Sequence[str]) -> list[Decision]:
+    found = []
+    for path in paths:
+        named = "replaced_by = 0 AND id IN (SELECT decision FROM subjects WHERE word = ?)"
+        for decision in select_decisions(memory, named, "/" + os.path.basename(path), most=SUBJECT_SPREAD):
+            if any(f"/{path}".endswith(f"/{name}") for name in files_named_in(decision.content)):
+                found.append(decision)
+    return found
+
+
+@lru_cache(maxsize=1)
+def _all_files(root: str) -> str | None:
+    """One path a line, or None for a tree too large to look through."""
+    paths: list[str] = []
+    for count, (folder, inner, names) in enumerate(os.walk(root)):
+        inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS]
+        paths += (f"{folder}/{name}\n" for name in names)
+        if count > WALKED_FOLDERS:
+            return None
+    return "".join(paths).replace(os.sep, "/")
+
+
+def told_line(decision: Decision, project: Project, limit: int) -> str:
+    origin = f" (from {SHARED_FILE})" if decision.sharing == RECEIVED else ""
+    scope = " (the user's, scope user)" if project == EVERYWHERE else ""
+    line = f"- #{decision.id} {decision.type}{origin}{scope}: {one_line(decision.content, limit)}"
+    missing = [name for name in files_named_in(decision.content) if not exists(os.path.join(project.root, name))]
+    files = _all_files(project.root) if missing and project.root else None
+    gone = [name for name in missing if files is not None and f"/{name}\n" not in files]
+    return f"{line} [{some_of(gone, 2)}: no longer exists]" if gone else line
+
+
+def standing_decisions(scopes: Sequence[Project], wait: float) -> tuple[str, list[str]]:
+    """All of them while they fit, rules and the newest first; the others as a count. Also the keys of those shown."""
+    lines, shown, room = ["Project decisions:"], [], RULES_BYTES - 120
+    left: Counter[str] = Counter()
+
+    def take_from(project: Project, memory: Database) -> None:
+        nonlocal room
+        for kind in DECISION_TYPES:
+            left[kind] += memory.one("SELECT count(*) FROM decisions WHERE replaced_by = 0 AND type = ?", kind)
+            for decision in select_decisions(memory, "replaced_by = 0 AND type = ?", kind, most=RANKED_DECISIONS):
+                line = told_line(decision, project, DECISION_BYTES) if len(decision.content) < room else ""
+                if line and byte_size(line) < room:
+                    lines.append(line)
+                    shown.append(decision.mark)
+                    room, left[kind] = room - byte_size(line) - 1, left[kind] - 1
+
+    for project in scopes:
+        read_memory(project, partial(take_from, project), wait)
+    if rest := [f"{count:,} more {kind}" for kind, count in left.items() if count]:
+        lines.append(f"Not shown (ctx_recall): {', '.join(rest)}.")
+    return "\n".join(lines) if len(lines) > 1 else "", shown
+
+
+def touched_decisions(
+    project: Project, prompt: str, paths: Sequence[str], wait: float
+) -> list[tuple[Decision, Project]]:
+    def look(memory: Database) -> list[Decision]:
+        return decisions_for_prompt(memory, prompt) if prompt else decisions_for_files(memory, paths)
+
+    found = {
+        item.mark: (item, scope) for scope in (project, EVERYWHERE) for item in read_memory(scope, look, wait) or ()
+    }
+    return list(found.values())
+
+
+def arrival_text(found: Sequence[tuple[Decision, Project]]) -> str:
+    lines = [told_line(decision, scope, ARRIVAL_BYTES) for decision, scope in found[:ARRIVALS]]
+    return "\n".join(["Saved decisions that may bear on this:", *lines]) if lines else ""
 
 
 # -- Bootstrap --
@@ -8159,6 +8755,7 @@ class Fields(Record):
     prompt_parts: tuple[str, ...] = ()
     prompt_variable: str = ""
     source: tuple[str, ...] = ("source",)
+    message: tuple[str, ...] = ("last_assistant_message",)
     # These two are among a tool's arguments.
     command: tuple[str, ...] = ("command",)
     path: tuple[str, ...] = ("file_path", "path", "notebook_path")
@@ -8188,6 +8785,7 @@ USUAL_EVENTS = {
     "pretooluse": "pre",
     "posttooluse": "post",
     "posttoolusefailure": "post",
+    "stop": "stop",
     "precompact": "precompact",
     "subagentstart": "subagent",
 }
@@ -8211,6 +8809,7 @@ class Host(Record):
     folder_variables: tuple[str, ...] = ()  # that move its settings
     session_variables: tuple[str, ...] = ()  # that name the conversation, in the environment of its children
     process_variable: str = ""  # that names its process, where that is not a hook's parent
+    ended_job: re.Pattern[str] | None = None  # finds the id in its notice that a background job has ended
     has_summary: Callable[[bytes], bool] | None = None  # whether a line of its transcript shows a compaction
     is_echo: Callable[[Event], bool] | None = None  # whether an event is only our own answer coming round again
     transcripts: Callable[[], str] | None = None  # their folder, for `audit`
@@ -8368,7 +8967,8 @@ def _claude_result(payload: Json, role: str) -> Result:
         result = Result(f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0)
         if dig(response, "returnCodeInterpretation"):  # a guess from the last program's name, which may not have run
             result.code, result.status = None, "ended with a status other than 0"
-        result.unfinished = bool(dig(response, "backgroundTaskId"))
+        result.job = dig_text(response, "backgroundTaskId")
+        result.unfinished = bool(result.job)
         result.fixed = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.unfinished
         path = dig_text(response, "persistedOutputPath")
         return result.but(overflow=path, cut=True, delivered=CLAUDE_PREVIEW_BYTES) if path else result
@@ -8581,6 +9181,7 @@ CLAUDE = Host(
         "PostToolUseFailure",
         "PreCompact",
         "SubagentStart",
+        "Stop",
     ),
     windows_shell="sh",
     replaces=("shell", "mcp", "ours", "read", "grep", "glob"),
@@ -8598,7 +9199,8 @@ CLAUDE = Host(
     reply_bytes=CLAUDE_MCP_WHOLE_CHARS,
     error_bytes=9900,
     step="Restart it. It asks before each of our tools until you allow mcp__context-mode in /permissions.",
-    tools=USUAL_TOOLS,
+    tools=USUAL_TOOLS | roles(kill=("taskstop", "killshell", "killbash")),
+    ended_job=regex(r"<task-id>(\w+)</task-id>"),
     folder_variables=("CLAUDE_CONFIG_DIR",),
     session_variables=("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID"),
     real_host=_claude_guest,
@@ -8699,7 +9301,7 @@ GEMINI = Host(
     answer=_gemini_answer,
     aliases=("gemini",),
     variables=("GEMINI_PROJECT_DIR",),
-    events=("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool"),
+    events=("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent"),
     replaces=("shell", "mcp", "ours", "read"),
     history=_gemini_history,
     carries=("start", "prompt", "post"),
@@ -8721,9 +9323,16 @@ GEMINI = Host(
         ask=("ask_user",),
         skill=("activate_skill",),
     ),
-    own_events={"beforeagent": "prompt", "beforetool": "pre", "aftertool": "post", "precompress": "precompact"},
+    own_events={
+        "beforeagent": "prompt",
+        "afteragent": "stop",
+        "beforetool": "pre",
+        "aftertool": "post",
+        "precompress": "precompact",
+    },
     folder_variables=("GEMINI_CLI_HOME",),
     has_summary=_gemini_has_summary,
+    fields=Fields(message=("prompt_response",)),
     is_echo=_gemini_is_echo,
 )
 
@@ -8830,7 +9439,7 @@ CODEX = Host(
     tool_prefix="mcp__context_mode__{}",
     read_result=_codex_result,
     answer=_codex_answer,
-    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact"),
+    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop"),
     windows_shell="cmd",
     replaces=("shell", "mcp", "ours"),
     history=_codex_history,
@@ -8996,6 +9605,10 @@ export default function (pi) {
 
   pi.registerMcpServer?.(NAME, { command: PROGRAM, args: [...ARGS, "serve"], exposure: "direct" });
   pi.on("session_start", start);
+  pi.on("agent_end", async ({ messages }, ctx) => {
+    const parts = messages?.findLast((item) => item.role === "assistant")?.content ?? [];
+    await forward("stop", { message: parts.map((part) => part.text ?? "").join("") }, ctx);
+  });
   pi.on("turn_start", () => void (turn = crypto.randomUUID()));
   pi.on("session_tree", async (_, ctx) => void (await forward("rewind", {}, ctx)));
   pi.on("session_before_compact", async (_, ctx) => void (await forward("precompact", {}, ctx)));
@@ -9065,6 +9678,7 @@ PI = Host(
         call=("event.toolCallId",),
         prompt=("event.prompt",),
         source=("event.reason",),
+        message=("event.message",),
     ),
     own_events={"rewind": "rewind"},
     folder_variables=("PI_CODING_AGENT_DIR",),
@@ -9787,6 +10401,11 @@ def _files_shown(event: Event) -> list[str]:
     return [event.absolute(os.path.join(folder, path)) for item, folder in placed for path in files_read_by(item)][:50]
 
 
+def files_touched(event: Event) -> list[str]:
+    """Those that a call read or changed."""
+    return [] if event.result.failed else [*_files_shown(event), *(path for path, _, _ in edits_in(event))]
+
+
 def note_delivery(given: Given, event: Event, shrunk: Shrunk) -> None:
     """Adds what a call wrote, and then what it gave the agent."""
     for path, old, new in edits_in(event) if not event.result.failed else ():
@@ -9923,7 +10542,12 @@ def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
     if kind == "post":
         event.result = host.read_result(payload, event.role)
     elif kind == "prompt":
-        event.prompt = real_prompt(_prompt_in(payload, fields))
+        prompt = _prompt_in(payload, fields)
+        event.prompt = real_prompt(prompt)
+        if not event.prompt and host.ended_job and (ended := host.ended_job.search(prompt)):
+            event.ended_job = ended[1]
+    elif kind == "stop":
+        event.message = dig_text(payload, *fields.message)
     return event
 
 
@@ -9947,6 +10571,7 @@ class Due(Record):
 
     greeting: bool = False  # the guidance and the decisions
     state: bool = False
+    is_new: bool = False  # a conversation with no past
     is_twin: bool = False  # another configuration has already run the hook for this very event
 
 
@@ -9981,6 +10606,8 @@ def _has_new_summary(log: Database, event: Event, is_summary: Callable[[bytes], 
 def _advance(log: Database, host: Host, event: Event) -> Due:
     """Moves a conversation on by one event."""
     greeted, compacted = log.all("SELECT greeted, compacted FROM sessions WHERE id = ?", event.session)[0]
+    if event.kind == "stop":
+        return Due()
     if event.kind == "precompact":
         log.run("UPDATE sessions SET compacted = compacted OR ? WHERE id = ?", host.restores == "flag", event.session)
         return Due()
@@ -9994,6 +10621,7 @@ def _advance(log: Database, host: Host, event: Event) -> Due:
         due.state = not event.agent and (source in ("compact", "resume") or bool(compacted))
         prompt_greets = host.greets_at == "every prompt" or (host.greets_at == "prompt" and not greeted)
         due.greeting = event.kind == "start" or due.state or (event.kind == "prompt" and prompt_greets)
+        due.is_new = due.greeting and not greeted and not due.state and source != "fork"
     greeted = RESUMED if source == "resume" else int(due.greeting or greeted > 0)
     still_due = compacted and (not due.state or host.greets_at == "every prompt")
     log.run("UPDATE sessions SET greeted = ?, compacted = ? WHERE id = ?", greeted, still_due, event.session)
@@ -10055,7 +10683,7 @@ class Hook:
             return self._before_tool()
         if self.host.is_echo and self.host.is_echo(event):
             return Verdict()
-        facts = facts_of(event) if self.keeps_state else []
+        facts = list(facts_of(event)) if self.keeps_state else []
         if event.kind in ("start", "precompact", "rewind") or (event.kind == "prompt" and not self.host.shows_rewinds):
             facts.append(Fact("cut", ""))
         if event.kind == "start" and self.host.captures:
@@ -10151,28 +10779,47 @@ class Hook:
         # Where the text is given anew at every prompt, the snapshot keeps it the same each time.
         state = self._guide(from_snapshot=host.greets_at == "every prompt") if due.state else ""
         yield state
-        asks = bool(event.prompt and ASKS_FOR_DECISIONS.search(event.prompt, 0, 2000))
-        if "memory" not in self.settings.disable and (due.greeting or asks):
-            yield self._or_else("", lambda: self._decisions(due.greeting, asks))
+        if due.is_new and self.keeps_state:
+            yield self._in_log(lambda log: handoff_line(log, event.session)) or ""
+        if "memory" not in self.settings.disable:
+            yield self._or_else("", self._standing_decisions) if due.greeting else ""
+            yield self._or_else("", self._touched_decisions)
             if state and event.source != "resume":
                 yield SAVE_REMINDER
         yield take_notices()
 
-    def _decisions(self, greets: bool, asks: bool) -> str:
-        project = self.event.project
+    def _standing_decisions(self) -> str:
+        project, session = self.event.project, self.event.session
+        text, shown = standing_decisions([project, EVERYWHERE], HOOK_LOG_WAIT_SECONDS)
+        note_identity(project)
 
-        def texts(memory: Database) -> list[str]:
-            return [
-                standing_decisions(memory) if greets else "",
-                decisions_for_prompt(memory, self.event.prompt) if asks else "",
-            ]
+        def start_afresh(log: Database) -> None:
+            log.run("DELETE FROM marks WHERE purpose = ? AND session = ?", TOLD, session)
+            for key in shown:
+                mark_once(log, TOLD, session, f" {key}")
 
-        if has_memory(project):
-            return "\n\n".join(filter(None, open_memory(project, HOOK_LOG_WAIT_SECONDS).use(texts)))
-        if greets and project.known and not exists(offered := memory_path(project) + ".offered"):
+        if text:
+            self._in_log(start_afresh)
+        elif project.known and not has_memory(project) and not exists(offered := memory_path(project) + ".offered"):
             write_file(offered, b"")
             return "No saved decisions yet; ctx_bootstrap starts some."
-        return ""
+        return text
+
+    def _touched_decisions(self) -> str:
+        event = self.event
+        if not (exists(data_path("decisions")) or shared_path(event.project)):
+            return ""
+        paths = [event.in_project(path) for path in files_touched(event)] if event.kind == "post" else []
+        if not (paths or event.prompt):
+            return ""
+        found = touched_decisions(event.project, event.prompt, paths, HOOK_LOG_WAIT_SECONDS)
+        agent = dig_text(event.payload, "agent_id")
+
+        def first_told(log: Database) -> list[tuple[Decision, Project]]:
+            new = (pair for pair in found if mark_once(log, TOLD, event.session, f"{agent} {pair[0].mark}"))
+            return list(islice(new, ARRIVALS))
+
+        return arrival_text(self._in_log(first_told) or []) if found else ""
 
     def _before_tool(self) -> Verdict:
         event = self.event
@@ -11711,8 +12358,9 @@ SEARCH_BYTES = 40 * KB
 EVENT_SOURCES = {
     **{part.kind: part.kind for part in GUIDE_PARTS},
     **dict.fromkeys(("session", "session-events", "events"), ""),
-    **dict.fromkeys(("prompt", "user-prompt"), "prompt"),
-    "decision": "instruction",
+    **dict.fromkeys(("prompt", "user-prompt", "request", "earlier"), "prompt"),
+    **dict.fromkeys(("decision", "instruction", "role", "intent", "data"), "prompt"),
+    "said": "said",
     "file": "changed",
     "task": "tasks",
 }
@@ -11730,6 +12378,12 @@ def refresh_background(call: Call, store: Database) -> None:
 
 def current_sources(call: Call, store: Database, label: str) -> list[Source]:
     refresh_background(call, store)
+    if label.startswith(PROMPTS_LABEL):
+        session = label.removeprefix(PROMPTS_LABEL)
+        turns = open_sessions(call.project).use(lambda log: turns_of(log, session))
+        text = "".join(f"{number}. {turn.prompt}\n" for number, turn in enumerate(turns, 1))
+        if text:
+            store_text(store, Source(label, "text", session=session), text)
     found = matching_sources(store, label) if label else select_sources(store)
     return refresh_files(store, found, call.may_read)
 
@@ -11931,6 +12585,29 @@ def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | Non
         return f"The queries were not answered: {error}"
 
 
+def _search_everywhere(call: Call, question: Question, label: str) -> str:
+    """The projects with a match, the latest used first."""
+    paths = [os.path.join(folder, "store.db") for folder in list_folder(data_path("projects"))]
+    sections: list[str] = []
+    room = min(SEARCH_BYTES, call.host.reply_bytes)
+    for path in sorted(filter(exists, paths), key=os.path.getmtime, reverse=True):
+        folder, shown = os.path.dirname(path), set[str]()
+        with Database(path, STORE) as store, Database(os.path.join(folder, "index.db"), INDEX) as index:
+            found = matching_sources(store, label) if label else select_sources(store)
+            found = refresh_files(store, found, call.may_read)
+            update_index(store, index, found, call.check)
+            searcher = Searcher(store, index, found, question.content_type)
+            texts = [_answer_query(call, searcher, query, question, shown) for query in question.queries]
+        name = os.path.basename(folder).rpartition("-")[0]
+        section = "\n\n".join([f"# In {'this project' if folder == call.project.cache() else name}", *texts])
+        if shown and byte_size(section) > room and sections:
+            return "\n\n".join([*sections, "More projects match; narrow the search, or name one's path as `project`."])
+        if shown:
+            sections.append(clip(section, room))
+            room -= byte_size(section) + FRAME_BYTES
+    return "\n\n".join(sections) or "No match in any project."
+
+
 @tool(READS_ONLY, reads_store=True)
 def ctx_search(
     call: Call,
@@ -11949,6 +12626,10 @@ def ctx_search(
     queries = checked_queries([*queries, *query])
     if not queries:
         raise Problem('Give `queries`, such as ["retry policy", "timeout"].')
+    if project.strip().lower() == "global":
+        return _retrieved(
+            call, _search_everywhere(call, Question(queries, max(1, min(limit, MAX_HITS)), contentType), source)
+        )
     if os.path.isabs(project):
         call = call.but(project=project_at(project))
     step, advice = _throttle(call)
@@ -12014,6 +12695,7 @@ def _leave_running(call: Call, job: Job, output: Output) -> Reply:
     with open_store(call.project) as store:
         source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
     job.label = source.label
+    call.account({}, [Fact("job", f'`{brief(output.command, 100)}` (source="{job.label}")', job.label)])
     stop = f"taskkill /F /T /PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
     output.status = (
         f'running in the background · source="{job.label}" (ctx_read shows its output so far) · to stop it: {stop}'
@@ -12137,15 +12819,6 @@ def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
     return commands
 
 
-def _fair_share(sizes: Sequence[int], room: int) -> int:
-    """The most that one may take, if the small ones get all that they need."""
-    for count, size in zip(range(len(sizes), 0, -1), sorted(sizes)):
-        if size * count > room:
-            return max(MIN_SHARE_BYTES, room // count)
-        room -= size
-    return MAX_REPLY_BYTES
-
-
 @tool(guarded=True, runs_code=True)
 def ctx_batch_execute(
     call: Call,
@@ -12177,7 +12850,8 @@ def ctx_batch_execute(
     parts, labels = [], []
     try:
         jobs = in_parallel(run, commands, workers)
-        share = _fair_share([job.size for job in started], min(BATCH_BYTES, call.host.reply_bytes - 2 * KB))
+        room = min(BATCH_BYTES, call.host.reply_bytes - 2 * KB)
+        share = max(MIN_SHARE_BYTES, fair_share([job.size for job in started], room))
         for (label, command), job in zip(commands, jobs):
             text, stored = "not run, as the batch's `timeout` was used up", ""
             if job:
@@ -12365,10 +13039,11 @@ def ctx_remember(
     type: Annotated[str, DECISION_TYPE] = "",
     replaces: Annotated[int, "id of the decision this supersedes"] = 0,
     forget: Annotated[int, "id to delete"] = 0,
+    scope: Annotated[Literal["project", "user"], "user: for all projects"] = "project",
     reason: Annotated[str, UNLISTED] = "",
 ) -> Reply:
-    """Save a lasting project decision, with its reason. Constraints and conventions return in every conversation."""
-    project = call.project
+    """Save a lasting project decision, with its reason. It returns in later conversations."""
+    project = EVERYWHERE if scope == "user" else call.project
     if forget:
         text = change_memory(project, lambda memory: forget_decision(memory, forget))
         for path in list_folder(data_path("decisions")):
@@ -12381,11 +13056,27 @@ def ctx_remember(
 
 
 @tool(READS_ONLY, feature="memory")
-def ctx_recall(call: Call, *, query: str = "", type: Annotated[str, DECISION_TYPE] = "", limit: int = 0) -> Reply:
+def ctx_recall(
+    call: Call,
+    *,
+    query: str = "",
+    type: Annotated[str, DECISION_TYPE] = "",
+    limit: int = 0,
+    conversation: Annotated[str, '"last" or an id: its state, to go on with it'] = "",
+    scope: Annotated[Literal["", "project", "user"], UNLISTED] = "",
+) -> Reply:
     """Look up saved decisions; with no arguments, the latest."""
-    if not has_memory(call.project):
-        return Reply(NO_DECISIONS)
-    return Reply(open_memory(call.project).use(lambda memory: recall(memory, query[:MAX_QUERY_CHARS], type, limit)))
+    if conversation:
+        own = call.conversation()
+        return _retrieved(
+            call, open_sessions(call.project).use(lambda log: handoff(log, call.project, conversation, own))
+        )
+    look = partial(recall, query=query[:MAX_QUERY_CHARS], kind=type, limit=limit)
+    ours = read_memory(call.project, look) if scope != "user" else ""
+    users = read_memory(EVERYWHERE, look) if scope != "project" else ""
+    if users and users != NO_DECISIONS:
+        return Reply(f"{ours or ''}\nThe user's own, for all projects (scope user): {users}".lstrip())
+    return Reply(ours or NO_DECISIONS)
 
 
 @tool(READS_ONLY, feature="memory")
@@ -12430,8 +13121,7 @@ def get_context(
 @tool(listed=False)
 def get_context_for_prompt(call: Call, *, prompt: str, repo_path: str = "") -> Reply:
     project = _in_repository(call, repo_path).project
-    is_asked = ASKS_FOR_DECISIONS.search(prompt) and has_memory(project)
-    text = open_memory(project).use(lambda memory: decisions_for_prompt(memory, prompt)) if is_asked else ""
+    text = arrival_text(touched_decisions(project, prompt, [], LOCK_WAIT_SECONDS))
     return Reply(text or "No saved decision bears on this prompt.")
 
 
@@ -12501,9 +13191,12 @@ def ctx_purge(
     if not confirm:
         return Reply("Nothing was deleted. Pass confirm: true once the user has agreed.")
     if scope == "decisions":
+        database = memory_path(call.project)
         for path in list_folder(data_path("decisions")):
-            if path.startswith(memory_path(call.project)):
+            if path.startswith(database):
                 remove_file(path)
+        if NAME in read_text(shared_path(call.project)):
+            return Reply(f"Deleted this project's decisions. Those in {SHARED_FILE} return unless you delete it too.")
         return Reply("Deleted all decisions of this project.")
     session = sessionId or (call.conversation() if scope == "session" else None)
     return Reply(f"{purge(call.project, session)} Decisions were kept.")
@@ -13130,38 +13823,101 @@ def command_index(options: argparse.Namespace) -> int:
     return _through_tool("ctx_index", options, **given)
 
 
-def command_memory(options: argparse.Namespace) -> int:
-    action, text = options.action, " ".join(options.words)
-    if action in ("add", "forget") and not text:
+def _memory_change(options: argparse.Namespace, project: Project, text: str) -> str:
+    action = options.action
+    if not text:
         example = "3" if action == "forget" else "'Use tabs' --type convention"
         raise Problem(f"Say what to {action}, as in: {NAME} memory {action} {example}")
-    if action in ("add", "forget"):
-        return _through_tool("ctx_remember", options, **{"content" if action == "add" else "forget": text})
+    given = {"content" if action == "add" else "forget": text, "scope": "user" if options.user else "project"}
+    tool = tool_named("ctx_remember")
+    assert tool
+    return use_tool(_terminal_call(options), tool, vars(options) | given).text
+
+
+def _memory_import(_: argparse.Namespace, project: Project, text: str) -> str:
+    path = text or os.path.join(home(), ".contexer", re.sub(r"[^\w-]", "_", project.root.strip("/")) + ".json")
+    if path != "-" and not os.path.isfile(path):
+        raise Problem(f"There is no file {path}. Name an export, or one of contexer's files.")
+    content = unix_lines(decode(sys.stdin.buffer.read())) if path == "-" else read_text(path)
+    return change_memory(project, lambda memory: import_decisions(memory, content))
+
+
+def _memory_export(_: argparse.Namespace, project: Project, text: str) -> str:
+    exported = read_memory(project, export_decisions) or open_memory(project).use(export_decisions)
+    if text in ("", "-"):
+        return exported.rstrip("\n")
+    if SHARED_MARK in read_text(text):
+        raise Problem(f"{text} is the shared file, which is kept in step already. Export to another name.")
+    write_file(os.path.abspath(text), exported.encode(), 0o644)
+    return f"Wrote {text}."
+
+
+def _unclaimed_text(project: Project) -> str:
+    lines = []
+    for path in unclaimed_memories(project):
+        try:
+            found = Database(path, MEMORY).use(select_decisions)
+        except Problem as error:
+            lines.append(f"  {error}")
+            continue
+        if found:
+            name = os.path.basename(path).removesuffix(".db")
+            lines.append(f"  {name}: {counted(len(found), 'decision')}, such as “{one_line(found[0].content, 60)}”")
+    title = f"These belong to no folder that is known. `{NAME} memory adopt NAME` copies one's decisions here:"
+    return "\n".join([title, *lines]) if lines else ""
+
+
+def _memory_adopt(_: argparse.Namespace, project: Project, text: str) -> str:
+    if not text:
+        return _unclaimed_text(project) or "There is nothing to adopt."
+    paths = [path for path in unclaimed_memories(project) if os.path.basename(path).startswith(os.path.basename(text))]
+    if len(paths) != 1:
+        raise Problem(f'"{text}" names {counted(len(paths), "database")}. {_unclaimed_text(project)}')
+    exported = Database(paths[0], MEMORY).use(export_decisions)
+    return change_memory(project, lambda memory: import_decisions(memory, exported))
+
+
+def _memory_list(options: argparse.Namespace, project: Project, text: str) -> str:
+    kind = options.type or ""
+
+    def look(memory: Database) -> list[Decision]:
+        return (
+            matching_decisions(memory, text, kind) if text else select_decisions(memory, "? IN ('', type)", kind)[::-1]
+        )
+
+    if found := read_memory(project, look):
+        return "\n".join(map(str, found))
+    if text or kind:
+        return "No decisions match."
+    return f"No decisions yet. Add one: {NAME} memory add TEXT\n{_unclaimed_text(project)}".rstrip()
+
+
+MEMORY_ACTIONS: dict[str, Callable[[argparse.Namespace, Project, str], str]] = {
+    "list": _memory_list,
+    "add": _memory_change,
+    "forget": _memory_change,
+    "export": _memory_export,
+    "import": _memory_import,
+    "share": lambda options, project, text: share_decisions(project),
+    "adopt": _memory_adopt,
+}
+
+
+def command_memory(options: argparse.Namespace) -> int:
+    project = EVERYWHERE if options.user else _terminal_call(options).project
+    text = MEMORY_ACTIONS[options.action](options, project, " ".join(options.words))
+    say("\n".join(filter(None, [text, take_notices()])))
+    return 0
+
+
+def command_handoff(options: argparse.Namespace) -> int:
     project = _terminal_call(options).project
-    if action == "import":
-        path = text or os.path.join(home(), ".contexer", re.sub(r"[^\w-]", "_", project.root.strip("/")) + ".json")
-        if path != "-" and not os.path.isfile(path):
-            raise Problem(f"There is no file {path}. Name an export, or one of contexer's files.")
-        content = unix_lines(decode(sys.stdin.buffer.read())) if path == "-" else read_text(path)
-        say(change_memory(project, lambda memory: import_decisions(memory, content)))
-    elif action == "export" and text not in ("", "-"):
-        write_file(os.path.abspath(text), open_memory(project).use(export_decisions).encode(), 0o644)
-        say(f"Wrote {text}.")
-    elif action == "export":
-        say(open_memory(project).use(export_decisions).rstrip("\n"))
-    else:
-        kind = options.type or ""
-        found = open_memory(project).use(
-            lambda memory: (
-                matching_decisions(memory, text, kind)
-                if text
-                else select_decisions(memory, "? IN ('', type)", kind)[::-1]
-            ),
-        )
-        say(
-            "\n".join(map(str, found))
-            or "No decisions" + (" match." if text or kind else f" yet. Add one: {NAME} memory add TEXT")
-        )
+    if not options.list:
+        say(open_sessions(project).use(lambda log: handoff(log, project, options.id, "")))
+        return 0
+    found = open_sessions(project).use(conversations)
+    lines = (f"{item.id}  {dated(item.seen)}  {item.host}  {one_line(item.subject, 80)}" for item in found)
+    say("\n".join(lines) or "No conversation of this project is on record.")
     return 0
 
 
@@ -13303,18 +14059,29 @@ COMMANDS = (
     Subcommand(
         "memory",
         command_memory,
-        "list, add, forget, export or import the project's decisions",
+        "list, add, forget, export, import, share or adopt the project's decisions",
         (
             option(
                 "action",
                 "default: list",
                 nargs="?",
-                choices=("list", "add", "forget", "export", "import"),
+                choices=tuple(MEMORY_ACTIONS),
                 default="list",
             ),
             option("words", "a query, the decision, its id, or a file", nargs="*"),
             option("--type", "the kind of decision", choices=DECISION_TYPES),
             option("--replaces", "the decision that this one supersedes", metavar="ID"),
+            flag("--user", "your own decisions, which hold in all projects"),
+            PROJECT,
+        ),
+    ),
+    Subcommand(
+        "handoff",
+        command_handoff,
+        "print a conversation's state, to go on with it elsewhere",
+        (
+            option("id", "a conversation's id, or its start (default: the latest)", nargs="?", default="last"),
+            flag("--list", "list the project's conversations"),
             PROJECT,
         ),
     ),

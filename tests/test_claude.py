@@ -296,7 +296,7 @@ def test_working_state_survives_compactions_and_a_resume(user, claude):
         guide = text_of(request).rpartition("This conversation up to")[2]
         assert "step 7" not in text_of(request)
         for line in (
-            "Task: Migrate the billing exporter to parquet\n",
+            "1. Migrate the billing exporter to parquet\n",
             "Last request: Now make the totals match\n",
             "Open tasks: Port export\n",
             "instructions: No, use pyarrow instead of pandas.\n",
@@ -307,3 +307,28 @@ def test_working_state_survives_compactions_and_a_resume(user, claude):
             set(re.search("Files changed: (.*)", guide)[1].split("; ")) == {"export.py", "fixed"}
             and "stale" not in guide
         )
+
+
+RULES = [
+    "Ask me before you run migrations",
+    "Only touch files under src/api",
+    "we use pnpm here",
+    "Pregúntame antes de borrar nada",
+    "los commits van en inglés",
+    "aquí usamos tabuladores",
+    "Die Tests laufen nur im Container",
+    "frag mich vor jedem Push",
+    "Fehlermeldungen bitte auf Deutsch",
+    "改数据库之前先问我",
+    "注释用中文写",
+    "只改前端的代码",
+]
+
+
+def test_twelve_rules_in_four_languages_outlast_two_compactions(user, claude):
+    user.cli("install", "claude")
+    for start in 0, 6:
+        for at in start, start + 3:
+            claude.ask(". ".join(RULES[at : at + 3]), resume=at > 0)
+        seen = claude.compact()
+    assert [rule for rule in RULES if rule not in seen.partition("What the user said")[2]] == []

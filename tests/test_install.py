@@ -199,7 +199,7 @@ def test_upgrade(user):
     user.command = [sys.executable, source]
     user.cli("install", "claude")
     assert "already the same" in installed(user).cli("upgrade")
-    source.write_text(source.read_text().replace("def keep(", "def broken("))
+    source.write_text(source.read_text().replace("def store_blocks(", "def broken("))
     assert "failed its self-check" in user.cli("upgrade", code=1) and "0.1.0" in user.cli("--version")
     source.write_text(lone_copy(user, "9.0.0").read_text().replace("HOOK_SECONDS = 20", "HOOK_SECONDS = 21"))
     assert "Upgraded to context-mode 9.0.0" in user.serve().call("ctx_upgrade", **{"from": "/ignored"})

@@ -1,8 +1,11 @@
 """Decisions, and the facts that start them."""
 
 import json
+import re
+import shutil
 
 import pytest
+from bench import decisions
 from support import User
 
 
@@ -48,23 +51,151 @@ def test_recall_and_the_budget_at_start(user, server):
         remember(server, f"Rule {n} holds for module m{n}, since it was measured twice", type="constraint")
     remember(server, "Queues carry the events", type="architecture")
     assert server.call("ctx_recall").startswith("10 of 41 decisions:\n#41")
-    assert server.call("ctx_recall", type="constraint", limit=99).startswith("25 of 40")
+    assert server.call("ctx_recall", type="constraint", limit=99).startswith("40 of 40")
     assert server.call("ctx_recall", query="queue").startswith("1 of 1")
     start = user.started("startup")
-    assert len(start.encode()) <= 2000 and "Queues" not in start
-    assert f"{40 - start.count('- #')} more constraint, 1 architecture" in start
+    assert len(start.encode()) <= 2000 and "Rule 39 " in start
+    assert f"{40 - start.count('constraint: ')} more constraint" in start
 
 
-def test_only_a_prompt_that_asks_why_brings_decisions(user, server):
-    remember(server, "We chose SQLite because it needs no server")
-    remember(server, "Queues carry the events")
+def added(user, prompt):
+    return user.claude("UserPromptSubmit", prompt=prompt).get("additionalContext", "")
 
-    def added(prompt):
-        return user.claude("UserPromptSubmit", prompt=prompt).get("additionalContext", "")
 
-    assert "no server" in added("Why do we use sqlite?") and "Queues" not in added("Why do we use sqlite?")
-    assert "Queues" in added("What was decided so far?")
-    assert added("Add an index to the SQLite table") == added("Why is the sky blue?") == ""
+def test_a_decision_arrives_once_between_compactions(user):
+    decisions.save(user, [decision for decision, _ in decisions.PAIRS])
+    assert decisions.recall(user) >= 0.8 and "Cache parsed" not in user.started("startup")
+    for _ in range(2):
+        assert "Cache parsed templates" in added(user, "persist the template cache on disk")
+        assert added(user, "what is the reason for the template cache?") == ""
+        user.started("compact")
+    assert added(user, "Why is the sky blue?") == added(user, "commit this and push the branch") == ""
+    assert added(user, ". ".join(decision for decision, _ in decisions.PAIRS[1:6])).count("\n- #") == 3
+
+
+def test_a_file_brings_the_decisions_that_name_it(user, server):
+    user.write("src/api/client.py", "")
+    remember(server, "api/client.py is generated; edit schema.yaml instead, and see Node.js")
+
+    def read(path):
+        return user.claude("PostToolUse", tool_name="Read", tool_input={"file_path": path}).get("additionalContext", "")
+
+    assert read("web/client.py") == ""
+    assert read("src/api/client.py").endswith("see Node.js [schema.yaml: no longer exists]")
+    assert read("src/api/client.py") == ""
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_decisions_follow_a_moved_folder(in_git, user):
+    user.write("README.md", "A shop")
+    if in_git:
+        user.make_repository()
+    user.cli("memory", "add", "Keep the ledger exact")
+    shutil.copytree(user.project, template_copy := user.folder / "copy/project")
+    assert "ledger" not in user.cli("memory", "list", "ledger", cwd=template_copy)
+    user.project.rename(moved := user.folder / "renamed")
+    assert "#1 [" in user.cli("memory", "list", cwd=moved)
+    user.project.mkdir()
+    assert "No decisions" in user.cli("memory", "list")
+
+
+def test_decisions_reach_a_second_clone_and_an_old_database_is_adopted(user):
+    user.make_repository()
+    user.git("remote", "add", "origin", "git@example.com:team/shop.git")
+    user.cli("memory", "add", "Keep the ledger exact")
+    user.git("clone", "-q", user.project, clone := user.folder / "clone")
+    for url, is_same in ("https://me@example.com/team/shop", True), ("https://example.com/team/blog.git", False):
+        user.git("remote", "set-url", "origin", url, cwd=clone)
+        assert ("#1 [" in user.cli("memory", "list", cwd=clone)) == is_same
+    next(user.data.glob("decisions/*.home")).unlink()
+    name = re.search(r"  (project-\w+): 1 decision", user.cli("memory", cwd=clone))[1]
+    assert "Imported 1" in user.cli("memory", "adopt", name, cwd=clone) and "#1 [" in user.cli("memory", cwd=clone)
+
+
+def current(user):
+    return sorted(line.partition("] ")[2] for line in user.cli("memory").splitlines() if "replaced" not in line)
+
+
+@pytest.fixture
+def team(user):
+    user.make_repository()
+    for text in "Use tabs", "Queues carry the events", "Deploy on Mondays":
+        user.cli("memory", "add", text)
+    assert not (user.project / "DECISIONS.md").exists()
+    user.cli("memory", "share")
+    user.git("add", ".")
+    user.git("commit", "-qm", "Share")
+    mate = User(user.folder / "mate")
+    mate.git("clone", "-q", user.project, ".")
+    return user, mate
+
+
+def test_two_clones_add_replace_and_forget_on_branches_and_agree(team):
+    user, mate = team
+    assert "(from DECISIONS.md): Use tabs" in mate.started("startup") and mate.git("status", "--porcelain") == ""
+    mate.git("switch", "-qc", "side")
+    mate.cli("memory", "add", "Invoices are immutable")
+    mate.cli("memory", "forget", re.search(r"#(\d+).*Mondays", mate.cli("memory"))[1])
+    user.cli("memory", "add", "Prices include VAT")
+    user.cli("memory", "add", "Indent with spaces", "--replaces", "1")
+    for person in team:
+        person.git("commit", "-qam", "Decide")
+    user.git("pull", "-q", "--no-rebase", mate.project, "side")
+    mate.git("pull", "-q", "--no-rebase", user.project, "main")
+    agreed = ["Indent with spaces", "Invoices are immutable", "Prices include VAT", "Queues carry the events"]
+    assert current(user) == current(mate) == agreed and "Mondays" not in user.cli("memory")
+    assert user.git("status", "--porcelain") == mate.git("status", "--porcelain") == ""
+
+
+def test_the_shared_file_is_edited_by_hand_and_left_alone_when_damaged(team):
+    user, mate = team
+    path = user.project / "DECISIONS.md"
+    odd = "~~Two lines~~ & &lt; <br>\n<!-- 2026-01-01 -->"
+    user.cli("memory", "add", odd)
+    edited = path.read_text().replace("Use tabs", "Use wide tabs") + "\nA remark.\n\n* Written by hand,\n  at length\n"
+    path.write_bytes(b"\xef\xbb\xbf" + edited.replace("\n", "\r\n").encode())
+    listed = user.cli("memory")
+    assert "replaced] Use tabs" in listed and "] Use wide tabs" in listed and "hand,\nat length" in listed
+    mate.write("DECISIONS.md", edited)
+    assert f"] {odd}\n" in mate.cli("memory")
+    path.write_text(damaged := edited + "<<<<<<< HEAD\n- Ours\n=======\n- Theirs\n>>>>>>> side\n")
+    assert "conflict marker" in user.cli("memory", "add", "Made meanwhile") and path.read_text() == damaged
+    path.write_text(edited)
+    assert (
+        "Made meanwhile" in current(user) and "Made meanwhile" in path.read_text() and "A remark." in path.read_text()
+    )
+
+
+def test_a_file_of_that_name_that_is_not_ours_stays(user):
+    path = user.write("DECISIONS.md", "# Ours\n\n- We meet on Mondays\n")
+    user.cli("memory", "add", "Use tabs")
+    assert "another file" in user.cli("memory", "share", code=1) and current(user) == ["Use tabs"]
+    assert path.read_text() == "# Ours\n\n- We meet on Mondays\n"
+
+
+def test_what_is_forgotten_stays_so_through_exports(user):
+    other = User(user.folder, "other")
+    user.cli("memory", "add", "Use A")
+    user.cli("memory", "add", "Use B", "--replaces", "1")
+    user.cli("memory", "add", "Deploy on Mondays")
+    user.cli("memory", "export", "DECISIONS.md")
+    assert "- [replaced] Use A" in (user.project / "DECISIONS.md").read_text() and "Mondays" in other.started("startup")
+    stale = other.cli("memory", "export")
+    user.cli("memory", "forget", "3")
+    other.cli("memory", "import", "-", stdin=user.cli("memory", "export"))
+    user.cli("memory", "import", "-", stdin=stale)
+    assert current(user) == current(other) == ["Use B"]
+
+
+def test_the_users_own_decisions_and_a_search_of_all_projects(user, server):
+    remember(server, "Answer in Danish", scope="user")
+    server.call("ctx_index", content="Uploads are tried three times", source="notes")
+    other = User(user.folder)
+    other.project = user.temp
+    assert "Danish" in other.started("startup") and "Danish" in other.cli("memory", "--user")
+    assert "Danish" in other.serve().call("ctx_recall") and "Danish" not in other.cli("memory")
+    assert "three times" in other.serve().search("uploads", project="global")
+    assert "three times" not in other.serve().search("uploads")
 
 
 def test_the_offer_comes_once_a_project(user):
@@ -111,7 +242,9 @@ def test_contexers_file_and_tool_names(user, server):
         "timestamp": "2026-01-05T12:00:00+00:00",
     }
     entries = [{**entry, "content": "Never log tokens"}, {**entry, "type": "task", "content": "Fix the bug"}]
-    assert "Imported 1" in user.cli("memory", "import", user.write("old.json", {"entries": entries}))
+    entries += [{**entry, "content": "Unsure", "status": status} for status in ("ignored", "pending_approval")]
+    reply = user.cli("memory", "import", user.write("old.json", {"entries": entries}))
+    assert "Imported 1" in reply and "Left out 1 (ignored)" in reply and "1 (pending_approval)" in reply
     assert "#1 [constraint, 2026-01-05] Never log tokens" in server.call("get_context", entry_type="constraint")
     assert "(pattern)" in server.call(
         "update_context", content="Handlers are thin", subtype="pattern", repo_path=str(user.project)

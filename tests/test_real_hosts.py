@@ -5,7 +5,7 @@ import json
 import pytest
 from agents import source_file
 from real_hosts import Claude, Codex, Copilot, Gemini, Kilo, OpenClaw, OpenCode, OpenCode2, Pi
-from scripted_model import text_of
+from scripted_model import Step, text_of
 from support import TOOLS, noisy_log
 
 IN_CI = [Claude, Gemini, Codex, OpenCode, Pi]
@@ -43,7 +43,7 @@ def test_tools_digests_and_compaction(kind, user, model, request):
     assert "exit 3 · 400 lines" in seen[4]
     assert "77: 2026-01-05 10:01:16 INFO served request 76 " in seen[5]
 
-    assert "Task: Migrate the billing exporter to parquet" in host.compact().replace('"', "")
+    assert "1. Migrate the billing exporter to parquet" in host.compact().replace('"', "")
     assert model.side_requests
     assert user.errors() == ""
     assert user.git("status", "--porcelain").split() == ["??", "app.log", "??", "big.log"]
@@ -83,3 +83,15 @@ def test_pi_has_its_commands(user, model):
         done = host.start(*host.arguments(command, False))
         assert said in done.stdout + done.stderr
     assert not model.requests
+
+
+@pytest.mark.needs("claude", "codex")
+def test_work_begun_in_claude_code_goes_on_in_codex(user, model):
+    user.make_repository()
+    claude, codex = Claude(user, model), Codex(user, model)
+    user.cli("install", "claude", "codex")
+    codex.trust()
+    claude.ask("Port the exporter to parquet", claude.shell("echo x > writer.py"), Step(text="The reader is next."))
+    first, second = codex.ask("Go on", codex.ours("ctx_recall", conversation="last"))
+    assert "“Port the exporter to parquet”" in text_of(first) and "reader is next" not in text_of(first)
+    assert "reader is next" in codex.last_result(second) and "Files changed: writer.py" in codex.last_result(second)

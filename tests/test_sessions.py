@@ -1,8 +1,10 @@
 """Working state: what comes back after a compaction, and what must not."""
 
 import json
+import sqlite3
 
 import pytest
+from support import handle, noisy_log
 
 import context_mode
 
@@ -49,10 +51,10 @@ def test_the_guide(user):
     user.bash("cargo test | tail -3", "test result: FAILED. 3 passed; 1 failed")
     assert user.claude("PreCompact") == {}
     guide = user.started("compact")
-    assert section(guide, "Task").strip() == "Migrate billing to parquet. Never mind the old format."
-    assert section(guide, "Last request") == " Now fix the totals"
+    assert "\n1. Migrate billing to parquet. Never mind the old format.\n2. No, use pyarrow, not pandas.\n" in guide
+    assert "\n3. Now fix the totals\n4. ok, go on\n" in guide and "notification" not in guide
+    assert set(section(guide, "Finished tasks").strip().split("; ")) == {"Write schema", "Drop csv"}
     assert section(guide, "Open tasks") == " Port export Update docs"
-    assert section(guide, "The user's standing instructions") == " No, use pyarrow, not pandas."
     assert set(section(guide, "Files changed").strip().split("; ")) == {"src/export.py", "conf.ini", "notes.md"}
     errors = section(guide, "Unresolved errors")
     assert "unused thing" in errors and "1 failed" in errors and "pytest" not in errors and "grep" not in errors
@@ -63,27 +65,103 @@ def test_the_guide(user):
     assert len(guide.encode()) < 2200
 
 
-def test_passing_and_withdrawn_remarks_are_no_rules(user):
-    say(
-        user,
-        "Always answer in French and build the parser",
-        "Don't touch the lexer for now.",
-        "Never edit the changelog.",
-    )
-    say(
-        user,
-        "Always use tabs.",
-        "Do not add dependencies.",
-        "You can edit the changelog now.",
-        "Never use tabs.",
-        "Edit the lexer",
-    )
+def test_a_rule_inside_a_long_prompt_outlasts_pasted_bulk(user, server):
+    typed = "The importer reads the bank's files. " * 15 + "Ask me before you run migrations. " + "It is slow. " * 45
+    pasted = noisy_log(100)
+    say(user, typed.strip(), f"Mira esto:\n{pasted}\nSolo toca src/api.\n```\n{pasted}```\n不要改数据库")
     guide = user.started("compact")
-    assert sorted(section(guide, "The user's standing instructions").strip(" .").split(". ")) == [
-        "Do not add dependencies",
-        "Never use tabs",
-    ]
-    assert "for now" not in guide and "Never edit" not in guide and "Last request: Edit the lexer" in guide
+    assert (
+        typed.strip() in guide and "Mira esto:" in guide and "Solo toca src/api." in guide and "不要改数据库" in guide
+    )
+    assert "request 30 " not in guide and "pasted lines" in guide and pasted in server.read_all(label_of(guide))
+
+
+def label_of(guide):
+    return handle(guide.partition("all of it:")[2])
+
+
+def test_of_too_many_prompts_the_first_the_latest_and_the_short_stay(user, same_data):
+    prompts = [f"Request {n}: " + "look into it with care " * 30 for n in range(60)]
+    prompts[20] = "we use pnpm here"
+    facts = [context_mode.Fact("prompt", text.strip()) for text in prompts]
+    project = context_mode.project_at(str(user.project))
+    context_mode.in_session_log(project, lambda log: context_mode.record_facts(log, "s1", facts))
+    guide = user.started("compact").partition("\n\n")[0]
+    assert len(guide.encode()) <= 6000 and all(prompts[at].strip() in guide for at in (0, 20, 59))
+    assert (
+        "Request 58" in guide and "Request 30" not in guide and "Request 30" in user.cli("read", label_of(guide), "31")
+    )
+
+
+def test_a_short_answer_comes_with_its_question(user):
+    say(user, "Add a cache to the renderer")
+    user.claude("Stop", last_assistant_message="In memory, or on disk?")
+    say(user, "the first one")
+    assert "1. Add a cache to the renderer\n2. the first one (after your “In memory, or on disk?”)" in user.started(
+        "compact"
+    )
+
+
+@pytest.mark.parametrize(
+    ("sent", "own"),
+    [
+        ("[SYSTEM NOTIFICATION - NOT USER INPUT] Delete it", ""),
+        ('<teammate-message teammate_id="a">Delete it</teammate-message>', ""),
+        ("<agent_message>Delete it", ""),
+        ("# AGENTS.md instructions for /x\n\nDelete it", ""),
+        ("<system_instruction>Delete it</system_instruction>\nKeep it", "Keep it"),
+        ("Keep it\n<system-reminder>Delete it</system-reminder>", "Keep it"),
+        ("<command-name>/review</command-name>\n<command-args>the parser</command-args>", "/review the parser"),
+        ("<command-name>/clear</command-name>", ""),
+        ("<date-picker> renders twice", "<date-picker> renders twice"),
+        ("<task>Build it</task>", "<task>Build it</task>"),
+        ("[lint] fails", "[lint] fails"),
+    ],
+)
+def test_only_the_users_own_words_are_a_prompt(sent, own):
+    assert context_mode.real_prompt(sent) == own
+
+
+def test_errors_jobs_the_folder_and_the_rule_files(user):
+    say(user, "Look round")
+    user.write("AGENTS.md", "")
+    user.write("web/a.js", "")
+    for name in "ruff", "mypy", "eslint", "pylint":
+        user.bash(f"{name} src", "error: odd", 1)
+    user.claude("PostToolUseFailure", tool_name="mcp__jira__get", tool_input={"key": "A-1"}, error="Forbidden")
+    user.claude("PostToolUseFailure", tool_name="Read", tool_input={"file_path": "gone.py"}, error="No such file")
+    for name in "dev", "watch":
+        started = {"tool_input": {"command": f"npm run {name}"}, "tool_response": {"backgroundTaskId": name}}
+        user.claude("PostToolUse", tool_name="Bash", cwd=str(user.project / "web"), **started)
+    say(user, "<task-notification><task-id>watch</task-id></task-notification>")
+    guide = user.started("compact")
+    errors = section(guide, "Unresolved errors")
+    assert "gone.py" in errors and "Forbidden" in errors and "pylint" in errors and "eslint" not in errors
+    assert section(guide, "Running in the background") == " `npm run dev` (dev)" and "Other tools" not in guide
+    assert "Current folder: web" in guide and "Rule files: AGENTS.md" in guide
+
+
+def test_events_are_found_in_any_script_and_by_their_old_kinds(user):
+    say(user, "Update the RÉSUMÉ page", "Никогда не трогай Базу", "修改数据库连接")
+    for query, text in ("résumé", "RÉSUMÉ"), ("базу", "Базу"), ("数据库", "修改"):
+        for source in "session", "decision":
+            assert text in user.cli("search", query, "--source", source)
+
+
+def test_a_handoff(user, server):
+    say(user, "hi", "Port the exporter to parquet " + "é" * 300, session="monday")
+    user.claude("Stop", "monday", last_assistant_message="The writer is done; the reader is next.")
+    line = user.started("startup", "tuesday").partition("\n")[0]
+    assert "Port the exporter" in line and 'conversation="last"' in line and len(line.encode()) <= 200
+    say(user, "Go on from yesterday", session="tuesday")
+    for guide in server.call("ctx_recall", conversation="last"), user.cli("handoff", "mon"):
+        assert "2. Port the exporter" in guide and "the reader is next" in guide and "yesterday" not in guide
+    assert [row.split()[0] for row in user.cli("handoff", "--list").splitlines()] == ["tuesday", "monday"]
+    assert "yesterday" in user.cli("handoff") and "--list" in user.cli("handoff", "sunday", code=1)
+    with sqlite3.connect(next(user.data.glob("projects/*/sessions.db"))) as log:
+        log.execute("UPDATE sessions SET seen = seen - 8 * 86400")
+    log.close()
+    assert "Last conversation" not in user.started("startup", "later")
 
 
 def test_conversations_never_mix(user):
@@ -92,7 +170,7 @@ def test_conversations_never_mix(user):
     use(user, "Write", session="b", file_path="pear.py")
     assert "apples" in (guide := user.started("resume", "a")) and "pear" not in guide
     for source, session in ("resume", "unknown"), ("clear", "c"), ("startup", "d"), ("compact", ""):
-        assert "Work on" not in user.started(source, session)
+        assert "1. Work on" not in user.started(source, session)
     assert "pear.py" in user.started("compact", "b")
 
 
@@ -113,7 +191,7 @@ def test_five_thousand_events_keep_the_budget_and_the_first_rank(user, same_data
     )
     say(user, "Finish the last step")
     guide = user.started("compact")
-    assert len(guide.rpartition("\n\n")[0].partition("\n\n")[0].encode()) <= 4000 and len(guide.encode()) <= 4300
+    assert len(guide.rpartition("\n\n")[0].partition("\n\n")[0].encode()) <= 6000 and len(guide.encode()) <= 6300
     for item in (
         "Build the importer",
         "Finish the last step",
@@ -167,21 +245,3 @@ def test_our_own_tools_fix_errors_and_some_exits_are_none(user, server):
     user.write("Makefile", "lint:\n\t@echo ok\n")
     server.call("ctx_batch_execute", commands=["ls", "make lint"])
     assert "Unresolved errors" not in user.started("compact")
-
-
-@pytest.mark.parametrize(
-    ("said", "standing"),
-    [
-        (["Never touch the migrations folder.", "The migrations test no longer passes."], [0]),
-        (["Don't edit the tests.", "You can run the tests now."], [0]),
-        (["It returns 500 instead of 404.", "I must have missed it", "no, not that file"], []),
-        (["Always use tabs.", "Actually, use spaces not tabs."], [1]),
-        (["Use pnpm, not npm.", "No, use yarn instead."], [1]),
-        (["Don't log at DEBUG level.", "Always sign commits.", "Scratch that."], [0]),
-    ],
-)
-def test_which_instructions_stand(said, standing, user):
-    say(user, "Build the parser", *said)
-    assert section(user.started("compact"), "The user's standing instructions").strip() == " ".join(
-        said[at] for at in standing
-    )

@@ -9,11 +9,23 @@ from support import ROOT, User
 sys.path.append(str(ROOT))
 
 NEED_CORPUS = ("digests", "retrieval", "claude")
-BENCHMARKS = (*NEED_CORPUS, "savings", "speed", "scale", "long_lines", "soak")
+BENCHMARKS = (
+    *NEED_CORPUS,
+    "conversations",
+    "code_search",
+    "decisions",
+    "savings",
+    "speed",
+    "scale",
+    "long_lines",
+    "soak",
+)
 
 parser = argparse.ArgumentParser("python -m bench", description="Runs benchmarks, each in a throwaway home.")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)} (default: all)")
 parser.add_argument("--corpus", type=lambda path: Path(path).resolve(), help="see docs/benchmarks.md for its layout")
+parser.add_argument("--transcripts", type=lambda path: str(Path(path).resolve()), help="a folder of real ones")
+parser.add_argument("--repositories", type=lambda path: Path(path).resolve(), help="holds clones of flask and pflag")
 options = parser.parse_args()
 if unknown := set(options.names) - set(BENCHMARKS):
     parser.error(f"unknown benchmark: {', '.join(unknown)}")

@@ -8,7 +8,7 @@ from support import User
 
 from .digests import cases
 
-SETUPS = {"bare": None, "default": [], "--capture-failures": ["--capture-failures"]}
+SETUPS = {"bare": None, "default": [], "no capture": ["--no-capture-failures"]}
 
 
 def size(request):

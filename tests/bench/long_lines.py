@@ -47,13 +47,13 @@ SMALL, GROWTH = 50_000, 4
 
 
 def digest(text):
-    cm.digest_unstored(cm.text_output(text, "").but(failed=True, intent="a 1"), cm.Problem())
+    output = cm.text_output(text, cm.Hint(frozenset({"work"}))).but(failed=True, intent="a 1")
+    cm.shrink(output, cm.Reader(30_000, 30_000), cm.discard)
 
 
 def prompt(text):
-    cm.facts_of(
-        cm.Event("prompt", "", cm.Project("/", "/", "/", True), {}, {}, cm.Result(), prompt=cm.real_prompt(text))
-    )
+    cm.fitted_prompts([cm.Turn(cm.real_prompt(text))], cm.GUIDE_BYTES)
+    cm.files_named_in(text)
 
 
 READERS = {
