@@ -31,6 +31,15 @@ import sys
 
 # A Python too old to parse the next line shows it, comment included, in its syntax error.
 if (PYTHON := sys.version_info[:2]) < (3, 11):  # context-mode needs Python 3.11 or later
+    import os
+    import shutil
+    import subprocess
+
+    # Started as a program, it looks for a newer Python beside this one.
+    for minor in range(20, 10, -1) if __name__ == "__main__" or sys.flags.isolated else ():
+        newer = shutil.which(f"python3.{minor}")
+        if newer and minor != PYTHON[1] and not subprocess.run([newer, "-V"], capture_output=True).returncode:
+            os.execv(newer, [newer, "-I", "-S", __file__, *sys.argv[1:]])
     sys.stderr.write("context-mode needs Python 3.11 or later; this is {}.{}.\n".format(*PYTHON))
     sys.exit(0 if sys.argv[1:2] == ["hook"] else 1)
 
@@ -773,6 +782,7 @@ class JsonText:
 # -- Places --
 
 LOG_BYTES = 200 * KB
+OPEN_FILE_SECONDS = 3
 
 
 def home() -> str:
@@ -793,6 +803,11 @@ def app_path(*parts: str) -> str:
 def exists(path: str) -> bool:
     """For files that are looked for at every call and are seldom there: it raises nothing inside."""
     return os.access(path, os.F_OK)
+
+
+def native_path(path: str) -> str:
+    """On Windows, hosts and Git Bash also write a drive as /c/ or /c:/."""
+    return re.sub(r"^/([A-Za-z]):?(?:/|$)", r"\1:/", path) if sys.platform == "win32" else path
 
 
 def extension(path: str) -> str:
@@ -817,6 +832,18 @@ def draft_of(path: str) -> str:
     return f"{path}.{os.urandom(4).hex()}.tmp"
 
 
+def _replace(draft: str, path: str) -> None:
+    """Windows refuses while another program has the file open, which is mostly for a moment."""
+    deadline = time.monotonic() + OPEN_FILE_SECONDS
+    while True:
+        try:
+            return os.replace(draft, path)
+        except PermissionError:
+            if sys.platform != "win32" or time.monotonic() > deadline:
+                raise
+            time.sleep(OPEN_FILE_SECONDS / 50)
+
+
 def write_file(path: str, data: bytes, mode: int | None = None, durable: bool = False) -> None:
     """Replaces a file atomically, through symlinks. It keeps its mode; a new one is private."""
     path = os.path.realpath(path)
@@ -831,7 +858,7 @@ def write_file(path: str, data: bytes, mode: int | None = None, durable: bool = 
         if sys.platform != "win32" and old and os.geteuid() == 0:
             os.chown(draft, old.st_uid, old.st_gid)
         os.chmod(draft, mode or (old.st_mode & 0o7777 if old else 0o600))
-        os.replace(draft, path)
+        _replace(draft, path)
     finally:
         remove_file(draft)
 
@@ -920,13 +947,14 @@ def log_error(where: str, error: BaseException) -> None:
 class Settings(Record):
     """Each field is a key of config.toml, and CONTEXT_MODE_<KEY> in the environment overrides it."""
 
+    enabled: bool = True
     routing: str = "auto"
     keep_whole: tuple[str, ...] = ()
     disable: tuple[str, ...] = ()
     timeout_ms: int = 120_000
     fetch_timeout_ms: int = 30_000
     cache_mb: int = 1000
-    sandbox: str = "off"
+    sandbox: str = "auto"
     sandbox_paths: tuple[str, ...] = ()
     search_window_ms: int = 60_000
     search_max_results_after: int = 3
@@ -935,13 +963,17 @@ class Settings(Record):
 
 SETTING_CHOICES = {
     "routing": ("auto", "strict", "off"),
-    "sandbox": ("off", "workspace", "offline"),
+    "sandbox": ("auto", "off", "workspace", "offline"),
     "disable": ("digests", "tidying", "repeats", "sessions", "memory"),
 }
 
 
 def _setting(key: str, value: Any, origin: str) -> Any:
     default = getattr(Settings, key)
+    if isinstance(default, bool):
+        if str(value).strip().lower() not in ("true", "false", "1", "0"):
+            raise Problem(f"{origin} is {value!r}; give true or false.")
+        return str(value).strip().lower() in ("true", "1")
     if isinstance(default, int):
         if not str(value).strip().isdecimal():
             raise Problem(f"{origin} is {value!r}; give a whole number, such as {default}.")
@@ -965,24 +997,6 @@ def parse_config(data: bytes, path: str) -> Json:
         return tomllib.loads(unix_lines(decode(data)))
     except tomllib.TOMLDecodeError as error:
         raise Problem(f'Cannot read {path}: {error}. Lines look like: routing = "auto"') from None
-
-
-@lru_cache(maxsize=1)
-def _settings_from(data: bytes, path: str) -> Settings:
-    values, from_file = {}, parse_config(data, path)
-    for key in Settings.__annotations__:
-        variable = f"CONTEXT_MODE_{key.upper()}"
-        if os.environ.get(variable):
-            values[key] = _setting(key, os.environ[variable], variable)
-        elif key in from_file:
-            values[key] = _setting(key, from_file[key], f"{key} in {path}")
-    return Settings(**values)
-
-
-def load_settings() -> Settings:
-    """Read at every call, so that a running server sees a change."""
-    path = data_path("config.toml")
-    return _settings_from(read_bytes(path) if exists(path) else b"", path)
 
 
 PROJECT_VARIABLES = (
@@ -1016,7 +1030,7 @@ class Project(Record):
         return data_path("projects", self.key, *parts)
 
     def path(self, given: str) -> str:
-        return os.path.normpath(os.path.join(self.folder, os.path.expanduser(given)))
+        return os.path.normpath(os.path.join(self.folder, os.path.expanduser(native_path(given))))
 
     def relative(self, path: str) -> str:
         inside = os.path.isabs(path) and is_inside(path, self.root)
@@ -1058,6 +1072,62 @@ def in_worktree(project: Project, cwd: str) -> Project:
     other = project_at(cwd)
     moved = other.repository == project.repository and other.root != project.root
     return other.but(folder=other.root) if moved else project
+
+
+def _keys_of(table: Json) -> Json:
+    """However they are capitalised or joined, and also from under a heading [settings]."""
+    named = {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
+    inner = named.pop("settings") if isinstance(named.get("settings"), dict) else {}
+    return {**_keys_of(inner), **named} if inner else named
+
+
+@lru_cache(maxsize=1)
+def _config_tables(data: bytes, path: str) -> dict[str, Json]:
+    """The keys for each project's folder, the outer ones first; "" has those for all."""
+    top = _keys_of(parse_config(data, path))
+    projects = {**as_dict(top.pop("project", {})), **as_dict(top.pop("projects", {}))}
+    by_folder = {os.path.expanduser(folder): table for folder, table in projects.items()}
+    return {"": top} | {folder: _keys_of(as_dict(by_folder[folder])) for folder in sorted(by_folder, key=len)}
+
+
+def config_tables() -> dict[str, Json]:
+    """Read at every call, so that a running server sees a change."""
+    path = data_path("config.toml")
+    return _config_tables(read_bytes(path) if exists(path) else b"", path)
+
+
+def load_settings(project: Project | None = None) -> Settings:
+    from_file: Json = {}
+    for folder, table in config_tables().items():
+        places = (project.folder, project.repository) if project and os.path.isabs(folder) else ()
+        if not folder or any(is_inside(place, folder) for place in places):
+            from_file |= table
+    values = {}
+    for key in Settings.__annotations__:
+        variable = f"CONTEXT_MODE_{key.upper()}"
+        if os.environ.get(variable):
+            values[key] = _setting(key, os.environ[variable], variable)
+        elif key in from_file:
+            values[key] = _setting(key, from_file[key], f"{key} in {data_path('config.toml')}")
+    settings = Settings(**values)
+    return settings if settings.enabled else settings.but(routing="off", disable=SETTING_CHOICES["disable"])
+
+
+def is_strict_anywhere() -> bool:
+    try:
+        values = [load_settings().routing, *(table.get("routing") for table in config_tables().values())]
+    except Problem:
+        return True
+    return "strict" in (str(value).lower() for value in values)
+
+
+def settings_complaint() -> str:
+    """About what config.toml has that has no effect."""
+    tables = config_tables()
+    idle = [key for table in tables.values() for key in table if key not in Settings.__annotations__]
+    idle += [folder for folder in tables if folder and not os.path.isabs(folder)]
+    known = f"Known: {', '.join(Settings.__annotations__)}; at the top, or under [projects.'/full/path']."
+    return f"config.toml has unknown keys: {', '.join(idle)}. {known}" if idle else ""
 
 
 def leave_notice(text: str) -> None:
@@ -1130,6 +1200,17 @@ def in_thread(work: Callable[..., object], *arguments: object) -> threading.Thre
     return thread
 
 
+def program_on_path(name: str) -> str:
+    """Never one in the current folder, where Windows would look first."""
+    from shutil import which
+
+    if sys.platform != "win32" or os.path.isabs(name):
+        return which(name) or ""
+    endings = ["", *os.environ.get("PATHEXT", ".EXE").split(";")][0 if extension(name) else 1 :]
+    paths = (os.path.join(folder, name + ending) for folder in os.get_exec_path() for ending in endings)
+    return next((path for path in paths if os.path.isabs(path) and os.path.isfile(path)), "")
+
+
 def run_briefly(argv: Sequence[str], seconds: float, stdin: str = "", **options: Any) -> tuple[int, str]:
     """The exit code and all output of a helper program; -1 if it did not start or finish."""
     import subprocess
@@ -1165,6 +1246,8 @@ FILE_SEARCHERS = word_set("grep egrep fgrep rg ag ack")
 SEARCH_OPTIONS = word_set("-A -B -C -m -g -t -T -e -f --glob --type --include --exclude --exclude-dir --regexp")
 PLAIN_RUN = regex(r"[^\s;&|<>()'\"\\$`]+")
 QUOTED_RUN = regex(r"[^\"\\$`]+")
+PARENTHESIS = regex(r"[()]")
+ARITHMETIC_CHARS = 1000
 ASSIGNMENT = regex(r"[A-Za-z_]\w*\+?=")
 ANSI_C_QUOTED = regex(r"\$'((?:[^'\\]|\\[\s\S])*)'?")
 
@@ -1298,6 +1381,8 @@ class ShellSplitter:
         if self.at >= len(text):
             return ""
         start = self.at
+        if text.startswith("((", start) and self._skip_arithmetic(start):
+            return ";"
         if text[start] not in ";&|<>()\n" or text.startswith(("<(", ">("), start):
             word = self._word()
             if not (word.isdigit() and text.startswith(("<", ">"), self.at)):
@@ -1386,6 +1471,23 @@ class ShellSplitter:
         self.at += 1
         return "".join(parts)
 
+    def _skip_arithmetic(self, start: int) -> bool:
+        """In `(( … ))`, `<<` is a shift. Substitutions in it still run."""
+        depth = 0
+        for mark in PARENTHESIS.finditer(self.text, start + 1, start + ARITHMETIC_CHARS):
+            depth += 1 if mark[0] == "(" else -1
+            if depth:
+                continue
+            if not self.text.startswith("))", mark.start()) or self.depth > MAX_SHELL_DEPTH:
+                return False
+            body = ShellSplitter(self.text[start + 2 : mark.start()], self.depth + 1)
+            while body.at < len(body.text):
+                body._double_quoted()
+            self.found += body.found
+            self.at = mark.end() + 1
+            return True
+        return False
+
     def _special(self) -> str:
         """An escape, a substitution or a lone dollar sign."""
         text, start = self.text, self.at
@@ -1396,6 +1498,8 @@ class ShellSplitter:
             self.at = self._find("`", start + 1) + 1
             inner = ShellSplitter(text[start + 1 : self.at - 1], self.depth)
             self.found += inner.commands(captured=True)
+        elif text.startswith("((", start + 1) and self._skip_arithmetic(start + 1):
+            pass
         elif text.startswith("(", start + 1):
             self.at += 2
             self.commands(")", captured=True)
@@ -1490,6 +1594,21 @@ def git_action(command: Command) -> list[str]:
     while at < len(command.words) and command.words[at].startswith("-"):
         at += 2 if command.words[at] in ("-C", "-c") else 1
     return command.words[at:] if command.program == "git" else []
+
+
+def files_changed_by(command: Command) -> list[str]:
+    program, operands, action = command.program, command.operands, git_action(command)
+    in_place = any(word.startswith(("-i", "-pi", "--in-place")) for word in command.words[1:])
+    if program in ("sed", "perl") and in_place:
+        scripts = {after for word, after in zip(command.words, command.words[1:]) if word in ("-e", "-f", "-pe")}
+        changed = [word for word in operands if word not in scripts] if scripts else list(filter(None, operands))[1:]
+    elif program in ("tee", "touch", "rm", "mv"):
+        changed = operands
+    elif action[:1] in (["mv"], ["rm"]):
+        changed = [word for word in action[1:] if not word.startswith("-")]
+    else:
+        changed = operands[-1:] if program == "cp" else []
+    return [path for path in changed + command.writes if not path.startswith("/dev/") and not set(path) & set("$`*")]
 
 
 # ==== Shrinking ====
@@ -5359,6 +5478,11 @@ def folder_files(top: str, options: FolderOptions) -> Iterator[tuple[str, str]]:
 MAX_REDIRECTS = 10
 REDIRECT_CODES = (301, 302, 303, 307, 308)
 NOT_WEB = "only http:// and https:// URLs are fetched; for a file use ctx_index"
+UNKNOWN_ISSUER = 20  # OpenSSL's code
+NO_ROOTS = (
+    "This Python may have no CA roots: on macOS run its Install Certificates.command, "
+    "or set SSL_CERT_FILE to a file of them"
+)
 REQUEST_HEADERS = {
     "User-Agent": f"{NAME}/{__version__}",
     "Accept-Encoding": "gzip",
@@ -5456,6 +5580,8 @@ class Download:
             error.close()
         except URLError as error:
             self.outcome = error.reason if isinstance(error.reason, Exception) else error
+            if getattr(error.reason, "verify_code", 0) == UNKNOWN_ISSUER:
+                self.outcome = Problem(f"{error.reason}. {NO_ROOTS}")
         except (Problem, OSError, ValueError, http.client.HTTPException, zlib.error) as error:
             self.outcome = error
 
@@ -5628,6 +5754,12 @@ PROCESS_CALL = regex(
     r"""[\s(\[]{0,20}(?:c\(|args=\[?|[frb])?(?=["'`])"""
 )
 ARGUMENT_GLUE = regex(r"[\s,\[\]()&]{0,40}(?:\.args?\([&\[]{0,2}|c\()?")
+POWERSHELLS = ("powershell", "pwsh", "ps1")
+FILE_READERS = word_set(  # beside those that print or search a file
+    "sort uniq base64 base32 od xxd hexdump strings wc diff cmp comm paste join tr rev fold column jq yq file stat "
+    "md5sum sha1sum sha256sum cp mv zcat gzip expand fmt pr source . Get-Content gc"
+)
+CHECKED_FILES = 20_000  # under one folder that a command searches
 BACKTICKS = regex(r"`([^`]{1,4000})`|(?:%x|\bqx)[({\[]([^)}\]]{1,4000})")
 
 
@@ -5672,6 +5804,16 @@ def load_rules(project: Project) -> list[Rule]:
     return sorted(rules, key=lambda rule: rule.verdict != "deny")
 
 
+def host_sandbox(project: Project) -> list[str] | None:
+    """Where Claude Code's sandbox lets a command write, beside the project; None if that sandbox is off."""
+    files = list(filter(exists, _settings_files(project.folder, project.root, project.repository)))
+    files.sort(key=lambda path: path.startswith(MANAGED_FOLDER))  # the last word is the administrator's
+    sandboxes = [as_dict(read_json(path).get("sandbox")) for path in files]
+    switches = [sandbox["enabled"] for sandbox in sandboxes if "enabled" in sandbox]
+    listed = (str(path) for sandbox in sandboxes for path in as_list(dig(sandbox, "filesystem.allowWrite")))
+    return [project.path(path.replace("//", "/")) for path in listed] if switches and switches[-1] else None
+
+
 def command_matches(pattern: str, command: Command) -> bool:
     pattern = " ".join(re.sub(r":\*$", " *", pattern).split())
     spellings = (command.words, [command.program, *command.words[1:]], ["git", *git_action(command)])
@@ -5682,14 +5824,18 @@ def command_matches(pattern: str, command: Command) -> bool:
 def _path_matches(rule: Rule, path: str, project: Project) -> bool:
     starts = (("//", os.path.abspath(os.sep)), ("~/", home()), ("./", project.folder), ("/", rule.anchor))
     start, base = next((item for item in starts if rule.pattern.startswith(item[0])), ("", project.folder))
-    glob = ("/" if start else "") + rule.pattern[len(start) :]
+    glob = ("/" if start not in ("", "./") else "") + rule.pattern[len(start) :].lower()
+    if sys.platform == "win32" and start == "//":  # the first name is the drive
+        base, glob = glob[1:2] + ":\\", glob[2:]
     if glob.startswith("../"):
         base, glob = os.path.dirname(base), glob[2:]
+    elif start in ("", "./") and glob.endswith("/**") and glob.count("/") == 1:  # a folder of that name, at any depth
+        glob = "**/" + glob if glob != "/**" else glob
     # A slash is also taken as the top of the disk, and a name or **/ as anywhere on it: users mean that.
-    anywhere = start == "/" or (not start and ("/" not in glob or glob.startswith("**/")))
+    anywhere = start == "/" or (not start and ("/" not in rule.pattern or rule.pattern.startswith("**/")))
     bases = {base, os.path.realpath(base), *([os.path.abspath(os.sep)] if anywhere else [])}
-    for spelling in {path, os.path.realpath(path)}:
-        for folder in (item.rstrip(os.sep) + os.sep for item in bases):
+    for spelling in {path.lower(), os.path.realpath(path).lower()}:
+        for folder in (item.lower().rstrip(os.sep) + os.sep for item in bases):
             if spelling.startswith(folder) and path_pattern(glob).match(spelling[len(folder) :].replace(os.sep, "/")):
                 return True
     return False
@@ -5730,20 +5876,51 @@ def embedded_shell(language: str, code: str) -> list[str]:
     return lines
 
 
+def _paths_behind(word: str, folder: str, is_recursive: bool) -> Iterator[str]:
+    """The files that a word names, through wildcards, and under it for a program that goes down folders."""
+    from glob import iglob
+
+    path = os.path.normpath(os.path.join(folder, os.path.expanduser(word)))
+    for found in chain([path], iglob(path) if set(word) & set("*?[") else ()):
+        yield found
+        for place, inner, names in os.walk(found) if is_recursive else ():
+            inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS]
+            yield from (os.path.join(place, name) for name in names)
+
+
+def _paths_read(command: Command, folder: str) -> Iterator[str]:
+    words = files_read_by(command) + (command.operands if command.program in FILE_READERS else [])
+    short = "".join(word for word in command.words if word.startswith("-") and not word.startswith("--"))
+    is_recursive = command.program.endswith("grep") and bool("r" in short.lower() or "--recursive" in command.words)
+    for word in words or ["."] * is_recursive:
+        yield from islice(_paths_behind(word, folder, is_recursive), CHECKED_FILES)
+
+
+def _covers_command(rule: Rule, scripts: Sequence[str], commands: Sequence[Command]) -> bool:
+    spans_commands = any(mark in rule.pattern for mark in "|;&>")
+    if spans_commands and any(wildcard_match(rule.pattern, script.strip()) for script in scripts):
+        return True
+    return any(command_matches(rule.pattern or "*", command) for command in commands)
+
+
 def rule_for_code(rules: Sequence[Rule], language: str, code: str, project: Project, cwd: str) -> Rule | None:
-    if not rules:
-        return None
-    scripts = [code] if language == "shell" else embedded_shell(language, code)
+    is_powershell = language in POWERSHELLS
+    scripts = [code] if language == "shell" or is_powershell else embedded_shell(language, code)
     commands = [command for script in scripts for command in shell_commands(script, wrappers=True)]
-    placed = in_folders(commands, project.path(cwd))
-    paths = [project.but(folder=folder).path(word) for item, folder in placed for word in files_read_by(item)]
+    placed = list(in_folders(commands, project.path(cwd)))
+    paths: dict[str, list[str]] = {}
+    if any(rule.tool in ("Read", "Edit") for rule in rules):
+        paths["Read"] = [path for item, folder in placed for path in _paths_read(item, folder)]
+        paths["Edit"] = [project.but(folder=at).path(word) for item, at in placed for word in files_changed_by(item)]
     for rule in rules:
-        if rule.tool == "Bash" and any(command_matches(rule.pattern or "*", command) for command in commands):
+        if rule.tool == "Bash" and _covers_command(rule, scripts, commands):
             return rule
-        spans_commands = rule.tool == "Bash" and any(mark in rule.pattern for mark in "|;&>")
-        if spans_commands and any(wildcard_match(rule.pattern, script.strip()) for script in scripts):
-            return rule
-        if rule.pattern and any(rule_for_path([rule], path, project) for path in paths):
+        if rule.tool == "PowerShell" and (is_powershell or (language == "shell" and sys.platform == "win32")):
+            lowered = shell_commands(code.lower().replace("\\", "/"), wrappers=True)
+            if _covers_command(rule.but(pattern=rule.pattern.lower().replace("\\", "/")), [code.lower()], lowered):
+                return rule
+        named = paths.get(rule.tool, []) + (paths["Edit"] if rule.tool == "Read" and rule.verdict == "deny" else [])
+        if rule.pattern and any(_path_matches(rule, path, project) for path in named):
             return rule
     return None
 
@@ -5785,14 +5962,16 @@ SPOOL_MEMORY_BYTES = MB
 POLL_SECONDS = 0.02
 STRAGGLER_SECONDS = 0.3  # for a child that still holds a pipe after its script has ended
 RUN_MARK = "CONTEXT_MODE_RUN"  # in the environment of all that a run starts, so that strays can be found
-STARTUP_CODE_VARIABLES = word_set(
-    "BASH_ENV ENV BASHOPTS SHELLOPTS BASH_XTRACEFD PS4 PROMPT_COMMAND CDPATH LD_PRELOAD LD_AUDIT "
-    "DYLD_INSERT_LIBRARIES NODE_OPTIONS BUN_OPTIONS PYTHONSTARTUP PYTHONINSPECT PYTHONBREAKPOINT RUBYOPT PERL5OPT "
-    "PERL5DB PHPRC PHP_INI_SCAN_DIR R_PROFILE R_PROFILE_USER ERL_AFLAGS ERL_FLAGS ERL_ZFLAGS ELIXIR_ERL_OPTIONS "
-    "DOTNET_STARTUP_HOOKS"
+STARTUP_CODE_VARIABLES = word_set(  # they would run code of their own before a script, or make it interactive
+    "BASH_ENV BASHOPTS SHELLOPTS BASH_XTRACEFD PS4 PROMPT_COMMAND CDPATH LD_PRELOAD LD_AUDIT DYLD_INSERT_LIBRARIES "
+    "PYTHONSTARTUP PYTHONINSPECT PYTHONBREAKPOINT PERL5DB DOTNET_STARTUP_HOOKS"
 )
-STARTUP_CODE_PREFIXES = ("BASH_FUNC_", "CORECLR_", "COMPLUS_")
+STARTUP_CODE_PREFIXES = ("BASH_FUNC_", "CORECLR_")
 SCRIPT_VARIABLES = {"NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+
+NO_WINDOW_SUSPENDED = 0x0800_0004
+JOB_ACCOUNTING, JOB_LIMITS, JOB_ENDS_WITH_HANDLE = 1, 9, 0x2000  # Windows' names for these are longer
+JOB_FLAGS, JOB_ACTIVE_PROCESSES = 4, 10  # places in those two structures, in words of 32 bits
 
 LANDLOCK_CREATE, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT = 444, 445, 446  # the same on every architecture
 LANDLOCK_NEEDS = {"workspace": (3, "6.2"), "offline": (4, "6.7")}  # the ABI, and the Linux that brought it
@@ -5810,7 +5989,7 @@ def landlock_version() -> int:
 
 
 def check_confinement(level: str) -> None:
-    if level != "off" and landlock_version() < LANDLOCK_NEEDS[level][0]:
+    if level in LANDLOCK_NEEDS and landlock_version() < LANDLOCK_NEEDS[level][0]:
         raise Problem(
             f"Nothing was run: the setting sandbox = {level} needs Landlock, on Linux "
             f"{LANDLOCK_NEEDS[level][1]} or later, and this system does not offer it. "
@@ -5896,6 +6075,17 @@ def script_environment() -> dict[str, str]:
     return {"LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8", **inherited, **SCRIPT_VARIABLES}
 
 
+def _from_system_encoding(pieces: Iterator[bytes], start: bytes) -> Iterator[bytes]:
+    """Output that is not Unicode is in the console's code page, or the locale's encoding."""
+    import locale
+
+    encoding = "oem" if sys.platform == "win32" else locale.getencoding()
+    is_unicode = encoding_of(start) != "utf-8" or "\ufffd" not in start.decode(errors="replace")[:-1]
+    if is_unicode or codecs.lookup(encoding).name in ("utf-8", "ascii"):
+        return pieces
+    return (text.encode() for text in codecs.iterdecode(pieces, encoding, "replace"))
+
+
 class Spool:
     """A stream's bytes: in memory while they are few, then on disk. If the disk fails, the end is kept."""
 
@@ -5942,7 +6132,7 @@ class Spool:
         kind = "binary data" if self.size and not start else binary_kind(start)
         if kind:
             return iter([f"[{kind}, {human_size(self.size)}: not text, so not shown. Send it to a file to keep it.]\n"])
-        return clean_blocks(self.pieces())
+        return clean_blocks(_from_system_encoding(self.pieces(), start))
 
 
 def kill_marked(mark: str) -> None:
@@ -5957,13 +6147,34 @@ def kill_marked(mark: str) -> None:
                 continue
 
 
+def bind_children(process: subprocess.Popen[bytes], outlive_us: bool) -> None:
+    """Windows has no process groups. A job object holds all that a suspended process starts once it is resumed."""
+    if sys.platform == "win32":
+        import ctypes
+        import weakref
+
+        kernel, handle = ctypes.windll.kernel32, ctypes.c_void_p(int(vars(process)["_handle"]))
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        limits = (ctypes.c_uint32 * (36 if ctypes.sizeof(job) == 8 else 28))()
+        limits[JOB_FLAGS] = 0 if outlive_us else JOB_ENDS_WITH_HANDLE
+        kernel.SetInformationJobObject(job, JOB_LIMITS, limits, ctypes.sizeof(limits))
+        if kernel.AssignProcessToJobObject(job, handle):
+            vars(process)["job_object"] = job
+        weakref.finalize(process, kernel.CloseHandle, job)
+        ctypes.windll.ntdll.NtResumeProcess(handle)
+
+
 def signal_tree(process: subprocess.Popen[bytes], number: int = 9) -> bool:
     """Ends a process group (signal 0 only looks), and says whether anything was in it."""
     if sys.platform == "win32":
-        import subprocess
+        import ctypes
 
-        command = ["taskkill", "/F", "/T", "/PID", str(process.pid)]
-        return process.poll() is None and not (number and subprocess.run(command, capture_output=True).returncode)
+        kernel, job, counts = ctypes.windll.kernel32, getattr(process, "job_object", None), (ctypes.c_uint32 * 12)()
+        kernel.QueryInformationJobObject(job, JOB_ACCOUNTING, counts, ctypes.sizeof(counts), None)
+        was_alive = process.poll() is None or counts[JOB_ACTIVE_PROCESSES] > 0
+        if number and not kernel.TerminateJobObject(job, 1):
+            process.kill()
+        return was_alive
     try:
         os.killpg(process.pid, number)
     except (ProcessLookupError, PermissionError):
@@ -6019,6 +6230,7 @@ class Job:
         self.cwd = project.folder
         self.variables: dict[str, str] = {}  # beside those that it inherits
         self.timed_out = False
+        self.is_users = False  # it runs as in the user's shell: with their whole environment, and its daemons live on
         self.stdout, self.stderr = (Spool(os.path.join(folder, name)) for name in (".stdout", ".stderr"))
         self.process: subprocess.Popen[bytes] | None = None
         self.stopped = ""  # why we ended it
@@ -6035,19 +6247,21 @@ class Job:
 
         self.code = None
         temp = dict.fromkeys(("TMPDIR", "TEMP", "TMP") if sys.platform == "win32" else ("TMPDIR",), self.folder)
+        variables = {**script_environment(), **temp, **self.variables, RUN_MARK: self.mark}
         source = os.open(stdin, os.O_RDONLY) if stdin else None
         try:
             self.process = subprocess.Popen(
                 argv,
                 bufsize=0,
                 cwd=self.cwd,
-                env={**script_environment(), **temp, **self.variables, RUN_MARK: self.mark},
+                env={**os.environ, **self.variables} if self.is_users else variables,
                 stdin=source,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                creationflags=NO_WINDOW_SUSPENDED if sys.platform == "win32" else 0,
             )
+            bind_children(self.process, outlive_us=self.is_users)
         finally:
             if source is not None:
                 os.close(source)
@@ -6092,7 +6306,7 @@ class Job:
                 time.sleep(pause := min(2 * pause, POLL_SECONDS))
         if self.code is None:
             self._drain()
-            self.left_children = not self.background and signal_tree(self.process)
+            self.left_children = not (self.background or self.is_users) and signal_tree(self.process)
             self.close_pipes()
             self.code = self.process.returncode
         return True
@@ -6173,7 +6387,7 @@ class Jobs:
         with self._lock:
             if self.closed:
                 raise Cancelled
-            if settings.sandbox == "off":
+            if settings.sandbox not in LANDLOCK_NEEDS:
                 job.start(argv, stdin)
             else:
                 in_parallel(confined, [None], 1)  # the restriction ends with this thread
@@ -6203,6 +6417,8 @@ BUILD_SECONDS = 120
 ES_MODULE = regex(r"(?m)(?:^|;)[ \t]*(?:import(?:\s+[\w*\"']|\s*[{*\"'])|export\s)|\bimport\.meta\b")
 GO_IMPORTS = regex(r'(?:\s*(?://.*\n\s*)*import\s*(?:\([^)]*\)|(?:[\w.]+ )?"[^"]*");?)*')
 GO_USUAL = {"fmt": "fmt.Sprint", "os": "os.Args"}  # packages that are imported unasked, and a use of each
+SHEBANG = regex(r"#!.*\b(bash|zsh)\b")
+VIRTUAL_ENVIRONMENTS = (".venv", "venv", "env")
 RUST_MAIN = regex(r"\bfn main\s*\([^{]{0,200}\{")
 
 JAVASCRIPT_PRELUDE = """
@@ -6262,7 +6478,8 @@ def _prepare_shell(program: str, code: str, prelude: str) -> Script:
         names += "$FILE_CONTENT = Get-Content -Raw -LiteralPath $file_path; "
         start = "\ufeff[Console]::OutputEncoding = [Text.Encoding]::UTF8; " + (names if prelude else "")
         options = ("-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File")
-        return _interpreted("script.ps1", *options)(program, code + "\nexit $LASTEXITCODE", start)
+        ending = "\nif (-not $?) { exit $(if ($LASTEXITCODE) { $LASTEXITCODE } else { 1 }) }; exit $LASTEXITCODE"
+        return _interpreted("script.ps1", *options)(program, code + ending, start)
     return _interpreted("script.sh")(program, code, prelude)
 
 
@@ -6358,6 +6575,7 @@ RUNTIMES = (
         "FILE_CONTENT_PATH=$CONTEXT_MODE_FILE; file_path=$CONTEXT_MODE_FILE; ",
         'FILE_CONTENT=$(cat "$CONTEXT_MODE_READ_FILE"); ',
     ),
+    Runtime("powershell", POWERSHELLS[1:], ("pwsh", "powershell"), "PowerShell", _prepare_shell, " "),
     Runtime(
         "ruby",
         ("rb",),
@@ -6450,15 +6668,15 @@ def runtime_named(language: str) -> Runtime:
 
 
 def find_program(runtime: Runtime) -> str:
-    from shutil import which
-
     names = list(runtime.programs)
     if runtime.name == "shell" and _program_name(os.environ.get("SHELL", "")) in ("bash", "zsh"):
         names.insert(0, os.environ["SHELL"])
-    if sys.platform == "win32" and runtime.name == "shell" and (git := which("git")):
+    if sys.platform == "win32" and runtime.name == "shell" and (git := program_on_path("git")):
         names.insert(0, os.path.join(os.path.dirname(os.path.dirname(git)), "bin", "bash.exe"))
     # System32's bash is the door to WSL, and WindowsApps holds stubs that open the Store.
-    found = (path for path in map(which, names) if path and not re.search(r"(?i)system32.bash|windowsapps", path))
+    found = (
+        path for path in map(program_on_path, names) if path and not re.search(r"(?i)system32.bash|windowsapps", path)
+    )
     return next(found, sys.executable if runtime.name == "python" else "")
 
 
@@ -6479,12 +6697,27 @@ def _readable_copy(path: str, folder: str) -> str:
     return copy
 
 
+def environment_advice(job: Job, shown: str) -> str:
+    """For a missing module, where the project has a virtual environment that is not the active one."""
+    folders = (os.path.join(top, name) for top in (job.cwd, job.project.root) for name in VIRTUAL_ENVIRONMENTS)
+    for folder in folders if job.code and "No module named" in shown else ():
+        programs = os.path.join(folder, "Scripts" if sys.platform == "win32" else "bin")
+        if exists(os.path.join(folder, "pyvenv.cfg")) and programs not in os.get_exec_path():
+            python = os.path.relpath(os.path.join(programs, "python"), job.cwd)
+            return f"\nThe project's virtual environment is not active. To use it, run {python} with language shell."
+    return ""
+
+
 def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path: str = "") -> tuple[Job, Script]:
     """A job with the script's files in its folder. `path` is the file for ctx_execute_file."""
     runtime = runtime_named(language)
     program = jobs.programs.get(runtime.name, "")
     if not os.path.exists(program):
         program = jobs.programs[runtime.name] = find_program(runtime)
+    if runtime.name == "shell" and sys.platform != "win32":
+        shebang = SHEBANG.match(code)
+        named = shebang[1] if shebang else language.strip().lower()
+        program = (named in ("bash", "zsh") and program_on_path(named)) or program
     if not program:
         looked = ", ".join(runtime.programs)
         raise Problem(f"No {runtime.name} runtime is on PATH (looked for {looked}). Install {runtime.install}.")
@@ -6619,6 +6852,7 @@ class Event(Record):
     reader: str = ""  # names the agent, among all of the project's conversations
     command: str = ""  # what the host's shell is to run
     path: str = ""  # the file that a tool reads or edits
+    process: str = ""  # the host's, where it is known
     message: str = ""  # the agent's last, at the end of its turn
     ended_job: str = ""  # the host's id for a background job that this event ends
 
@@ -6756,21 +6990,6 @@ def _edit_facts(event: Event) -> Iterator[Fact]:
         yield _outcome_of(event, f"editing {fact.text}", f"edit {fact.text}")
         if not event.result.failed:
             yield fact
-
-
-def files_changed_by(command: Command) -> list[str]:
-    program, operands, action = command.program, command.operands, git_action(command)
-    in_place = any(word.startswith(("-i", "-pi", "--in-place")) for word in command.words[1:])
-    if program in ("sed", "perl") and in_place:
-        scripts = {after for word, after in zip(command.words, command.words[1:]) if word in ("-e", "-f", "-pe")}
-        changed = [word for word in operands if word not in scripts] if scripts else list(filter(None, operands))[1:]
-    elif program in ("tee", "touch", "rm", "mv"):
-        changed = operands
-    elif action[:1] in (["mv"], ["rm"]):
-        changed = [word for word in action[1:] if not word.startswith("-")]
-    else:
-        changed = operands[-1:] if program == "cp" else []
-    return [path for path in changed + command.writes if not path.startswith("/dev/") and not set(path) & set("$`*")]
 
 
 def _checks_of(event: Event, placed: Iterable[tuple[Command, str]]) -> list[str]:
@@ -8291,8 +8510,8 @@ def decisions_for_files(memory: Database, paths: Sequence[str]) -> list[Decision
 
 
 @lru_cache(maxsize=1)
-def _all_files(root: str) -> str | None:
-    """One path a line, or None for a tree too large to look through."""
+def _all_files(root: str, second: int) -> str | None:
+    """One path a line, or None for a tree too large to look through. It is kept for that second."""
     paths: list[str] = []
     for count, (folder, inner, names) in enumerate(os.walk(root)):
         inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS]
@@ -8307,7 +8526,7 @@ def told_line(decision: Decision, project: Project, limit: int) -> str:
     scope = " (the user's, scope user)" if project == EVERYWHERE else ""
     line = f"- #{decision.id} {decision.type}{origin}{scope}: {one_line(decision.content, limit)}"
     missing = [name for name in files_named_in(decision.content) if not exists(os.path.join(project.root, name))]
-    files = _all_files(project.root) if missing and project.root else None
+    files = _all_files(project.root, int(time.time())) if missing and project.root else None
     gone = [name for name in missing if files is not None and f"/{name}\n" not in files]
     return f"{line} [{some_of(gone, 2)}: no longer exists]" if gone else line
 
@@ -8638,6 +8857,10 @@ def _plain_result(payload: Json, _: str) -> Result:
     return Result(error or dig_text(payload, "tool_response", "tool_response.result"), failed=bool(error), fixed=True)
 
 
+def _plain_answer(_: Event, verdict: Verdict) -> Answer:
+    return Answer(stderr=verdict.deny, code=2) if verdict.deny else Answer(verdict.context)
+
+
 def _shim_answer(event: Event, verdict: Verdict) -> Answer:
     """For our own plugin shims. `update` holds the fields of the host's result that change."""
     update: Json = {}
@@ -8677,7 +8900,11 @@ function hook(event, payload) {
 # -- Host records --
 
 HOOK_SECONDS = 20
+HOOK_TOOL = "context_mode_hook"  # takes events in the server; it is never listed
 LAUNCHER = "context_mode_launcher.py"
+FINDER = "context_mode_launcher.sh"  # starts the launcher with any suitable Python
+# For a hook with no shell round it. Python's own error for a missing script would block the tool.
+GUARDED_START = "import os, sys; del sys.argv[0]; os.path.isfile(sys.argv[0]) and exec(open(sys.argv[0], 'rb').read())"
 PLUGIN_STARTER = "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"
 
 
@@ -8691,6 +8918,40 @@ class ConfigEntry(Record):
     is_retired: bool = False  # an earlier release wrote it
 
 
+def _powershell_call(words: Iterable[str]) -> str:
+    return "& " + " ".join("'" + re.sub("(['‘’])", r"\1\1", word) + "'" for word in words)
+
+
+def guarded(command: Sequence[str]) -> list[str]:
+    return [*command[:-1], "-c", GUARDED_START, command[-1]] if len(command) > 1 else list(command)
+
+
+def _short_path(path: str) -> str:
+    """A name with no space in it, where the disk keeps one."""
+    if sys.platform == "win32" and " " in path:
+        import ctypes
+
+        buffer = ctypes.create_unicode_buffer(4096)
+        ctypes.windll.kernel32.GetShortPathNameW(os.path.dirname(path), buffer, len(buffer))
+        return os.path.join(buffer.value or os.path.dirname(path), os.path.basename(path))
+    return path
+
+
+def _unquoted_line(command: Sequence[str], asked: Sequence[str]) -> str:
+    words = [_short_path(word) for word in command]
+    if any(set(word) & set(" &()^") for word in words):
+        raise Problem("Its hooks cannot take a path with a space. Set CONTEXT_MODE_DIR to a folder without one.")
+    return f"if exist {words[-1]} " * (len(words) > 1) + " ".join([*words, *asked])
+
+
+# How a hook's line is written on Windows, by the way that the host runs it.
+WINDOWS_LINES: dict[str, Callable[[Sequence[str], Sequence[str]], str]] = {
+    "powershell": lambda command, asked: f"try {{ {_powershell_call([*command, *asked])} }} catch {{ }}; exit 0",
+    "powershell pipe": lambda command, asked: _powershell_call([*guarded(command), *asked]),  # after `$input |`
+    "cmd": _unquoted_line,  # quotes would reach the program as they are
+}
+
+
 class Setup(Record):
     """How a host is to start us."""
 
@@ -8699,6 +8960,9 @@ class Setup(Record):
     no_capture: bool = False
     rules: bool = False
     variables: tuple[tuple[str, str], ...] = ()  # of HOST_FOLDER_VARIABLES, as they were at `install`
+    finder: str = ""  # the path of FINDER, where there is a shell for it
+    is_strict: bool = True  # the setting `routing` gives the hook before a tool more to do
+    hooks_in_server: bool = False  # the host's version can send events to the running server
     windows: bool = sys.platform == "win32"
 
     def place(self, user: str, project: str) -> str:
@@ -8707,28 +8971,34 @@ class Setup(Record):
     def folder(self, variable: str, default: str) -> str:
         return dict(self.variables).get(variable) or default
 
+    @property
+    def lasting_command(self) -> tuple[str, ...]:
+        """It goes on working when the installing Python has been replaced."""
+        return ("/bin/sh", self.finder) if self.finder else self.command
+
     def server(self, *options: str, **more: object) -> Json:
-        return {"command": self.command[0], "args": [*self.command[1:], "serve", *options], **more}
+        program, *arguments = self.lasting_command
+        return {"command": program, "args": [*arguments, "serve", *options], **more}
+
+    def hook_words(self, host: str, event: str) -> list[str]:
+        return ["hook", host, event.lower(), *(["project"] if self.project else [])]
 
     def hook_line(self, host: str, event: str, windows_shell: str = "powershell") -> str:
         """A command line that succeeds when our files are gone: some hosts block a tool on any failure."""
         from shlex import join, quote
 
-        words = [*self.command, "hook", host, event.lower(), *(["project"] if self.project else [])]
-        files = [word for word in self.command if not word.startswith("-")]
-        shell = windows_shell if self.windows else "sh"
-        if shell == "powershell":
-            quoted = ["'" + re.sub("(['‘’])", r"\1\1", word) + "'" for word in words]
-            return f"try {{ & {' '.join(quoted)} }} catch {{ }}; exit 0"
-        if shell == "cmd":
-            return "".join(f'if exist "{path}" ' for path in files) + " ".join(f'"{word}"' for word in words)
+        asked = self.hook_words(host, event)
         if self.windows:
-            words, files = ([word.replace("\\", "/") for word in group] for group in (words, files))
-        tests = [f"[ -f {quote(path)} ]" for path in files] if len(files) > 1 else [f"command -v {files[0]} >/dev/null"]
-        return f"{' && '.join(tests)} || exit 0; exec {join(words)}"
+            return WINDOWS_LINES[windows_shell](self.command, asked)
+        line = f"exec {join([*self.command, *asked])}"
+        if not self.finder:
+            return f"command -v {quote(self.command[0])} >/dev/null || exit 0; {line}"
+        python, finder = quote(self.command[0]), quote(self.finder)
+        fallback = f"[ -f {finder} ] || exit 0; exec /bin/sh {finder} {join(asked)}"
+        return f"[ -f {quote(self.command[-1])} ] || exit 0; [ -x {python} ] && {line}; {fallback}"
 
     def shim(self, host: str, body: str) -> str:
-        values = {"command": list(self.command), "host": host, "scope": (["project"] if self.project else [])}
+        values = {"command": list(self.lasting_command), "host": host, "scope": (["project"] if self.project else [])}
         return SHIM_CALL % {name: json.dumps(value) for name, value in values.items()} + body
 
 
@@ -8802,7 +9072,7 @@ class Host(Record):
     tool_prefix: str  # before our tools' names, as its model sees them
     read_result: Callable[[Json, str], Result]
     answer: Callable[[Event, Verdict], Answer]
-    tools: Mapping[str, str]  # the role of each of its own tools, by its name in lower case
+    tools: dict[str, str]  # the role of each of its own tools, by its name in lower case
     fields: Fields = Fields()
     own_events: Mapping[str, str] = {}  # noqa: RUF012 - the kinds of those beyond USUAL_EVENTS
     real_host: Callable[[Json], str] | None = None  # for a host whose hooks others run too: the id of that other
@@ -8810,6 +9080,7 @@ class Host(Record):
     session_variables: tuple[str, ...] = ()  # that name the conversation, in the environment of its children
     process_variable: str = ""  # that names its process, where that is not a hook's parent
     ended_job: re.Pattern[str] | None = None  # finds the id in its notice that a background job has ended
+    sends_to_server: Callable[[], bool] | None = None  # whether the version on PATH can send events to our server
     has_summary: Callable[[bytes], bool] | None = None  # whether a line of its transcript shows a compaction
     is_echo: Callable[[Event], bool] | None = None  # whether an event is only our own answer coming round again
     transcripts: Callable[[], str] | None = None  # their folder, for `audit`
@@ -8817,7 +9088,7 @@ class Host(Record):
     aliases: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()  # that name the project, in a hook's environment
     events: tuple[str, ...] = ()  # the hooks to register
-    windows_shell: str = "powershell"
+    windows_shell: str = "powershell"  # a key of WINDOWS_LINES, or none
     mcp_tool: str = r"mcp_"  # how other servers' tools start
     replaces: tuple[str, ...] = ()  # the roles whose results a hook can replace
     carries: tuple[str, ...] = ("start", "prompt")  # the events whose answer reaches the model
@@ -8874,11 +9145,15 @@ def _config_folder(setup: Setup, name: str, windows: str = "", macos: str = "") 
     return f"{setup.folder('XDG_CONFIG_HOME', '~/.config')}/{name}"
 
 
+def hook_entry(host: Host, setup: Setup, event: str) -> Json:
+    if setup.windows and host.windows_shell == "none":
+        program, *arguments = guarded(setup.command)
+        return {"type": "command", "command": program, "args": [*arguments, *setup.hook_words(host.id, event)]}
+    return {"type": "command", "command": setup.hook_line(host.id, event, host.windows_shell)}
+
+
 def _hooks(host: Host, setup: Setup, **fields: object) -> dict[str, Json]:
-    lines = {event: setup.hook_line(host.id, event, host.windows_shell) for event in host.events}
-    return {
-        event: {"type": "command", "command": line, "timeout": HOOK_SECONDS, **fields} for event, line in lines.items()
-    }
+    return {event: {**hook_entry(host, setup, event), "timeout": HOOK_SECONDS, **fields} for event in host.events}
 
 
 def _grouped(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[ConfigEntry]:
@@ -8905,6 +9180,7 @@ def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[
 # -- Claude Code --
 
 CLAUDE_PREVIEW_BYTES = 2280
+CONTENT_TYPES = ("text", "image", "audio", "resource", "resource_link")
 CLAUDE_MCP_WHOLE_CHARS = 50_000
 CLAUDE_SEARCH_WHOLE_CHARS = 20_000
 CLAUDE_SAVED = regex(r"Error: result \(.{0,100}saved to (.{1,1000}[/\\]tool-results[/\\][\w.-]+\.\w+)")
@@ -8944,7 +9220,24 @@ esac
 [ -z "$CLAUDE_PID" ] && command -v bash >/dev/null && exec bash -c "$1"
 exec /bin/sh -c "$1"
 """
-CLAUDE_BEFORE = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
+CLAUDE_BEFORE = "Bash|mcp__.*__ctx_.*"
+CLAUDE_BEFORE_STRICT = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
+CLAUDE_SERVER_HOOKS_SINCE = (2, 1, 358)  # the oldest version on which they were tried
+CLAUDE_FREQUENT_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+CLAUDE_PASSED_FIELDS = (
+    "hook_event_name",
+    "session_id",
+    "transcript_path",
+    "cwd",
+    "agent_id",
+    "agent_type",
+    "tool_name",
+    "tool_use_id",
+    "tool_input",
+    "tool_response",
+    "error",
+    "is_interrupt",
+)
 HOST_REMINDER = regex(r"\n*<system-reminder>[\s\S]*?</system-reminder>\n*")
 READ_NUMBER = regex(r"(?m)^ *(\d+)[\t→]")
 
@@ -9094,7 +9387,7 @@ def command_line_of(process: str) -> str:
 
 def _claude_can_read_store(event: Event) -> bool:
     """An agent whose definition we cannot see, as with a plugin's, is taken to lack our tools."""
-    line = command_line_of(os.environ.get("CLAUDE_PID", ""))
+    line = command_line_of(event.process)
     options = dict(re.findall(r"(?s) --([\w-]+)(.*?)(?= --\w|\Z)", line))
     refused = options.get("disallowedTools", "") + options.get("disallowed-tools", "")
     denied = [rule.tool for rule in load_rules(event.project) if rule.verdict == "deny"]
@@ -9121,12 +9414,43 @@ def _claude_guest(payload: Json) -> str:
     return ""
 
 
+def _claude_sends_to_server() -> bool:
+    program = program_on_path("claude")
+    version = (
+        re.match(r"(\d+)\.(\d+)\.(\d+)", run_briefly([program, "--version"], HOOK_SECONDS)[1]) if program else None
+    )
+    return version is not None and tuple(map(int, version.groups())) >= CLAUDE_SERVER_HOOKS_SINCE
+
+
+def claude_passed_payload(given: Json) -> Json:
+    """An `mcp_tool` hook passes every field as text, and one that is absent as ""."""
+    payload = {name: value for name, value in given.items() if value not in ("", None)}
+    payload["tool_input"] = embedded_json(given.get("tool_input"))
+    payload["is_interrupt"] = given.get("is_interrupt") in (True, "true")
+    response = given.get("tool_response")
+    if dig_text(given, "tool_name").startswith("mcp__"):  # a list of blocks, or text that may itself be JSON
+        blocks = as_items(response)
+        if blocks and all(dig(block, "type") in CONTENT_TYPES for block in blocks):
+            payload["tool_response"] = blocks
+    elif parsed := embedded_json(response):
+        payload["tool_response"] = parsed
+    return payload
+
+
 def _claude_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.folder("CLAUDE_CONFIG_DIR", "~/.claude")
     settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
     servers = setup.place(setup.folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
     entries = [ConfigEntry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
-    entries += _grouped(settings, _hooks(host, setup), PreToolUse=CLAUDE_BEFORE)
+    hooks = _hooks(host, setup)
+    # A team's versions differ, and an older one rejects a whole file that has a kind of hook it does not know.
+    in_server = setup.hooks_in_server and not setup.project
+    for event in CLAUDE_FREQUENT_EVENTS if in_server else ():
+        passed = {name: f"${{{name}}}" for name in CLAUDE_PASSED_FIELDS}
+        hooks[event] = {"type": "mcp_tool", "server": NAME, "tool": HOOK_TOOL, "input": passed, "timeout": HOOK_SECONDS}
+    entries += _grouped(
+        settings, hooks, PreToolUse=CLAUDE_BEFORE_STRICT if setup.is_strict or in_server else CLAUDE_BEFORE
+    )
     script = os.path.join(os.path.dirname(settings), "context_mode_prefix.sh")
     return [
         *entries,
@@ -9183,7 +9507,7 @@ CLAUDE = Host(
         "SubagentStart",
         "Stop",
     ),
-    windows_shell="sh",
+    windows_shell="none",
     replaces=("shell", "mcp", "ours", "read", "grep", "glob"),
     history=_claude_history,
     shows_rewinds=True,
@@ -9204,6 +9528,7 @@ CLAUDE = Host(
     folder_variables=("CLAUDE_CONFIG_DIR",),
     session_variables=("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID"),
     real_host=_claude_guest,
+    sends_to_server=_claude_sends_to_server,
     recording=_claude_recording,
     transcripts=lambda: os.path.join(claude_folder(), "projects"),
     process_variable="CLAUDE_PID",
@@ -9285,7 +9610,9 @@ def _gemini_has_summary(line: bytes) -> bool:
 def _gemini_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     path = setup.place(setup.folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
     hooks = _grouped(
-        path, _hooks(host, setup, timeout=HOOK_SECONDS * 1000), BeforeTool="run_shell_command|web_fetch|ctx_"
+        path,
+        _hooks(host, setup, timeout=HOOK_SECONDS * 1000),
+        BeforeTool="run_shell_command|web_fetch|ctx_" if setup.is_strict else "ctx_",
     )
     return [ConfigEntry("key", path, ("mcpServers", NAME), setup.server()), *hooks]
 
@@ -9394,7 +9721,11 @@ def _codex_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     folder = setup.place(setup.folder("CODEX_HOME", "~/.codex"), ".codex")
     forwarded = [f"CONTEXT_MODE_{key.upper()}" for key in Settings.__annotations__] + ["CTX_FETCH_STRICT"]
     server = setup.server(omit_tools_from=["deferred"], tool_timeout_sec=3600, env_vars=forwarded)
-    hooks = _grouped(os.path.join(folder, "hooks.json"), _hooks(host, setup), PreToolUse="Bash|mcp__.*ctx_.*")
+    hooks = _grouped(
+        os.path.join(folder, "hooks.json"),
+        _hooks(host, setup),
+        PreToolUse="Bash|mcp__.*ctx_.*" if setup.is_strict else "mcp__.*ctx_.*",
+    )
     return [ConfigEntry("table", os.path.join(folder, "config.toml"), ("mcp_servers", NAME), server), *hooks]
 
 
@@ -9440,7 +9771,6 @@ CODEX = Host(
     read_result=_codex_result,
     answer=_codex_answer,
     events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop"),
-    windows_shell="cmd",
     replaces=("shell", "mcp", "ours"),
     history=_codex_history,
     shows_rewinds=True,
@@ -9820,22 +10150,22 @@ def _copilot_answer(_: Event, verdict: Verdict) -> Answer:
     )
 
 
-def _copilot_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
-    folder = setup.folder("COPILOT_HOME", "~/.copilot")
+def _copilot_hooks(host: Host, setup: Setup) -> Json:
     shell = "powershell" if setup.windows else "bash"
     hooks = {
         event: [{"type": "command", shell: hook["command"], "timeoutSec": HOOK_SECONDS}]
         for event, hook in _hooks(host, setup).items()
     }
+    return {"version": 1, "hooks": hooks}
+
+
+def _copilot_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    folder = setup.folder("COPILOT_HOME", "~/.copilot")
+    server = {"type": "stdio", **setup.server()} if setup.project else {"type": "local", **setup.server(tools=["*"])}
     return [
-        ConfigEntry(
-            "key",
-            setup.place(f"{folder}/mcp-config.json", ".mcp.json"),
-            ("mcpServers", NAME),
-            {"type": "stdio", **setup.server()} if setup.project else {"type": "local", **setup.server(tools=["*"])},
-        ),
+        ConfigEntry("key", setup.place(f"{folder}/mcp-config.json", ".mcp.json"), ("mcpServers", NAME), server),
         _own_json(
-            setup.place(f"{folder}/hooks/{NAME}.json", f".github/hooks/{NAME}.json"), {"version": 1, "hooks": hooks}
+            setup.place(f"{folder}/hooks/{NAME}.json", f".github/hooks/{NAME}.json"), _copilot_hooks(host, setup)
         ),
     ]
 
@@ -9981,6 +10311,7 @@ CURSOR = Host(
     answer=_cursor_answer,
     variables=("CURSOR_PROJECT_DIR",),
     events=("sessionStart", "beforeSubmitPrompt", "preToolUse", "postToolUse", "postToolUseFailure", "preCompact"),
+    windows_shell="powershell pipe",
     mcp_tool="MCP:",
     replaces=("mcp",),
     hears_instructions=False,
@@ -9992,10 +10323,6 @@ CURSOR = Host(
 
 
 # -- Kiro --
-
-
-def _kiro_answer(_: Event, verdict: Verdict) -> Answer:
-    return Answer(stderr=verdict.deny, code=2) if verdict.deny else Answer(verdict.context)
 
 
 def _kiro_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
@@ -10024,9 +10351,8 @@ KIRO = Host(
     clients=("Kiro-CLI", "Q-DEV-CLI"),
     tool_prefix="mcp_context-mode_{}",
     read_result=_plain_result,
-    answer=_kiro_answer,
+    answer=_plain_answer,
     events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse"),
-    windows_shell="cmd",
     mcp_tool="mcp_|@",
     hears_instructions=False,
     step="The IDE reads hooks only from a project: run `install kiro --project` there.",
@@ -10157,9 +10483,190 @@ ANTIGRAVITY = Host(
 )
 
 
+# -- Qwen Code --
+
+QWEN_EXIT = regex(r"\nExit Code: (\d+)")
+
+
+def _qwen_result(payload: Json, role: str) -> Result:
+    error = dig_text(payload, "error")
+    text = error or text_of_blocks(dig(payload, "tool_response.llmContent"))
+    codes = QWEN_EXIT.findall(text[-500:]) if role == "shell" else []
+    result = _exited(text, int(codes[-1])) if codes else Result(text, failed=bool(error))
+    return result.but(fixed=True)
+
+
+def _qwen_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    path = setup.place(setup.folder("QWEN_HOME", "~/.qwen") + "/settings.json", ".qwen/settings.json")
+    hooks = _hooks(host, setup, **({"shell": "powershell"} if setup.windows else {}))
+    server = ConfigEntry("key", path, ("mcpServers", NAME), setup.server())
+    return [server, *_grouped(path, hooks, PreToolUse="run_shell_command|web_fetch|ctx_")]
+
+
+QWEN = Host(
+    "qwen-code",
+    "Qwen Code",
+    _qwen_entries,
+    signs=("qwen", "~/.qwen"),
+    clients=("qwen-cli-mcp-client-context-mode", "qwen-cli-mcp-client"),
+    tool_prefix="mcp__context-mode__{}",
+    read_result=_qwen_result,
+    answer=lambda event, verdict: _answer(hookSpecificOutput=_specific_output(event, verdict)),
+    tools=GEMINI.tools | roles(edit=("edit",), todo=("todo_write",), agent=("agent", "task"), skill=("skill",)),
+    aliases=("qwen",),
+    variables=("QWEN_PROJECT_DIR",),
+    folder_variables=("QWEN_HOME",),
+    events=(
+        "SessionStart",
+        "UserPromptSubmit",
+        "PreToolUse",
+        "PostToolUse",
+        "PostToolUseFailure",
+        "PreCompact",
+        "Stop",
+    ),
+    carries=("start", "prompt", "post"),
+    hears_instructions=False,
+    reply_bytes=24 * KB,
+)
+
+
+# -- Kimi Code --
+
+
+def _kimi_result(payload: Json, _: str) -> Result:
+    error = dig_text(payload, "error.message", "error")
+    return Result(error or dig_text(payload, "tool_output"), failed=bool(error), fixed=True)
+
+
+def _kimi_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    folder = setup.place(setup.folder("KIMI_CODE_HOME", "~/.kimi-code"), "")
+    tables = [
+        f'[[hooks]]\nevent = "{event}"\ncommand = {to_json(hook["command"])}\ntimeout = {HOOK_SECONDS}'
+        for event, hook in _hooks(host, setup).items()
+    ]
+    return [
+        ConfigEntry("key", os.path.join(folder, "mcp.json"), ("mcpServers", NAME), setup.server()),
+        ConfigEntry("block", os.path.join(folder, "config.toml"), value="\n".join(tables)),
+    ]
+
+
+KIMI = Host(
+    "kimi",
+    "Kimi Code",
+    _kimi_entries,
+    signs=("kimi", "~/.kimi-code"),
+    clients=("kimi-code",),
+    tool_prefix="mcp__context-mode__{}",
+    read_result=_kimi_result,
+    answer=_plain_answer,
+    tools=USUAL_TOOLS | roles(fetch=("fetchurl",), todo=("todolist",)),
+    fields=Fields(call=("tool_call_id",), prompt_parts=("prompt",)),
+    folder_variables=("KIMI_CODE_HOME",),
+    events=("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "PreCompact"),
+    windows_shell="cmd",
+    carries=("prompt",),
+    hears_instructions=False,
+    greets_at="prompt",
+    has_projects=False,
+)
+
+
+# -- oh-my-pi --
+
+
+def _omp_result(payload: Json, role: str) -> Result:
+    """What it has cut itself stays, as its notice names the artifact that holds the rest."""
+    event = as_dict(payload.get("event"))
+    text, failed = text_of_blocks(event.get("content")), bool(event.get("isError"))
+    result = Result(text, failed=failed)
+    if role == "shell":
+        result = _exited(text, dig(event, "details.exitCode") or (None if failed else 0)).but(failed=failed)
+    return result.but(fixed=result.fixed or "artifact://" in text or bool(dig(event, "details.async")))
+
+
+def _omp_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    folder = setup.place("~/.omp/agent", ".omp")
+    return [
+        ConfigEntry("key", os.path.join(folder, "mcp.json"), ("mcpServers", NAME), setup.server()),
+        ConfigEntry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM)),
+    ]
+
+
+OMP = PI.but(
+    id="omp",
+    title="oh-my-pi",
+    entries=_omp_entries,
+    signs=("omp", "~/.omp"),
+    clients=("omp-coding-agent",),
+    tool_prefix="mcp__context_mode_{}",
+    read_result=_omp_result,
+    replaces=("shell", "mcp"),
+    history=None,
+    folder_variables=(),
+)
+
+
+# -- Copilot in JetBrains IDEs --
+
+
+def _jetbrains_guest(payload: Json) -> str:
+    if "COPILOT_CLI" in os.environ:
+        return "copilot-cli"
+    return "vscode-copilot" if "VSCODE_PID" in os.environ and "transcript_path" in payload else ""
+
+
+def _jetbrains_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+    """It takes servers only from the user's settings, and hooks only from a project."""
+    if setup.project:
+        return [_own_json(setup.place("", f".github/hooks/{NAME}-jetbrains.json"), _copilot_hooks(host, setup))]
+    folder = setup.folder("LOCALAPPDATA", "~/AppData/Local") if setup.windows else "~/.config"
+    path = setup.place(f"{folder}/github-copilot/intellij/mcp.json", "")
+    return [ConfigEntry("key", path, ("servers", NAME), {"type": "stdio", **setup.server()})]
+
+
+JETBRAINS = Host(
+    "jetbrains-copilot",
+    "JetBrains Copilot",
+    _jetbrains_entries,
+    signs=("~/.config/github-copilot/intellij", "~/AppData/Local/github-copilot/intellij"),
+    clients=("JetBrains", "IntelliJ-IDEA"),
+    tool_prefix="{}",
+    read_result=lambda payload, role: _copilot_result(payload, role).but(fixed=True),
+    answer=_copilot_answer,
+    tools=COPILOT.tools | VSCODE.tools,
+    fields=COPILOT.fields.but(path=("filePath", "path")),
+    own_events=COPILOT.own_events,
+    real_host=_jetbrains_guest,
+    aliases=("jetbrains",),
+    folder_variables=("LOCALAPPDATA",),
+    events=("sessionStart", "userPromptSubmitted", "preToolUse", "postToolUse"),
+    hears_instructions=False,
+    step="It reads servers from your settings and hooks from a project: install it both without and with --project.",
+)
+
+
 # -- All hosts --
 
-HOSTS = (CLAUDE, GEMINI, CODEX, OPENCODE, KILO, PI, OPENCLAW, COPILOT, VSCODE, CURSOR, KIRO, ZED, ANTIGRAVITY)
+HOSTS = (
+    CLAUDE,
+    GEMINI,
+    CODEX,
+    OPENCODE,
+    KILO,
+    PI,
+    OPENCLAW,
+    COPILOT,
+    VSCODE,
+    CURSOR,
+    KIRO,
+    ZED,
+    ANTIGRAVITY,
+    QWEN,
+    KIMI,
+    OMP,
+    JETBRAINS,
+)
 UNKNOWN_HOST = ZED.but(id="unknown", title="an unknown host", reply_bytes=MAX_REPLY_BYTES, step="")
 HOST_FOLDER_VARIABLES = tuple(dict.fromkeys(name for host in HOSTS for name in host.folder_variables))
 
@@ -10475,6 +10982,7 @@ HOOK_LOG_WAIT_SECONDS = 2.0
 TWIN_SECONDS = 10  # within this, the same event from another configuration is the same event
 HISTORY_LOOKS, HISTORY_PAUSE_SECONDS = 8, 0.03  # Claude Code writes its transcript every 0.1 s
 PROBE = "context_mode_probe"
+HOST_PROCESS = "context_mode_process"  # added to a payload by the server, which is the host's child
 RESUMED = 2  # in `sessions.greeted`: the last event was a resume
 LOST_ENDING = "The host dropped the end of this output. ctx_execute runs it with nothing lost."
 SAVE_REMINDER = "Decisions made so far that are not saved yet belong in ctx_remember."
@@ -10525,14 +11033,14 @@ def _prompt_in(payload: Json, fields: Fields) -> str:
 def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
     fields = host.fields
     session, workspace = dig_text(payload, *fields.session), dig_text(payload, *fields.workspace)
-    if sys.platform == "win32":
-        workspace = re.sub(r"^/(?=\w:/)", "", workspace)
-    cwd = dig_text(payload, "cwd") or workspace
+    workspace = native_path(workspace)
+    cwd = native_path(dig_text(payload, "cwd")) or workspace
     project = in_worktree(find_project("", workspace, [*host.variables, "CONTEXT_MODE_PROJECT_DIR"]), cwd)
     call = dig(payload, *fields.call)
     agent_id, transcript = dig_text(payload, "agent_id"), dig_text(payload, "transcript_path")
     event = Event(kind, clip(session, 200), project, payload, {}, Result(), cwd=cwd or project.folder)
     event.name = next((known for known in host.events if known.lower() == name), name)
+    event.process = dig_text(payload, HOST_PROCESS) or os.environ.get(host.process_variable, "")
     event.source = dig_text(payload, *fields.source)
     event.agent = dig_text(payload, "agent_type") if agent_id else ""
     event.call = "" if call is None else well_formed(str(call))
@@ -10557,9 +11065,9 @@ def live_path(host_process: object) -> str:
 
 def note_live(host: Host, event: Event) -> None:
     """Tells the server, a child of the same host process, which conversation and worktree are in use."""
-    named = os.environ.get(host.process_variable, "")
-    path = live_path(named if named.isdigit() else os.getppid())
-    note = to_json({"session": event.session, "folder": event.project.folder, "host": host.id}).encode()
+    path = live_path(event.process if event.process.isdigit() else os.getppid())
+    place = {"folder": event.project.folder, "cwd": event.cwd}
+    note = to_json({"session": event.session, "host": host.id, **place}).encode()
     if read_bytes(path) == note:
         os.utime(path)
     else:
@@ -10658,7 +11166,7 @@ class Hook:
     def __init__(self, host: Host, event: Event, origin: str) -> None:
         self.host, self.event, self.origin = host, event, origin
         self.trouble: Exception | None = None  # of the bookkeeping, which never costs the answer
-        self.settings = self._or_else(Settings(), load_settings)
+        self.settings = self._or_else(Settings(), lambda: load_settings(event.project))
         self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
         self.can_speak = event.kind in host.carries
         self.given: Given | None = None  # where the host shows what the agent has
@@ -10714,6 +11222,8 @@ class Hook:
             note_caller(log, event, event.command, stays_whole=True)
         elif event.kind == "post":
             forget_caller(log, event, event.code)
+        else:  # the turn is over, and with it every call that was put to the user
+            log.run("DELETE FROM marks WHERE purpose = ? AND session = ?", APPROVED, event.session)
         if event.kind == "start" and event.source == "clear":
             restart_figures(log, event.session)
         due = _advance(log, self.host, event)
@@ -10827,16 +11337,22 @@ class Hook:
             self._announce_run()
         if event.role == "ours":
             # The server enforces the rules; only asking needs the host.
-            rule = rule_for_call(load_rules(event.project), event.args, event.project) if self.host.asks else None
+            args = {"cwd": event.cwd, **event.args}
+            rule = rule_for_call(load_rules(event.project), args, event.project) if self.host.asks else None
             if not rule or rule.verdict != "ask":
                 return Verdict()
-            self._in_log(lambda log: mark_once(log, APPROVED, event.session, approval_key(event.args)))
+            self._in_log(self._note_approval)
             return Verdict(ask=f"Your rule {rule} in {rule.file} covers this call.")
         verdict = route(self.host, event, self.settings)
         if not verdict.context:
             return verdict
         is_first = self.can_speak and self._in_log(lambda log: mark_once(log, ADVISED, event.session, event.role))
         return verdict if is_first else Verdict()
+
+    def _note_approval(self, log: Database) -> None:
+        event = self.event
+        take_mark(log, APPROVED, event.session, approval_key(event.args))  # of a call that the user refused
+        mark_once(log, APPROVED, event.session, approval_key(event.args), event.call)
 
     def _announce_run(self) -> None:
         """The exit trap and the server shrink its output, and cannot see who asked or what that agent has."""
@@ -10881,7 +11397,7 @@ class Hook:
 
 def capture_failure(code: int, script: str) -> None:
     """For the exit trap: swaps a failed command's output, which is in the file on our stdout, for a shorter one."""
-    host, settings, size = CLAUDE, load_settings(), os.fstat(1).st_size
+    host, size = CLAUDE, os.fstat(1).st_size
     if not 2 * WORTHWHILE_BYTES < size <= MAX_OUTPUT_BYTES:
         return
     path = "/proc/self/fd/1"
@@ -10894,10 +11410,14 @@ def capture_failure(code: int, script: str) -> None:
         return
     evaluated = [item.words[1:] for item in ShellSplitter(script).commands() if item.program == "eval"]
     line = " ".join(evaluated[-1]) if evaluated else ""
-    live = read_json(live_path(os.environ.get("CLAUDE_PID", "")))
+    process = os.environ.get(host.process_variable, "")
+    live = read_json(live_path(process))
     project = find_project(dig_text(live, "folder"))
     session = dig_text(live, "session") or os.environ.get("CLAUDE_CODE_SESSION_ID", "")
     caller = in_session_log(project, lambda log: caller_of(log, session, line), HOOK_LOG_WAIT_SECONDS)
+    settings = load_settings(project)
+    if not host.offers_our_tools(Event("post", session, project, {}, {}, Result(), process=process)):
+        return  # the server is not there, so it has had no hook
     if caller.stays_whole or is_kept_whole(settings, line, "Bash") or not wants_capture(project, settings):
         return
     output = Output(lambda: clean_blocks(file_pieces(path)), describe_exit(code), True, line, hint_from_command(line))
@@ -10931,6 +11451,8 @@ def _hook_answer(host: Host, name: str, kind: str, origin: str, payload: Json) -
     hook = Hook(host, event, origin)
     if payload.get(PROBE):
         return Answer(PROBE)
+    if not hook.settings.enabled:
+        return host.answer(event, Verdict())
     try:
         if event.session and (event.kind != "pre" or event.role == "ours"):
             note_live(host, event)
@@ -10942,6 +11464,17 @@ def _hook_answer(host: Host, name: str, kind: str, origin: str, payload: Json) -
         verdict.notice = _notice_once(event, hook.trouble) if event.kind != "precompact" else ""
     answer = host.answer(event, verdict)
     return answer.but(stderr=verdict.notice) if verdict.notice and not (answer.stdout or answer.stderr) else answer
+
+
+def hook_in_server(given: Json) -> str:
+    """An event that Claude Code has sent to the running server. Whatever goes wrong, the host goes on."""
+    try:
+        name = dig_text(given, "hook_event_name").lower()
+        payload = claude_passed_payload(given) | {HOST_PROCESS: str(os.getppid())}
+        return _hook_answer(CLAUDE, name, USUAL_EVENTS[name], HOOK_TOOL, payload).stdout
+    except Exception as error:
+        log_error("hook in the server", error)
+        return ""
 
 
 def run_hook(arguments: Sequence[str]) -> int:
@@ -10968,14 +11501,18 @@ def run_hook(arguments: Sequence[str]) -> int:
 # Settings files are edited as text. Each removal is the exact inverse of an insertion, so an
 # otherwise unchanged file comes back byte for byte.
 
-BLOCK_START, BLOCK_END = f"<!-- {NAME}: start -->", f"<!-- {NAME}: end -->"
+BLOCK_MARKS = {  # by the file's extension
+    ".toml": (f"# {NAME}: start", f"# {NAME}: end"),
+    "": (f"<!-- {NAME}: start -->", f"<!-- {NAME}: end -->"),
+}
 
 
 def owner_of(value: Any) -> str:
     """Who wrote an entry: "us", "reference" (the npm package of the same name) or "user"."""
     text = value if isinstance(value, str) else to_json(value)
     if re.search(
-        r"context_mode_(?:launcher|prefix)|(?:by|From) `?context_mode\.py|context_mode\.py\W+(?:hook|serve)\b", text
+        r"context_mode_(?:launcher|prefix|hook)|(?:by|From) `?context_mode\.py|context_mode\.py\W+(?:hook|serve)\b",
+        text,
     ):
         return "us"
     if re.search(rf'exec {NAME} hook|"{NAME}","args":\["serve"', text):
@@ -11269,13 +11806,19 @@ def _remove_table(text: str, editing: Editing) -> str:
 
 
 def _add_block(text: str, editing: Editing) -> str:
-    block = f"{BLOCK_START}\n{editing.entry.value}\n{BLOCK_END}"
-    return text if block in unix_lines(text) else with_block(_remove_block(text, editing), block)
+    kind = extension(editing.entry.path)
+    opening, closing = BLOCK_MARKS.get(kind, BLOCK_MARKS[""])
+    block = f"{opening}\n{editing.entry.value}\n{closing}"
+    text = text if block in unix_lines(text) else with_block(_remove_block(text, editing), block)
+    if kind == ".toml":
+        _present_table(text, [NAME])  # raises if the block clashes with what is there
+    return text
 
 
-def _remove_block(text: str, _: Editing) -> str:
-    start, end = text.find(BLOCK_START), text.find(BLOCK_END)
-    return without_span(text, start, end + len(BLOCK_END)) if 0 <= start < end else text
+def _remove_block(text: str, editing: Editing) -> str:
+    opening, closing = BLOCK_MARKS.get(extension(editing.entry.path), BLOCK_MARKS[""])
+    start, end = text.find(opening), text.find(closing)
+    return without_span(text, start, end + len(closing)) if 0 <= start < end else text
 
 
 def _add_file(text: str, editing: Editing) -> str:
@@ -11305,7 +11848,7 @@ ENTRY_KINDS = {
     "value": (_add_value, _remove_value),  # a plain value in JSON, such as a version, that the user may have too
     "items": (_add_hooks, _remove_hooks),  # members of a list in JSON
     "table": (_add_table, _remove_table),  # in TOML
-    "block": (_add_block, _remove_block),  # a paragraph of Markdown
+    "block": (_add_block, _remove_block),  # lines between two marks
     "file": (_add_file, _remove_file),  # all of it is ours
     "leftover": (_renew_leftover, _renew_leftover),  # ours, but never removed
 }
@@ -11347,6 +11890,19 @@ if sys.argv[1:2] == ["hook"]:
     os._exit(code)  # all is written and closed; tearing the module down would take a tenth of the run
 sys.exit(code)
 '''
+FINDER_CODE = """#!/bin/sh
+# Generated by `context_mode.py install`. It looks for another Python only when the first is gone.
+[ -x %(python)s ] && exec %(python)s -I -S %(launcher)s "$@"
+for python in python3 python3.14 python3.13 python3.12 python3.11 python \\
+  /opt/homebrew/bin/python3 /usr/local/bin/python3; do
+  "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 11))' </dev/null >/dev/null 2>&1 &&
+    exec "$python" -I -S %(launcher)s "$@"
+done
+[ "$1" = hook ] && exit 0
+echo "context-mode needs Python 3.11 or later, and found none on PATH." >&2
+exit 1
+"""
+SAVED_CHOICES = ("project", "no_capture", "rules", "variables", "hooks_in_server")  # fields of Setup
 PLUGIN_COMMANDS = {
     "ctx-stats": ("Show the bytes kept out of context", "Call ctx_stats and show its reply as it is."),
     "ctx-doctor": ("Check the installation", "Call ctx_doctor and show its reply as it is."),
@@ -11363,6 +11919,7 @@ class InstallOptions(Record):
     dry_run: bool = False
     in_place: bool = False
     replace: bool = False
+    command_hooks: bool = False
     capture_failures: bool | None = None  # None keeps the earlier choice
     rules: bool | None = None
 
@@ -11406,7 +11963,7 @@ def command_path() -> str:
 def _place_app(state: Json, in_place: bool, command: Sequence[str]) -> Iterator[str]:
     """Puts the durable copy, its launcher and the command in place."""
     import py_compile
-    from shlex import join
+    from shlex import join, quote
 
     source = os.path.abspath(__file__)
     if in_place and os.path.basename(source) != "context_mode.py":
@@ -11427,15 +11984,16 @@ def _place_app(state: Json, in_place: bool, command: Sequence[str]) -> Iterator[
         environment += f"sys.pycache_prefix = {app_path('bytecode')!r}\n"
     values = {"environment": environment, "folder": os.path.dirname(state["module"]), "log": data_path("errors.log")}
     write_file(app_path(LAUNCHER), (LAUNCHER_CODE % values).encode())
+    finder = FINDER_CODE % {"python": quote(command[0]), "launcher": quote(command[-1])}
+    if sys.platform != "win32":
+        write_file(app_path(FINDER), os.fsencode(finder))
     path = command_path()
     if os.path.lexists(path) and LAUNCHER not in read_text(path):
         yield f"{path} is another program, and was left alone. Ours runs as: {join(command)}"
         return
     windows = "@chcp 65001 >nul\r\n@" + " ".join(f'"{word.replace("%", "%%")}"' for word in command) + " %*\r\n"
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    write_file(
-        path, (windows if sys.platform == "win32" else f'#!/bin/sh\nexec {join(command)} "$@"\n').encode(), 0o755
-    )
+    write_file(path, windows.encode() if sys.platform == "win32" else os.fsencode(finder), 0o755)
     is_on_path = os.path.dirname(path) in os.environ.get("PATH", "").split(os.pathsep)
     yield f"The command is {path}" + ("." if is_on_path else "; add its folder to PATH.")
 
@@ -11489,7 +12047,8 @@ def wanted_entries(host: Host, setup: Setup) -> list[tuple[ConfigEntry, bool]]:
 
 def setup_here(project: str) -> Setup:
     named = [(name, os.environ[name]) for name in HOST_FOLDER_VARIABLES if os.environ.get(name)]
-    return Setup((NAME,), project, variables=tuple(named))
+    finder = "" if sys.platform == "win32" else app_path(FINDER)
+    return Setup((NAME,), project, variables=tuple(named), finder=finder, is_strict=is_strict_anywhere())
 
 
 def place_key(host: Host, setup: Setup) -> str:
@@ -11501,14 +12060,10 @@ def installed_hosts(state: Json) -> list[tuple[Host, Setup]]:
     """Without those in a project folder that is gone."""
     found = []
     for key, saved in state["hosts"].items():
-        setup = Setup(
-            tuple(state["command"]),
-            saved["project"],
-            saved.get("no_capture", False),
-            saved["rules"],
-            tuple(map(tuple, saved["variables"])),
-        )
-        found += [(host_named(key.partition(" ")[0]), setup)] if os.path.isdir(setup.project or os.sep) else []
+        setup = setup_here("").but(**{name: saved[name] for name in SAVED_CHOICES if name in saved})
+        setup.command, setup.variables = tuple(state["command"]), tuple(map(tuple, saved["variables"]))
+        if os.path.isdir(setup.project or os.sep):
+            found.append((host_named(key.partition(" ")[0]), setup))
     return found
 
 
@@ -11536,10 +12091,11 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
     setup.no_capture = (
         saved.get("no_capture", False) if options.capture_failures is None else not options.capture_failures
     )
+    setup.hooks_in_server = bool(host.sends_to_server and not options.command_hooks and host.sends_to_server())
     if options.capture_failures and sys.platform == "win32":
         raise Problem("--capture-failures needs Linux or macOS.")
     draft = parse_json(to_json(state))
-    draft["hosts"][key] = {name: getattr(setup, name) for name in ("project", "no_capture", "rules", "variables")}
+    draft["hosts"][key] = {name: getattr(setup, name) for name in SAVED_CHOICES}
     entries = wanted_entries(host, setup)
     try:
         files = plan_changes(entries, draft, options.replace)
@@ -11652,7 +12208,7 @@ def plugin_files() -> dict[str, str]:
     )
     hooks = {
         event: {**hook, "command": f"{start} {event.lower()} plugin"}
-        for event, hook in _hooks(host, Setup((NAME,))).items()
+        for event, hook in _hooks(host, Setup((NAME,), windows=False)).items()
     }
     about = {"name": NAME, "description": "Keeps large tool output out of the context, and working state in it."}
     author = {"name": f"The {NAME} authors"}
@@ -11664,7 +12220,7 @@ def plugin_files() -> dict[str, str]:
         "mcpServers": {
             NAME: {"command": "python3", "args": ["-I", "-S", "-c", PLUGIN_STARTER, root, "serve", "--plugin"]}
         },
-        "hooks": {entry.keys[1]: entry.value for entry in _grouped("", hooks, PreToolUse=CLAUDE_BEFORE)},
+        "hooks": {entry.keys[1]: entry.value for entry in _grouped("", hooks, PreToolUse=CLAUDE_BEFORE_STRICT)},
         "commands": [f"./.claude-plugin/commands/{name}.md" for name in PLUGIN_COMMANDS],
     }
     marketplace = {**about, "owner": author, "plugins": [{**about, "source": "./"}]}
@@ -11694,6 +12250,20 @@ def probe_server(command: Sequence[str], **options: Any) -> str:
     return one_line(output[-300:], 300) or f"exit {code}"
 
 
+def _probe_hook(host: Host, setup: Setup) -> str:
+    """Runs a hook's line as its host would."""
+    entry = hook_entry(host, setup, "pretooluse")
+    line, powershell = entry["command"], [program_on_path("pwsh") or "powershell", "-NoProfile", "-Command"]
+    ways = {
+        "sh": ["sh", "-c", line],
+        "none": [line, *entry.get("args", ())],
+        "powershell": [*powershell, line],
+        "powershell pipe": [*powershell, f"$input | {line}"],
+        "cmd": ["cmd", "/c", line],
+    }
+    return run_briefly(ways[host.windows_shell if setup.windows else "sh"], CHECK_SECONDS, to_json({PROBE: True}))[1]
+
+
 def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
     again = f"Run: {NAME} install {host.id}" + (f" --project (in {setup.project})" if setup.project else "")
     try:
@@ -11705,16 +12275,11 @@ def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
     for path in {entry.path for entry in host.entries(host, setup) if entry.kind == "items"}:
         if read_json(path).get("disableAllHooks"):
             return Finding("WARN", f"{host.title}: disableAllHooks in {path} keeps our hooks from running.")
-    if trouble := probe_server(setup.command):
+    if trouble := probe_server(setup.lasting_command):
         return Finding("FAIL", f"{host.title}: the server does not start ({trouble}). {again}")
     if not host.events and not host.replaces:
         return Finding("OK", f"{host.title}: the server answers")
-    line = setup.hook_line(host.id, "pretooluse", host.windows_shell)
-    shell = host.windows_shell if setup.windows else "sh"
-    posix = find_program(runtime_named("shell")) if setup.windows else "sh"
-    # cmd has quoting rules of its own, so it gets the line as it is.
-    argv = {"cmd": line, "powershell": ["powershell", "-NoProfile", "-Command", line], "sh": [posix, "-c", line]}[shell]
-    _, output = run_briefly(argv, CHECK_SECONDS, to_json({PROBE: True}), shell=shell == "cmd")
+    output = _probe_hook(host, setup)
     if PROBE not in output:
         return Finding(
             "FAIL", f"{host.title}: the hook does not answer ({one_line(output, 200) or 'no output'}). {again}"
@@ -11724,11 +12289,8 @@ def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
 
 def _check_capture(project: Project) -> Iterator[Finding]:
     """Claude Code's sandbox lets a command write only where the settings say."""
-    files = _settings_files(project.folder, project.root, project.repository)
-    sandboxes = [as_dict(read_json(path).get("sandbox")) for path in files]
-    listed = [str(path) for sandbox in sandboxes for path in as_list(dig(sandbox, "filesystem.allowWrite"))]
-    is_allowed = any(is_inside(data_path(), project.path(path.replace("//", "/"))) for path in listed)
-    if any(sandbox.get("enabled") for sandbox in sandboxes) and not is_allowed:
+    writable = host_sandbox(project)
+    if writable is not None and not any(is_inside(data_path(), path) for path in writable):
         yield Finding(
             "WARN",
             "Claude Code's sandbox stops the capture of failing commands. "
@@ -11758,21 +12320,19 @@ def _check_data(project: Project) -> Iterator[Finding]:
         )
 
 
-def _check_settings() -> Iterator[Finding]:
+def _check_settings(project: Project) -> Iterator[Finding]:
     try:
-        settings = load_settings()
+        settings = load_settings(project)
         check_confinement(settings.sandbox)
     except Problem as error:
         yield Finding("FAIL", str(error))
         return
+    if not settings.enabled:
+        yield Finding("WARN", f"{NAME} is switched off here, by the setting `enabled`.")
     available = "available" if landlock_version() >= LANDLOCK_NEEDS["workspace"][0] else "not available"
     yield Finding("OK", f"routing = {settings.routing}, sandbox = {settings.sandbox} (confinement is {available} here)")
-    if unknown := sorted(
-        set(parse_config(read_bytes(data_path("config.toml")), "config.toml")) - set(Settings.__annotations__)
-    ):
-        yield Finding(
-            "WARN", f"config.toml has unknown keys: {', '.join(unknown)}. Known: {', '.join(Settings.__annotations__)}"
-        )
+    if complaint := settings_complaint():
+        yield Finding("WARN", complaint)
 
 
 def doctor(project: Project) -> list[Finding]:
@@ -11795,7 +12355,7 @@ def doctor(project: Project) -> list[Finding]:
     findings.append(
         Finding("OK", f"Project: {project.folder}") if project.known else Finding("WARN", unknown_project(project))
     )
-    findings += [*_check_settings(), *_check_data(project)]
+    findings += [*_check_settings(project), *_check_data(project)]
     try:
         load_rules(project)
         state = installed_state()
@@ -11803,6 +12363,8 @@ def doctor(project: Project) -> list[Finding]:
     except Problem as error:
         return [*findings, Finding("FAIL", str(error))]
     findings += [_check_host(host, setup, state) for host, setup in installed_hosts(state)]
+    if state.get("command") and not exists(state["command"][0]):
+        findings.append(Finding("WARN", f"{state['command'][0]} is gone, so hooks start slowly. Run: {NAME} install"))
     if not state["hosts"]:
         findings.append(
             Finding("WARN", f"No host was set up by `install`. Unless you use the plugin, run: {NAME} install")
@@ -11874,7 +12436,7 @@ def upgrade(origin: str, project: Project) -> str:
     lines = [f"Upgraded to {version}. Restart your agent to load the new server."]
     unmoved = {name: value for name, value in os.environ.items() if name not in HOST_FOLDER_VARIABLES}
     for host, setup in installed_hosts(state):
-        refresh = [*setup.command, "install", host.id, *(["--project"] if setup.project else [])]
+        refresh = [*setup.lasting_command, "install", host.id, *(["--project"] if setup.project else [])]
         code, output = run_briefly(
             refresh, CHECK_SECONDS, cwd=setup.project or None, env=unmoved | dict(setup.variables)
         )
@@ -12115,6 +12677,8 @@ class Call(Record):
     tool: str = ""
     session: str = ""  # where the host says which; see `conversation`
     rules: Sequence[Rule] = ()
+    id: str = ""  # the host's, where it tells the server
+    cwd: str = ""  # the folder that the agent has moved to
 
     def conversation(self) -> str:
         """Without a word from the host: the conversation whose hooks ran last, or else one of our own."""
@@ -12268,7 +12832,9 @@ def _listing_of(tool: Tool) -> Json:
 
 
 def tool_list(settings: Settings) -> list[Json]:
-    return [_listing_of(tool) for tool in TOOLS if tool.listed and tool.feature not in settings.disable]
+    return [
+        _listing_of(tool) for tool in TOOLS if tool.listed and settings.enabled and tool.feature not in settings.disable
+    ]
 
 
 def fixed_bytes(host: Host, settings: Settings) -> int:
@@ -12329,7 +12895,31 @@ def tool_named(name: object) -> Tool | None:
 
 def _is_approved(call: Call, given: Json) -> bool:
     session = call.conversation()
-    return bool(in_session_log(call.project, lambda log: take_mark(log, APPROVED, session, approval_key(given))))
+    mark = in_session_log(call.project, lambda log: take_mark(log, APPROVED, session, approval_key(given)))
+    return mark is not None and call.id in ("", mark[0])
+
+
+def _start_from_agents_folder(call: Call, tool: Tool, args: Json) -> None:
+    """A relative path that is not found from there still starts at the project."""
+    for name in {"cwd", "path"}.intersection(argument.name for argument in tool.arguments) if call.cwd else ():
+        moved = os.path.normpath(os.path.join(call.cwd, args.get(name, "")))
+        if (name == "cwd" or name in args) and exists(moved):
+            args[name] = moved
+
+
+def _within_host_sandbox(call: Call) -> Settings:
+    settings = call.settings
+    writable = (
+        host_sandbox(call.project) if settings.sandbox == "auto" and call.host in (CLAUDE, UNKNOWN_HOST) else None
+    )
+    if writable is None:
+        return settings
+    if landlock_version() < LANDLOCK_NEEDS["workspace"][0]:
+        raise Problem(
+            "Nothing was run: the host's sandbox is on, and this system cannot confine our tools alike. "
+            'Use the host\'s own shell. The user can set sandbox = "off" in config.toml to run them unconfined.'
+        )
+    return settings.but(sandbox="workspace", sandbox_paths=(*settings.sandbox_paths, *writable))
 
 
 def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
@@ -12338,6 +12928,9 @@ def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
     call = call.but(tool=tool.name)
     if tool.guarded or tool.reads_store:
         call.rules = load_rules(call.project)
+    _start_from_agents_folder(call, tool, args)
+    if tool.runs_code:
+        call.settings = _within_host_sandbox(call)
     if tool.guarded and (rule := rule_for_call(call.rules, args, call.project)):
         if rule.verdict == "deny" or not _is_approved(call, given):
             raise refusal(rule)
@@ -12738,7 +13331,7 @@ def _ended(call: Call, job: Job, output: Output, shell_line: str, read_size: int
     text, _ = present(call, output)
     facts = _shell_facts(call, job, shell_line, text) if shell_line else []
     call.account({"processed": processed} if processed else {}, facts)
-    return Reply(text, output.failed)
+    return Reply(text + environment_advice(job, text), output.failed)
 
 
 @tool(guarded=True, runs_code=True)
@@ -13215,6 +13808,7 @@ GRACE_SECONDS = 1.2  # at the end of input, for calls to reply
 WATCH_SECONDS = 0.2
 PROGRESS_SECONDS = 2
 MAX_CALLS = 64  # at once; more wait their turn
+ROOTS_SECONDS = 2  # the first call waits this long for the host to name its workspace
 ROOTS_ID = "context-mode-roots"
 PROMPTS = {
     "bootstrap": (
@@ -13287,7 +13881,7 @@ class Request:
 class Server:
     """JSON-RPC over standard input and output, for both eras of the protocol."""
 
-    def __init__(self, project: Project, follows_hooks: bool, silent: bool) -> None:
+    def __init__(self, project: Project, is_pinned: bool, follows_hooks: bool, silent: bool) -> None:
         import threading
         from concurrent.futures import ThreadPoolExecutor
 
@@ -13296,10 +13890,14 @@ class Server:
         self.stores: set[str] = set()  # that are known to have existed
         self.silent = silent  # a plugin's server, beside an installed one
         self.version = LEGACY_VERSIONS[0]
+        self.is_pinned = is_pinned  # the user named the project
+        self.is_guess = not is_pinned and project.folder != os.path.realpath(os.getcwd())  # a variable named it
         self.has_roots = False
+        self.roots_known = threading.Event()
         self.parent = os.getppid()
         self.requests: dict[object, Request] = {}
         self.workers = ThreadPoolExecutor(MAX_CALLS)
+        self.hook_workers = ThreadPoolExecutor(MAX_CALLS)  # so that no event waits behind long runs
         self.writing = threading.RLock()
 
     def serve(self) -> None:
@@ -13316,6 +13914,7 @@ class Server:
         for line in message_lines(sys.stdin.buffer):
             self._receive(line)
         in_thread(self.workers.shutdown).join(GRACE_SECONDS)
+        in_thread(self.hook_workers.shutdown).join(WATCH_SECONDS)
 
     def _exit(self) -> None:
         try:
@@ -13364,10 +13963,13 @@ class Server:
             if replies := [reply for reply in replies if reply]:
                 self._send(replies if is_batch else replies[0])
 
-        if is_batch or dig(message, "method") == "tools/call":
+        if dig(message, "params.name") == HOOK_TOOL:
+            self.hook_workers.submit(respond)
+        elif is_batch or dig(message, "method") == "tools/call":
             self.workers.submit(respond)
-            return None
-        return respond()
+        else:
+            respond()
+        return None
 
     def _accept(self, message: Any, in_batch: bool) -> Callable[[], Json | None]:
         """Does at once what must come before the next line is read; the rest is in the returned function."""
@@ -13415,13 +14017,18 @@ class Server:
             self._send({"jsonrpc": "2.0", "id": ROOTS_ID, "method": "roots/list"})
 
     def _take_roots(self, response: Json) -> None:
-        uri = dig_text(response, "result.roots.0.uri")
-        if response.get("id") == ROOTS_ID and self.has_roots and uri.startswith("file://") and "%00" not in uri:
-            from urllib.parse import unquote
+        from urllib.parse import unquote
 
-            folder = unquote(uri.removeprefix("file://"))
-            if os.path.isdir(folder := folder.lstrip("/") if sys.platform == "win32" else folder):
-                self.base.project = find_project(folder)
+        if response.get("id") != ROOTS_ID or not self.has_roots:
+            return
+        uris = (dig_text(root, "uri") for root in as_list(dig(response, "result.roots")))
+        paths = (unquote(uri.removeprefix("file://")) for uri in uris if uri.startswith("file://"))
+        folders = [folder for path in paths if os.path.isdir(folder := native_path(path))]
+        project = self.base.project
+        if folders and not (project.known and any(is_inside(project.folder, folder) for folder in folders)):
+            self.base.project = find_project(folders[0])
+        self.is_guess = self.is_guess and not folders
+        self.roots_known.set()
 
     def _dispatch(self, method: str, key: object, params: Any, request: Request) -> Json | None:
         if params is not None and not isinstance(params, dict):
@@ -13455,7 +14062,7 @@ class Server:
     def _settings(self) -> Settings:
         """For the lists, which must work so that a call can then say what is wrong."""
         try:
-            return load_settings()
+            return load_settings(self.base.project)
         except Problem:
             return Settings()
 
@@ -13471,8 +14078,7 @@ class Server:
         asked = params.get("protocolVersion")
         self.version = asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]
         self.base.host = find_host(dig_text(params, "clientInfo.name")) or self.base.host
-        # Roots are only a last resort, for a host that starts us outside the project.
-        self.has_roots = "roots" in as_dict(params.get("capabilities")) and not self.base.project.known
+        self.has_roots = "roots" in as_dict(params.get("capabilities")) and not self.is_pinned
         return {
             "protocolVersion": self.version,
             "serverInfo": {"name": NAME, "version": __version__},
@@ -13505,6 +14111,9 @@ class Server:
 
     def _followed(self) -> tuple[Project, Json]:
         """The hooks of our host know which conversation and which worktree are in use."""
+        if self.has_roots and (self.is_guess or not self.base.project.known):
+            self.roots_known.wait(ROOTS_SECONDS)
+            self.roots_known.set()
         project, path = self.base.project, live_path(self.parent)
         if exists(path) and os.path.getmtime(path) > self.base.server_started - STARTING_SECONDS:
             live = read_json(path)
@@ -13513,7 +14122,7 @@ class Server:
                 os.path.isdir(folder) and project_at(folder).repository == project.repository
             ):
                 return in_worktree(project, folder), live
-            if os.path.isdir(folder) and not project.known:
+            if os.path.isdir(folder) and (self.is_guess or not project.known):
                 return find_project(folder), live
         return project, {}
 
@@ -13524,7 +14133,11 @@ class Server:
             host = find_host(live.get("host", "")) or host
         named = (meta.get("sessionId"), meta.get("ai.opencode/sessionID"), live.get("session"))
         session = clip(well_formed(next((name for name in named if isinstance(name, str)), "")), 200)
-        return self.base.but(project=project, host=host, settings=load_settings(), check=request.check, session=session)
+        cwd = dig_text(live, "cwd")
+        call = self.base.but(project=project, host=host, settings=load_settings(project), check=request.check)
+        call.session, call.id = session, dig_text(meta, "claudecode/toolUseId")
+        call.cwd = cwd if cwd != project.folder and os.path.isdir(cwd) and is_inside(cwd, project.root) else ""
+        return call
 
     def _notices(self, call: Call, tool: Tool) -> list[str]:
         notices, stores, path = [], self.stores, call.project.cache("store.db")
@@ -13534,10 +14147,15 @@ class Server:
         if not call.project.known and tool.guarded and call.project.folder not in stores:
             stores.add(call.project.folder)
             notices.append(unknown_project(call.project))
+        if (complaint := settings_complaint()) and complaint not in stores:
+            stores.add(complaint)
+            notices.append(f"{NAME}: {complaint}")
         return notices
 
     def _call(self, params: Json, request: Request) -> Json:
         tool, given = tool_named(params.get("name")), params.get("arguments")
+        if params.get("name") == HOOK_TOOL:
+            return {"content": [{"type": "text", "text": hook_in_server(as_dict(given))}]}
         if not tool:
             raise RpcError(INVALID_PARAMS, f"Unknown tool {clip(to_json(params.get('name')), 100)}.")
         if given is not None and not isinstance(given, dict):
@@ -13619,7 +14237,11 @@ class Proxy:
         is_response = "method" not in message and is_request_id(message.get("id"))
         if not is_response or message["id"] not in self.calls:
             return line
-        params, result, settings = self.calls.pop(message["id"]), as_dict(message.get("result")), load_settings()
+        params, result, settings = (
+            self.calls.pop(message["id"]),
+            as_dict(message.get("result")),
+            load_settings(self.project),
+        )
         if "digests" in settings.disable:
             return line
         for tool in as_list(result.get("tools")):
@@ -13716,7 +14338,9 @@ def _terminal_call(options: argparse.Namespace) -> Call:
     if given and not os.path.isdir(given):
         raise Problem(f"--project names {given}, which is not a folder.")
     project = find_project(given)
-    return first_call(project, UNKNOWN_HOST, load_settings()).but(progress=show_progress)
+    if complaint := settings_complaint():
+        sys.stderr.write(f"{NAME}: {complaint}\n")
+    return first_call(project, UNKNOWN_HOST, load_settings(project)).but(progress=show_progress)
 
 
 def _through_tool(name: str, options: argparse.Namespace, session: str = "", **given: object) -> int:
@@ -13743,7 +14367,8 @@ def command_serve(options: argparse.Namespace) -> int:
 def serve(folder: str = "", follows_hooks: bool = False, is_plugin: bool = False) -> int:
     project = find_project(folder)
     is_installed = is_plugin and is_installed_for(CLAUDE, project)
-    Server(project, follows_hooks, is_installed).serve()
+    is_pinned = os.path.isdir(folder) or os.path.isdir(os.environ.get("CONTEXT_MODE_PROJECT_DIR", ""))
+    Server(project, is_pinned, follows_hooks, is_installed).serve()
     return 0
 
 
@@ -13774,7 +14399,7 @@ def _run_program(call: Call, job: Job, argv: Sequence[str], timeout_ms: int | No
     program = (which(argv[0]) if sys.platform == "win32" else None) or argv[0]  # which finds npm.cmd
     stdin = os.devnull if sys.stdin.isatty() else None
     try:
-        job.cwd = os.getcwd()
+        job.cwd, job.is_users = os.getcwd(), True
         call.jobs.start(job, [program, *argv[1:]], call.settings, stdin)
     except OSError as error:
         status = f"cannot run {argv[0]}: {error.strerror}; shell syntax needs sh -c"
@@ -14126,6 +14751,7 @@ COMMANDS = (
                 dest="capture_failures",
                 default=None,
             ),
+            flag("--command-hooks", "Claude Code: start a process for every event, and send none to the server"),
             flag("--rules", "also write guidance into the host's rules file", default=None),
         ),
     ),

@@ -11,7 +11,7 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-hosts", action="store_true", help="also run Kilo, OpenClaw, Copilot CLI and OpenCode 2")
+    parser.addoption("--all-hosts", action="store_true", help="also run the hosts of `.ci/install-tools --all`")
 
 
 def pytest_configure(config):

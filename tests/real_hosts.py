@@ -1,6 +1,7 @@
 """Each real host, set up in a throwaway home with a dummy key and pointed at the scripted model."""
 
 import json
+import os
 
 from scripted_model import Step, text_of
 from support import TOOLS, tool_folder
@@ -73,6 +74,7 @@ class Claude(RealHost):
             allow=["Bash", "Edit", "Write", "Agent", "mcp__context-mode", "mcp__plugin_context-mode_context-mode"]
         )
         self.env = {"ANTHROPIC_BASE_URL": self.model.url, "ANTHROPIC_API_KEY": "dummy", "DISABLE_AUTOUPDATER": "1"}
+        self.user.env["PATH"] += os.pathsep + str(tool_folder("claude"))  # so that `install` sees its version
         self.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "SHELL": "/bin/bash"}
 
     def permit(self, **rules):
@@ -231,3 +233,42 @@ class Copilot(RealHost):
 
     def arguments(self, prompt, resume):
         return ["--allow-all-tools", *["--continue"] * resume, "-p", prompt]
+
+
+class Qwen(RealHost):
+    package = id = "qwen-code"
+    program, shell_tool, our_prefix = "qwen", "run_shell_command", "mcp__context-mode__"
+
+    def configure(self):
+        self.env = {"OPENAI_BASE_URL": f"{self.model.url}/v1", "OPENAI_API_KEY": "dummy", "OPENAI_MODEL": "m"}
+        merge_json(self.user.home / ".qwen/settings.json", privacy={"usageStatisticsEnabled": False})
+
+    def arguments(self, prompt, resume):
+        return ["--yolo", "--auth-type", "openai", "-p", prompt]
+
+
+class Kimi(RealHost):
+    package = id = program = "kimi"
+    shell_tool, our_prefix = "Bash", "mcp__context-mode__"
+
+    def configure(self):
+        (self.user.home / ".kimi-code").mkdir()
+        (self.user.home / ".kimi-code/config.toml").write_text(
+            f'default_model = "m"\n[providers.p]\ntype = "openai"\nbase_url = "{self.model.url}/v1"\n'
+            'api_key = "dummy"\n[models.m]\nprovider = "p"\nmodel = "m"\nmax_context_size = 200000\n'
+        )
+
+    def arguments(self, prompt, resume):
+        return ["-p", prompt]
+
+
+class Omp(RealHost):
+    package = id = program = "omp"
+    our_prefix = "mcp__context_mode_"
+
+    def configure(self):
+        write_json(self.user.home / ".omp/agent/models.yml", {"providers": mock_provider(self.model)})
+        self.env = {"PATH": f"{tool_folder('bun')}{os.pathsep}{self.user.env['PATH']}"}
+
+    def arguments(self, prompt, resume):
+        return ["--model", "mock/m", "-p", prompt]

@@ -332,3 +332,51 @@ def test_twelve_rules_in_four_languages_outlast_two_compactions(user, claude):
             claude.ask(". ".join(RULES[at : at + 3]), resume=at > 0)
         seen = claude.compact()
     assert [rule for rule in RULES if rule not in seen.partition("What the user said")[2]] == []
+
+
+READERS = ["cat", "head -1", "tail -1", "sort", "base64", "wc -l", "od -c", "grep x", "cut -c1", "uniq", "sed -n 1p"]
+CALLS_BY_RULE = {
+    "Bash(touch *)": [
+        "touch x",
+        "echo $((1<<2))\ntouch x",
+        "(( 1 << 2 ))\ntouch x",
+        "echo $(( $(touch x) + 1 ))",
+        "A=1 touch x",
+        "timeout 5 touch x",
+        "true && touch x",
+        "echo $(touch x)",
+        "nice touch x",
+    ],
+    "Bash(git push:*)": ["git push", "git push origin main", "git status; git push"],
+    "Read(./.env)": [f"{reader} .env" for reader in READERS]
+    + ["cat pkg/.env", "cat < .env", "cd pkg && cat .env", "grep -r x .", "grep -rn x pkg", "cp .env copy", "cat .en*"]
+    + ["diff .env app.log", "echo x > .env"],
+    "Read(*.pem)": ["cat KEY.PEM", "cat pkg/a.pem", "cat pkg/*.pem"],
+    "Read(secrets/**)": ["cat secrets/a", "cat pkg/secrets/a", "grep -r x secrets"],
+    "Edit(locked.txt)": ["echo > locked.txt", "echo x >> locked.txt", "sed -i s/a/b/ locked.txt", "rm locked.txt"]
+    + ["echo x | tee locked.txt", "mv app.log locked.txt"],
+}
+
+
+def test_what_the_host_refuses_our_tools_refuse(user, claude, server):
+    for name in ".env", "pkg/.env", "KEY.PEM", "pkg/a.pem", "secrets/a", "pkg/secrets/a", "locked.txt":
+        user.write(name, "x\n")
+    refused_by_host = []
+    for rule, calls in CALLS_BY_RULE.items():
+        claude.permit(allow=["Bash"], deny=[rule])
+        ours = [server.shell(call, error=None) for call in calls]
+        for call, reply, result in zip(calls, ours, claude.results(*map(claude.shell, calls))):
+            if result.get("is_error") and re.search("denied|blocked|[Pp]ermission", text_of(result["content"])):
+                refused_by_host.append((rule, call, "Denied by" in reply))
+    assert len(refused_by_host) >= 30 and [pair for pair in refused_by_host if not pair[2]] == []
+
+
+def test_frequent_events_go_to_the_server_and_the_host_goes_on_without_it(user, claude):
+    user.cli("install", "claude")
+    assert json.loads(claude.settings.read_text())["hooks"]["PostToolUse"][0]["hooks"][0]["type"] == "mcp_tool"
+    assert 'source="out-1"' in text_of(claude.results(claude.shell("cat app.log"))[0])
+    claude.options = ["--strict-mcp-config"]
+    for result in claude.results(claude.shell("cat app.log"), claude.shell(FAILING)):
+        assert "source=" not in text_of(result) and "request 76 " in text_of(result)
+    user.cli("install", "claude", "--command-hooks")
+    assert "mcp_tool" not in claude.settings.read_text()

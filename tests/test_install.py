@@ -57,7 +57,7 @@ def shared_files(user, monkeypatch, project=""):
     """The files in which we edit only our own entries."""
     monkeypatch.setattr("os.environ", user.env)
     setup = context_mode.Setup(("x",), project, rules=True)
-    hosts = [host for host in context_mode.HOSTS if not (project and host.id == "openclaw")]
+    hosts = [host for host in context_mode.HOSTS if not (project and not host.has_projects)]
     paths = {
         entry.path for host in hosts for entry in host.entries(host, setup) if entry.kind not in ("file", "leftover")
     }
@@ -74,7 +74,7 @@ def test_install_twice_then_uninstall_gives_every_byte_back(form, scope, user, m
         path.write_bytes(SAVED_AS[form](OWN_FILES[path.suffix]))
     before = snapshot(user)
     arguments = [
-        *(name for name in HOST_IDS if not (scope and name == "openclaw")),
+        *(name for name in HOST_IDS if not (scope and name in ("openclaw", "kimi"))),
         "--rules",
         "--capture-failures",
         *scope,
@@ -86,7 +86,7 @@ def test_install_twice_then_uninstall_gives_every_byte_back(form, scope, user, m
         text = context_mode.read_text(str(path))
         assert "context-mode" in text and (form in ("absent", "empty") or "mine" in text.lower() or "My rules" in text)
         assert path.suffix != ".json" or context_mode.read_json(str(path))
-        assert path.suffix != ".toml" or tomllib.loads(text)["mcp_servers"]["context-mode"]["args"][-1] == "serve"
+        assert path.suffix != ".toml" or "context_mode_launcher" in str(tomllib.loads(text))
     assert "wrote" not in user.cli("install", *arguments) and snapshot(user) == installed
     user.cli("uninstall")
     assert (

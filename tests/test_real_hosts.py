@@ -4,7 +4,7 @@ import json
 
 import pytest
 from agents import source_file
-from real_hosts import Claude, Codex, Copilot, Gemini, Kilo, OpenClaw, OpenCode, OpenCode2, Pi
+from real_hosts import Claude, Codex, Copilot, Gemini, Kilo, Kimi, Omp, OpenClaw, OpenCode, OpenCode2, Pi, Qwen
 from scripted_model import Step, text_of
 from support import TOOLS, noisy_log
 
@@ -95,3 +95,24 @@ def test_work_begun_in_claude_code_goes_on_in_codex(user, model):
     first, second = codex.ask("Go on", codex.ours("ctx_recall", conversation="last"))
     assert "“Port the exporter to parquet”" in text_of(first) and "reader is next" not in text_of(first)
     assert "reader is next" in codex.last_result(second) and "Files changed: writer.py" in codex.last_result(second)
+
+
+@pytest.mark.needs("node")
+@pytest.mark.parametrize("kind", [Qwen, Kimi, Omp], ids=lambda kind: kind.package)
+def test_the_newer_hosts_run_our_tools_and_hooks(kind, user, model, request):
+    if not request.config.getoption("--all-hosts"):
+        pytest.skip("runs with --all-hosts")
+    user.make_repository()
+    user.write("app.log", noisy_log(400))
+    user.cli("memory", "add", "Keep the ledger exact")
+    host = kind(user, model)
+    user.cli("install", host.id)
+    steps = (
+        host.shell("echo x > made.txt; cat app.log"),
+        host.ours("ctx_execute", language="shell", code="echo $((6 * 7))x"),
+    )
+    first, second, third = map(text_of, host.ask("Migrate the exporter", *steps)[:3])
+    assert "Keep the ledger exact" in first and first.count("Write files with your own edit tools") == 1
+    assert "42x" in third and ('source="out-1"' in second) == (kind is Omp)
+    guide = user.cli("handoff")
+    assert "1. Migrate the exporter" in guide and "made.txt" in guide and user.errors() == ""

@@ -29,6 +29,10 @@ export default function (pi) {
 
   pi.registerMcpServer?.(NAME, { command: PROGRAM, args: [...ARGS, "serve"], exposure: "direct" });
   pi.on("session_start", start);
+  pi.on("agent_end", async ({ messages }, ctx) => {
+    const parts = messages?.findLast((item) => item.role === "assistant")?.content ?? [];
+    await forward("stop", { message: parts.map((part) => part.text ?? "").join("") }, ctx);
+  });
   pi.on("turn_start", () => void (turn = crypto.randomUUID()));
   pi.on("session_tree", async (_, ctx) => void (await forward("rewind", {}, ctx)));
   pi.on("session_before_compact", async (_, ctx) => void (await forward("precompact", {}, ctx)));

@@ -132,7 +132,7 @@ def run(user, options):
     folders = (user.folder / str(n) for n in itertools.count())
     sides = ours, reference = Ours(next(folders)), Reference(next(folders))
     print(f"Python {sys.version.split()[0]:45}{'ours':>12}{'reference':>12}{'ratio':>7}")
-    python = ours.server_command[0]
+    python = sys._base_executable
     floor = f'exec {python} -I -S -c "import json, sqlite3"'
     works = [ours.recording_hook, reference.recording_hook, lambda: ours.hook("PostToolUse", floor)]
     recording, theirs, bare = turn_about(works, 60, lambda work: work())

@@ -1,0 +1,147 @@
+"""Windows Python under Wine, and the hosts' PowerShell lines in a real PowerShell."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import MODULE, TOOLS, User, eventually, handle, noisy_log
+
+import context_mode
+
+WINDOWS = TOOLS / "windows"
+PWSH = TOOLS / "powershell/bin/pwsh"
+BEATING = "import time\nwhile True:\n    open('beat', 'a').write('.')\n    time.sleep(0.05)"
+START_CHILD = "import subprocess, sys, os, time\nsubprocess.Popen([sys.executable, 'beat.py'])\n"
+START_CHILD += "while not os.path.exists('beat'): time.sleep(0.05)\n"
+
+
+def on_z(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+@pytest.fixture
+def windows(tmp_path):
+    user = User(tmp_path, "my hôme")
+    user.env |= {"WINEPREFIX": str(tmp_path / "prefix"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml="}
+    user.env["WINEPATH"] = f"{on_z(WINDOWS)};{on_z(WINDOWS / 'Library/bin')}"
+    quiet = {"env": user.env, "stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    Path(user.env["WINEPREFIX"]).mkdir()
+    subprocess.run(["wineserver", "-p"], check=True, **quiet)
+    subprocess.run(["wine", "winecfg", "-v", "win10"], check=True, **quiet)
+    user.write("../module/context_mode.py", MODULE.read_text())
+    # Wine sets the home of its own, and its Python cannot take a Unix pipe as a console.
+    homes = {"USERPROFILE": on_z(user.home), "APPDATA": on_z(user.home / "Roaming"), "LOCALAPPDATA": on_z(user.home)}
+    start = f"import os, sys; os.environ.update({homes!a}); sys.path.append({on_z(tmp_path / 'module')!a})"
+    user.command = [
+        "wine",
+        WINDOWS / "python.exe",
+        "-I",
+        "-c",
+        f"{start}; import context_mode as c; sys.exit(c.main())",
+    ]
+    yield user
+    user.close()
+    subprocess.run(["wineserver", "-k"], **quiet)
+
+
+def has_stopped_beating(user, server):
+    def size():
+        server.call("ctx_execute", language="python", code="import time; time.sleep(0.3)")
+        return (user.project / "beat").stat().st_size
+
+    stopped = size() == size()
+    (user.project / "beat").unlink()
+    return stopped
+
+
+def check_running(user):
+    user.write("app.log", noisy_log())
+    user.write("beat.py", BEATING)
+    user.write("python.bat", "@echo the project's own")
+    shown = user.cli("run", "--", "cmd", "/c", "type app.log")
+    assert "order 7731" in shown and "77: 2026" in user.cli("read", handle(shown), "77")
+    server = user.serve()
+    assert server.call("ctx_execute", language="js", code="console.log('é', 6 * 7)") == "exit 0\né 42"
+    console = "import sys; sys.stdout.buffer.write('café été\\n'.encode('oem'))"
+    assert server.call("ctx_execute", language="python", code=console) == "exit 0\ncafé été"
+    assert "Indexed 3,000 lines" in server.call("ctx_index", path=f"/z{user.project}/app.log")
+    assert "were ended" in server.call("ctx_execute", language="python", code=START_CHILD)
+    assert has_stopped_beating(user, server)
+    waiting = START_CHILD + "time.sleep(99)"
+    assert "timed out" in server.call("ctx_execute", language="python", code=waiting, timeout=4000, error=True)
+    assert has_stopped_beating(user, server)
+    key = server.start_call("ctx_execute", language="python", code=waiting)
+    eventually((user.project / "beat").exists)
+    server.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": key}})
+    assert has_stopped_beating(user, server)
+
+
+def check_hooks(user):
+    here = {"cwd": on_z(user.project)}
+    user.claude("SessionStart", source="startup", **here)
+    user.claude("UserPromptSubmit", prompt="Répare le café", **here)
+    assert user.claude("PreToolUse", tool_name="Bash", tool_input={"command": "make"}, **here) == {}
+    assert "order 7731" in user.bash("make", noisy_log(), **here)["updatedToolOutput"]["stdout"]
+    user.bash("make lint", "error: broken", 2, **here)
+    assert "ctx_read" in user.claude("SubagentStart", **here)["additionalContext"]
+    user.claude("Stop", last_assistant_message="Half done", **here)
+    user.claude("PreCompact", **here)
+    guide = user.claude("SessionStart", source="compact", **here)["additionalContext"]
+    assert "Répare le café" in guide and "broken" in guide and "Half done" in guide and user.errors() == ""
+
+
+def check_install(user):
+    user.cli("install", *(host.id for host in context_mode.HOSTS))
+    hook = json.loads((user.home / ".claude/settings.json").read_text())["hooks"]["PreToolUse"][0]["hooks"][0]
+    kimi = context_mode.parse_config((user.home / ".kimi-code/config.toml").read_bytes(), "")["hooks"][0]["command"]
+    lines = ["wine", hook["command"], *hook["args"]], ["wine", "cmd", "/c", kimi]
+    probe = json.dumps({context_mode.PROBE: True})
+    assert [user.run(line, probe).stdout.strip() for line in lines] == [context_mode.PROBE] * 2
+    user.cli("uninstall")
+    assert [path for path in user.home.rglob("*") if path.is_file() and user.data not in path.parents] == []
+    assert [user.run(line, probe).returncode for line in lines] == [0, 0]
+
+
+@pytest.mark.needs("windows")
+def test_under_wine(windows):
+    """One test, as a Wine prefix takes long to make."""
+    check_running(windows)
+    check_hooks(windows)
+    check_install(windows)
+
+
+@pytest.mark.needs("powershell")
+@pytest.mark.parametrize("shell", ["powershell", "powershell pipe"])
+def test_hook_lines_in_powershell(shell, tmp_path):
+    user = User(tmp_path, "my hôme's")
+    user.cli("install", "zed")
+    setup = context_mode.Setup(
+        (sys.executable, "-I", "-S", str(user.data / "app" / context_mode.LAUNCHER)), windows=True
+    )
+    hosts = [host for host in context_mode.HOSTS if host.windows_shell == shell and host.events]
+    lines = [context_mode.hook_entry(host, setup, "pretooluse")["command"] for host in hosts]
+
+    def answer(line):
+        wrapped = f"$input | {line}" if shell == "powershell pipe" else line
+        done = user.run([PWSH, "-NoProfile", "-Command", wrapped], json.dumps({context_mode.PROBE: True}))
+        return done.returncode, done.stdout.strip()
+
+    assert {answer(line) for line in lines} == {(0, context_mode.PROBE)}
+    user.cli("uninstall")
+    assert answer(lines[0]) == (0, "")
+
+
+@pytest.mark.needs("powershell")
+def test_powershell_is_a_language_that_reports_failures(user):
+    user.write(".claude/settings.json", {"permissions": {"deny": ["PowerShell(Remove-Item *)"]}})
+    server = user.serve(PATH=f"{PWSH.parent}{os.pathsep}{user.env['PATH']}")
+
+    def run(code):
+        return server.call("ctx_execute", language="powershell", code=code, error=None)
+
+    assert run("'é' * 2") == "exit 0\néé" and run("sh -c 'exit 3'").startswith("exit 3")
+    assert run("Get-Item /nope").startswith("exit 1") and run("no-such-command").startswith("exit 1")
+    assert "Denied by" in run("echo a; remove-item x")
