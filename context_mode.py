@@ -469,20 +469,42 @@ SHORTEST_PASSWORD, SHORTEST_TOKEN = 6, 8
 PASSPHRASE_WORDS = 4  # more than this is a message about a password
 NAME_REACH = 200  # characters before a secret's name that are looked at
 TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\dm))"  # also after an escape or a colour code
+NAME_ENDING = r"(?i:[_-](?:base|value|data|prod|production|dev|staging|live|old|new|b64|v?\d+)){0,2}"
 NAMED_SECRET = regex(
     r"(?P<name>(?i:secret|token|passw(?:or)?d|passphrase|(?<=[_;])pwd|(?<=_)pass|credentials?|key))"
-    r"(?i:[_-](?:base|value|data|prod|production|dev|staging|live|\d+))?"
+    rf"{NAME_ENDING}"
     r"""(?P<closer>\\{0,7}["']\]?)?"""
     r"(?P<sign>: ?[Ss]tr(?:ing)? ?= ?|[ \t]{0,40}(?:=>|:=|=|:(?!:))[ \t]{0,40}|[ ](?=\S{0,40}\d)|>|\n {0,40}value: )"
     r"""(?:(?P<escape>\\{0,7})(?P<quote>["'])|(?!=))"""
     r"""(?P<secret>(?(quote)[^"'\n\\]{4,2000}|(?:[^\s"'\\,;&<]|&(?!\w{1,40}=|&)){4,8000}))"""
+)
+# After a secret's name, a value with any punctuation in it. It counts only if it looks random.
+RANDOM_SECRET = regex(
+    rf"(?i:secret|token|passw(?:or)?d|passphrase|pwd|(?<=_)pass|(?<=[_i-])key){NAME_ENDING}"
+    r"""["']?[ \t]{0,40}(?:=>|:(?!:)|[=>])[ \t]{0,40}(?P<quote>["'])?(?!\[masked)"""
+    r"(?P<secret>(?(quote)(?:(?!(?P=quote))\S){8,200}(?=(?P=quote))|\S{8,200}?(?=</\w|\s|$)))"
+)
+PAIRED_SECRET = regex(  # the name and the value are two strings
+    rf"(?i)(?:secret|token|passw(?:or)?d|(?<=_)pass|(?<=_)key|(?<=_)salt){NAME_ENDING}"
+    r"""(?:["'],\s{0,40}"value": ?|["'] value=|(?P<comma>["'], ?))(?P<quote>["'])(?P<secret>[^\n]{6,300}?)(?P=quote)"""
+    r"(?(comma) ?\)|(?=\s{0,40}[,}/]))"
+)
+HEX_DIGITS = b"0123456789abcdef"
+LETTER_RUN = regex(r"[A-Z]?[a-z]+|[A-Z]+|\d+|.")
+RANDOM_RUN = 2.4  # in a random value, letters of one kind stand together for no longer than this, on average
+WHOLE_EXPRESSION = regex(
+    r"(?:[$#%]?[{(<].*[})>]|[$&*@]?[A-Za-z_][\w.:]*(?:\(.*\)|\[.*\])[\w.]*|[\d.,:^~<>=v-]+)[,;)]*$|"
+    r"[A-Za-z_]+(?:\.[A-Za-z_]+)+(?:\W*$|,\\n)|\(?[A-Za-z_][\w.]*[(\[](?:[\"'`]|[A-Za-z_.]*,?$)"
 )
 SECRET_KIND = regex(r"(?i)(?:api|access|private|account|secret|signing|encryption|master|auth|client|db|smtp)[_-]?$")
 RANDOM_VALUE = regex(r"(?=\D*\d)(?=.*[a-z])[\w+/=-]{20,}$")
 NOT_A_VALUE = regex(
     r"\$[{(]|\$[A-Za-z_]+\W*$|\$[A-Z_\d]+$|%[(s]|[{<\[*]|(?:~|\.\.?)?/[a-z._/-]+\d?[a-z._/-]*$|https?://|"
     r"\d{1,7}\W*$|[\^~>=]*\d+\.\d|\w*(?:Error|Exception|Str|String)\b|"
-    r"(?i:true|false|null|none|nil|undefined|boolean|number|required|optional|failed|passed|skipped|error)\W*$"
+    r"(?i:true|false|null|none|nil|undefined|boolean|number|required|optional|failed|passed|skipped|error|"
+    r"missing|unset|present|invalid|expired|empty|found|hidden|redacted|configured|valid|unknown|enabled|disabled|"
+    r"inherit|string|masked|loaded|updated|changed|incorrect|mismatch)\W*$|"
+    r"\([A-Za-z_$]*(?:[):.\[]|$)|\.{3}|(?:[a-z]+[A-Z][a-z]+)+[})]+$"
 )
 CODE_EXPRESSION = regex(r"[A-Za-z_][\w.]*[(\[<]|[A-Za-z_]+\d?(?:(?:\??\.|::|->)[A-Za-z_]+\d?)+\W*$")
 PLAIN_WORDS = regex(r"[A-Za-z_-]+\W*$")
@@ -505,7 +527,7 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
     (("sg.",), _token(r"SG\.[\w-]{16,40}\.[\w-]{16,80}")),
     (("eyj",), _token(r"eyJ[\w-]{8,600}\.[\w-]{8,8000}\.[\w-]{8,2000}")),
     (("slack.com/services/",), regex(r"slack\.com/services/(?P<secret>[\w/]{20,100})")),
-    (("://",), regex(r"://[^\s/:@\"']{0,200}:(?![$%{<])(?P<secret>(?!\d{1,5}[?#])[^\s/\"']{1,300})@")),
+    (("://",), regex(r"://[^\s/:@\"']{0,200}:(?![$%{<])(?P<secret>(?!\d{1,5}[?#])[^\s/\"']{1,300})@(?!sha\d+:)")),
     (
         ("authorization", "cookie"),
         regex(
@@ -517,6 +539,16 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
     (("bearer ",), regex(r"(?i)bearer (?P<secret>(?=[\w.~+/-]{0,40}\d)[\w.~+/=-]{16,8000})")),
     (("curl ",), regex(r"curl [^\n|;]{0,300}?(?<= )(?:-u|--user) ?[\"']?[^\s:]{1,100}:(?P<secret>[^\s\"'$]{3,300})")),
     (("secret", "token", "pass", "pwd", "credential", "key"), NAMED_SECRET),
+    (("secret", "token", "pass", "pwd", "key"), RANDOM_SECRET),
+    (("secret", "token", "pass", "key", "salt"), PAIRED_SECRET),
+    (("pass",), regex(r"PASSWORD (?:= ?)?'(?P<secret>(?![$%:<{])(?:[^'\n]|''){3,300})'")),
+    (("identified ",), regex(r"(?i)identified (?:with \w+ )?by '(?P<secret>(?![$%:<{])(?:[^'\n]|''){3,300})'")),
+    (
+        ("login ",),
+        regex(r"login \S{1,100}\s{1,20}password (?P<secret>(?!\$\{)\S{4,300})(?=[ \t]*(?:\r?\n|$| machine ))"),
+    ),
+    (("mysql", "mariadb"), regex(r"m\w{4,12} (?:[^\n|;]{0,200} )?-p['\"]?(?P<secret>(?![$<])\S{3,200})")),
+    (("sshpass ",), regex(r"sshpass -p ?['\"]?(?P<secret>(?![$<])\S{3,200})")),
     (('"auth"',), regex(r'"auth": ?"(?P<secret>[A-Za-z0-9+/]{16,2000}={0,2})"')),
     (
         ("-----begin",),
@@ -531,7 +563,7 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
 
 def _is_given_here(found: re.Match[str], word: str) -> bool:
     """Whether the name is given a value at all. `word` is what stands just before the name."""
-    if NOT_A_VALUE.match(found["secret"]) or "test_" in word:
+    if NOT_A_VALUE.match(found["secret"]) or re.search(r"(?<![a-z])test_", word):
         return False
     if found["sign"] == " ":
         return word.startswith("--")
@@ -554,6 +586,9 @@ def _is_quoted_secret(found: re.Match[str], line: str, is_password: bool) -> boo
 def _is_bare_secret(found: re.Match[str], is_password: bool) -> bool:
     name, sign, value = found.group("name", "sign", "secret")
     if CODE_EXPRESSION.match(value) or not value.isascii():
+        return False
+    goes_on = re.compile(r" +[a-z]").match(found.string, found.end())
+    if sign.startswith(":") and goes_on and PLAIN_WORDS.match(value):  # a message about it
         return False
     if name.isupper() and not sign.startswith(" ="):
         return True
@@ -579,18 +614,63 @@ def _holds_a_value(found: re.Match[str]) -> bool:
     return _is_quoted_secret(found, line, is_password) if found["quote"] else _is_bare_secret(found, is_password)
 
 
+def _looks_random(found: re.Match[str]) -> bool:
+    value = found["secret"]
+    has_variety = sum(bool(re.search(kind, value)) for kind in ("[a-z]", "[A-Z]", r"\d", r"[^\w.-]")) >= 3
+    is_code = WHOLE_EXPRESSION.match(value) and not re.search(r"[!@#^~`|]|\d[A-Za-z]", value[1:])
+    is_one_value = not re.search(r"&\w{3,}=|;\w{3,}=|\\[n\"]\w*\\", value)
+    is_mixed = len(value) <= RANDOM_RUN * len(LETTER_RUN.findall(value))
+    return has_variety and is_mixed and is_one_value and value.isascii() and not is_code
+
+
+def _is_paired_secret(found: re.Match[str]) -> bool:
+    is_setting = found[0][:3].isupper() and not NOT_A_VALUE.match(found["secret"])
+    is_defined = not found["comma"] or "define" in found.string[max(0, found.start() - NAME_REACH) : found.start()]
+    return (is_setting and is_defined) or _looks_random(found)
+
+
+SECRET_CHECKS: dict[re.Pattern[str], Callable[[re.Match[str]], bool]] = {
+    NAMED_SECRET: _holds_a_value,
+    RANDOM_SECRET: _looks_random,
+    PAIRED_SECRET: _is_paired_secret,
+}
+
+
+def _absent_starts(data: bytes) -> list[str]:
+    """A log's lines are few once numbers and ids are taken out. What is not in those few is not in the log."""
+    if len(data) < BLOCK_CHARS / 2:
+        return []
+    distinct = b"\n".join(set(data.translate(None, HEX_DIGITS).split(b"\n")))
+    starts = (start for group, _ in SECRET_RULES for start in group if len(distinct) < len(data) / 4)
+    return [start for start in starts if start.encode().translate(None, HEX_DIGITS) not in distinct]
+
+
+def _offsets_of(start: str, lowered: str) -> list[int]:
+    places = []
+    at = lowered.find(start)
+    while at >= 0:
+        places.append(at)
+        at = lowered.find(start, at + 1)
+    return places
+
+
 def mask_secrets(text: str) -> str:
     """Replaces secrets, keeping the number of lines."""
-    lowered = text.encode("ascii", "replace").lower().decode()  # the same offsets as `text`
+    data = text.encode("ascii", "replace").lower()
+    lowered = data.decode()  # the same offsets as `text`
+    places: dict[str, list[int]] = {start: [] for start in _absent_starts(data)}
     spans = []
     for starts, pattern in SECRET_RULES:
+        check = SECRET_CHECKS.get(pattern)
         for start in starts:
-            at = lowered.find(start)
-            while at >= 0:
-                found = pattern.match(text, at)
-                if found and (pattern is not NAMED_SECRET or _holds_a_value(found)):
-                    spans.append(found.span("secret"))
-                at = lowered.find(start, found.end() if found else at + 1)
+            if start not in places:
+                places[start] = _offsets_of(start, lowered)
+            done = 0
+            for at in places[start]:
+                if at >= done and (found := pattern.match(text, at)):
+                    done = found.end()
+                    if not check or check(found):
+                        spans.append(found.span("secret"))
     pieces, done = [], 0
     for begin, end in sorted(spans):
         if begin >= done:
@@ -1153,6 +1233,17 @@ def take_notices() -> str:
 # -- Patterns, threads and helper programs --
 
 
+LETTER_CLASSES = {
+    "upper": "A-Z",
+    "lower": "a-z",
+    "alpha": "A-Za-z",
+    "digit": "0-9",
+    "alnum": "A-Za-z0-9",
+    "space": r"\s",
+    "xdigit": "0-9A-Fa-f",
+}
+
+
 def wildcard_match(pattern: str, text: str) -> bool:
     """Only `*` is special."""
     first, *rest = pattern.split("*")
@@ -1173,9 +1264,13 @@ def path_pattern(glob: str) -> re.Pattern[str]:
     glob = glob.rstrip("/")
     parts = [] if "/" in glob else ["(?:.*/)?"]
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    for token in re.findall(r"\*\*/?|\[!?\w[\w-]*\]|\\.|.", re.sub(r"\*{3,}", "**", glob.lstrip("/"))):
+    for token in re.findall(
+        r"\*\*/?|\[[!^]?(?:\[:[a-z]+:\]|[\w.-])+\]|\\.|.", re.sub(r"\*{3,}", "**", glob.lstrip("/"))
+    ):
         if len(token) > 2 and token[0] == "[":
-            parts.append(token.replace("[!", "[^"))
+            parts.append(
+                re.sub(r"\[:(\w+):\]", lambda name: LETTER_CLASSES.get(name[1], ""), token).replace("[!", "[^")
+            )
         else:
             parts.append(wildcards.get(token) or re.escape(token[-1]))
     try:
@@ -4103,7 +4198,17 @@ HEADING = regex(r" {0,3}(#{1,6})[ \t]+(\S.*)")
 UNDERLINE = regex(r"(?:={3,}|-{3,})\s*$")
 FENCE = regex(r"[\s>]*(`{3,}|~{3,})(.*)")
 MARKDOWN_LINK = regex(r"\]\([^()\s]{0,500}\)|<[^<>]{0,200}>|\{#[\w-]+\}")
-DEFINITION = regex(r"(?m)^[ \t]{0,4}(?:\w+ ){0,2}(?:def|class|function|fn|func|struct|interface|impl) (\w+)")
+DEFINITION_CHARS = 6000  # a longer one is several chunks
+# One pattern for the common languages: a keyword and a name, a function given to a name, or a C-like signature.
+DEFINITION = regex(
+    r"(?m)^(?P<indent>[ \t]{0,12})(?=\w)(?!(?:if|else|for|while|switch|return|catch|new|throw|await|do|case|with)\b)(?:"
+    r"(?:[a-z]+(?:\(\w+\))? ){0,4}(?:(?P<holder>class|struct|interface|enum|trait|impl|module|defmodule|object|type)|"
+    r"defp?|function\*?|fn|func|fun|sub)(?:<[^>\n]{0,60}>)? (?:\([^)\n]{0,80}\) |self\.)?(?P<named>[\w$.]+)|"
+    r"(?:[a-z]+ ){0,2}(?:[\w$]+\.){0,3}(?P<given>[\w$]+) ?[=:] ?(?:async )?(?:function\b|\([^)\n]{0,200}\) ?=>)|"
+    r"(?:[\w<>\[\],*&:?]{1,60} ){0,6}[*&]{0,2}(?:\w+::)?(?P<signed>\w+) ?"
+    r"\([^()\"';]{0,300}\)[^;=\n()]{0,60}\s{0,14}\{[ \t]*$)"
+)
+PREAMBLE = ("@", "#", "//", "/*", "*", "[", "--")  # comments and attributes above a definition belong to it
 
 
 class Chunk(Record):
@@ -4125,9 +4230,61 @@ def _cuts(text: str, start: int, end: int, size: int) -> Iterator[tuple[int, int
 
 
 def chunk_lines(text: str, is_code: bool) -> Iterator[Chunk]:
-    for start, end in _cuts(text, 0, len(text), CHUNK_CHARS):
-        names = DEFINITION.findall(text, start, end) if is_code else []
-        yield Chunk(start, end, " ".join(names[:6]), is_code)
+    return (Chunk(start, end, "", is_code) for start, end in _cuts(text, 0, len(text), CHUNK_CHARS))
+
+
+class Definition(Record):
+    name: str
+    start: int  # of the comments above it
+    signature: int
+    end: int
+    is_holder: bool  # of other definitions, as a class is
+
+
+@lru_cache(maxsize=16)
+def _dedent_pattern(indent: int) -> re.Pattern[str]:
+    """A line that is no deeper, and does not go on with a signature or stand for the preprocessor."""
+    return re.compile(rf"\n[ \t]{{0,{indent}}}(?![\s){{#]|where\b|\w+:$)(?P<closer>(?:[}}\]]|end\b).*\n?)?", re.M)
+
+
+def definition_from(text: str, at: int, limit: int) -> Definition | None:
+    """The first one between the offsets. Indentation says where it ends, in any language."""
+    found = DEFINITION.search(text, at, limit)
+    if not found:
+        return None
+    start = found.start()
+    while start > at:
+        above = max(at, text.rfind("\n", 0, start - 1) + 1)
+        if not text[above:start].lstrip().startswith(PREAMBLE):
+            break
+        start = above
+    dedent = _dedent_pattern(len(found["indent"])).search(text, found.end(), limit)
+    end = limit
+    if dedent:
+        is_own_closer = dedent["closer"] and dedent.start("closer") - dedent.start() - 1 == len(found["indent"])
+        end = dedent.end() if is_own_closer else dedent.start() + 1
+    name = found["named"] or found["given"] or found["signed"]
+    return Definition(name, start, found.start(), end, bool(found["holder"]))
+
+
+def chunk_source(text: str, at: int = 0, limit: int = -1, outer: str = "") -> Iterator[Chunk]:
+    """A chunk for each function, and for what stands between them. Its title names the definitions that it is in."""
+    limit = len(text) if limit < 0 else limit
+
+    def pieces(start: int, end: int, title: str, size: int) -> Iterator[Chunk]:
+        return (Chunk(*cut, title, True) for cut in _cuts(text, start, end, size) if text[cut[0] : cut[1]].strip())
+
+    own = DEFINITION.search(text, at, limit) if outer else None
+    looked_to = own.end() if own else at
+    while found := definition_from(text, looked_to, limit):
+        yield from pieces(at, found.start, outer, CHUNK_CHARS)
+        title = f"{outer} > {found.name}" if outer else found.name
+        if (found.is_holder or found.end - found.start > DEFINITION_CHARS) and title.count(">") < 3:
+            yield from chunk_source(text, found.start, found.end, title)
+        else:
+            yield from pieces(found.start, found.end, title, DEFINITION_CHARS)
+        at = looked_to = found.end
+    yield from pieces(at, limit, outer, DEFINITION_CHARS if outer else CHUNK_CHARS)
 
 
 def _closes_fence(line: str, opener: str) -> bool:
@@ -4172,7 +4329,7 @@ def heading_of(paragraph: str) -> tuple[int, str]:
         level, title = (1 if rest[0] == "=" else 2), first
     else:
         return 0, ""
-    return level, one_line(MARKDOWN_LINK.sub("", title[:1000]).replace("[", "").replace("`", ""), 150)
+    return level, one_line(re.sub(r"\]\[[^\]]*\]|[\[\]`]", "", MARKDOWN_LINK.sub("", title[:1000])), 150)
 
 
 def headings_in(text: str) -> Iterator[tuple[int, int, bool, int, str]]:
@@ -4197,7 +4354,9 @@ def chunk_markdown(text: str) -> Iterator[Chunk]:
             has_body = False
             continue
         for begin, stop in _cuts(text, start, end, FENCE_CHARS if is_fence else SECTION_CHARS):
-            if has_body and stop - current.start > SECTION_CHARS:
+            is_introduced = is_fence and begin == start and text[current.start : start].rstrip().endswith((":", "："))
+            is_introduced = is_introduced and start - current.start <= SECTION_CHARS
+            if has_body and stop - current.start > SECTION_CHARS and not is_introduced:
                 yield current
                 current = Chunk(begin, stop, current.title, False)
             current.end, current.is_code, has_body = stop, current.is_code or is_fence, True
@@ -4508,6 +4667,7 @@ def html_to_markdown(html: str, url: str) -> tuple[str, str]:
 # -- Database --
 
 LOCK_WAIT_SECONDS = 15.0
+IN_MEMORY = ":memory:"
 SQLITE_CORRUPT, SQLITE_NOTADB = 11, 26
 NEEDS_FTS5 = "Search needs SQLite 3.34 or later with FTS5; use a Python from python.org or uv."
 
@@ -4588,7 +4748,7 @@ class Database:
     def _open(self) -> None:
         import sqlite3
 
-        if not os.path.exists(self.path):
+        if self.path != IN_MEMORY and not os.path.exists(self.path):
             # Closing any descriptor of a file drops this process's locks on it, so it is made under another name.
             draft = draft_of(self.path)
             write_file(draft, read_bytes(self.backup), durable=self.schema.precious)
@@ -4598,7 +4758,7 @@ class Database:
                 if not os.path.exists(self.path):  # a file system without links
                     os.replace(draft, self.path)
             remove_file(draft)
-        self._inode = os.stat(self.path).st_ino
+        self._inode = 0 if self.path == IN_MEMORY else os.stat(self.path).st_ino
         self._connection = sqlite3.connect(self.path, timeout=self.wait, isolation_level=None)
         self.run(f"PRAGMA synchronous = {self.schema.sync}")
         version = self.one("PRAGMA user_version")
@@ -4729,9 +4889,11 @@ STORE = Schema(
         CREATE TABLE blocks (
             source INTEGER NOT NULL, start INTEGER NOT NULL, line INTEGER NOT NULL, text TEXT NOT NULL);
         CREATE UNIQUE INDEX blocks_by_start ON blocks (source, start)""",
+        "ALTER TABLE sources ADD COLUMN used REAL NOT NULL DEFAULT 0",
     ),
     sync="NORMAL",
 )
+RESERVE_BYTES = 10 * MB  # of a disk, that large text leaves free
 BLOCKS_PER_COMMIT = 32  # about 2 MB, so that no other writer waits long
 MATCH_CHARS, MATCH_LEAD_CHARS = 600, 200
 FRAME_BYTES = 200  # for a page's title and its last line
@@ -4741,10 +4903,10 @@ class Source(Record):
     """Stored text. It has no label, and so is unseen, until all of it is written."""
 
     label: str = ""
-    kind: str = "output"  # output, text, file or page
+    kind: str = "output"  # output, text, file, folder or page
     format: str = "lines"  # lines, code, markdown or json
     origin: str = ""  # a command, a path or a URL
-    stamp: str = ""  # a file's size and time when it was read
+    stamp: str = ""  # a file's size and time when it was read; for a folder, how it was indexed
     session: str = ""
     created: float = 0
     size: int = 0
@@ -4754,7 +4916,7 @@ class Source(Record):
 
     @property
     def extent(self) -> str:
-        return f"{counted(self.lines, 'line')}, {human_size(self.size)}"
+        return f"{counted(self.lines, 'file' if self.kind == 'folder' else 'line')}, {human_size(self.size)}"
 
 
 SOURCE_COLUMNS = ", ".join(Source.__annotations__)
@@ -4772,7 +4934,7 @@ def select_sources(store: Database, condition: str = "1", *values: object) -> li
 def matching_sources(store: Database, label: str) -> list[Source]:
     """The source with exactly this label, or else those whose label contains it."""
     label = mask_secrets(label)
-    exact = select_sources(store, "label = ?", label)
+    exact = select_sources(store, "label = ? AND kind != 'folder'", label)
     # An expired handle must not stand for a later one: out-1 is no part of out-17.
     is_handle = label.removeprefix("out-").isdigit() and label.startswith("out-")
     if exact or is_handle:
@@ -4788,18 +4950,71 @@ def delete_sources(store: Database, condition: str, *values: object) -> int:
     return store.run(f"DELETE FROM sources WHERE {condition}", *values).rowcount
 
 
-def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Source:
-    """Stores masked text. An earlier source of the same label is replaced in the last transaction."""
-    source = source.but(uid=os.urandom(8).hex(), created=time.time(), size=0, lines=0)
-    source.label = mask_secrets(source.label)
-    if source.kind != "file":  # a file is found again by its path
-        source.origin = brief(source.origin, 500)
-    blocks = filter(None, blocks)
-    batch = list(islice(blocks, BLOCKS_PER_COMMIT))
-    store.begin()
-    described = (source.uid, source.kind, source.format, source.origin, source.stamp, source.session, source.created)
-    insert = "INSERT INTO sources (uid, kind, format, origin, stamp, session, created) VALUES (?, ?, ?, ?, ?, ?, ?)"
-    source.id = store.run(insert, *described).lastrowid or 0
+def renew(store: Database, sources: Iterable[Source]) -> None:
+    """A source lives for CACHE_DAYS from its last use. A day's precision spares most calls a write."""
+    ids, day_ago = {source.id for source in sources}, time.time() - DAY
+    stale = [
+        (row,) for (row,) in store.all("SELECT id FROM sources WHERE max(created, used) < ?", day_ago) if row in ids
+    ]
+    if stale:
+        store.transact(lambda _: store.run_many(f"UPDATE sources SET used = {time.time()} WHERE id = ?", stale))
+
+
+def all_stores() -> list[str]:
+    return list(filter(exists, (os.path.join(folder, "store.db") for folder in list_folder(data_path("projects")))))
+
+
+def _handles_before_counting() -> int:
+    """Release 0.1 numbered each project's outputs apart. The count for all projects starts above them."""
+    import sqlite3
+
+    highest = 0
+    for path in all_stores():
+        connection = sqlite3.connect(path, timeout=1)
+        try:
+            query = "SELECT max(0 + substr(label, 5)) FROM sources WHERE label GLOB 'out-[0-9]*' AND kind = 'output'"
+            highest = max(highest, connection.execute(query).fetchone()[0] or 0)
+        except sqlite3.Error:
+            continue
+        finally:
+            connection.close()
+    return highest
+
+
+def next_handle() -> int:
+    """Each handle is one byte appended to a file, which needs no lock. Those from before it are zeros."""
+    path = data_path("handles")
+    earlier = 0 if exists(path) else _handles_before_counting()
+    with open_private(path, "ab") as file:
+        file.write(bytes(min(earlier, MB)) + b".")
+        file.flush()
+        return file.tell()
+
+
+def store_with_handle(label: str) -> str:
+    """The path of the store, in any project, that has this output; or ""."""
+    number = int(label[4:]) if re.fullmatch(r"out-\d{1,9}", label) else 0
+    is_counted = number > 0 and read_bytes(data_path("handles"))[number - 1 : number] == b"."
+    for path in all_stores() if is_counted else ():
+        try:
+            if Database(path, STORE, 1).use(
+                lambda store: select_sources(store, "label = ? AND kind = 'output'", label)
+            ):
+                return path
+        except StoreError:
+            continue
+    return ""
+
+
+def has_room(path: str) -> bool:
+    """A disk that is quite full could not even record a deletion."""
+    from shutil import disk_usage
+
+    return disk_usage(os.path.dirname(path)).free > RESERVE_BYTES
+
+
+def _write_blocks(store: Database, source: Source, batch: list[str], blocks: Iterator[str]) -> None:
+    """It starts and ends inside a transaction, but holds none while it waits for text."""
     start, in_line = 0, False
     while batch:
         for block in batch:
@@ -4811,11 +5026,39 @@ def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Sour
             break
         store.commit()
         batch = list(islice(blocks, BLOCKS_PER_COMMIT))
+        if batch and not has_room(store.path):
+            raise StoreError(f"The disk that holds {store.path} is nearly full.")
         store.begin()
     source.lines += in_line
-    if not source.label:
-        source.label = f"out-{source.id}"
-        source.label += "-" + source.uid[:4] if select_sources(store, "label = ?", source.label) else ""
+
+
+def _give_space_back(store: Database, source: Source) -> None:
+    last_blocks = "SELECT rowid FROM blocks WHERE source = ? ORDER BY start DESC LIMIT ?"
+    while store.run(f"DELETE FROM blocks WHERE rowid IN ({last_blocks})", source.id, BLOCKS_PER_COMMIT).rowcount:
+        store.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    store.run("DELETE FROM sources WHERE id = ?", source.id)
+
+
+def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Source:
+    """Stores masked text. An earlier source of the same label is replaced in the last transaction."""
+    source = source.but(uid=os.urandom(8).hex(), created=time.time(), size=0, lines=0)
+    source.label = mask_secrets(source.label)
+    if source.kind not in ("file", "folder"):  # those are found again by their path
+        source.origin = brief(source.origin, 500)
+    blocks = filter(None, blocks)
+    batch = list(islice(blocks, BLOCKS_PER_COMMIT))
+    store.begin()
+    described = (source.uid, source.kind, source.format, source.origin, source.stamp, source.session, source.created)
+    insert = "INSERT INTO sources (uid, kind, format, origin, stamp, session, created) VALUES (?, ?, ?, ?, ?, ?, ?)"
+    source.id = store.run(insert, *described).lastrowid or 0
+    try:
+        _write_blocks(store, source, batch, blocks)
+    except (Problem, Cancelled):
+        _give_space_back(store, source)
+        raise
+    while not source.label:
+        handle = f"out-{next_handle()}"
+        source.label = "" if select_sources(store, "label = ?", handle) else handle
     delete_sources(store, "label = ?", source.label)
     update = "UPDATE sources SET label = ?, size = ?, lines = ? WHERE id = ?"
     if not store.run(update, source.label, source.size, source.lines, source.id).rowcount:
@@ -5002,16 +5245,20 @@ def _index_forms(text: str) -> tuple[str, list[str]]:
     return "\n".join([text, *parts]), sorted({joined for joined, _ in forms if joined})
 
 
-def _passages(store: Database, source: Source, start: int) -> tuple[list[tuple[Chunk, int, str]], int, bool]:
+def _passages(
+    store: Database, source: Source, start: int, most: int = 0
+) -> tuple[list[tuple[Chunk, int, str]], int, bool]:
     """The next chunks with their first line and text, the offset reached, and whether that is the end."""
-    is_small = source.size <= MAX_STRUCTURED_CHARS
-    count = MAX_STRUCTURED_CHARS if is_small else BLOCKS_PER_COMMIT
+    is_small = source.size <= MAX_STRUCTURED_CHARS and not most
+    count = MAX_STRUCTURED_CHARS if is_small else most or BLOCKS_PER_COMMIT
     blocks = list(islice((block for block in stored_blocks(store, source, start) if block[0] >= start), count))
     text = "".join(block[2] for block in blocks)
     is_json = source.format == "json" or (source.kind == "output" and text.startswith(("{\n", "[\n", "[{", '{"')))
     chunks: Iterable[Chunk]
     if is_small and source.format == "markdown":
         chunks = chunk_markdown(text)
+    elif is_small and source.format == "code":
+        chunks = chunk_source(text)
     elif is_small and is_json:
         chunks = chunk_json(text)
     else:
@@ -5025,12 +5272,9 @@ def _passages(store: Database, source: Source, start: int) -> tuple[list[tuple[C
     return passages, start + len(text), len(blocks) < count
 
 
-def _index_batch(store: Database, index: Database, source: Source, spread: Counter[str]) -> bool:
-    """Indexes the next part of a source, inside the caller's transaction. True when it is all done."""
-    start, done = (index.all("SELECT reached, done FROM progress WHERE uid = ?", source.uid) or [(0, 0)])[0]
-    if done:
-        return True
-    passages, reached, done = _passages(store, source, start)
+def _add_passages(
+    index: Database, source: Source, passages: Iterable[tuple[Chunk, int, str]], spread: Counter[str]
+) -> None:
     porter_rows, trigram_rows = [], []
     for chunk, line, body in passages:
         insert = "INSERT INTO chunks (uid, start, end, line, title, is_code) VALUES (?, ?, ?, ?, ?, ?)"
@@ -5042,14 +5286,27 @@ def _index_batch(store: Database, index: Database, source: Source, spread: Count
         spread.update(names)
     index.run_many("INSERT INTO porter (rowid, title, body) VALUES (?, ?, ?)", porter_rows)
     index.run_many("INSERT INTO trigram (rowid, title, body) VALUES (?, ?, ?)", trigram_rows)
+
+
+def _index_batch(store: Database, index: Database, source: Source, spread: Counter[str]) -> bool:
+    """Indexes the next part of a source, inside the caller's transaction. True when it is all done."""
+    start, done = (index.all("SELECT reached, done FROM progress WHERE uid = ?", source.uid) or [(0, 0)])[0]
+    if done:
+        return True
+    passages, reached, done = _passages(store, source, start)
+    _add_passages(index, source, passages, spread)
     index.run("INSERT OR REPLACE INTO progress VALUES (?, ?, ?)", source.uid, reached, done)
     return bool(done)
 
 
+def unindexed(index: Database, sources: Sequence[Source]) -> list[Source]:
+    finished = {uid for (uid,) in index.all("SELECT uid FROM progress WHERE done")}
+    return [source for source in sources if source.uid not in finished]
+
+
 def update_index(store: Database, index: Database, sources: Sequence[Source], check: Callable[[], None]) -> None:
     """Indexes what is missing, in transactions that another process can carry on from."""
-    finished = {uid for (uid,) in index.all("SELECT uid FROM progress WHERE done")}
-    pending = [source for source in sources if source.uid not in finished]
+    pending = unindexed(index, sources)
     while pending:
         check()
         index.begin()
@@ -5089,7 +5346,8 @@ TITLE_WEIGHT = 5.0
 FUSION_K = 60
 CANDIDATES = 16  # from each ranking, at the least
 MAX_TERMS = 150
-TYPO_LENGTHS = (5, 12)  # a word longer than each of these may have one more mistake
+SHORT_WORD = 5
+TYPO_LENGTHS = (8, 14)  # a word longer than each of these may have one more mistake
 SNIPPET_BYTES = (1100, 600, 420)  # for the first hit, the second, and each further one
 CODE_BLOCK_BYTES = 1500  # a matching code block up to here is shown whole
 PARAGRAPH_UNIT_CHARS, PROSE_UNIT_CHARS, LINE_UNIT_CHARS = 500, 350, 400  # a longer one is cut
@@ -5101,6 +5359,13 @@ SECOND_OPINION = 0.2  # the weight of trigrams where all the words are whole
 FENCE_SHARE, OPENING_BONUS, OPENING_HEADING_BONUS = 0.8, 0.1, 0.6
 PROSE_LEADER, CODE_LEADER, LEAST_CODE_SHARE = 0.5, 0.75, 1 / 8
 AFTER_DECAY, BEFORE_DECAY = 0.55, 0.4
+# In source: for being a definition, for the share of its name that the query has, and for having just that name.
+DEFINITION_BONUS, NAME_BONUS, EXACT_NAME_BONUS, TEST_PENALTY = 0.1, 0.25, 1.0, 0.3
+CODE_DEPTH = 2  # times as many candidates, as those bonuses reorder them
+LATE_CANDIDATE = 0.5  # the score of one that only its title brought
+WHOLE_DEFINITION_BYTES = 1500
+SIGNATURE_LINES = 8
+TEST_NAME = regex(r"/(?:tests?|specs?|__tests__)/|/test_[^/]*$|(?:[._-](?:test|spec)|Tests?)\.\w+$")
 QUERY_TOKEN = regex(r"\w+(?:[-./:@]\w+)*")
 # Question words and particles; and the gap before a function word, as a pair across it is rare but means nothing.
 UNSPACED_STOP_WORDS = regex(
@@ -5127,6 +5392,7 @@ class Term(Record):
         return f" {word} " if word.isdigit() or len(word) < 3 else " " + stem(word)
 
 
+@lru_cache(maxsize=4000)
 def haystack(text: str) -> str:
     """The words of the text: names in parts, then in one piece."""
     parts, whole = words_of(text), split_words(searchable(text).replace("_", "").lower())
@@ -5139,6 +5405,8 @@ class Hit(Record):
     line: int
     score: float
     text: str = ""
+    definition: Definition | None = None  # in source: the one that it starts, by offsets in `text`
+    last_line: int = 0  # of that
 
 
 def quote_fts(words: Iterable[str]) -> str:
@@ -5163,6 +5431,7 @@ class Searcher:
     def __init__(self, store: Database, index: Database, sources: Sequence[Source], content_type: str) -> None:
         self.store, self.index = store, index
         self.sources = {source.uid: source for source in sources}
+        self.has_code = any(source.format == "code" for source in sources)
         index.run("PRAGMA temp_store = MEMORY")
         index.run("CREATE TEMP TABLE scope (id INTEGER PRIMARY KEY)")
         kinds = {"code": "is_code", "prose": "NOT is_code"}.get(content_type, "1")
@@ -5194,15 +5463,22 @@ class Searcher:
             for other, count in self.index.all(query, len(word) - allowed, len(word) + allowed)
             if len(letters.symmetric_difference(other)) <= allowed + 1 and (other[0] == word[0] or other[1:] in word)
         )
-        close = (other for distance, _, other in near if distance <= allowed)
+        # In a short word, another letter mostly makes another word.
+        is_short = len(word) <= SHORT_WORD
+        close = (
+            other
+            for distance, _, other in near
+            if distance <= allowed and not (is_short and len(other) == len(word) and set(other) != letters)
+        )
         return next((other for other in close if self._count("porter", quote_fts([other]))), "")
 
-    def weigh(self, query: str) -> tuple[list[Term], list[str]]:
-        """The query's terms that occur, by rarity, and the typos that were corrected."""
+    def weigh(self, query: str) -> tuple[list[Term], list[str], list[str]]:
+        """The query's terms that occur, by rarity; the typos that were corrected; and the words that are nowhere."""
         from math import log
 
         terms: list[Term] = []
         corrections: list[str] = []
+        absent: set[tuple[str, ...]] = set()
         for term in query_terms(query):
             word = "".join(term.parts)
             count = self._count("porter", self._porter_match(term))
@@ -5215,10 +5491,17 @@ class Searcher:
                 count = self._count("porter", self._porter_match(term))
             if count:
                 terms.append(term.but(weight=log(1 + (self.total + 1 - count) / (count + 0.5)) * term.repeats))
-        return sorted(terms, key=lambda term: -term.weight)[:MAX_TERMS], corrections
+            elif not CJK_RUN.match(word):
+                absent.add(term.parts)
+        tokens = list(dict.fromkeys(QUERY_TOKEN.findall(query)))
+        nowhere = [token for token in tokens if tuple(words_of(token)) in absent]
+        is_unknown_name = nowhere == tokens and not corrections and not CJK_RUN.search(query)
+        # The parts of a name that is nowhere would only bring other names.
+        is_unknown_name = is_unknown_name and all(re.fullmatch(r"\w+", token) for token in tokens)
+        return [] if is_unknown_name else sorted(terms, key=lambda term: -term.weight)[:MAX_TERMS], corrections, nowhere
 
     def hits(self, terms: Sequence[Term], most: int) -> list[Hit]:
-        depth = max(CANDIDATES, 2 * most)
+        depth = max(CANDIDATES, 2 * most) * (CODE_DEPTH if self.has_code else 1)
         porter = [self._porter_match(term) for term in terms for _ in range(term.repeats)]
         names = ["".join(term.parts) for term in terms]
         trigram = [quote_fts([name]) for name in names if len(name) >= 3]
@@ -5231,16 +5514,35 @@ class Searcher:
         ):
             for rank, row in enumerate(rows):
                 scores[row] = scores.get(row, 0) + weight / (FUSION_K + rank) * FUSION_K / (1 + trust)
-        hits = []
-        for row in sorted(scores, key=lambda row: -scores[row])[:depth]:
-            uid, line, *chunk = self.index.all(
-                "SELECT uid, line, start, end, title, is_code FROM chunks WHERE id = ?", row
-            )[0]
-            hit = Hit(self.sources[uid], Chunk(*chunk), line, scores[row])
-            hit.text = stored_range(self.store, hit.source, hit.chunk.start, hit.chunk.end)
-            hit.score += _closeness(hit, terms)
-            hits.append(hit)
+        best = sorted(scores, key=lambda row: -scores[row])[:depth]
+        if self.has_code:  # however often a name is used, its definition is among the candidates
+            best += [
+                row
+                for row in self._ranked("porter", [f"title : {item}" for item in porter], CANDIDATES)
+                if row not in best
+            ]
+        hits = [self._hit(row, scores.get(row, LATE_CANDIDATE), terms) for row in best]
         return sorted((hit for hit in hits if hit.text), key=lambda hit: -hit.score)
+
+    def _hit(self, row: int, score: float, terms: Sequence[Term]) -> Hit:
+        query = "SELECT uid, line, start, end, title, is_code FROM chunks WHERE id = ?"
+        uid, line, *chunk = self.index.all(query, row)[0]
+        hit = Hit(self.sources[uid], Chunk(*chunk), line, score)
+        hit.text = stored_range(self.store, hit.source, hit.chunk.start, hit.chunk.end)
+        hit.score += _closeness(hit, terms)
+        if hit.source.format == "code":
+            hit.score += _definition_bonus(hit, terms)
+        return hit
+
+    def with_definition(self, hit: Hit) -> Hit:
+        """With all of the definition that it starts: a class goes on past its chunk."""
+        if not _starts_definition(hit):
+            return hit
+        text = stored_range(self.store, hit.source, hit.chunk.start, hit.chunk.start + KIND_CHARS)
+        found = definition_from(text, 0, len(text))
+        whole = text[: found.end].rstrip() if found else ""
+        shown = whole if 0 < byte_size(whole) <= WHOLE_DEFINITION_BYTES else hit.text
+        return hit.but(text=shown, definition=found, last_line=hit.line + whole.count("\n"))
 
     def words_to_try(self) -> list[str]:
         query = "SELECT word FROM words WHERE length(word) > 4 AND chunks <= ? ORDER BY chunks DESC LIMIT 200"
@@ -5282,6 +5584,25 @@ def _closeness(hit: Hit, terms: Sequence[Term]) -> float:
     return trust * (ANYWHERE_BONUS * anywhere + TOGETHER_BONUS * together) + HEADING_BONUS * _share(heading, terms)
 
 
+def _starts_definition(hit: Hit) -> bool:
+    found = definition_from(hit.text, 0, len(hit.text)) if hit.source.format == "code" else None
+    return found is not None and found.name == hit.chunk.title.rpartition(" > ")[2]
+
+
+def _definition_bonus(hit: Hit, terms: Sequence[Term]) -> float:
+    """A definition outranks its uses and its tests, the more as the query spells its name."""
+    name = words_of(hit.chunk.title.rpartition(" > ")[2]) if _starts_definition(hit) else []
+    asked = {stem(part) for term in terms for part in term.parts}
+    place = "/".join(["", *hit.source.origin.split(os.sep)[-3:]])
+    if TEST_NAME.search(place) and "test" not in asked:
+        return -TEST_PENALTY
+    if not name:
+        return 0
+    is_named = any("".join(term.parts) == "".join(name) for term in terms if len(term.parts) > 1 or len(terms) == 1)
+    spelled = sum(stem(word) in asked for word in name)
+    return DEFINITION_BONUS + NAME_BONUS * spelled / (len(name) + 1) + EXACT_NAME_BONUS * is_named
+
+
 def _unit_scores(hit: Hit, terms: Sequence[Term], units: Sequence[tuple[int, int, bool]]) -> dict[int, float]:
     texts = [hit.text[start:end] for start, end, _ in units]
     scores = {at: _share(haystack(text), terms) for at, text in enumerate(texts)}
@@ -5307,6 +5628,7 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
         return max(scores[at], *near)
 
     chosen: list[int] = []
+    shows_blocks = room >= SNIPPET_BYTES[1]
     for at in sorted(scores, key=lambda at: -worth(at)):
         start, end, is_fence = units[at]
         size = (byte_size(hit.text[start:end]) + end - start) // 2 + 6  # so that wide scripts get as much said
@@ -5315,6 +5637,13 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
         if not chosen or is_matching_code or (size <= room and is_relevant):
             chosen.append(at)
             room -= size
+    for at in chosen[:2] if shows_blocks else ():
+        start, end, _ = units[at]
+        is_introduction = (
+            hit.text[start:end].rstrip().endswith((":", "：")) and at + 1 < len(units) and units[at + 1][2]
+        )
+        if is_introduction and at + 1 not in chosen:
+            chosen.append(at + 1)
     ranges: list[tuple[int, int]] = []
     for at in sorted(chosen):
         start = ranges.pop()[0] if at - 1 in chosen else units[at][0]
@@ -5322,20 +5651,119 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
     return ranges
 
 
+def _numbered_lines(hit: Hit, ranges: Iterable[tuple[int, int]]) -> dict[int, str]:
+    lines: dict[int, str] = {}
+    for start, end in ranges:
+        for number, line in enumerate(
+            hit.text[start:end].rstrip("\n").split("\n"), hit.line + hit.text.count("\n", 0, start)
+        ):
+            lines[number] = f"{lines[number]} … {line}" if number in lines else line
+    return lines
+
+
+def _definition_lines(hit: Hit, found: Definition, terms: Sequence[Term], room: int) -> dict[int, str]:
+    """The best hit whole if it is small; otherwise the signature, and the lines that match."""
+    if byte_size(hit.text) <= (WHOLE_DEFINITION_BYTES if room == SNIPPET_BYTES[0] else room):
+        return _numbered_lines(hit, [(0, len(hit.text))])
+    top = list(_numbered_lines(hit, [(found.signature, len(hit.text))]).items())[:SIGNATURE_LINES]
+    length = next((at for at, (_, line) in enumerate(top, 1) if line.rstrip().endswith((":", "{", ")"))), 1)
+    signature = {number: clip(line, LINE_UNIT_CHARS) for number, line in top[:length]}
+    return dict(sorted((_numbered_lines(hit, _best_units(hit, terms, room)) | signature).items()))
+
+
 def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
     """A hit under a line that names its source and lines. With no room, only its best line."""
     ranges = _best_units(hit, terms, room) or [(0, len(hit.text))]
-    pieces = [(hit.line + hit.text.count("\n", 0, start), hit.text[start:end].rstrip("\n")) for start, end in ranges]
-    numbered = [item for first, text in pieces for item in enumerate(text.split("\n"), first)]
+    lines = _definition_lines(hit, hit.definition, terms, room) if hit.definition else _numbered_lines(hit, ranges)
+    pieces = [hit.text[start:end].rstrip("\n") for start, end in ranges]
     if not room:
-        number, line = max(numbered, key=lambda item: _share(haystack(item[1]), terms))
-        numbered = pieces = [(number, clip(line, 240))]
+        number = max(lines, key=lambda number: _share(haystack(lines[number]), terms))
+        pieces = [clip(lines[number], 240)]
+        lines = {number: pieces[0]}
     if hit.source.format == "markdown":
-        body = "\n…\n".join(text for _, text in pieces)
+        body = "\n…\n".join(pieces)
     else:
-        body = "\n".join(f"{number}: {line}" for number, line in numbered)
+        body = "\n".join(f"{number}: {line}" for number, line in lines.items())
+    first, last = (hit.line, hit.last_line) if hit.definition else (min(lines), max(lines))
     title = f" · {clip(' > '.join(hit.chunk.title.split(' > ')[-2:]), 120)}" if hit.chunk.title else ""
-    return f'[source="{hit.source.label}" lines {numbered[0][0]}-{numbered[-1][0]}{title}]\n{body}'
+    return f'[source="{hit.source.label}" lines {first}-{last}{title}]\n{body}'
+
+
+# -- Scanning --
+# Text that is not indexed yet is scanned for the query's stems. The best passages go into a small index in
+# memory, so ranking and snippets are the same as ever.
+
+QUICK_INDEX_BYTES = 2 * MB  # up to here, indexing takes no longer than a reply may
+SCANNED_CHARS = 2 * MB  # of the best blocks, which are cut into passages
+SCANNED_PASSAGES = 120
+SCANNED_TERMS = 24
+INDEX_DELAY_SECONDS = 0.2
+
+
+def _needles(query: str) -> list[re.Pattern[str]]:
+    """They start with plain text, which is quick to find. A number must stand alone."""
+    patterns = []
+    for term in query_terms(query):
+        word = term.parts[0]
+        if len(term.parts) > 1:
+            patterns.append(r"[\W_]{0,3}".join(map(re.escape, term.parts)))
+        elif word.isdigit() or (len(word) < 3 and word.isascii()):
+            patterns.append(rf"{re.escape(word)}(?<![^\W_]{re.escape(word)})(?![^\W_])")
+        else:
+            patterns.append(re.escape(stem(word)))
+    return [re.compile(pattern) for pattern in patterns[:SCANNED_TERMS]]
+
+
+def _held(needles: Sequence[re.Pattern[str]], text: str) -> tuple[bool, ...]:
+    text = searchable(text).lower()
+    return tuple(needle.search(text) is not None for needle in needles)
+
+
+def _rarest_first(held: Sequence[tuple[bool, ...]]) -> list[int]:
+    """The places of those that hold anything: first the best holder of each word, then by the rarity of all held."""
+    from math import log
+
+    weights = [log(1 + len(held) / max(1, sum(column))) for column in zip(*held)]
+    scores = {kind: sum(weight for weight, has in zip(weights, kind) if has) for kind in set(held)}
+    order = sorted((at for at, kind in enumerate(held) if any(kind)), key=lambda at: -scores[held[at]])
+    firsts = [at for word in range(len(weights)) for at in islice((at for at in order if held[at][word]), 1)]
+    return list(dict.fromkeys(firsts + order))
+
+
+def scan_into(
+    index: Database, store: Database, sources: Sequence[Source], query: str, check: Callable[[], None]
+) -> None:
+    needles, places, held = _needles(query), [], []
+    for source in sources:
+        for start, _, text in stored_blocks(store, source):
+            check()
+            places.append((source, start, len(text)))
+            held.append(_held(needles, text))
+    passages: dict[tuple[str, int], tuple[Source, tuple[Chunk, int, str]]] = {}
+    room, cut = SCANNED_CHARS, set()
+    for source, start, size in (places[at] for at in _rarest_first(held)):
+        is_whole = source.format != "lines" and source.size <= SCANNED_CHARS / 4  # its structure needs all of it
+        if room > 0 and source.uid not in cut:
+            found = _passages(store, source, 0)[0] if is_whole else _passages(store, source, start, 1)[0]
+            passages |= {(source.uid, passage[0].start): (source, passage) for passage in found}
+            room -= source.size if is_whole else size
+            cut |= {source.uid} if is_whole else set()
+    listed = list(passages.values())
+    for at in _rarest_first([_held(needles, f"{chunk.title} {body}") for _, (chunk, _, body) in listed])[
+        :SCANNED_PASSAGES
+    ]:
+        _add_passages(index, listed[at][0], [listed[at][1]], Counter())
+
+
+def index_behind(store_path: str, index_path: str, sources: Sequence[Source]) -> None:
+    """For a thread of its own. It starts once the reply has gone."""
+    time.sleep(INDEX_DELAY_SECONDS)
+    try:
+        with Database(store_path, STORE) as store, Database(index_path, INDEX, 4 * LOCK_WAIT_SECONDS) as index:
+            present = {source.uid for source in select_sources(store)}
+            update_index(store, index, [source for source in sources if source.uid in present], lambda: None)
+    except (Problem, OSError) as error:
+        log_error("indexing", error)
 
 
 # -- Files --
@@ -5430,7 +5858,7 @@ def _matches_any(globs: Iterable[str], relative: str, top: str) -> bool:
 
 
 def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
-    relative = os.path.relpath(path, top).replace(os.sep, "/")
+    relative = path[len(top) :].lstrip(os.sep).replace(os.sep, "/")
     if os.path.islink(path) and not options.follow_symlinks:
         return "symlinks"
     if _matches_any(options.exclude, relative, top):
@@ -5449,22 +5877,32 @@ def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
     return f"over {human_size(FOLDER_FILE_BYTES)}" if os.path.getsize(path) > FOLDER_FILE_BYTES else ""
 
 
-def folder_files(top: str, options: FolderOptions) -> Iterator[tuple[str, str]]:
-    """Each path under `top`, with the reason to skip it or ""."""
+def _ignored_by_git(top: str) -> set[str] | None:
+    """None where git cannot say, or ignores the very folder that was asked for."""
+    listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    code, output = run_briefly([program_on_path("git") or "git", "-c", "core.fsmonitor=false", "-C", top, *listing], 20)
+    paths = {os.path.normpath(os.path.join(top, name)) for name in output.split("\0") if name}
+    return None if code or top in paths else paths
+
+
+def folder_files(top: str, options: FolderOptions, stamps: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Each path under `top`, with the reason to skip it or "". It notes each folder's stamp."""
     above: list[tuple[str, str]] = []
     folder, root = top, project_at(top).root
     while folder != root and is_inside(folder, root) and folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
         above = _ignore_rules(folder) + above
     pending, seen = [(top, above)], {os.path.realpath(top)}
+    by_git = _ignored_by_git(top) if options.gitignore and exists(os.path.join(root, ".git")) else None
     for folder, rules in pending:
         try:
+            stamps[folder] = file_stamp(folder)
             rules, paths = rules + _ignore_rules(folder), list_folder(folder)
         except OSError:
             yield folder, "unreadable"
             continue
         for path in paths:
-            ignored = options.gitignore and _is_ignored(path, rules)
+            ignored = options.gitignore and (_is_ignored(path, rules) if by_git is None else path in by_git)
             reason = "ignored by .gitignore" if ignored else _reason_to_skip(path, top, options)
             if reason or not os.path.isdir(path):
                 yield path, reason
@@ -5473,11 +5911,51 @@ def folder_files(top: str, options: FolderOptions) -> Iterator[tuple[str, str]]:
                 pending.append((path, rules))
 
 
+def files_of(store: Database, folder: Source) -> list[Source]:
+    prefix = "" if folder.label == folder.origin else folder.label + ":"
+    inside = "kind = 'file' AND label = :1 || origin AND substr(origin, 1, length(:2)) = :2"
+    return select_sources(store, inside, prefix, os.path.join(folder.origin, ""))
+
+
+def note_folder(store: Database, folder: Source, options: FolderOptions, stamps: Mapping[str, str]) -> None:
+    store_blocks(store, folder.but(kind="folder", stamp=json.dumps([options.as_dict(), stamps])), [])
+
+
+def add_new_files(store: Database, folder: Source, allowed: Callable[[str], bool]) -> None:
+    """A new file changes the stamp of the folder that it is in."""
+    saved, stamps = parse_json(folder.stamp)
+    if all(file_stamp(path) == stamp for path, stamp in stamps.items()) or not os.path.isdir(folder.origin):
+        return
+    options, stamps = FolderOptions(**saved), {}
+    known = {source.origin for source in files_of(store, folder)}
+    prefix = "" if folder.label == folder.origin else folder.label + ":"
+    for path, reason in folder_files(folder.origin, options, stamps):
+        if not reason and path not in known and len(known) < options.max_files and allowed(path):
+            try:
+                known.add(store_file(store, Source(prefix + path, origin=path, session=folder.session)).origin)
+            except (Damaged, StoreError):
+                raise
+            except (Problem, OSError, UnicodeError):  # binary, or unreadable
+                continue
+    note_folder(store, folder, options, stamps)
+
+
+def list_sources(store: Database, sources: Sequence[Source], most: int) -> str:
+    """With one line for each folder."""
+    rest = {source.id: source for source in sources}
+    for folder in select_sources(store, "kind = 'folder'"):
+        if files := [rest.pop(file.id) for file in files_of(store, folder) if file.id in rest]:
+            rest[folder.id] = folder.but(lines=len(files), size=sum(file.size for file in files))
+    return describe_sources([rest[key] for key in sorted(rest, reverse=True)], most)
+
+
 # -- Fetch --
 
 MAX_REDIRECTS = 10
 REDIRECT_CODES = (301, 302, 303, 307, 308)
 NOT_WEB = "only http:// and https:// URLs are fetched; for a file use ctx_index"
+TOO_LARGE = f"larger than the limit of {human_size(MAX_PAGE_BYTES)}; filter it with ctx_execute"
+INCOMPLETE = "the connection closed before the page was complete"
 UNKNOWN_ISSUER = 20  # OpenSSL's code
 NO_ROOTS = (
     "This Python may have no CA roots: on macOS run its Install Certificates.command, "
@@ -5497,6 +5975,14 @@ CHARSET_SUPERSETS = {
     "gb2312": "gb18030",
     "gbk": "gb18030",
     "shift_jis": "cp932",
+    "windows-31j": "cp932",
+    "x-sjis": "cp932",
+    "windows-874": "cp874",
+    "tis-620": "cp874",
+    "euc-kr": "cp949",
+    "x-gbk": "gb18030",
+    "x-mac-cyrillic": "mac_cyrillic",
+    "iso-8859-8-i": "iso-8859-8",
 }
 
 
@@ -5534,7 +6020,26 @@ def _refusal_by_server(error: urllib.error.HTTPError) -> Problem:
         is_web = re.match(r"(?i)https?:|[^:]*(?:/|$)", error.headers["Location"])
         return Problem(f"a redirect loop: more than {MAX_REDIRECTS} redirects" if is_web else NOT_WEB)
     hint = "; it may need a login" if error.code in (401, 403) else ""
+    if later := one_line(error.headers.get("Retry-After", ""), 60):
+        hint = f"; Retry-After: {later}" + (" s" if later.isdigit() else "")
     return Problem(f"HTTP {error.code} {one_line(str(error.reason), 60)}{hint}")
+
+
+def _unpacked(data: bytes) -> bytes:
+    """Gzip may have several members, and servers send `deflate` with its header or without."""
+    import zlib
+
+    has_header = data[:2] == b"\x1f\x8b" or (data[:1] == b"\x78" and int.from_bytes(data[:2]) % 31 == 0)
+    body = bytearray()
+    while data.strip(b"\0"):
+        unpacker = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+        body += unpacker.decompress(data, MAX_PAGE_BYTES + 1 - len(body))
+        if len(body) > MAX_PAGE_BYTES:
+            raise Problem(TOO_LARGE)
+        if not unpacker.eof:
+            raise Problem(INCOMPLETE)
+        data = unpacker.unused_data if unpacker.unused_data.startswith(b"\x1f\x8b") else b""
+    return bytes(body)
 
 
 class Download:
@@ -5618,8 +6123,8 @@ class Download:
 
         opener = library.OpenerDirector()
         opener.addheaders = list(REQUEST_HEADERS.items())
-        errors = library.HTTPErrorProcessor(), library.HTTPDefaultErrorHandler()
-        for handler in (Pinned(), Redirects(), library.ProxyHandler(self.proxies), *errors):
+        others = library.HTTPCookieProcessor(), library.HTTPErrorProcessor(), library.HTTPDefaultErrorHandler()
+        for handler in (Pinned(), Redirects(), library.ProxyHandler(self.proxies), *others):
             opener.add_handler(handler)
         return opener
 
@@ -5664,25 +6169,19 @@ class Download:
         return addresses
 
     def _body(self, response: http.client.HTTPResponse) -> bytes:
-        import zlib
-
-        too_large = Problem(f"larger than the limit of {human_size(MAX_PAGE_BYTES)}; filter it with ctx_execute")
-        if (response.length or 0) > MAX_PAGE_BYTES:
-            raise too_large
         packing = response.getheader("Content-Encoding", "identity").lower()
         if packing not in ("identity", "gzip", "x-gzip", "deflate"):
             raise Problem(f"the server sent it packed with {packing}, which was not asked for")
-        unpacker = zlib.decompressobj(47)  # gzip or zlib, by the header
         body = bytearray()
-        while piece := response.read1(BLOCK_CHARS):
-            body += piece if packing == "identity" else unpacker.decompress(piece, MAX_PAGE_BYTES + 1 - len(body))
-            if len(body) > MAX_PAGE_BYTES:
-                raise too_large
+        while len(body) + (response.length or 0) <= MAX_PAGE_BYTES and (piece := response.read1(BLOCK_CHARS)):
+            body += piece
             if time.monotonic() > self.deadline:
                 raise TimeoutError
-        if response.length or (packing != "identity" and body and not unpacker.eof):
-            raise Problem("the connection closed before the page was complete")
-        return bytes(body)
+        if len(body) + (response.length or 0) > MAX_PAGE_BYTES:
+            raise Problem(TOO_LARGE)
+        if response.length:
+            raise Problem(INCOMPLETE)
+        return bytes(body) if packing == "identity" else _unpacked(bytes(body))
 
 
 def _decoded_page(content_type: str, body: bytes) -> str:
@@ -5960,6 +6459,10 @@ def refusal(rule: Rule) -> Problem:
 
 SPOOL_MEMORY_BYTES = MB
 POLL_SECONDS = 0.02
+TEMP_PREFIX = ".ctx-"  # short, as a socket's path must be
+TEMP_NAME = regex(r"\.ctx-\w{8,12}")
+SPOOL_FILES = (".stdout", ".stderr")
+STARTING_JOB_SECONDS = 120
 STRAGGLER_SECONDS = 0.3  # for a child that still holds a pipe after its script has ended
 RUN_MARK = "CONTEXT_MODE_RUN"  # in the environment of all that a run starts, so that strays can be found
 STARTUP_CODE_VARIABLES = word_set(  # they would run code of their own before a script, or make it interactive
@@ -6054,7 +6557,7 @@ def make_temp_folder(project: Project, files: Mapping[str, str]) -> str:
     for root in temp_roots(project.root):
         folder = ""
         try:
-            folder = mkdtemp(prefix=".ctx-", dir=root)  # short, as a socket's path must be
+            folder = mkdtemp(prefix=TEMP_PREFIX, dir=root)
             for name, text in files.items():
                 with open(os.path.join(folder, name), "wb") as file:
                     file.write(text.encode(errors="replace"))
@@ -6063,6 +6566,38 @@ def make_temp_folder(project: Project, files: Mapping[str, str]) -> str:
             failure = str(error)
             remove_tree(folder)
     raise Problem(f"Cannot make a temp folder ({failure}). Set TMPDIR to a folder with room.")
+
+
+def hold_folder(folder: str) -> int | None:
+    """A lock that ends with this process, however it ends. None if another has it, or there are no locks."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def remove_leftovers(project: Project) -> None:
+    """The temp folders of a process that was killed hold output that is not masked."""
+    for root in temp_roots(project.root):
+        for folder in (path for path in list_folder(root) if TEMP_NAME.fullmatch(os.path.basename(path))):
+            try:
+                age = time.time() - os.path.getmtime(folder)
+                # One that is being made is not held yet, and has no output.
+                is_made = age > STARTING_JOB_SECONDS or any(exists(os.path.join(folder, name)) for name in SPOOL_FILES)
+                hold = hold_folder(folder) if is_made else None
+            except OSError:  # someone else's
+                continue
+            if hold is not None or (sys.platform == "win32" and age > DAY):
+                remove_tree(folder)
+            if hold is not None:
+                os.close(hold)
 
 
 @lru_cache(maxsize=1)
@@ -6092,9 +6627,12 @@ class Spool:
     def __init__(self, path: str) -> None:
         self.path = path
         self.size = 0
+        self._fresh: list[bytes] | None = None  # what has come since a follower last looked
         self._state = (0, 0, bytearray())  # bytes on disk, bytes lost, the rest; swapped as one for readers
 
     def write(self, data: bytes) -> None:
+        if self._fresh is not None:
+            self._fresh.append(data)
         on_disk, lost, recent = self._state
         recent += data
         self.size += len(data)
@@ -6107,6 +6645,8 @@ class Spool:
 
     def _append(self, data: bytearray) -> bool:
         try:
+            if not has_room(self.path):
+                return False
             with open(self.path, "ab") as file:
                 file.write(data)
         except OSError:
@@ -6127,12 +6667,25 @@ class Spool:
         rest = bytes(recent)
         yield from (rest[at : at + BLOCK_CHARS] for at in range(0, len(rest), BLOCK_CHARS))
 
-    def blocks(self) -> Iterator[str]:
+    def _followed(self, has_ended: Callable[[], bool]) -> Iterator[bytes]:
+        yield from self.pieces()
+        is_over = False
+        while not is_over:
+            fresh: list[bytes] = []
+            self._fresh = fresh
+            is_over = has_ended()
+            self._fresh = None
+            yield from fresh
+
+    def blocks(self, has_ended: Callable[[], bool] | None = None) -> Iterator[str]:
         start = next((piece for piece in self.pieces() if piece.strip(b"\0")), b"")
         kind = "binary data" if self.size and not start else binary_kind(start)
-        if kind:
-            return iter([f"[{kind}, {human_size(self.size)}: not text, so not shown. Send it to a file to keep it.]\n"])
-        return clean_blocks(_from_system_encoding(self.pieces(), start))
+        if not kind:
+            pieces = self._followed(has_ended) if has_ended else self.pieces()
+            return clean_blocks(_from_system_encoding(pieces, start))
+        while has_ended and not has_ended():
+            continue
+        return iter([f"[{kind}, {human_size(self.size)}: not text, so not shown. Send it to a file to keep it.]\n"])
 
 
 def kill_marked(mark: str) -> None:
@@ -6230,8 +6783,10 @@ class Job:
         self.cwd = project.folder
         self.variables: dict[str, str] = {}  # beside those that it inherits
         self.timed_out = False
+        self.is_told = False  # the agent knows that it has ended in the background
+        self.hold = hold_folder(folder)
         self.is_users = False  # it runs as in the user's shell: with their whole environment, and its daemons live on
-        self.stdout, self.stderr = (Spool(os.path.join(folder, name)) for name in (".stdout", ".stderr"))
+        self.stdout, self.stderr = (Spool(os.path.join(folder, name)) for name in SPOOL_FILES)
         self.process: subprocess.Popen[bytes] | None = None
         self.stopped = ""  # why we ended it
         self.left_children = False
@@ -6291,14 +6846,14 @@ class Job:
         while self._pipes:
             self._pipes.popitem()[0].close()
 
-    def wait(self, seconds: float, check: Callable[[], object]) -> bool:
-        """Collects output, and says whether the run ended in time. `check` raises Cancelled."""
+    def wait(self, seconds: float, check: Callable[[], object], enough: float = float("inf")) -> bool:
+        """Collects output, and says whether the run ended in time, before it had printed `enough`."""
         assert self.process
         deadline, pause = time.monotonic() + seconds, 0.00001
         # A run ends with its program; only in the background is `server &` the very thing to keep.
         while self.process.poll() is None or (self._pipes and self.background and not self.stopped):
             check()
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or self.stdout.size >= enough:
                 return False
             if self._pipes:
                 self._take(POLL_SECONDS)
@@ -6339,10 +6894,10 @@ class Job:
         note = " (children left running were ended; `background` keeps them)" if self.left_children else ""
         return describe_exit(self.code) + note
 
-    def blocks(self) -> Iterator[str]:
-        """Standard output, then standard error under its mark."""
+    def blocks(self, has_ended: Callable[[], bool] | None = None) -> Iterator[str]:
+        """Standard output, then standard error under its mark. `has_ended` waits for more of a run under way."""
         last = "\n"
-        for last in self.stdout.blocks():
+        for last in self.stdout.blocks(has_ended):
             yield last
         if self.stderr.size:
             yield ("" if last.endswith("\n") or not last else "\n") + STDERR_MARK + "\n"
@@ -6398,6 +6953,8 @@ class Jobs:
         job.reap()
         remove_tree(job.folder)
         with self._lock:
+            if job in self.running and job.hold is not None:
+                os.close(job.hold)
             self.running = [other for other in self.running if other is not job]
 
     def close(self) -> None:
@@ -7689,10 +8246,14 @@ def _expire_events(path: str, oldest: float, cap: float) -> None:
 def _evict(cap: int) -> None:
     """Drops the oldest sources of all projects. The newest stays: its handle was just given out."""
     found = []
-    for folder in list_folder(data_path("projects")):
-        if os.path.exists(path := os.path.join(folder, "store.db")):
+    for path in all_stores():
+        try:
             with Database(path, STORE, 2) as store:
-                found += [(source.created, folder, source.size) for source in select_sources(store)]
+                rows = store.all("SELECT max(created, used), size FROM sources WHERE label IS NOT NULL")
+        except Problem:  # one from a newer release must not lift the cap for the others
+            cap += _size_of([path])
+            continue
+        found += [(used, os.path.dirname(path), size) for used, size in rows]
     found = sorted(found)[:-1]
     while found and (excess := cache_size() - cap * 0.8) > 0:
         newest_to_drop = {}
@@ -7700,7 +8261,7 @@ def _evict(cap: int) -> None:
             created, folder, size = found.pop(0)
             newest_to_drop[folder], excess = created, excess - 2 * size  # text and index
         for folder, created in newest_to_drop.items():
-            _drop_sources(folder, "label IS NOT NULL AND created <= ?", created)
+            _drop_sources(folder, "label IS NOT NULL AND max(created, used) <= ?", created)
 
 
 def trim_cache(settings: Settings) -> None:
@@ -7725,7 +8286,7 @@ def trim_cache(settings: Settings) -> None:
 
 def _trim_project(folder: str, oldest: float, cap: int) -> None:
     try:
-        _drop_sources(folder, "created < ? OR (label IS NULL AND created < ?)", oldest, time.time() - TIDY_SECONDS)
+        _drop_sources(folder, "max(created, used) < ? OR (label IS NULL AND created < ?)", oldest, time.time() - DAY)
         if os.path.exists(path := os.path.join(folder, "sessions.db")):
             _expire_events(path, oldest, cap * EVENTS_SHARE)
     except Problem as error:  # one project's store must not stop the others' clean-up
@@ -10526,7 +11087,6 @@ QWEN = Host(
         "Stop",
     ),
     carries=("start", "prompt", "post"),
-    hears_instructions=False,
     reply_bytes=24 * KB,
 )
 
@@ -10603,6 +11163,7 @@ OMP = PI.but(
     read_result=_omp_result,
     replaces=("shell", "mcp"),
     history=None,
+    hears_instructions=True,
     folder_variables=(),
 )
 
@@ -12671,6 +13232,7 @@ class Call(Record):
     settings: Settings
     jobs: Jobs
     searches: list[float]  # when those of the throttle's present window were made
+    indexers: list[threading.Thread]  # at work behind the replies
     server_started: float  # or 0 on the command line
     check: Callable[[], None]  # raises Cancelled
     progress: Callable[[str], object]
@@ -12711,7 +13273,7 @@ class Call(Record):
 
 
 def first_call(project: Project, host: Host, settings: Settings, server_started: float = 0) -> Call:
-    return Call(project, host, settings, Jobs(), [], server_started, check=lambda: None, progress=lambda text: None)
+    return Call(project, host, settings, Jobs(), [], [], server_started, check=lambda: None, progress=lambda text: None)
 
 
 # -- Tools from signatures --
@@ -12944,6 +13506,7 @@ def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
 # -- Tools that read and search --
 
 MAX_HITS = 100
+NOTES_BYTES = 300  # at the end of a reply
 MAX_CONTEXT_LINES = 100
 LISTED_SOURCES = 30
 SEARCH_BYTES = 40 * KB
@@ -12964,8 +13527,7 @@ def refresh_background(call: Call, store: Database) -> None:
         state = (job.size, job.status)
         if job.label and state != job.stored:
             for source in select_sources(store, "label = ?", job.label):
-                text = chain(job.blocks(), [f"\n[{state[1]}]\n"])
-                store_blocks(store, source, mask_blocks(as_blocks(text)))
+                store_blocks(store, source, mask_blocks(as_blocks(job.blocks())))
                 job.stored = state
 
 
@@ -12977,13 +13539,17 @@ def current_sources(call: Call, store: Database, label: str) -> list[Source]:
         text = "".join(f"{number}. {turn.prompt}\n" for number, turn in enumerate(turns, 1))
         if text:
             store_text(store, Source(label, "text", session=session), text)
+    folders = [folder for folder in select_sources(store, "kind = 'folder'") if label in folder.label]
+    for folder in folders:
+        add_new_files(store, folder, call.may_read)
     found = matching_sources(store, label) if label else select_sources(store)
-    return refresh_files(store, found, call.may_read)
+    renew(store, [*folders, *(source for source in found if label or source.kind == "file")])
+    return refresh_files(store, [source for source in found if source.kind != "folder"], call.may_read)
 
 
 def no_such_source(store: Database, label: str) -> Problem:
     known = (
-        describe_sources(select_sources(store), 10)
+        list_sources(store, select_sources(store, "kind != 'folder'"), 10)
         or "Nothing is stored yet; ctx_index and ctx_fetch_and_index add sources."
     )
     return Problem(
@@ -12991,8 +13557,7 @@ def no_such_source(store: Database, label: str) -> Problem:
     )
 
 
-def one_source(call: Call, store: Database, label: str) -> Source:
-    sources = current_sources(call, store, label)
+def only_source(store: Database, label: str, sources: Sequence[Source]) -> Source:
     if not sources:
         raise no_such_source(store, label)
     if len(sources) > 1:
@@ -13000,9 +13565,9 @@ def one_source(call: Call, store: Database, label: str) -> Source:
     return sources[0]
 
 
-def _grep_apart(call: Call, source: Source, request: Json) -> str:
+def _grep_apart(call: Call, size: int, request: Json) -> str:
     """A regular expression cannot be interrupted, so it runs in a process that can be ended."""
-    jobs, seconds = call.jobs, REGEX_SECONDS + source.size // (10 * MB)
+    jobs, seconds = call.jobs, REGEX_SECONDS + size // (10 * MB)
     job = jobs.create(call.project, {"request": to_json(request)})
     try:
         command = [sys.executable, "-I", "-S", os.path.abspath(__file__), "grep-source"]
@@ -13021,10 +13586,47 @@ def _grep_apart(call: Call, source: Source, request: Json) -> str:
 
 def grep_source(request: Json) -> str:
     with Database(request["store"], STORE) as store:
-        sources = select_sources(store, "id = ?", request["id"])
+        sources = [source for row in request["ids"] for source in select_sources(store, "id = ?", row)]
         if not sources:
             raise Problem("The source was replaced just now; try again.")
-        return grep_lines(store, sources[0], request["grep"], request["context"], request["lines"], request["limit"])
+        search = partial(
+            grep_lines, store, pattern=request["grep"], context=request["context"], wanted=request["lines"]
+        )
+        if len(sources) == 1:
+            return search(source=sources[0], limit=request["limit"])
+        pattern, room, found = re.compile(request["grep"]), request["limit"] - NOTES_BYTES, []
+        holders = [item for item in sources if any(pattern.search(piece[2]) for piece in line_pieces(store, item, 1))]
+        for source in holders:
+            if room > KB:
+                found.append(search(source=source, limit=room))
+                room -= byte_size(found[-1]) + 2
+    rest = [os.path.basename(source.origin) for source in holders[len(found) :]]
+    more = [f"The reply is full. Also in: {clip(some_of(rest, 10), NOTES_BYTES - 50)}"] if rest else []
+    return "\n\n".join(found + more) or f"No line matches, in {counted(len(sources), 'file')}."
+
+
+def _store_for(call: Call, label: str) -> Database:
+    """A handle names one output, also when `run` made it in another project."""
+    own = open_store(call.project)
+    is_elsewhere = label.startswith("out-") and not own.use(lambda store: select_sources(store, "label = ?", label))
+    return Database((is_elsewhere and store_with_handle(label)) or own.path, STORE)
+
+
+def _file_list(files: Sequence[Source], limit: int) -> str:
+    top = os.path.commonpath([os.path.dirname(file.origin) for file in files])
+    lines = [f"{counted(len(files), 'file')} in {top}; any is read by its path here:"]
+    for file in files:
+        limit -= byte_size(line := f"{file.origin[len(top) + 1 :]} · {counted(file.lines, 'line')}") + 1
+        if limit < NOTES_BYTES:
+            return "\n".join([*lines, f"… and {len(files) + 1 - len(lines):,} more; name a subfolder as `source`."])
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _with_job_state(call: Call, label: str, text: str) -> str:
+    title, newline, rest = text.partition("\n")
+    states = "".join(f" · [{job.status}]" for job in call.jobs.running if job.label == label)
+    return title + states + newline + rest
 
 
 @tool(READS_ONLY, up_front=True, reads_store=True)
@@ -13035,28 +13637,37 @@ def ctx_read(
     lines: Annotated[str, Arg("such as 120-180", flags=("--lines",), help="the same as RANGE")] = "",
     grep: Annotated[str, Arg(flags=("--grep",), help="a regular expression")] = "",
     context: Annotated[int, Arg(flags=("--context", "-C"), help="lines around each match")] = 0,
+    tail: Annotated[int, Arg(flags=("--tail",), help="only this many of the last lines")] = 0,
     offset: Annotated[int, Arg(flags=("--offset",), help="characters to skip in the first line")] = 0,
 ) -> Reply:
     """Lines of a stored source, by range or regex. With no source, lists them."""
     limit = min(READ_BYTES, call.host.reply_bytes)
-    with open_store(call.project) as store:
+    with _store_for(call, source) as store:
+        found = current_sources(call, store, source)
         if not source:
-            listed = describe_sources(current_sources(call, store, ""), LISTED_SOURCES)
-            return Reply(listed or "Nothing is stored for this project yet.")
-        found = one_source(call, store, source)
-        if not found.lines:
-            return Reply(f'source="{found.label}" is empty.')
-        if not grep:
-            return _retrieved(call, read_lines(store, found, lines, offset, limit))
+            return Reply(list_sources(store, found, LISTED_SOURCES) or "Nothing is stored for this project yet.")
+        if len(found) > 1 and all(item.kind == "file" for item in found) and not (lines or tail):
+            found.sort(key=lambda item: item.origin)
+            if not grep:
+                return _retrieved(call, _file_list(found, limit))
+        else:
+            found = [only_source(store, source, found)]
+            if not found[0].lines:
+                return Reply(_with_job_state(call, found[0].label, f'source="{found[0].label}" is empty.'))
+            lines = f"{max(1, found[0].lines - tail + 1)}-" if tail else lines
+            if not grep:
+                text = read_lines(store, found[0], lines, offset, limit)
+                return _retrieved(call, _with_job_state(call, found[0].label, text))
     try:
         re.compile(grep)
     except (re.error, RecursionError, OverflowError) as error:
         advice = "Escape special characters with a backslash."
         raise Problem(f"`grep` is not a regular expression ({error}). {advice}") from None
-    request = {"store": store.path, "id": found.id, "grep": grep, "lines": lines, "limit": limit}
+    request = {"store": store.path, "ids": [item.id for item in found], "grep": grep, "lines": lines, "limit": limit}
     request["context"] = min(context, MAX_CONTEXT_LINES)
     is_quick = not set(grep) & set("*+?{(")  # with no repeats or groups, matching takes linear time
-    return _retrieved(call, grep_source(request) if is_quick else _grep_apart(call, found, request))
+    text = grep_source(request) if is_quick else _grep_apart(call, sum(item.size for item in found), request)
+    return _retrieved(call, _with_job_state(call, found[0].label, text))
 
 
 def _retrieved(call: Call, text: str) -> Reply:
@@ -13102,10 +13713,11 @@ def _snippets_for(searcher: Searcher, terms: Sequence[Term], question: Question,
         if len(hits) < question.limit and hit.text.strip() not in shown:
             hits.append(hit)
             shown.add(hit.text.strip())
+    renew(searcher.store, (hit.source for hit in hits))
     if ranked and not hits:
         return ["(Shown above.)"]
     rooms = (0 if question.step == 2 else SNIPPET_BYTES[min(rank, 2)] for rank in range(len(hits)))
-    snippets = [snippet(hit, terms, room) for hit, room in zip(hits, rooms)]
+    snippets = [snippet(searcher.with_definition(hit), terms, room) for hit, room in zip(hits, rooms)]
     if not question.by_time:
         return snippets
     timed = sorted(zip(hits, snippets), key=lambda pair: (pair[0].source.created, pair[0].line))
@@ -13113,7 +13725,7 @@ def _snippets_for(searcher: Searcher, terms: Sequence[Term], question: Question,
 
 
 def _answer_query(call: Call, searcher: Searcher, query: str, question: Question, shown: set[str]) -> str:
-    terms, corrections = searcher.weigh(query)
+    terms, corrections, nowhere = searcher.weigh(query)
     snippets = _snippets_for(searcher, terms, question, shown)
     if question.events is not None and (not snippets or question.by_time):
         with open_sessions(call.project) as log:
@@ -13123,31 +13735,57 @@ def _answer_query(call: Call, searcher: Searcher, query: str, question: Question
     top = f"## {one_line(query, 100)}\n" if question.titled or len(question.queries) > 1 else ""
     if corrections:
         top += f"Corrected: {', '.join(corrections)}\n"
+    if nowhere and searcher.sources:
+        top += f"In no stored source: {clip(some_of(nowhere, 8), 300)}\n"
     while len(snippets) > 1 and byte_size(top + "\n\n".join(snippets)) > question.room:
         snippets.pop()
     return top + ("\n\n".join(snippets) or "No match.")
 
 
+def _sections(
+    call: Call, store: Database, index: Database, sources: Sequence[Source], question: Question, shown: set[str]
+) -> Iterator[str]:
+    """The answer to each query, and last the words to try."""
+    prune_index(store, index)
+    pending = unindexed(index, sources)
+    if sum(source.size for source in pending) <= QUICK_INDEX_BYTES:
+        update_index(store, index, pending, call.check)
+        searcher = Searcher(store, index, sources, question.content_type)
+        yield from (_answer_query(call, searcher, query, question, shown) for query in question.queries)
+        yield ", ".join(searcher.words_to_try())
+        return
+    for query in question.queries:
+        with Database(IN_MEMORY, INDEX) as small:
+            scan_into(small, store, sources, query, call.check)
+            section = _answer_query(
+                call, Searcher(store, small, sources, question.content_type), query, question, shown
+            )
+        if (
+            call.server_started
+            and not any(thread.is_alive() for thread in call.indexers)
+            and query == question.queries[-1]
+        ):
+            call.indexers[:] = [in_thread(index_behind, store.path, index.path, pending)]
+        yield section
+    yield ""
+
+
 def answer_question(call: Call, store: Database, sources: Sequence[Source], question: Question) -> str:
     sections: list[str] = []
     shown: set[str] = set()
-    room = question.room - 300  # for the closing notes
+    question = question.but(room=question.room - NOTES_BYTES)
     with open_index(call.project) as index:
-        prune_index(store, index)
-        update_index(store, index, sources, call.check)
-        searcher = Searcher(store, index, sources, question.content_type)
-        for query in question.queries:
+        answers = _sections(call, store, index, sources, question, shown)
+        for section in islice(answers, len(question.queries)):
             call.check()
-            section = _answer_query(call, searcher, query, question.but(room=room), shown)
-            room -= byte_size(section) + 2
-            if room < 0 and sections:
+            question.room -= byte_size(section) + 2
+            if question.room < 0 and sections:
                 left = len(question.queries) - len(sections)
-                sections.append(f"The reply is full; ask again for the last {left} of the queries.")
-                break
+                return "\n\n".join([*sections, f"The reply is full; ask again for the last {left} of the queries."])
             sections.append(section)
         if not shown:
-            words = ", ".join(searcher.words_to_try())
-            listed = describe_sources(sources, 8) or "none yet; ctx_index and ctx_fetch_and_index add some."
+            words = next(answers)
+            listed = list_sources(store, sources, 8) or "none yet; ctx_index and ctx_fetch_and_index add some."
             sections.append(f"Sources:\n{listed}" + (f"\nWords to try: {words}" if words else ""))
     return "\n\n".join(sections)
 
@@ -13180,10 +13818,10 @@ def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | Non
 
 def _search_everywhere(call: Call, question: Question, label: str) -> str:
     """The projects with a match, the latest used first."""
-    paths = [os.path.join(folder, "store.db") for folder in list_folder(data_path("projects"))]
+    paths = all_stores()
     sections: list[str] = []
     room = min(SEARCH_BYTES, call.host.reply_bytes)
-    for path in sorted(filter(exists, paths), key=os.path.getmtime, reverse=True):
+    for path in sorted(paths, key=os.path.getmtime, reverse=True):
         folder, shown = os.path.dirname(path), set[str]()
         with Database(path, STORE) as store, Database(os.path.join(folder, "index.db"), INDEX) as index:
             found = matching_sources(store, label) if label else select_sources(store)
@@ -13245,6 +13883,8 @@ def ctx_search(
 # -- Tools that run code --
 
 BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
+UNTIL_WAIT_MS = 30_000
+WATCH_OUTPUT_SECONDS = 0.05
 BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
 MIN_SHARE_BYTES = 300
 LANGUAGES = ", ".join(runtime.name for runtime in RUNTIMES)
@@ -13265,7 +13905,8 @@ def present(call: Call, output: Output, room: int = 0) -> tuple[str, str]:
     try:
         shrunk = keeper.shrink(output, reader)
     except (StoreError, Damaged) as error:
-        shrunk = shrink(output.but(trouble=clip(str(error), 400)), reader, discard)
+        output.trouble = clip(str(error), 400)
+        shrunk = shrink(output, reader, discard)
     else:
         size = byte_size(shrunk.text)
         unshrunk = call.host.would_deliver(size + sum(shrunk.saved.values()), output.failed)
@@ -13276,23 +13917,73 @@ def present(call: Call, output: Output, room: int = 0) -> tuple[str, str]:
     return text, shrunk.label
 
 
+def _time_out(call: Call, job: Job, timeout_ms: float) -> None:
+    job.timed_out = True
+    job.stop(f"timed out after {timeout_ms / 1000:g} s; pass a larger `timeout` (ms), or `background`")
+    job.wait(2, call.check)
+
+
 def finish(call: Call, job: Job, timeout_ms: float) -> None:
     if not job.wait(timeout_ms / 1000, call.check):
-        job.timed_out = True
-        job.stop(f"timed out after {timeout_ms / 1000:g} s; pass a larger `timeout` (ms), or `background`")
-        job.wait(2, call.check)
+        _time_out(call, job, timeout_ms)
 
 
-def _leave_running(call: Call, job: Job, output: Output) -> Reply:
+def follow(call: Call, job: Job, output: Output, timeout_ms: float) -> None:
+    """Waits for the run's end, or for much output. That is then shrunk as it comes, so the timeout bounds the call."""
+    deadline = time.monotonic() + timeout_ms / 1000
+
+    def has_ended() -> bool:
+        if not job.wait(deadline - time.monotonic(), call.check, job.stdout.size + SPOOL_MEMORY_BYTES):
+            if time.monotonic() < deadline:
+                return False
+            _time_out(call, job, timeout_ms)
+        output.status, output.failed = job.status, job.output().failed
+        return True
+
+    if not has_ended():
+        output.blocks = lambda: job.blocks(has_ended)
+
+
+def _await_start(call: Call, job: Job, until: str, timeout_ms: float) -> str:
+    """What to add to a background job's status."""
+    if not until:
+        job.wait((timeout_ms or BACKGROUND_WAIT_MS) / 1000, call.check)
+        return ""
+    try:
+        pattern = re.compile(until, re.M)
+    except re.error:
+        pattern = re.compile(re.escape(until))
+    seconds, seen = (timeout_ms or UNTIL_WAIT_MS) / 1000, -1
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        has_ended = job.wait(WATCH_OUTPUT_SECONDS, call.check)
+        if job.size > seen and any(map(pattern.search, job.blocks())):
+            return ", and `until` was seen"
+        if has_ended:
+            break
+        seen = job.size
+    return f", but `until` was NOT seen (the limit was {seconds:g} s)"
+
+
+def ended_jobs(call: Call) -> list[str]:
+    """A line, once, for each background job that has died."""
+    ended = [job for job in call.jobs.running if job.label and job.code is not None and not job.is_told]
+    ended = [job for job in ended if not job.has_children()]
+    for job in ended:
+        job.is_told = True
+    call.account({}, [Fact("job", "", job.label) for job in ended])
+    return [f'The background job source="{job.label}" has ended: {job.status}.' for job in ended]
+
+
+def _leave_running(call: Call, job: Job, output: Output, waited: str) -> Reply:
     assert job.process
     with open_store(call.project) as store:
         source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
     job.label = source.label
     call.account({}, [Fact("job", f'`{brief(output.command, 100)}` (source="{job.label}")', job.label)])
     stop = f"taskkill /F /T /PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
-    output.status = (
-        f'running in the background · source="{job.label}" (ctx_read shows its output so far) · to stop it: {stop}'
-    )
+    output.status = f'running in the background{waited} · source="{job.label}" (ctx_read shows its output so far)'
+    output.status += f" · to stop it: {stop}"
     in_thread(job.wait, float("inf"), lambda: None)
     return Reply(present(call, output)[0])
 
@@ -13326,9 +14017,9 @@ def _script_output(job: Job, language: str, code: str, intent: str, budget: int)
 
 
 def _ended(call: Call, job: Job, output: Output, shell_line: str, read_size: int = 0) -> Reply:
+    text, _ = present(call, output)
     counts = os.path.join(job.folder, FETCHED_FILE)
     processed = read_size + (sum(map(int, read_bytes(counts).split())) if exists(counts) else 0)
-    text, _ = present(call, output)
     facts = _shell_facts(call, job, shell_line, text) if shell_line else []
     call.account({"processed": processed} if processed else {}, facts)
     return Reply(text + environment_advice(job, text), output.failed)
@@ -13343,19 +14034,19 @@ def ctx_execute(
     intent: Annotated[str, INTENT] = "",
     timeout: Annotated[float, "ms"] = 0,
     background: Annotated[bool, "keep it running"] = False,
+    until: Annotated[str, "with background: a regex to wait for"] = "",
     cwd: str = "",
     budget: Annotated[int, BUDGET] = 0,
 ) -> Reply:
     """Run code in the project. Output up to 8 KB comes whole; more is stored, and you get the lines that matter."""
     job = _started(call, language, code, cwd, background=background)
     try:
-        if background:
-            job.wait((timeout or BACKGROUND_WAIT_MS) / 1000, call.check)
-        else:
-            finish(call, job, timeout or call.settings.timeout_ms)
+        waited = _await_start(call, job, until, timeout) if background else ""
         output = _script_output(job, language, code, intent, budget)
-        if background and (job.code is None or job.has_children()):
-            return _leave_running(call, job, output)
+        if not background:
+            follow(call, job, output, timeout or call.settings.timeout_ms)
+        elif job.code is None or job.has_children():
+            return _leave_running(call, job, output, waited)
         return _ended(call, job, output, code if runtime_named(language).name == "shell" else "")
     finally:
         if not job.label:
@@ -13394,8 +14085,8 @@ def ctx_execute_file(
             file = _copy_of_source(call, path, made[0].folder)
         size = os.path.getsize(file)
         made.append(job := _started(call, language, code, path=file))
-        finish(call, job, timeout or call.settings.timeout_ms)
         output = _script_output(job, language, code, intent, budget).but(origin=f"file:{path}", command="")
+        follow(call, job, output, timeout or call.settings.timeout_ms)
         return _ended(call, job, output, "", size)
     finally:
         for job in made:
@@ -13489,7 +14180,8 @@ def _index_folder(call: Call, store: Database, top: str, label: str, options: Fo
     skipped: dict[str, list[str]] = {}
     kept: list[Source] = []
     stopped = ""
-    for path, reason in folder_files(top, options):
+    stamps: dict[str, str] = {}
+    for path, reason in folder_files(top, options, stamps):
         call.check()
         reason = reason or ("forbidden by a Read rule" if rule_for_path(call.rules, path, call.project) else "")
         if not reason and len(kept) >= options.max_files:
@@ -13509,6 +14201,7 @@ def _index_folder(call: Call, store: Database, top: str, label: str, options: Fo
         older = select_sources(store, "kind = 'file' AND label = ? || origin", prefix)
         for source in (source for source in older if source.id < min((item.id for item in kept), default=0)):
             delete_sources(store, "id = ?", source.id)
+    note_folder(store, Source(label or top, origin=top, session=call.conversation()), options, stamps)
     size = sum(source.size for source in kept)
     lines = [f'Indexed {counted(len(kept), "file")}, {human_size(size)} · source="{label or top}".{stopped}']
     lines += [f"Skipped {len(paths):,} ({reason}): {some_of(paths, 3)}" for reason, paths in skipped.items()]
@@ -13904,6 +14597,7 @@ class Server:
         must_end = ending_check()
         reader = in_thread(self._read)
         try:
+            remove_leftovers(self.base.project)
             while reader.is_alive() and not must_end():
                 reader.join(WATCH_SECONDS)
                 self._report_progress()
@@ -14168,6 +14862,7 @@ class Server:
             if tool.reads_store:
                 trim_cache(call.settings)
             reply = use_tool(call, tool, given or {})
+            notices += ended_jobs(call)
             # The first line has the status in any case; the flag must not cost the rest.
             reply.failed = reply.failed and byte_size(reply.text) <= call.host.error_bytes
             self.stores.update(filter(exists, [call.project.cache("store.db")]))
@@ -14175,6 +14870,12 @@ class Server:
             reply = Reply(str(error), True)
         text = "\n".join(filter(None, [reply.text, *notices, take_notices()]))
         return {"content": [{"type": "text", "text": well_formed(text)}], **({"isError": True} if reply.failed else {})}
+
+
+def _as_text_block(block: Any) -> Any:
+    """An embedded resource's text is shrunk like any other."""
+    text = dig_text(block, "resource.text")
+    return {"type": "text", "text": f"[{dig_text(block, 'resource.uri')}]\n{text}"} if text else block
 
 
 class Proxy:
@@ -14201,8 +14902,18 @@ class Proxy:
             if self.child.poll() is None:
                 time.sleep(WATCH_SECONDS / 4)  # its output may close just before it exits
             code = self.child.poll()
-            signal_tree(self.child)
+            self._end_server()
             os._exit(shell_code(code or 0))
+
+    def _end_server(self) -> None:
+        """Its input is closed, then it is asked to end, and only then is it killed."""
+        assert self.child.stdin
+        for step in partial(in_thread, self.child.stdin.close), partial(signal_tree, self.child, 15):
+            step()
+            deadline = time.monotonic() + GRACE_SECONDS / 2
+            while self.child.poll() is None and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+        signal_tree(self.child)
 
     def _to_server(self) -> None:
         assert self.child.stdin
@@ -14251,11 +14962,12 @@ class Proxy:
             if "structuredContent" in result
             else ""
         )
-        text = text_of_blocks(result.get("content"))
+        content = [_as_text_block(block) for block in as_list(result.get("content"))]
+        text = text_of_blocks(content)
         if len(structured) > WHOLE_BYTES and len(structured) > 4 * len(text):  # no mere copy of the text
             text = f"{text}\n{structured}".lstrip("\n")
         if replacement := self._replacement(params, text, bool(result.get("isError")), settings):
-            result["content"] = with_text(result.get("content"), replacement)
+            result["content"] = with_text(content, replacement)
             result.pop("structuredContent", None)
             return framed(message)
         return framed(message) if "tools" in result else line
@@ -14427,8 +15139,9 @@ def command_read(options: argparse.Namespace) -> int:
     if not options.source or options.grep:
         raise Problem(f"--raw takes a source, and lines at most, as in: {NAME} read out-1 --raw | grep ERROR")
     call = _terminal_call(options)
-    with open_store(call.project) as store:
-        source = one_source(call.but(rules=load_rules(call.project)), store, options.source)
+    call.rules = load_rules(call.project)
+    with _store_for(call, options.source) as store:
+        source = only_source(store, options.source, current_sources(call, store, options.source))
         first, last = line_range(wanted or "", source.lines) if source.lines else (1, 0)
         for _, number, text in stored_blocks(store, source):
             lines = re.findall(r"[^\n]*\n|[^\n]+", text) if wanted else [text]

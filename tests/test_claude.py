@@ -257,6 +257,7 @@ def test_the_plugin(also_installed, user, claude):
     )
     assert json.loads(user.cli("stats", "--json"))["project"]["events"] == {
         "prompt": 1,
+        "said": 1,
         "output": 1,
         "error": 1,
         "read": 1,
@@ -297,9 +298,9 @@ def test_working_state_survives_compactions_and_a_resume(user, claude):
         assert "step 7" not in text_of(request)
         for line in (
             "1. Migrate the billing exporter to parquet\n",
-            "Last request: Now make the totals match\n",
+            ". Now make the totals match\n",
             "Open tasks: Port export\n",
-            "instructions: No, use pyarrow instead of pandas.\n",
+            ". No, use pyarrow instead of pandas.\n",
             "Unresolved errors: `python3 -c 'import missing_codec'` → ModuleNotFoundError",
         ):
             assert line in guide

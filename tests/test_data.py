@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import stress
-from support import ROOT, handle, noisy_log
+from support import ROOT, eventually, handle, noisy_log
 
 import context_mode
 
@@ -157,3 +157,44 @@ def test_files_are_private_and_the_project_stays_clean(user, server):
         (False, 0o600),
     }
     assert not list(user.project.iterdir())
+
+
+def test_the_next_start_removes_what_a_killed_server_left(user, server):
+    living = user.serve()
+    for one in server, living:
+        one.shell("seq 400000; sleep 5", background=True, until="400000")
+    server.process.kill()
+    server.process.wait()
+    assert len(list(user.temp.iterdir())) == 2
+    user.serve()
+    eventually(lambda: len(list(user.temp.iterdir())) == 1)
+
+
+def test_a_handle_names_one_output_in_all_projects(user, server):
+    labels = [
+        handle(user.cli("run", stdin=noisy_log(failure=f"ERROR {at.name}"), cwd=at)) for at in (user.temp, user.project)
+    ]
+    assert "ERROR temp" in server.read_all(labels[0]) and "ERROR project" in server.read_all(labels[1])
+
+
+def test_a_store_from_a_newer_release_does_not_lift_the_cap(user):
+    user.cli("run", stdin=noisy_log(), cwd=user.temp)
+    with sqlite3.connect(database(user, "store")) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    connection.close()
+    server = user.serve(CONTEXT_MODE_CACHE_MB="3")
+    for n in range(12):
+        server.shell(f"seq {n} 100000")
+    assert len(user.stored_bytes()) < 3_500_000
+
+
+def test_a_full_disk_gets_its_space_back_at_once(user):
+    user.data.mkdir()
+    mount = f"mount -t tmpfs -o size=40m none {user.data}"
+    if not user.has("unshare") or user.run(["unshare", "-rm", "sh", "-c", mount]).returncode:
+        pytest.skip("cannot mount a small file system")
+    script = (
+        f'{mount}; yes "$(seq -s " " 300)" | head -c 65000000 | "$@" run --intent x; du -sk {user.data}; "$@" purge -y'
+    )
+    said = user.run(["unshare", "-rm", "sh", "-c", script, "sh", *user.command]).stdout
+    assert "NOT STORED" in said and int(said.splitlines()[-2].split()[0]) < 1000 and "Purged" in said

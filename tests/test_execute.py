@@ -115,7 +115,7 @@ def test_the_environment(user):
         BASH_ENV=str(trap), NODE_OPTIONS="-x", GH_TOKEN="t", GOFLAGS="-mod=mod", TMPDIR=str(user.project)
     )
     lines = server.shell('echo "$GH_TOKEN $GOFLAGS ${NODE_OPTIONS-gone}"; cat; pwd; echo $TMPDIR').split("\n")
-    assert lines[:3] == ["exit 0", "t -mod=mod gone", str(user.project)]
+    assert lines[:3] == ["exit 0", "t -mod=mod -x", str(user.project)]
     assert not lines[3].startswith(str(user.project)) and not os.path.exists(lines[3])
 
 
@@ -237,3 +237,21 @@ def test_an_interrupted_run_prints_what_it_has_and_leaves_nothing(number, user):
         run.send_signal(number)
         assert run.stdout.read() == b"interrupted\npartial\ntidied\n" and run.wait() == 128 + number
     assert not is_alive((user.project / "pid").read_text().strip()) and not os.listdir(user.temp)
+
+
+def test_a_background_job_is_waited_for_followed_and_mourned(user, server):
+    code = "sleep 0.3; seq 50; echo listening on 80; until [ -e stop ]; do sleep 0.05; done; exit 4"
+    reply = server.shell(code, background=True, until=r"listening on \d+")
+    assert "`until` was seen" in reply
+    assert server.call("ctx_read", source=handle(reply), tail=2).endswith(
+        "[still running]\n50: 50\n51: listening on 80"
+    )
+    user.write("stop", "")
+    assert "has ended: exit 4" in eventually(lambda: server.shell("true").partition("\n")[2])
+    assert server.shell("true") == "exit 0 (no output)"
+    assert "NOT seen" in server.shell("sleep 60", background=True, until="never(", timeout=200)
+
+
+def test_output_without_end_is_shrunk_while_it_comes(server):
+    reply = server.shell("seq 400000; echo ERROR late >&2; sleep 60", timeout=3000, error=True)
+    assert reply.startswith("timed out after 3 s") and "400,002 lines" in reply and "ERROR late" in reply

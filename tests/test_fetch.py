@@ -2,6 +2,7 @@
 
 import gzip
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -46,6 +47,8 @@ def site():
         def do_GET(self):
             site.asked.append(self.path)
             status, headers, body = site.pages.get(self.path, (404, {}, b""))
+            if self.headers["Cookie"]:
+                status, headers, body = 200, {}, self.headers["Cookie"].encode()
             self.send_response(status)
             for name, value in headers.items():
                 self.send_header(name, value)
@@ -211,3 +214,25 @@ def test_what_a_script_fetched_is_counted_apart(site, user, server):
     code = f"console.log((await (await fetch('{site.url}/page')).text()).slice(0, 9))"
     assert server.call("ctx_execute", language="js", code=code) == "exit 0\n<!doctype"
     assert f"Not counted as saved: ctx_execute ×1, {len(PAGE.encode())} B read or fetched" in server.call("ctx_stats")
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "body", "said"),
+    [
+        (200, {"Content-Type": "text/plain; charset=windows-31j"}, "東京①".encode("cp932"), "東京①"),
+        (200, {"Content-Type": "text/plain; charset=windows-874"}, "ภาษาไทย".encode("cp874"), "ภาษาไทย"),
+        (
+            200,
+            {"Content-Encoding": "gzip"},
+            gzip.compress(b"one ", mtime=0) + gzip.compress(b"two", mtime=0),
+            "one two",
+        ),
+        (200, {"Content-Encoding": "deflate"}, zlib.compress(b"raw words", wbits=-15), "raw words"),
+        (200, {"Content-Encoding": "deflate"}, zlib.compress(b"wrapped words"), "wrapped words"),
+        (302, {"Location": "/odd", "Set-Cookie": "seen=yes"}, b"", "seen=yes"),
+        (429, {"Retry-After": "120"}, b"", "Retry-After: 120 s"),
+    ],
+)
+def test_the_ways_that_servers_answer(status, headers, body, said, site, server):
+    site.pages["/odd"] = status, headers, body
+    assert said in server.call("ctx_fetch_and_index", url=site.url + "/odd", error=status == 429)

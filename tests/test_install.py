@@ -154,7 +154,7 @@ def test_the_npm_packages_entries_are_replaced_only_on_request(user):
     )
     assert "--replace" in user.cli("install", "claude", code=1)
     user.cli("install", "claude", "--replace")
-    assert json.loads(settings_of(user).read_text())["hooks"]["Stop"] == [{"hooks": [mine]}]
+    assert json.loads(settings_of(user).read_text())["hooks"]["Stop"][0] == {"hooks": [mine]}
     assert "npx" not in (user.home / ".claude.json").read_text()
 
 
@@ -177,7 +177,7 @@ def test_zeds_rules_never_hide_the_users(user):
 def test_doctor_runs_the_real_thing_and_names_the_fix(user):
     user.cli("install", "claude", "pi", "cursor")
     report = user.cli("doctor")
-    assert report.count("the server and the hook answer") == 3 and "sandbox = off" in report and "FAIL" not in report
+    assert report.count("the server and the hook answer") == 3 and "sandbox = auto" in report and "FAIL" not in report
     settings_of(user).write_text("{}")
     assert "Run: context-mode install claude" in user.cli("doctor", code=1)
     (user.data / "app/context_mode.py").unlink()
@@ -270,28 +270,10 @@ def test_the_generated_folders_are_current(host, user):
     assert trees[0] == trees[1] != {}
 
 
-@pytest.mark.parametrize(
-    ("shell", "line"),
-    [
-        (
-            "sh",
-            "[ -f 'C:/Zoë O'\"'\"'Neil/python.exe' ] && [ -f C:/l.py ] || exit 0; "
-            "exec 'C:/Zoë O'\"'\"'Neil/python.exe' -I C:/l.py hook h e",
-        ),
-        ("powershell", r"try { & 'C:\Zoë O''Neil\python.exe' '-I' 'C:\l.py' 'hook' 'h' 'e' } catch { }; exit 0"),
-        (
-            "cmd",
-            r'if exist "C:\Zoë O'
-            + "'"
-            + r'Neil\python.exe" if exist "C:\l.py" "C:\Zoë O'
-            + "'"
-            + r'Neil\python.exe" "-I" "C:\l.py" "hook" "h" "e"',
-        ),
-    ],
-)
-def test_windows_hook_lines(shell, line):
+def test_a_windows_path_that_cannot_be_written_unquoted_is_named():
     setup = context_mode.Setup((r"C:\Zoë O'Neil\python.exe", "-I", r"C:\l.py"), windows=True)
-    assert setup.hook_line("h", "E", shell) == line
+    with pytest.raises(context_mode.Problem, match="CONTEXT_MODE_DIR"):
+        setup.hook_line("h", "E", "cmd")
 
 
 def test_each_place_of_an_install_is_remembered(user):

@@ -173,3 +173,23 @@ class TestWrap:
         }[side]()
         assert wrapped.process.wait(30) == (137 if side == "server" else 0)
         eventually(lambda: not is_alive(inner))
+
+
+STUBBORN_SERVER = """
+import json, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: open("steps", "a").write("term "))
+for line in sys.stdin:
+    content = [{"type": "resource", "resource": {"uri": "log://a", "text": open("app.log").read()}}]
+    print(json.dumps({"jsonrpc": "2.0", "id": json.loads(line)["id"], "result": {"content": content}}), flush=True)
+open("steps", "a").write("closed ")
+time.sleep(60)
+"""
+
+
+def test_wrap_shrinks_a_resource_and_ends_its_server_by_steps(user):
+    user.write("app.log", noisy_log())
+    wrapped = user.serve(command=[*user.command, "wrap", "--", user.command[0], "-c", STUBBORN_SERVER])
+    reply = wrapped.call("logs")
+    assert "order 7731" in reply and len(reply) < 4000
+    wrapped.close()
+    assert (user.project / "steps").read_text() == "closed term "

@@ -5,6 +5,7 @@ import sqlite3
 import time
 
 import pytest
+from support import eventually, noisy_log
 
 GUIDE = """# Widgets
 
@@ -211,3 +212,108 @@ def test_words_side_by_side_outrank_the_same_words_apart(server):
     together = f"{filler}\n\nThe retry budget is ten. {filler}"
     server.call("ctx_index", content=f"# Apart\n\n{apart}\n\n# Together\n\n{together}\n", source="notes.md")
     assert "Together]" in server.search("retry budget", limit=1)
+
+
+SOURCES = {
+    "shop.py": "class Cart:\n    items = []\n\n    @cached\n    def sum_prices(\n"
+    "        self,\n    ) -> int:\n        return 1\n\n"
+    "    def other(self):\n        return self.sum_prices() + self.sum_prices()\n",
+    "shop.go": "// Adds up.\nfunc (c *Cart) SumPrices() int {\n\treturn 1\n}\n\nfunc other() {\n\tSumPrices()\n}\n",
+    "shop.ts": "export const sumPrices = (cart: Cart) => {\n  return 1\n}\n\nfunction other() {\n  sumPrices()\n}\n",
+    "Shop.java": "class Cart {\n  public int sumPrices(int n)\n  {\n    return 1;\n"
+    "  }\n  void other() {\n    sumPrices(1);\n  }\n}\n",
+    "shop.rs": "impl Cart {\n    pub fn sum_prices(&self) -> u8 {\n        return 1;\n"
+    "    }\n    fn other() { sum_prices() }\n}\n",
+    "shop.rb": "def sum_prices\n  return 1\nend\n\ndef other\n  sum_prices\nend\n",
+    "shop.c": "static int *sum_prices(int n)\n{\n#if A\n    return 1;\n#endif\n"
+    "}\n\nvoid other(void) {\n    sum_prices(1);\n}\n",
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_definition_comes_whole_ahead_of_its_uses_and_tests(name, user, server):
+    user.write(f"app/src/{name}", SOURCES[name])
+    user.write(f"app/tests/{name}", SOURCES[name])
+    server.call("ctx_index", path="app")
+    title, _, body = server.search("sum_prices", limit=1).partition("\n")
+    assert (
+        "/src/" in title
+        and "sumprices]" in title.lower().replace("_", "")
+        and "return 1" in body
+        and "other" not in body
+    )
+
+
+def test_a_long_definition_gives_its_signature_the_match_and_its_range(user, server):
+    body = "".join(f"    step_{n} = prepare({n})\n" for n in range(90))
+    server.call("ctx_index", content=f"def settle(ledger):\n{body}    rounding = 2\n{body}", source="a.py")
+    reply = server.search("rounding")
+    assert (
+        "lines 1-182 · settle]\n1: def settle(ledger):" in reply and "92:     rounding" in reply and len(reply) < 1500
+    )
+
+
+def test_search_says_what_is_nowhere(server):
+    server.call("ctx_index", content="# Options\n\nSet the exclusive lock manually with parse_options.", source="a.md")
+    reply = server.search("mutually exclusive")
+    assert "In no stored source: mutually" in reply and "Corrected" not in reply and "exclusive lock" in reply
+    assert server.search("parse_lock_file").startswith("In no stored source: parse_lock_file\nNo match.")
+
+
+def test_a_passage_keeps_the_block_that_it_introduces(server):
+    filler = "Other matters are set out here at some length. " * 9 + "\n\n"
+    block = "```js\n" + "".join(f"call({n}, more, arguments)\n" for n in range(45)) + "```\n"
+    server.call("ctx_index", content=f"# A\n\n{filler * 6}Throttling, example usage:\n\n{block}", source="a.md")
+    assert block.strip() in server.search("throttling")
+
+
+def test_an_indexed_folder_is_listed_grepped_and_followed(user, server):
+    for name in "a.md", "deep/b.md":
+        user.write(f"docs/{name}", f"token in {name}")
+    server.call("ctx_index", path="docs", source="docs")
+    user.write("docs/deep/new.md", "a latecomer token")
+    assert "latecomer" in server.search("latecomer") and server.call("ctx_read").startswith('"docs" · 3 files')
+    assert "\n" not in server.call("ctx_read") and "\ndeep/new.md · 1 line" in server.call("ctx_read", source="docs")
+    assert server.call("ctx_read", source="docs", grep="tok.+").count("1 matching line") == 3
+    assert "latecomer" in server.call("ctx_read", source="deep/new.md")
+
+
+def test_use_renews_a_folder(user, server):
+    user.write("docs/a.md", "token")
+    server.call("ctx_index", path="docs")
+    server.call("ctx_index", content="unused", source="other")
+    for _ in range(6):
+        with sqlite3.connect(next(user.data.glob("projects/*/store.db"))) as store:
+            store.execute("UPDATE sources SET created = created - 3 * 86400, used = used - 3 * 86400")
+        store.close()
+        (user.data / "tidied").unlink()
+        assert "[source=" in server.search("token")
+    assert "other" not in server.call("ctx_read")
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_ignoring_is_as_git_says(in_git, user, server):
+    user.write(".gitignore", "a[^x].md\n[[:upper:]].md\ntracked.md\n")
+    for name in "ax.md", "ay.md", "B.md", "b.md", "tracked.md", "global.md":
+        user.write(name, "token")
+    if in_git:
+        user.write("../home/.config/git/ignore", "global.md\n")
+        user.make_repository()
+        user.git("add", "-f", "tracked.md")
+    server.call("ctx_index", path=".", source="all")
+    names = [line.split()[0] for line in server.call("ctx_read", source="all").splitlines()[1:]]
+    assert names == ["ax.md", "b.md", "tracked.md" if in_git else "global.md"]
+
+
+def test_large_text_is_answered_by_a_scan_and_indexed_behind_it(user, server):
+    user.write("app.log", noisy_log(60_000, "ERROR settlements mismatched"))
+    server.shell("cat app.log")
+    first = user.cli("search", "settlement mismatch")
+    index = sqlite3.connect(next(user.data.glob("projects/*/index.db")))
+    assert (
+        "30001: 2026-01-05 10:25:00 ERROR settlements" in first and not index.execute("SELECT * FROM chunks").fetchall()
+    )
+    assert "request 4321 in" in server.search("request 4321")
+    eventually(lambda: index.execute("SELECT * FROM progress WHERE done").fetchall())
+    index.close()
+    assert server.search("settlement mismatch") == first.strip()

@@ -123,6 +123,7 @@ def test_only_the_users_own_words_are_a_prompt(sent, own):
 
 
 def test_errors_jobs_the_folder_and_the_rule_files(user):
+    user.make_repository()
     say(user, "Look round")
     user.write("AGENTS.md", "")
     user.write("web/a.js", "")

@@ -8,6 +8,9 @@ import statistics
 import sys
 import time
 
+from agents import source_file
+from real_hosts import Claude, merge_json
+from scripted_model import ScriptedModel, Step
 from support import MODULE, TOOLS, UNTHROTTLED, User
 
 from .retrieval import ask_docs
@@ -127,11 +130,35 @@ def show(name, ours, theirs, unit="ms"):
     print(f"{name:52}{ours * scale:9.1f} {unit}{theirs * scale:9.1f} {unit}{ours / theirs:7.2f}", flush=True)
 
 
+def added_to_a_call(folder):
+    """Seconds that each side adds to a tool call in the real Claude Code, over 60 reads and commands."""
+    model = ScriptedModel()
+    bare, ours, theirs = (Claude(User(folder / name), model) for name in ("bare", "ours", "theirs"))
+    ours.user.cli("install", "claude")
+    hooks = {
+        event: [{"hooks": [{"type": "command", "command": f"exec node {REFERENCE}/hooks/{event.lower()}.mjs"}]}]
+        for event in ("PreToolUse", "PostToolUse")
+    }
+    merge_json(theirs.settings, hooks=hooks)
+
+    def per_call(host):
+        steps = []
+        for n in range(30):
+            path = host.user.write(f"m{n}.py", source_file(40, f"m{n}"))
+            steps += [Step("Read", {"file_path": str(path)}), host.shell(f"wc -l m{n}.py")]
+        return (timed(lambda: host.ask("Work", *steps)) - timed(lambda: host.ask("Hello"))) / len(steps)
+
+    without, with_ours, with_theirs = turn_about([bare, ours, theirs], 2, per_call)
+    model.close()
+    return with_ours - without, with_theirs - without
+
+
 def run(user, options):
     assert REFERENCE.exists(), "run .ci/install-tools --all, and export CONTEXT_MODE_TEST_TOOLS"
     folders = (user.folder / str(n) for n in itertools.count())
     sides = ours, reference = Ours(next(folders)), Reference(next(folders))
     print(f"Python {sys.version.split()[0]:45}{'ours':>12}{'reference':>12}{'ratio':>7}")
+    show("Added to a tool call in the real Claude Code", *added_to_a_call(next(folders)))
     python = sys._base_executable
     floor = f'exec {python} -I -S -c "import json, sqlite3"'
     works = [ours.recording_hook, reference.recording_hook, lambda: ours.hook("PostToolUse", floor)]

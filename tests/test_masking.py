@@ -1,0 +1,120 @@
+"""Masking, measured both ways. Every secret is made up, from a seeded generator."""
+
+import random
+import string
+
+import pytest
+from support import noisy_log
+
+from context_mode import MASK, mask_secrets
+
+# A format, and the characters that a value in it cannot have unescaped.
+FORMATS = [
+    ("DB_PASSWORD={}", "\"'"),
+    ("export JWT_SECRET_V2='{}'", "'"),
+    ("latest_api_key={}", "\"'"),
+    ('SMTP_PASS="{}"', '"'),
+    ("  password: {}", "\"'"),
+    ('  client_secret: "{}"', '"'),
+    ('{{"user": "app", "password": "{}"}}', '"\\'),
+    ('{{"name":"DB_PASSWORD","value":"{}"}}', '"\\'),
+    ("define('DB_PASSWORD', '{}');", "'\\"),
+    ("CREATE USER app WITH PASSWORD '{}';", "'"),
+    ("CREATE USER 'app'@'%' IDENTIFIED BY '{}';", "'"),
+    ("machine example.com login app password {}", ""),
+    ("mysql -u root -p{} shop", "\"'$<|;"),
+    ("spring.datasource.password={}", "\"'"),
+    ("password = {}", "\"'"),
+    ("SECRET_KEY = '{}'", "'\\"),
+    ("'password' => '{}',", "'\\"),
+    ("<password>{}</password>", "<>&\"'"),
+    ('<add key="SMTP_PASSWORD" value="{}" />', '<>&"'),
+    ("ENV API_TOKEN={}", "\"'"),
+    ("docker run -e POSTGRES_PASSWORD={} postgres", "\"'"),
+    ('admin_password = "{}"', '"\\'),
+    ("//example.com/:_authToken={}", "\"'"),
+    ("redis://app:{}@cache:6379/0", "/\"'$%{<?#@"),
+    ("sshpass -p {} ssh app@host", "\"'$<"),
+]
+NAMES = ["GITHUB_TOKEN", "OPENAI_API_KEY", "DB_PASSWORD", "client_secret", "accessToken"]
+HARMLESS = [
+    "bash: {}: unbound variable",
+    "{}: missing",
+    "{}: not set",
+    "{}: invalid value for this field",
+    "Error: {} is required",
+    "{}=",
+    "{}=${{OTHER_VALUE}}",
+    "{}=$(cat /run/secrets/db)",
+    "{}=<your-value-here>",
+    '{}="$1"',
+    "{}: ${{{{ secrets.DEPLOY }}}}",
+    "{}: {{{{ vault_value }}}}",
+    "{} = os.environ['VALUE']",
+    '{} = os.getenv("VALUE", "")',
+    "{} = config.get(name)",
+    "{} = args[1]",
+    "{} = None",
+    "{}: str | None = None",
+    "{}: Optional[str] = None",
+    "{}: string;",
+    "{}?: string",
+    "{}: z.string().min(1),",
+    "const {} = await getSecret(ctx);",
+    "const {} = (password, salt) => hash(password);",
+    "let {} = req.headers.get(NAME);",
+    "{} := os.Getenv(name)",
+    "{}: cfg.Auth.Value,",
+    "self.{} = value",
+    "if ({} === undefined) {{",
+    'if {} == "" {{',
+    'print(f"{}: {{value}}")',
+    'log.Printf("{}=%s", value)',
+    'required = ["{}", "HOME"]',
+    'os.environ.get("{}", "")',
+    '{{"name": "{}", "valueFrom": {{"secretKeyRef": {{}}}}}}',
+    "unset {}",
+    "Set `{}` before you start.",
+    "| {} | The value to use | yes |",
+    "{}_FILE=/run/secrets/value",
+    "{}_TTL=3600",
+    "{}=********",
+]
+OTHERS = ["uses: docker://alpine:3.19@sha256:c5b1261d6d3e", "mysql -u root -p shop", "mysql --port=3306 -P3306"]
+
+
+def secrets():
+    chance = random.Random(5)
+    for form, banned in FORMATS:
+        for alphabet in [string.punctuation] * 8 + ["", "-_"]:
+            letters = [letter for letter in string.ascii_letters + string.digits + alphabet if letter not in banned]
+            value = "".join(chance.choices(letters, k=chance.randint(12, 32)))
+            yield form.format(value), form.format(MASK), value
+
+
+def test_nearly_all_secrets_are_masked_in_full():
+    cases = list(secrets())
+    missed = [(line, mask_secrets(line)) for line, masked, _ in cases if mask_secrets(line) != masked]
+    assert len(cases) == 250 and len(missed) <= 0.02 * len(cases), missed
+
+
+def test_nearly_no_harmless_line_changes():
+    lines = [form.format(name) for form in HARMLESS for name in NAMES] + OTHERS
+    changed = [mask_secrets(line) for line in lines if mask_secrets(line) != line]
+    assert len(lines) > 200 and len(changed) <= 0.02 * len(lines), changed
+
+
+@pytest.mark.parametrize(
+    "line", ["GITHUB_TOKEN: unbound variable", "const createToken = (password, salt) => {", *OTHERS]
+)
+def test_what_was_once_damaged_stays(line):
+    assert mask_secrets(line) == line
+
+
+def test_a_password_that_looks_like_a_call_is_masked():
+    assert mask_secrets("DB_PASSWORD=ab3(Xk29fj") == f"DB_PASSWORD={MASK}"
+
+
+def test_a_secret_is_found_amid_a_repetitive_log():
+    for line, masked, _ in list(secrets())[9::10]:
+        assert mask_secrets(f"{noisy_log(900)}{line}\n").endswith(f"\n{masked}\n")
