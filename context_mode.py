@@ -5081,12 +5081,9 @@ def stored_blocks(store: Database, source: Source, start: int = 0) -> Iterator[t
 
 
 def stored_range(store: Database, source: Source, start: int, end: int) -> str:
-    parts = []
-    for offset, _, text in stored_blocks(store, source, start):
-        parts.append(text[max(0, start - offset) : end - offset])
-        if offset + len(text) >= end:
-            break
-    return "".join(parts)
+    first = "SELECT max(start) FROM blocks WHERE source = :1 AND start <= :2"
+    query = f"SELECT start, text FROM blocks WHERE source = :1 AND start >= ({first}) AND start < :3 ORDER BY start"
+    return "".join(text[max(0, start - at) : end - at] for at, text in store.all(query, source.id, start, end))
 
 
 def line_pieces(store: Database, source: Source, first: int) -> Iterator[tuple[int, int, str]]:
@@ -5456,12 +5453,13 @@ class Searcher:
 
     def _corrected(self, word: str) -> str:
         allowed = 1 + sum(len(word) > length for length in TYPO_LENGTHS)
-        query = "SELECT word, chunks FROM words WHERE length(word) BETWEEN ? AND ?"
+        query = "SELECT word, chunks FROM words WHERE length(word) BETWEEN :1 AND :2 "
+        query += "AND (word GLOB :3 OR instr(:4, substr(word, 2)))"
         letters = set(word)
         near = sorted(
             (edit_distance(word, other), -count, other)
-            for other, count in self.index.all(query, len(word) - allowed, len(word) + allowed)
-            if len(letters.symmetric_difference(other)) <= allowed + 1 and (other[0] == word[0] or other[1:] in word)
+            for other, count in self.index.all(query, len(word) - allowed, len(word) + allowed, word[0] + "*", word)
+            if len(letters.symmetric_difference(other)) <= allowed + 1
         )
         # In a short word, another letter mostly makes another word.
         is_short = len(word) <= SHORT_WORD
@@ -13522,12 +13520,19 @@ EVENT_SOURCES = {
 }
 
 
+def _with_state(job: Job) -> Iterator[str]:
+    last = "\n"
+    for last in filter(None, job.blocks()):
+        yield last
+    yield ("" if last.endswith("\n") else "\n") + f"[{job.status}]\n"
+
+
 def refresh_background(call: Call, store: Database) -> None:
     for job in call.jobs.running:
         state = (job.size, job.status)
         if job.label and state != job.stored:
             for source in select_sources(store, "label = ?", job.label):
-                store_blocks(store, source, mask_blocks(as_blocks(job.blocks())))
+                store_blocks(store, source, mask_blocks(as_blocks(_with_state(job))))
                 job.stored = state
 
 
@@ -13623,12 +13628,6 @@ def _file_list(files: Sequence[Source], limit: int) -> str:
     return "\n".join(lines)
 
 
-def _with_job_state(call: Call, label: str, text: str) -> str:
-    title, newline, rest = text.partition("\n")
-    states = "".join(f" · [{job.status}]" for job in call.jobs.running if job.label == label)
-    return title + states + newline + rest
-
-
 @tool(READS_ONLY, up_front=True, reads_store=True)
 def ctx_read(
     call: Call,
@@ -13653,11 +13652,12 @@ def ctx_read(
         else:
             found = [only_source(store, source, found)]
             if not found[0].lines:
-                return Reply(_with_job_state(call, found[0].label, f'source="{found[0].label}" is empty.'))
-            lines = f"{max(1, found[0].lines - tail + 1)}-" if tail else lines
+                return Reply(f'source="{found[0].label}" is empty.')
+            is_job = any(job.label == found[0].label for job in call.jobs.running)  # its last line is its state
+            lines = f"{max(1, found[0].lines - is_job - tail + 1)}-" if tail else lines
             if not grep:
                 text = read_lines(store, found[0], lines, offset, limit)
-                return _retrieved(call, _with_job_state(call, found[0].label, text))
+                return _retrieved(call, text)
     try:
         re.compile(grep)
     except (re.error, RecursionError, OverflowError) as error:
@@ -13667,7 +13667,7 @@ def ctx_read(
     request["context"] = min(context, MAX_CONTEXT_LINES)
     is_quick = not set(grep) & set("*+?{(")  # with no repeats or groups, matching takes linear time
     text = grep_source(request) if is_quick else _grep_apart(call, sum(item.size for item in found), request)
-    return _retrieved(call, _with_job_state(call, found[0].label, text))
+    return _retrieved(call, text)
 
 
 def _retrieved(call: Call, text: str) -> Reply:

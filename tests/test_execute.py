@@ -244,7 +244,7 @@ def test_a_background_job_is_waited_for_followed_and_mourned(user, server):
     reply = server.shell(code, background=True, until=r"listening on \d+")
     assert "`until` was seen" in reply
     assert server.call("ctx_read", source=handle(reply), tail=2).endswith(
-        "[still running]\n50: 50\n51: listening on 80"
+        "lines\n50: 50\n51: listening on 80\n52: [still running]"
     )
     user.write("stop", "")
     assert "has ended: exit 4" in eventually(lambda: server.shell("true").partition("\n")[2])

@@ -158,7 +158,7 @@ def test_throttling_shortens_but_always_answers(user):
 
 def age(user, days):
     with sqlite3.connect(next(user.data.glob("projects/*/store.db"))) as store:
-        store.execute("UPDATE sources SET created = ?", [time.time() - days * 86400])
+        store.execute("UPDATE sources SET created = ?, used = 0", [time.time() - days * 86400])
     store.close()
     (user.data / "tidied").unlink()
 
