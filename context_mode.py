@@ -507,6 +507,9 @@ NOT_A_VALUE = regex(
     r"\([A-Za-z_$]*(?:[):.\[]|$)|\.{3}|(?:[a-z]+[A-Z][a-z]+)+[})]+$"
 )
 CODE_EXPRESSION = regex(r"[A-Za-z_][\w.]*[(\[<]|[A-Za-z_]+\d?(?:(?:\??\.|::|->)[A-Za-z_]+\d?)+\W*$")
+SPELLED_NAME = regex(r"(?:[a-z]+\d?[_+])+[a-z]+\d?$")
+TYPE_NAME = regex(r"(?:[A-Z][a-z]{2,}\d?){2,}$")
+DOTTED_WORDS = regex(r"(?:[A-Z][a-z]+\.)+[A-Z][a-z]+\d*$")
 PLAIN_WORDS = regex(r"[A-Za-z_-]+\W*$")
 
 
@@ -532,7 +535,7 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
         ("authorization", "cookie"),
         regex(
             r"""(?i)(?:authorization|(?<![a-z.])cookie)\\{0,7}["']?[ \t]{0,8}[:=][ \t]{0,8}\\{0,7}["']?"""
-            r"""(?:(?:bearer|basic|token|digest|apikey) {1,4}|(?=[^\s(]{0,60}[\d=])(?![\^~]?\d+\.\d))"""
+            r"""(?:(?:bearer|basic|token|digest|apikey) {1,4}|(?=[^\s(]{0,60}[\d=])(?![\^~]?\d+\.\d|\w+\())"""
             r"""(?P<secret>[\w.~+/=:%-]{3,8000}(?:; ?[\w.~+/=:%-]{3,2000}){0,20})"""
         ),
     ),
@@ -547,7 +550,12 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
         ("login ",),
         regex(r"login \S{1,100}\s{1,20}password (?P<secret>(?!\$\{)\S{4,300})(?=[ \t]*(?:\r?\n|$| machine ))"),
     ),
-    (("mysql", "mariadb"), regex(r"m\w{4,12} (?:[^\n|;]{0,200} )?-p['\"]?(?P<secret>(?![$<])\S{3,200})")),
+    (
+        ("mysql", "mariadb"),
+        regex(r"(?<!lib/)m\w{4,12} (?:[^\n|;]{0,200} )?-p['\"]?(?P<secret>(?![$<]|\d+:\d|rint\b|rune\b)\S{3,200})"),
+    ),
+    (("requirepass ",), regex(r"requirepass ['\"]?(?P<secret>(?![$<])\S{6,200})(?=[ \t]*(?:\r?\n|$))")),
+    (("env ",), regex(r"ENV \w{0,60}(?:PASSWORD|SECRET|TOKEN|API_KEY) +(?P<secret>(?![$<])\S{6,200})")),
     (("sshpass ",), regex(r"sshpass -p ?['\"]?(?P<secret>(?![$<])\S{3,200})")),
     (('"auth"',), regex(r'"auth": ?"(?P<secret>[A-Za-z0-9+/]{16,2000}={0,2})"')),
     (
@@ -576,7 +584,8 @@ def _is_quoted_secret(found: re.Match[str], line: str, is_password: bool) -> boo
     name, value = found["name"].lower(), found["secret"]
     closes_a_string = line.count(found["quote"]) % 2 and not (found["closer"] or found["escape"])
     is_ordinary_word = name.startswith(("token", "cred")) and value.islower() and PLAIN_WORDS.match(value)
-    if closes_a_string or is_ordinary_word:
+    is_message = " password" in value.lower() or line.lower().endswith("unexpected ")
+    if closes_a_string or is_ordinary_word or is_message:
         return False
     if is_password:
         return value.count(" ") < PASSPHRASE_WORDS
@@ -585,8 +594,14 @@ def _is_quoted_secret(found: re.Match[str], line: str, is_password: bool) -> boo
 
 def _is_bare_secret(found: re.Match[str], is_password: bool) -> bool:
     name, sign, value = found.group("name", "sign", "secret")
-    if CODE_EXPRESSION.match(value) or not value.isascii():
+    is_variable = name.isupper() and sign == "="  # as in a shell or an .env file, where nothing is an expression
+    is_generic = found.string.startswith("<", found.end()) and not found.string.startswith("</", found.end())
+    is_code = sign.startswith(" =") and SPELLED_NAME.match(value)
+    is_code = is_code or (not is_password and sign.startswith(":") and TYPE_NAME.match(value))
+    if is_generic or is_code or (CODE_EXPRESSION.match(value) and not (is_variable and DOTTED_WORDS.match(value))):
         return False
+    if not value.isascii():
+        return is_password and (is_variable or bool(re.search(r"[a-z]\d", value)))
     goes_on = re.compile(r" +[a-z]").match(found.string, found.end())
     if sign.startswith(":") and goes_on and PLAIN_WORDS.match(value):  # a message about it
         return False
@@ -595,8 +610,8 @@ def _is_bare_secret(found: re.Match[str], is_password: bool) -> bool:
     if not PLAIN_WORDS.match(value):
         return len(value) >= (SHORTEST_PASSWORD if is_password else SHORTEST_TOKEN)
     # In a settings file the value ends the line; in code it is a name, and in prose more follows.
-    is_last = found.string[found.end() : found.end() + 1] in ("", "\n", "\r", "<")
-    is_a_name = " =" in sign or re.search("(?i)pass|pwd", value)
+    is_last = found.end() == len(found.string) or found.string.startswith(("\n", "\r", "<", " #"), found.end())
+    is_a_name = " =" in sign or re.search("(?i:^pass|^pwd|_pass|_pwd)|Pass|Pwd", value)
     return is_password and is_last and len(value) >= SHORTEST_PASSWORD and not is_a_name
 
 
@@ -620,7 +635,9 @@ def _looks_random(found: re.Match[str]) -> bool:
     is_code = WHOLE_EXPRESSION.match(value) and not re.search(r"[!@#^~`|]|\d[A-Za-z]", value[1:])
     is_one_value = not re.search(r"&\w{3,}=|;\w{3,}=|\\[n\"]\w*\\", value)
     is_mixed = len(value) <= RANDOM_RUN * len(LETTER_RUN.findall(value))
-    return has_variety and is_mixed and is_one_value and value.isascii() and not is_code
+    return (
+        has_variety and is_mixed and is_one_value and value.isascii() and not is_code and not SPELLED_NAME.match(value)
+    )
 
 
 def _is_paired_secret(found: re.Match[str]) -> bool:
@@ -4205,9 +4222,10 @@ DEFINITION = regex(
     r"(?:[a-z]+(?:\(\w+\))? ){0,4}(?:(?P<holder>class|struct|interface|enum|trait|impl|module|defmodule|object|type)|"
     r"defp?|function\*?|fn|func|fun|sub)(?:<[^>\n]{0,60}>)? (?:\([^)\n]{0,80}\) |self\.)?(?P<named>[\w$.]+)|"
     r"(?:[a-z]+ ){0,2}(?:[\w$]+\.){0,3}(?P<given>[\w$]+) ?[=:] ?(?:async )?(?:function\b|\([^)\n]{0,200}\) ?=>)|"
-    r"(?:[\w<>\[\],*&:?]{1,60} ){0,6}[*&]{0,2}(?:\w+::)?(?P<signed>\w+) ?"
+    r"(?:[A-Z_]+\([^()\n]{1,40}\) )?(?:[\w<>\[\],*&:?]{1,60} ){0,6}[*&]{0,2}(?:\w+::)?(?P<signed>\w+) ?"
     r"\([^()\"';]{0,300}\)[^;=\n()]{0,60}\s{0,14}\{[ \t]*$)"
 )
+LONG_QUOTES = ('"""', "'''", "`")  # between them, lines may start anywhere
 PREAMBLE = ("@", "#", "//", "/*", "*", "[", "--")  # comments and attributes above a definition belong to it
 
 
@@ -4247,6 +4265,16 @@ def _dedent_pattern(indent: int) -> re.Pattern[str]:
     return re.compile(rf"\n[ \t]{{0,{indent}}}(?![\s){{#]|where\b|\w+:$)(?P<closer>(?:[}}\]]|end\b).*\n?)?", re.M)
 
 
+def _dedent_outside_strings(text: str, pattern: re.Pattern[str], at: int, limit: int) -> re.Match[str] | None:
+    while dedent := pattern.search(text, at, limit):
+        quote = next((mark for mark in LONG_QUOTES if text.count(mark, at, dedent.start()) % 2), "")
+        closing = text.find(quote, dedent.start(), min(limit, dedent.start() + DEFINITION_CHARS)) if quote else -1
+        if closing < 0:
+            break
+        at = closing + len(quote)
+    return dedent
+
+
 def definition_from(text: str, at: int, limit: int) -> Definition | None:
     """The first one between the offsets. Indentation says where it ends, in any language."""
     found = DEFINITION.search(text, at, limit)
@@ -4258,7 +4286,7 @@ def definition_from(text: str, at: int, limit: int) -> Definition | None:
         if not text[above:start].lstrip().startswith(PREAMBLE):
             break
         start = above
-    dedent = _dedent_pattern(len(found["indent"])).search(text, found.end(), limit)
+    dedent = _dedent_outside_strings(text, _dedent_pattern(len(found["indent"])), found.end(), limit)
     end = limit
     if dedent:
         is_own_closer = dedent["closer"] and dedent.start("closer") - dedent.start() - 1 == len(found["indent"])
@@ -5491,11 +5519,10 @@ class Searcher:
                 terms.append(term.but(weight=log(1 + (self.total + 1 - count) / (count + 0.5)) * term.repeats))
             elif not CJK_RUN.match(word):
                 absent.add(term.parts)
-        tokens = list(dict.fromkeys(QUERY_TOKEN.findall(query)))
+        tokens = list(dict.fromkeys(re.findall(r"\w+", query)))
         nowhere = [token for token in tokens if tuple(words_of(token)) in absent]
-        is_unknown_name = nowhere == tokens and not corrections and not CJK_RUN.search(query)
         # The parts of a name that is nowhere would only bring other names.
-        is_unknown_name = is_unknown_name and all(re.fullmatch(r"\w+", token) for token in tokens)
+        is_unknown_name = nowhere == tokens and not corrections and not CJK_RUN.search(query)
         return [] if is_unknown_name else sorted(terms, key=lambda term: -term.weight)[:MAX_TERMS], corrections, nowhere
 
     def hits(self, terms: Sequence[Term], most: int) -> list[Hit]:
@@ -5592,11 +5619,12 @@ def _definition_bonus(hit: Hit, terms: Sequence[Term]) -> float:
     name = words_of(hit.chunk.title.rpartition(" > ")[2]) if _starts_definition(hit) else []
     asked = {stem(part) for term in terms for part in term.parts}
     place = "/".join(["", *hit.source.origin.split(os.sep)[-3:]])
-    if TEST_NAME.search(place) and "test" not in asked:
+    if (TEST_NAME.search(place) or name[:1] == ["test"]) and "test" not in asked:
         return -TEST_PENALTY
     if not name:
         return 0
     is_named = any("".join(term.parts) == "".join(name) for term in terms if len(term.parts) > 1 or len(terms) == 1)
+    is_named = is_named or asked == set(map(stem, words_of(" ".join(hit.chunk.title.split(" > ")[-2:]))))
     spelled = sum(stem(word) in asked for word in name)
     return DEFINITION_BONUS + NAME_BONUS * spelled / (len(name) + 1) + EXACT_NAME_BONUS * is_named
 
@@ -7967,6 +7995,9 @@ def _numbered_prompt(turns: Sequence[Turn], at: int, text: str) -> str:
 
 def fitted_prompts(turns: Sequence[Turn], room: int) -> tuple[str, bool]:
     """The prompts in order, and whether they are whole. Pasted bulk goes first, then the middle of long ones."""
+    whole = "".join(_numbered_prompt(turns, at, turn.prompt) for at, turn in enumerate(turns))
+    if byte_size(whole) <= room:
+        return whole, True
     texts = {at: without_bulk(turn.prompt) for at, turn in enumerate(turns)}
     lines = {at: _numbered_prompt(turns, at, text) for at, text in texts.items()}
     ends = {0, len(turns) - 1}
@@ -8360,6 +8391,16 @@ def _has_moved_to(known: Json, repository: str) -> bool:
     return ".git/logs/HEAD" in same and len(same) == len(landmarks)
 
 
+def _is_another(known: Json, repository: str) -> bool:
+    """Whether an unrelated repository now stands where the noted one stood."""
+    landmarks = as_dict(known.get("landmarks"))
+    if ".git/description" not in landmarks or not exists(os.path.join(repository, ".git", "description")):
+        return False
+    if any(file_stamp(os.path.join(repository, name)) == stamp for name, stamp in landmarks.items()):
+        return False
+    return not known.get("remote") or known["remote"] != _remote_of(repository)
+
+
 def _is_database(path: str) -> bool:
     return exists(path) or exists(path + ".last-good")
 
@@ -8376,6 +8417,8 @@ def memory_path(project: Project) -> str:
     if project == EVERYWHERE:
         return data_path("decisions", "user.db")
     own = data_path("decisions", project.key + ".db")
+    if _is_another(embedded_json(read_text(own + ".home")), project.repository):
+        _take_over(own, data_path("decisions", f"earlier-{os.urandom(2).hex()}-{project.key}.db"))
     notes = (
         [] if _is_database(own) else [path for path in list_folder(data_path("decisions")) if path.endswith(".home")]
     )
@@ -8384,13 +8427,15 @@ def memory_path(project: Project) -> str:
     remote = _remote_of(project.repository)
     for note in notes:
         known, path = embedded_json(read_text(note)), note.removesuffix(".home")
-        is_clone = bool(remote) and remote in (known.get("remote"), known.get("path"))
-        is_gone = not os.path.isdir(dig_text(known, "path"))
+        place = dig_text(known, "path")
+        is_gone = not os.path.isdir(place) or _is_another(known, place)
+        theirs = known.get("remote") if is_gone else _remote_of(place)  # one made from a template gets its own later
+        is_clone = bool(remote) and remote in (theirs, place)
         if is_gone and (is_clone or _has_moved_to(known, project.repository)):
             _take_over(path, own)
             note_identity(project)
             return own
-        if is_clone or known.get("remote") == project.repository:
+        if not is_gone and (is_clone or theirs == project.repository):
             return path
     return own
 
@@ -8411,7 +8456,9 @@ def unclaimed_memories(project: Project) -> list[str]:
     """The databases whose project is gone, or was never noted."""
     paths = [path for path in list_folder(data_path("decisions")) if path.endswith(".db")]
     others = [path for path in paths if path not in (memory_path(project), memory_path(EVERYWHERE))]
-    return [path for path in others if not os.path.isdir(dig_text(embedded_json(read_text(path + ".home")), "path"))]
+    notes = {path: embedded_json(read_text(path + ".home")) for path in others}
+    places = {path: dig_text(note, "path") for path, note in notes.items()}
+    return [path for path, place in places.items() if not os.path.isdir(place) or _is_another(notes[path], place)]
 
 
 # -- Decisions --
@@ -8448,7 +8495,10 @@ RANKED_DECISIONS = 100  # those that hold most of a query's words are scored in 
 DUPLICATE_OVERLAP = 0.7
 FORGOTTEN = -1  # in `replaced_by`
 NO_DECISIONS = "No decisions yet; ctx_remember saves one."
-QUALIFIERS = word_set("never not no dont avoid without stop except unless only forbidden and or")
+QUALIFIERS = word_set(
+    "never not no dont avoid without stop except unless only forbidden and or "
+    "nicht kein keine nie ohne pas jamais sans nunca sin sem nao non niet geen"
+)
 ORDERING_WORDS = word_set("over instead than before after not from to then")
 EMPHASIS = "always must please ever use using t sure make"  # these words add nothing to a rule
 NAMED_FILE = regex(r"(?<![\w/:.-])((?:[\w.-]+/)*(?:[\w.-]*\w\.[A-Za-z]\w*|[A-Z][a-z]+file))(?![\w/*])")
@@ -8582,6 +8632,9 @@ def says_the_same(old: str, new: str) -> bool:
     emphasis = key_words(EMPHASIS)
     kept, given = ([word for word in key_words(text) if word not in emphasis] for text in (old, new))
     if max(_overlap(set(before), set(after)), _overlap(set(kept), set(given))) <= DUPLICATE_OVERLAP:
+        return False
+    is_english = (old + new).isascii() and STOP_WORDS.intersection(before)
+    if not is_english and set(kept) != set(given):  # any word may be the one that negates it
         return False
     changed = set(before) ^ set(after)
     signs = [re.findall(r"[<>]=?|[+#]+|\d[\d.]*\d|\d", text) for text in (old, new)]
@@ -8793,7 +8846,11 @@ One bullet each, under its kind; edit freely. One that is struck through has bee
 """
 UNION_RULE = f"/{SHARED_FILE} merge=union"
 CONFLICT = regex(r"(?m)^(?:<{7}|>{7})(?: |$)|\0")
-SHARED_ENTRY = regex(r"(?m)^#{1,6} +(?P<heading>.*)|^[-*+] +(?P<text>.*\S.*(?:\n[ \t]+\S.*)*)")
+SHARED_ENTRY = regex(  # code and comments are matched only to be passed over
+    r"(?m)^```[\s\S]*?^```|^<!--[\s\S]*?-->|^#{1,6} +(?P<heading>.*)|"
+    r"^(?:[-*+]|\d{1,3}[.)]) +(?P<text>\S.*(?:(?<!-->)\n(?![-*+] |\d{1,3}[.)] |#|```|<!--)[ \t]*\S.*)*)"
+)
+STRUCK = regex(r"(?s)~~(.+)~~.*")
 SHARED_DATE = regex(r"\s*<!-- (\d{4}-\d\d-\d\d) -->\s*$")
 ESCAPES = {"&": "&amp;", "<": "&lt;", "~": "&#126;", "\n": "<br>"}
 
@@ -8811,15 +8868,15 @@ def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
     plain = {escaped: letter for letter, escaped in ESCAPES.items()}
     kind = "architecture"
     for found in SHARED_ENTRY.finditer(text):
-        if found["text"] is None:
-            named = found["heading"].strip().lower().removesuffix("s")
-            kind = named if named in DECISION_TYPES else "architecture"
+        if found["heading"]:
+            kind = next((name for name in DECISION_TYPES if name in found["heading"].lower()), "architecture")
+        if not found["text"]:
             continue
         date = SHARED_DATE.search(found["text"])
         body = re.sub(r"\n[ \t]+", "\n", SHARED_DATE.sub("", found["text"])).strip()
-        is_struck = body.startswith("~~") and body.endswith("~~")
-        content = re.sub("|".join(plain), lambda escape: plain[escape[0]], body[2:-2] if is_struck else body)
-        decision = checked_decision(kind, content, "").but(replaced_by=FORGOTTEN if is_struck else 0, sharing=RECEIVED)
+        struck = STRUCK.match(body)
+        content = re.sub("|".join(plain), lambda escape: plain[escape[0]], struck[1] if struck else body)
+        decision = checked_decision(kind, content, "").but(replaced_by=FORGOTTEN if struck else 0, sharing=RECEIVED)
         if date:
             decision.created = datetime.fromisoformat(date[1]).timestamp()
         yield decision, *found.span()
@@ -8861,14 +8918,13 @@ def _take_shared(memory: Database, text: str) -> None:
 
 
 def _with_line(text: str, kind: str, line: str) -> str:
-    """With the line at the end of its kind's section."""
-    heading = re.search(rf"(?im)^#+ +{kind}s? *$", text)
+    """At the end of its kind's section. Blank lines keep it apart from its neighbours' changes in a merge."""
+    heading = re.search(rf"(?im)^#+ +{kind}.*$", text)
     if not heading:
         return f"{text.rstrip()}\n\n## {kind}\n\n{line}\n"
     following = re.compile(r"(?m)^#+ ").search(text, heading.end())
     end = len(text[: following.start() if following else None].rstrip())
-    gap = "\n\n" if end <= heading.end() else "\n"
-    return text[:end] + gap + line + (text[end:] or "\n")
+    return f"{text[:end]}\n\n{line}" + (text[end:] or "\n")
 
 
 def _send_shared(memory: Database, text: str, keys: set[str]) -> str:
@@ -8885,9 +8941,18 @@ def _send_shared(memory: Database, text: str, keys: set[str]) -> str:
     for key, mine in sorted(known.items(), key=lambda pair: pair[1].id):
         if key in keys and not mine.replaced_by:
             memory.run("UPDATE decisions SET sharing = ? WHERE id = ?", mine.sharing or SENT, mine.id)
+            text = text.replace(f"<!-- forgotten {key} -->\n", "")
             if key not in placed:
-                text = _with_line(text.replace(f"<!-- forgotten {key} -->\n", ""), mine.type, _shared_line(mine))
-    return text
+                text = _with_line(text, mine.type, _shared_line(mine))
+    return re.sub(r"-->\n(?=- )", "-->\n\n", text)  # a merge may have joined two
+
+
+def import_shared(memory: Database, text: str) -> str:
+    """From a shared file that is not this project's."""
+    known = _by_content(memory)
+    entries = {fingerprint(entry.content): entry for entry, _, _ in _shared_entries(text)}
+    new = [_insert(memory, entry.but(sharing="")) for key, entry in entries.items() if key not in known]
+    return f"Imported {counted(len(new), 'decision')}; {len(entries) - len(new):,} already known."
 
 
 def shared_path(project: Project) -> str:
@@ -8946,7 +9011,8 @@ def change_memory(project: Project, work: Callable[[Database], T], wait: float =
 
     def work_in_step(memory: Database) -> T:
         _keep_in_step(memory, project)
-        if not shared_path(project):
+        is_shared = shared_path(project) or memory.one("SELECT 1 FROM decisions WHERE sharing != ''")
+        if not is_shared:  # on a branch that lacks the file, changes wait for it
             return work(memory)
         before = states(memory)
         outcome = work(memory)
@@ -13544,11 +13610,12 @@ def current_sources(call: Call, store: Database, label: str) -> list[Source]:
         text = "".join(f"{number}. {turn.prompt}\n" for number, turn in enumerate(turns, 1))
         if text:
             store_text(store, Source(label, "text", session=session), text)
-    folders = [folder for folder in select_sources(store, "kind = 'folder'") if label in folder.label]
+    folders = select_sources(store, "kind = 'folder'")
     for folder in folders:
         add_new_files(store, folder, call.may_read)
     found = matching_sources(store, label) if label else select_sources(store)
-    renew(store, [*folders, *(source for source in found if label or source.kind == "file")])
+    used = (folder for folder in folders if any(source.origin.startswith(folder.origin) for source in found))
+    renew(store, [*used, *(source for source in found if label or source.kind == "file")])
     return refresh_files(store, [source for source in found if source.kind != "folder"], call.may_read)
 
 
@@ -13642,7 +13709,10 @@ def ctx_read(
     """Lines of a stored source, by range or regex. With no source, lists them."""
     limit = min(READ_BYTES, call.host.reply_bytes)
     with _store_for(call, source) as store:
+        source = source if select_sources(store, "label = ?", source) else source.removeprefix("./")
         found = current_sources(call, store, source)
+        if named := [item for item in found if item.kind == "file" and item.origin.endswith(os.sep + source)]:
+            found = [min(named, key=lambda item: len(item.origin))]
         if not source:
             return Reply(list_sources(store, found, LISTED_SOURCES) or "Nothing is stored for this project yet.")
         if len(found) > 1 and all(item.kind == "file" for item in found) and not (lines or tail):
@@ -13736,7 +13806,8 @@ def _answer_query(call: Call, searcher: Searcher, query: str, question: Question
     if corrections:
         top += f"Corrected: {', '.join(corrections)}\n"
     if nowhere and searcher.sources:
-        top += f"In no stored source: {clip(some_of(nowhere, 8), 300)}\n"
+        typos = " (typos are corrected only once it is indexed)" if searcher.index.path == IN_MEMORY else ""
+        top += f"Nowhere in the text searched{typos}: {clip(some_of(nowhere, 8), 300)}\n"
     while len(snippets) > 1 and byte_size(top + "\n\n".join(snippets)) > question.room:
         snippets.pop()
     return top + ("\n\n".join(snippets) or "No match.")
@@ -13884,6 +13955,7 @@ def ctx_search(
 
 BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
 UNTIL_WAIT_MS = 30_000
+NESTED_REPEAT = regex(r"[+*}][^(]{0,200}\)[+*{]")
 WATCH_OUTPUT_SECONDS = 0.05
 BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
 MIN_SHARE_BYTES = 300
@@ -14039,6 +14111,8 @@ def ctx_execute(
     budget: Annotated[int, BUDGET] = 0,
 ) -> Reply:
     """Run code in the project. Output up to 8 KB comes whole; more is stored, and you get the lines that matter."""
+    if NESTED_REPEAT.search(until):
+        raise Problem("`until` repeats a group that has a repeat in it, which can take for ever. Simplify it.")
     job = _started(call, language, code, cwd, background=background)
     try:
         waited = _await_start(call, job, until, timeout) if background else ""
@@ -15177,7 +15251,8 @@ def _memory_import(_: argparse.Namespace, project: Project, text: str) -> str:
     if path != "-" and not os.path.isfile(path):
         raise Problem(f"There is no file {path}. Name an export, or one of contexer's files.")
     content = unix_lines(decode(sys.stdin.buffer.read())) if path == "-" else read_text(path)
-    return change_memory(project, lambda memory: import_decisions(memory, content))
+    importer = import_shared if SHARED_MARK in content else import_decisions
+    return change_memory(project, lambda memory: importer(memory, content))
 
 
 def _memory_export(_: argparse.Namespace, project: Project, text: str) -> str:

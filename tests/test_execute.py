@@ -249,6 +249,7 @@ def test_a_background_job_is_waited_for_followed_and_mourned(user, server):
     user.write("stop", "")
     assert "has ended: exit 4" in eventually(lambda: server.shell("true").partition("\n")[2])
     assert server.shell("true") == "exit 0 (no output)"
+    assert "Simplify" in server.shell("true", background=True, until=r"^(\w+ ?)+ready", error=True)
     assert "NOT seen" in server.shell("sleep 60", background=True, until="never(", timeout=200)
 
 

@@ -118,3 +118,36 @@ def test_a_password_that_looks_like_a_call_is_masked():
 def test_a_secret_is_found_amid_a_repetitive_log():
     for line, masked, _ in list(secrets())[9::10]:
         assert mask_secrets(f"{noisy_log(900)}{line}\n").endswith(f"\n{masked}\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "password: Option<String>,",
+        "token: Token2Kind,",
+        "nextToken = i+offset1",
+        "self.token = token_v2_value",
+        "cookie: sha256(value)",
+        "error: unexpected token: 'identifier_1'",
+        '"forgotPassword": "Forgot password?"',
+        "docker run --name mysql -p3306:3306 mysql",
+        "find /var/lib/mysql -name x -print",
+    ],
+)
+def test_code_and_messages_stay(line):
+    assert mask_secrets(line) == line
+
+
+@pytest.mark.parametrize(
+    ("form", "value"),
+    [
+        ("password: {}", "mysecretpassword"),
+        ("password: {} # prod", "sunflowerpie"),
+        ("DB_PASSWORD={}", "Summer.Rain"),
+        ("PASSWORD={}", "Pässwort99x"),
+        ("ENV DB_PASSWORD {}", "Zq8vLm2xPw"),
+        ("requirepass {}", "Zq8vLm2xPw"),
+    ],
+)
+def test_passwords_that_people_make_up(form, value):
+    assert mask_secrets(form.format(value)) == form.format(MASK)

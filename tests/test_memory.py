@@ -23,6 +23,8 @@ def remember(server, content, **arguments):
         ("We use PostgreSQL for the main orders database", "We use MySQL for the main orders database", False),
         ("Prefer tabs over spaces in all source files", "Prefer spaces over tabs in all source files", False),
         ("Workers can write to the primary database", "Workers can't write to the primary database", False),
+        ("Wir verwenden Redis für den Cache", "Wir verwenden Redis nicht für den Cache", False),
+        ("不要使用制表符", "要使用制表符", False),
         ("The frontend calls the gateway", "The gateway calls the frontend", False),
         ("Kafka feeds the orders service", "Kafka feeds the orders and billing service", False),
         ("Run the linter before each commit to main", "Run the linter after each commit to main", False),
@@ -113,7 +115,7 @@ def test_decisions_reach_a_second_clone_and_an_old_database_is_adopted(user):
 
 
 def current(user):
-    return sorted(line.partition("] ")[2] for line in user.cli("memory").splitlines() if "replaced" not in line)
+    return sorted(re.findall(r"(?m)^#\d+ \[(?![^]]*replaced)[^]]*\] (.*)", user.cli("memory")))
 
 
 @pytest.fixture
@@ -298,3 +300,46 @@ def test_forgetting_a_replacement_leaves_history_as_history(server):
     remember(server, "Use B", replaces=1)
     server.call("ctx_remember", forget=2)
     assert ", replaced] Use A" in server.call("ctx_recall", query="use")
+
+
+def test_a_template_and_a_reused_path_give_no_decisions(user):
+    user.make_repository(user.temp)
+    user.git("clone", "-q", user.temp, ".")
+    user.cli("memory", "add", "Keep the ledger exact")
+    user.git("remote", "set-url", "origin", "https://example.com/team/shop")
+    user.git("clone", "-q", user.temp, wiki := user.folder / "wiki")
+    assert "No decisions" in user.cli("memory", cwd=wiki)
+    user.started("startup")
+    user.project.rename(old := user.folder / "old")
+    user.project.mkdir()
+    user.make_repository()
+    assert "No decisions" in user.cli("memory") and "#1 [" in user.cli("memory", cwd=old)
+
+
+def test_an_edit_beside_an_addition_survives_a_merge(team):
+    user, mate = team
+    mate.write("DECISIONS.md", (mate.project / "DECISIONS.md").read_text().replace("Mondays", "Tuesdays"))
+    user.cli("memory", "add", "Prices include VAT")
+    for person in team:
+        person.git("commit", "-qam", "Decide")
+    user.git("pull", "-q", "--no-rebase", mate.project, "main")
+    assert current(user) == ["Deploy on Tuesdays", "Prices include VAT", "Queues carry the events", "Use tabs"]
+
+
+def test_a_change_on_a_branch_without_the_file_waits_for_it(team):
+    user, _ = team
+    user.git("switch", "-qc", "old", "HEAD~")
+    user.cli("memory", "add", "Indent with spaces", "--replaces", "1")
+    user.git("switch", "-q", "main")
+    assert "Use tabs" not in current(user) and "Indent with spaces" in (user.project / "DECISIONS.md").read_text()
+    assert "Imported 0" in user.cli("memory", "import", "DECISIONS.md")
+
+
+def test_markdown_as_people_write_it(team):
+    user, _ = team
+    more = "\n## Constraints:\n\n1. Numbered and\nwrapped\n- ~~Old~~ (dropped)\n"
+    more += "\n<!--\n- Hidden\n-->\n```\n- name: x\n```\n"
+    before = current(user)
+    user.write("DECISIONS.md", (user.project / "DECISIONS.md").read_text() + more)
+    assert set(current(user)) - set(before) == {"Numbered and"}
+    assert "Numbered and\nwrapped" in user.cli("memory", "--type", "constraint")

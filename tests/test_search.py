@@ -224,6 +224,8 @@ SOURCES = {
     "  }\n  void other() {\n    sumPrices(1);\n  }\n}\n",
     "shop.rs": "impl Cart {\n    pub fn sum_prices(&self) -> u8 {\n        return 1;\n"
     "    }\n    fn other() { sum_prices() }\n}\n",
+    "text.py": 'def sum_prices():\n    q = """\nSELECT 1\n"""\n    return 1\n\ndef other():\n    sum_prices()\n',
+    "macro.c": "PUBLIC(int) sum_prices(int n)\n{\n    return 1;\n}\n\nvoid other(void) {\n    sum_prices(1);\n}\n",
     "shop.rb": "def sum_prices\n  return 1\nend\n\ndef other\n  sum_prices\nend\n",
     "shop.c": "static int *sum_prices(int n)\n{\n#if A\n    return 1;\n#endif\n"
     "}\n\nvoid other(void) {\n    sum_prices(1);\n}\n",
@@ -256,8 +258,8 @@ def test_a_long_definition_gives_its_signature_the_match_and_its_range(user, ser
 def test_search_says_what_is_nowhere(server):
     server.call("ctx_index", content="# Options\n\nSet the exclusive lock manually with parse_options.", source="a.md")
     reply = server.search("mutually exclusive")
-    assert "In no stored source: mutually" in reply and "Corrected" not in reply and "exclusive lock" in reply
-    assert server.search("parse_lock_file").startswith("In no stored source: parse_lock_file\nNo match.")
+    assert "Nowhere in the text searched: mutually" in reply and "Corrected" not in reply and "exclusive lock" in reply
+    assert server.search("parse_lock_file").startswith("Nowhere in the text searched: parse_lock_file\nNo match.")
 
 
 def test_a_passage_keeps_the_block_that_it_introduces(server):
@@ -317,3 +319,11 @@ def test_large_text_is_answered_by_a_scan_and_indexed_behind_it(user, server):
     eventually(lambda: index.execute("SELECT * FROM progress WHERE done").fetchall())
     index.close()
     assert server.search("settlement mismatch") == first.strip()
+
+
+def test_a_qualified_name_and_a_new_file_by_its_path(user, server):
+    user.write("app/deep/a.js", "res.sendFile = function (path) {\n}\n")
+    server.call("ctx_index", path="app")
+    user.write("app/a.js", "fresh")
+    assert "fresh" in server.call("ctx_read", source="./app/a.js") and "fresh" in server.call("ctx_read", source="a.js")
+    assert server.search("res.sendFile").startswith("[source=")

@@ -8,7 +8,7 @@ import statistics
 import sys
 import time
 
-from agents import source_file
+from agents import Agent, source_file
 from real_hosts import Claude, merge_json
 from scripted_model import ScriptedModel, Step
 from support import MODULE, TOOLS, UNTHROTTLED, User
@@ -153,12 +153,27 @@ def added_to_a_call(folder):
     return with_ours - without, with_theirs - without
 
 
+def read_with_a_full_record(folder):
+    """Seconds for a 50 KB read's command hook with 150 KB on record, and for a hook that only records."""
+    side = Ours(folder)
+    side.user.command = [side.user.home / ".local/bin/context-mode"]
+    agent = Agent(side.user)
+
+    def read():
+        name = f"m{next(CALLS)}"
+        text = source_file(1500, name)
+        return timed(lambda: agent.read(f"{name}.py", text))
+
+    return turn_about([read, side.recording_hook], 30, lambda work: work())
+
+
 def run(user, options):
     assert REFERENCE.exists(), "run .ci/install-tools --all, and export CONTEXT_MODE_TEST_TOOLS"
     folders = (user.folder / str(n) for n in itertools.count())
     sides = ours, reference = Ours(next(folders)), Reference(next(folders))
     print(f"Python {sys.version.split()[0]:45}{'ours':>12}{'reference':>12}{'ratio':>7}")
     show("Added to a tool call in the real Claude Code", *added_to_a_call(next(folders)))
+    show("A 50 KB read's hook, against a recording hook", *read_with_a_full_record(next(folders)))
     python = sys._base_executable
     floor = f'exec {python} -I -S -c "import json, sqlite3"'
     works = [ours.recording_hook, reference.recording_hook, lambda: ours.hook("PostToolUse", floor)]
