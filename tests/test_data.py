@@ -198,3 +198,20 @@ def test_a_full_disk_gets_its_space_back_at_once(user):
     )
     said = user.run(["unshare", "-rm", "sh", "-c", script, "sh", *user.command]).stdout
     assert "NOT STORED" in said and int(said.splitlines()[-2].split()[0]) < 1000 and "Purged" in said
+
+
+def test_the_oldest_source_of_all_projects_goes_first(user):
+    older, newer = (user.serve(cwd=folder, CONTEXT_MODE_CACHE_MB="4") for folder in (user.temp, user.project))
+    older.shell("seq 200000")
+    labels = [handle(newer.shell("seq 200000")) for _ in range(2)]
+    assert "Nothing is stored" in older.call("ctx_read") and labels[-1] in newer.call("ctx_read")
+
+
+def test_a_folder_does_not_hold_its_longer_namesake(user):
+    assert context_mode.is_inside(f"{user.project}/a", str(user.project))
+    assert not context_mode.is_inside(f"{user.project}-old/a", str(user.project))
+
+
+def test_blocks_end_where_lines_end():
+    blocks = list(context_mode.as_blocks(context_mode.slices(noisy_log())))
+    assert len(blocks) > 1 and all(block.endswith("\n") for block in blocks) and "".join(blocks) == noisy_log()

@@ -256,3 +256,8 @@ def test_a_background_job_is_waited_for_followed_and_mourned(user, server):
 def test_output_without_end_is_shrunk_while_it_comes(server):
     reply = server.shell("seq 400000; echo ERROR late >&2; sleep 60", timeout=3000, error=True)
     assert reply.startswith("timed out after 3 s") and "400,002 lines" in reply and "ERROR late" in reply
+
+
+@pytest.mark.parametrize("timeout", [-1, "soon", "nan", 1e300])
+def test_a_timeout_that_is_no_time_is_refused(timeout, server):
+    assert "`timeout` must be a number, 0 or more" in server.shell("true", timeout=timeout, error=True)
