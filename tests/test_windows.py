@@ -93,6 +93,21 @@ def check_hooks(user):
     assert "Répare le café" in guide and "broken" in guide and "Half done" in guide and user.errors() == ""
 
 
+def check_an_agent_in_a_subfolder(user):
+    user.write(".claude/agents/team/tester.md", "---\nname: tester\n---\n")
+    answer = user.bash("make", noisy_log(), agent_id="a", agent_type="tester", cwd=on_z(user.project))
+    assert "source=" in answer["updatedToolOutput"]["stdout"]
+
+
+def check_a_file_that_is_open(user):
+    user.write("open.json", "old")
+    script = user.command[-1].replace("sys.exit(c.main())", "import threading; file = open('open.json')")
+    user.run(
+        [*user.command[:-1], f"{script}; threading.Timer(0.5, file.close).start(); c.write_file(file.name, b'new')"]
+    )
+    assert (user.project / "open.json").read_text() == "new"
+
+
 def check_install(user):
     user.cli("install", *(host.id for host in context_mode.HOSTS))
     hook = json.loads((user.home / ".claude/settings.json").read_text())["hooks"]["PreToolUse"][0]["hooks"][0]
@@ -110,6 +125,8 @@ def test_under_wine(windows):
     """One test, as a Wine prefix takes long to make."""
     check_running(windows)
     check_hooks(windows)
+    check_an_agent_in_a_subfolder(windows)
+    check_a_file_that_is_open(windows)
     check_install(windows)
 
 
