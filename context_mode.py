@@ -7903,7 +7903,7 @@ GUIDE_EVENTS = 300  # the latest of each kind are considered
 OPEN_ERRORS = 3  # an older one that was never run again was only a look round
 SHORTEST_CUT_BYTES = 400  # rather than cut prompts shorter than this, some are left out
 ENDS_BYTES = 1200  # the first and the latest prompt keep this much in any case
-ANSWER_BYTES, QUESTION_BYTES = 40, 160  # a prompt this short comes with the end of what the agent had said
+ANSWER_BYTES, QUESTION_BYTES = 40, 160  # a prompt this short comes with the agent's question before it
 LAST_MESSAGE_BYTES, HANDOFF_MESSAGE_BYTES = 400, 2000
 HANDOFF_LINE_BYTES, HANDOFF_SECONDS = 200, 7 * DAY
 PROMPTS_LABEL = "prompts:"  # with a conversation's id, a source that has all of them
@@ -7988,8 +7988,9 @@ def fair_share(sizes: Sequence[int], room: int) -> int:
 
 def _numbered_prompt(turns: Sequence[Turn], at: int, text: str) -> str:
     is_recent_answer = at > 0 and at >= len(turns) - 2 and byte_size(text) < ANSWER_BYTES
-    asked = " ".join(turns[at - 1].reply.split()) if is_recent_answer else ""
-    after = f" (after your “{clip(asked[::-1], QUESTION_BYTES)[::-1]}”)" if asked else ""
+    said = " ".join(turns[at - 1].reply.split()) if is_recent_answer else ""
+    ending = clip(said[::-1], QUESTION_BYTES)[::-1]
+    after = f" (after your “{ending}”)" if set(ending) & set("?？؟") else ""
     return f"{at + 1}. {text}{after}\n"
 
 
