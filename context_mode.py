@@ -482,7 +482,7 @@ NAMED_SECRET = regex(
 RANDOM_SECRET = regex(
     rf"(?i:secret|token|passw(?:or)?d|passphrase|pwd|(?<=_)pass|(?<=[_i-])key){NAME_ENDING}"
     r"""["']?[ \t]{0,40}(?:=>|:(?!:)|[=>])[ \t]{0,40}(?P<quote>["'])?(?!\[masked)"""
-    r"(?P<secret>(?(quote)(?:(?!(?P=quote))\S){8,200}(?=(?P=quote))|\S{8,200}?(?=</\w|\s|$)))"
+    r"(?P<secret>(?(quote)(?:(?!(?P=quote))\S){8,200}(?=(?P=quote))|(?![\"'])\S{8,200}?(?=</\w|\s|$)))"
 )
 PAIRED_SECRET = regex(  # the name and the value are two strings
     rf"(?i)(?:secret|token|passw(?:or)?d|(?<=_)pass|(?<=_)key|(?<=_)salt){NAME_ENDING}"

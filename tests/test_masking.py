@@ -125,6 +125,7 @@ def test_a_secret_is_found_amid_a_repetitive_log():
     [
         "password: Option<String>,",
         "token: Token2Kind,",
+        '{"access_token":"a","expires_in":300,"kind":"B"}',
         "nextToken = i+offset1",
         "self.token = token_v2_value",
         "cookie: sha256(value)",
