@@ -5937,10 +5937,13 @@ def folder_files(top: str, options: FolderOptions, stamps: dict[str, str]) -> It
                 pending.append((path, rules))
 
 
+def _label_prefix(folder: Source) -> str:
+    return "" if folder.label == folder.origin else folder.label + ":"
+
+
 def files_of(store: Database, folder: Source) -> list[Source]:
-    prefix = "" if folder.label == folder.origin else folder.label + ":"
     inside = "kind = 'file' AND label = :1 || origin AND substr(origin, 1, length(:2)) = :2"
-    return select_sources(store, inside, prefix, os.path.join(folder.origin, ""))
+    return select_sources(store, inside, _label_prefix(folder), os.path.join(folder.origin, ""))
 
 
 def note_folder(store: Database, folder: Source, options: FolderOptions, stamps: Mapping[str, str]) -> None:
@@ -5954,11 +5957,11 @@ def add_new_files(store: Database, folder: Source, allowed: Callable[[str], bool
         return
     options, stamps = FolderOptions(**saved), {}
     known = {source.origin for source in files_of(store, folder)}
-    prefix = "" if folder.label == folder.origin else folder.label + ":"
     for path, reason in folder_files(folder.origin, options, stamps):
         if not reason and path not in known and len(known) < options.max_files and allowed(path):
+            file = Source(_label_prefix(folder) + path, origin=path, session=folder.session)
             try:
-                known.add(store_file(store, Source(prefix + path, origin=path, session=folder.session)).origin)
+                known.add(store_file(store, file).origin)
             except (Damaged, StoreError):
                 raise
             except (Problem, OSError, UnicodeError):  # binary, or unreadable
@@ -8414,10 +8417,14 @@ def _take_over(old: str, new: str) -> None:
             continue
 
 
+def _own_memory_path(project: Project) -> str:
+    return data_path("decisions", project.key + ".db")
+
+
 def memory_path(project: Project) -> str:
     if project == EVERYWHERE:
         return data_path("decisions", "user.db")
-    own = data_path("decisions", project.key + ".db")
+    own = _own_memory_path(project)
     if _is_another(embedded_json(read_text(own + ".home")), project.repository):
         _take_over(own, data_path("decisions", f"earlier-{os.urandom(2).hex()}-{project.key}.db"))
     notes = (
@@ -8442,7 +8449,7 @@ def memory_path(project: Project) -> str:
 
 
 def note_identity(project: Project) -> None:
-    own = data_path("decisions", project.key + ".db")
+    own = _own_memory_path(project)
     if _is_database(own) and os.path.isdir(project.repository):
         note = json.dumps(_identity_of(project.repository)).encode()
         if read_bytes(own + ".home") != note:
@@ -8891,6 +8898,15 @@ def _set_note(memory: Database, name: str, value: str) -> None:
     memory.run("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, value)
 
 
+def _unsent(memory: Database) -> set[str]:
+    """The keys of decisions that have changed since the shared file was written."""
+    return set(_note(memory, "unsent").split())
+
+
+def _add_unsent(memory: Database, keys: set[str]) -> None:
+    _set_note(memory, "unsent", " ".join(keys | _unsent(memory)))
+
+
 def _by_content(memory: Database) -> dict[str, Decision]:
     """By the fingerprint of their text; of several with one text, the current one."""
     return {fingerprint(item.content): item for item in select_decisions(memory, order="replaced_by = 0,")}
@@ -8902,7 +8918,7 @@ def _take_shared(memory: Database, text: str) -> None:
         if entry.replaced_by or fingerprint(entry.content) not in in_file:  # a merge may leave both
             in_file[fingerprint(entry.content)] = entry
     forgotten, known = set(FORGOTTEN_LINE.findall(text)), _by_content(memory)
-    unsent = set(_note(memory, "unsent").split())
+    unsent = _unsent(memory)
     for key, entry in in_file.items():
         if key not in known and key not in forgotten and key not in unsent:
             _insert(memory, entry)
@@ -8978,7 +8994,7 @@ def _exchange_with(memory: Database, path: str) -> None:
         import_decisions(memory, text, RECEIVED)
         return
     _take_shared(memory, text)
-    if unsent := set(_note(memory, "unsent").split()):
+    if unsent := _unsent(memory):
         newline = "\r\n" if b"\r\n" in data else "\n"
         write_file(path, _send_shared(memory, text, unsent).replace("\n", newline).encode())
         _set_note(memory, "unsent", "")
@@ -9018,7 +9034,7 @@ def change_memory(project: Project, work: Callable[[Database], T], wait: float =
         before = states(memory)
         outcome = work(memory)
         if changed := {key for key, _, _ in before ^ states(memory)}:
-            _set_note(memory, "unsent", " ".join(changed.union(_note(memory, "unsent").split())))
+            _add_unsent(memory, changed)
             _keep_in_step(memory, project)
         return outcome
 
@@ -9059,7 +9075,7 @@ def share_decisions(project: Project) -> str:
             write_file(path, (SHARED_HEADER + "".join(f"\n## {kind}\n" for kind in DECISION_TYPES)).encode(), 0o644)
         current = select_decisions(memory, "replaced_by = 0")
         keys = {fingerprint(item.content) for item in current if not item.sharing}
-        _set_note(memory, "unsent", " ".join(keys.union(_note(memory, "unsent").split())))
+        _add_unsent(memory, keys)
         _exchange_with(memory, path)
         return len(current)
 
@@ -15221,8 +15237,7 @@ def command_read(options: argparse.Namespace) -> int:
         for _, number, text in stored_blocks(store, source):
             lines = re.findall(r"[^\n]*\n|[^\n]+", text) if wanted else [text]
             kept = lines[max(0, first - number) : max(0, last + 1 - number)] if wanted else lines
-            sys.stdout.buffer.write("".join(kept).encode())
-    sys.stdout.buffer.flush()
+            write_out("".join(kept).encode())
     return 0
 
 
