@@ -1327,6 +1327,8 @@ def run_briefly(argv: Sequence[str], seconds: float, stdin: str = "", **options:
     """The exit code and all output of a helper program; -1 if it did not start or finish."""
     import subprocess
 
+    if sys.platform == "win32":  # under an editor we have no console, and each helper would open one
+        options["creationflags"] = subprocess.CREATE_NO_WINDOW
     try:
         done = subprocess.run(argv, input=stdin.encode(), capture_output=True, timeout=seconds, **options)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -6812,6 +6814,7 @@ class Job:
         self.cwd = project.folder
         self.variables: dict[str, str] = {}  # beside those that it inherits
         self.timed_out = False
+        self.lacks_bash = False  # its shell code runs in PowerShell
         self.is_told = False  # the agent knows that it has ended in the background
         self.hold = hold_folder(folder)
         self.is_users = False  # it runs as in the user's shell: with their whole environment, and its daemons live on
@@ -6870,6 +6873,9 @@ class Job:
         deadline = time.monotonic() + STRAGGLER_SECONDS
         while self._pipes and time.monotonic() < deadline:
             self._take(POLL_SECONDS)
+        # On Windows its hidden console counts as a child, and goes a moment after it.
+        while sys.platform == "win32" and self.has_children() and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS / 10)
 
     def close_pipes(self) -> None:
         while self._pipes:
@@ -7059,7 +7065,7 @@ def _program_name(program: str) -> str:
 
 
 def _prepare_shell(program: str, code: str, prelude: str) -> Script:
-    if _program_name(program) in ("pwsh", "powershell"):
+    if _program_name(program) in POWERSHELLS:
         names = f"$FILE_CONTENT_PATH = $file_path = $env:{FILE_VARIABLE}; "
         names += "$FILE_CONTENT = Get-Content -Raw -LiteralPath $file_path; "
         start = "\ufeff[Console]::OutputEncoding = [Text.Encoding]::UTF8; " + (names if prelude else "")
@@ -7284,7 +7290,9 @@ def _readable_copy(path: str, folder: str) -> str:
 
 
 def environment_advice(job: Job, shown: str) -> str:
-    """For a missing module, where the project has a virtual environment that is not the active one."""
+    """For a failure that may come from where the code ran: another shell, or outside the virtual environment."""
+    if job.code and job.lacks_bash:
+        return "\nNo bash was found, so this ran in PowerShell."
     folders = (os.path.join(top, name) for top in (job.cwd, job.project.root) for name in VIRTUAL_ENVIRONMENTS)
     for folder in folders if job.code and "No module named" in shown else ():
         programs = os.path.join(folder, "Scripts" if sys.platform == "win32" else "bin")
@@ -7316,6 +7324,7 @@ def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path:
     except OSError:
         jobs.release(job)
         raise
+    job.lacks_bash = runtime.name == "shell" and _program_name(program) in POWERSHELLS
     job.variables = {FILE_VARIABLE: path, "CONTEXT_MODE_READ_FILE": content}
     return job, script
 

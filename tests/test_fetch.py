@@ -1,11 +1,13 @@
 """Fetching, from a site that the tests serve on loopback."""
 
 import gzip
+import ssl
 import threading
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import trustme
 from support import handle
 
 import context_mode
@@ -83,6 +85,16 @@ def test_the_reply_is_an_outline_or_the_answers(site, server):
     reply = server.call("ctx_fetch_and_index", url=site.url + "/long", source="manual")
     assert f'source="manual::{site.url}/long"' in reply and "31: ## Topic 7" in reply and "Plain words" not in reply
     assert "The code is c7x" in server.call("ctx_fetch_and_index", url=site.url + "/long", queries=["c7x"])
+
+
+def test_missing_ca_roots_get_a_way_out_that_works(site, user):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    site.get_request = lambda: (context.wrap_socket(site.socket.accept()[0], server_side=True), "")
+    url = site.url.replace("http:", "https:") + "/page"
+    assert "SSL_CERT_FILE" in user.cli("fetch", url, code=1)
+    roots = user.write("roots.pem", authority.cert_pem.bytes())
+    assert user.cli("fetch", url, SSL_CERT_FILE=str(roots)).startswith("Fetched")
 
 
 def test_the_cache_survives_a_restart(site, user):
