@@ -465,30 +465,40 @@ def edit_distance(first: str, second: str) -> int:
 
 MASK = "[masked]"
 PRIVATE_KEY_CHARS = 16 * KB  # an 8192-bit key in PEM takes about 6,400
-SHORTEST_PASSWORD, SHORTEST_TOKEN = 6, 8
+SHORTEST_PASSWORD, SHORTEST_TOKEN, SHORTEST_KEY = 6, 8, 20
 PASSPHRASE_WORDS = 4  # more than this is a message about a password
 NAME_REACH = 200  # characters before a secret's name that are looked at
 TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\dm))"  # also after an escape or a colour code
 NAME_ENDING = r"(?i:[_-](?:base|value|data|prod|production|dev|staging|live|old|new|b64|v?\d+)){0,2}"
+# Any further capitals, as in API_KEY_OPENAI, unless they say that it holds something about the secret.
+LONG_NAME_ENDING = r"(?:_(?!(?:FILE|PATH|DIR|UR[LI]|ID|NAME|ARN|SHA\d*|HASH|REF|TYPE)\b)[A-Z\d]{1,20}){1,3}(?=\"?[=:])"
 NAMED_SECRET = regex(
     r"(?P<name>(?i:secret|token|passw(?:or)?d|passphrase|(?<=[_;])pwd|(?<=_)pass|credentials?|key))"
     rf"{NAME_ENDING}"
     r"""(?P<closer>\\{0,7}["']\]?)?"""
-    r"(?P<sign>: ?[Ss]tr(?:ing)? ?= ?|[ \t]{0,40}(?:=>|:=|=|:(?!:))[ \t]{0,40}|[ ](?=\S{0,40}\d)|>|\n {0,40}value: )"
+    r"(?P<sign>: ?(?:&(?:'static )?)?[Ss]tr(?:ing)? ?= ?|: [|>]-?\r?\n {1,40}|\r?\n {0,40}value: |"
+    r"[ \t]{0,40}(?:=>|[:?]=|=|:(?!:))[ \t]{0,40}|[ ](?=\S{0,40}\d)|>)"
     r"""(?:(?P<escape>\\{0,7})(?P<quote>["'])|(?!=))"""
-    r"""(?P<secret>(?(quote)[^"'\n\\]{4,2000}|(?:[^\s"'\\,;&<]|&(?!\w{1,40}=|&)){4,8000}))"""
+    r"""(?P<secret>(?(quote)[^"'\n\\]{4,2000}|(?:[^\s"'\\,;&<`]|`(?=\w)|&(?!\w{1,40}=|&)){4,8000}))"""
 )
 # After a secret's name, a value with any punctuation in it. It counts only if it looks random.
 RANDOM_SECRET = regex(
-    rf"(?i:secret|token|passw(?:or)?d|passphrase|pwd|(?<=_)pass|(?<=[_i-])key){NAME_ENDING}"
-    r"""["']?[ \t]{0,40}(?:=>|:(?!:)|[=>])[ \t]{0,40}(?P<quote>["'])?(?!\[masked)"""
-    r"(?P<secret>(?(quote)(?:(?!(?P=quote))\S){8,200}(?=(?P=quote))|(?![\"'])\S{8,200}?(?=</\w|\s|$)))"
+    r"(?:(?i:secret|token|passw(?:or)?[dt]|passphrase|pwd(?!=/)|(?<![a-z])pass(?=[\"'=])|(?<=[_i-])key)|PASS(?==))"
+    rf"(?:{LONG_NAME_ENDING}|{NAME_ENDING})"
+    r"""["']?[ \t]{0,40}(?:=>|:(?!:)|[=>]|：|(?<=[A-Z][ \t]))[ \t]{0,40}(?P<quote>["'`])?(?!\[masked)"""
+    r"(?P<secret>(?(quote)(?:(?!(?P=quote))\S){8,200}(?=(?P=quote))|(?![\"'`])\S{8,200}?(?=</\w|\s|$)))"
 )
 PAIRED_SECRET = regex(  # the name and the value are two strings
     rf"(?i)(?:secret|token|passw(?:or)?d|(?<=_)pass|(?<=_)key|(?<=_)salt){NAME_ENDING}"
-    r"""(?:["'],\s{0,40}"value": ?|["'] value=|(?P<comma>["'], ?))(?P<quote>["'])(?P<secret>[^\n]{6,300}?)(?P=quote)"""
-    r"(?(comma) ?\)|(?=\s{0,40}[,}/]))"
+    r"""(?:["'],\s{0,40}["']value["']: ?|["'] value=|(?P<comma>["'], ?))"""
+    r"""(?P<quote>["'])(?P<secret>[^\n]{6,300}?)(?P=quote)(?(comma) ?\)|(?=\s{0,40}[,}/]))"""
 )
+HEADER_SECRET = regex(
+    r"""(?i)(?:authorization|(?<![a-z.])cookie)\\{0,7}["']?[ \t]{0,8}[:=][ \t]{0,8}\\{0,7}["']?"""
+    r"""(?:(?:bearer|basic|token|digest|apikey) {1,4}|(?=[^\s(]{0,60}[\d=])(?![\^~]?\d+\.\d|\w+\())"""
+    r"""(?P<secret>[\w.~+/=:%-]{3,8000}(?:; ?[\w.~+/=:%-]{3,2000}){0,20})"""
+)
+SQL_SECRET = r"""(?P<quote>["'])(?P<secret>(?![$%:<{])(?:(?!(?P=quote)).|''){3,300})(?P=quote)"""
 HEX_DIGITS = b"0123456789abcdef"
 LETTER_RUN = regex(r"[A-Z]?[a-z]+|[A-Z]+|\d+|.")
 RANDOM_RUN = 2.4  # in a random value, letters of one kind stand together for no longer than this, on average
@@ -510,6 +520,8 @@ CODE_EXPRESSION = regex(r"[A-Za-z_][\w.]*[(\[<]|[A-Za-z_]+\d?(?:(?:\??\.|::|->)[
 SPELLED_NAME = regex(r"(?:[a-z]+\d?[_+])+[a-z]+\d?$")
 TYPE_NAME = regex(r"(?:[A-Z][a-z]{2,}\d?){2,}$")
 DOTTED_WORDS = regex(r"(?:[A-Z][a-z]+\.)+[A-Z][a-z]+\d*$")
+WORDS_FOLLOW = regex(r",? +[a-z]+(?![\w=:-])")
+LABEL_TEXT = regex(r"[A-Z][^\W\d]*(?: [^\W\d]+)+[.?!:]?$")  # as in a file of translations
 PLAIN_WORDS = regex(r"[A-Za-z_-]+\W*$")
 
 
@@ -531,24 +543,20 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
     (("eyj",), _token(r"eyJ[\w-]{8,600}\.[\w-]{8,8000}\.[\w-]{8,2000}")),
     (("slack.com/services/",), regex(r"slack\.com/services/(?P<secret>[\w/]{20,100})")),
     (("://",), regex(r"://[^\s/:@\"']{0,200}:(?![$%{<])(?P<secret>(?!\d{1,5}[?#])[^\s/\"']{1,300})@(?!sha\d+:)")),
-    (
-        ("authorization", "cookie"),
-        regex(
-            r"""(?i)(?:authorization|(?<![a-z.])cookie)\\{0,7}["']?[ \t]{0,8}[:=][ \t]{0,8}\\{0,7}["']?"""
-            r"""(?:(?:bearer|basic|token|digest|apikey) {1,4}|(?=[^\s(]{0,60}[\d=])(?![\^~]?\d+\.\d|\w+\())"""
-            r"""(?P<secret>[\w.~+/=:%-]{3,8000}(?:; ?[\w.~+/=:%-]{3,2000}){0,20})"""
-        ),
-    ),
+    (("authorization", "cookie"), HEADER_SECRET),
     (("bearer ",), regex(r"(?i)bearer (?P<secret>(?=[\w.~+/-]{0,40}\d)[\w.~+/=-]{16,8000})")),
     (("curl ",), regex(r"curl [^\n|;]{0,300}?(?<= )(?:-u|--user) ?[\"']?[^\s:]{1,100}:(?P<secret>[^\s\"'$]{3,300})")),
     (("secret", "token", "pass", "pwd", "credential", "key"), NAMED_SECRET),
     (("secret", "token", "pass", "pwd", "key"), RANDOM_SECRET),
     (("secret", "token", "pass", "key", "salt"), PAIRED_SECRET),
-    (("pass",), regex(r"PASSWORD (?:= ?)?'(?P<secret>(?![$%:<{])(?:[^'\n]|''){3,300})'")),
-    (("identified ",), regex(r"(?i)identified (?:with \w+ )?by '(?P<secret>(?![$%:<{])(?:[^'\n]|''){3,300})'")),
+    (("pass",), regex(rf"(?:PASSWORD|(?:(?<=with )|(?<=encrypted ))password) (?:= ?)?N?{SQL_SECRET}")),
+    (("identified ",), regex(rf"(?i)identified (?:with \w+ )?by {SQL_SECRET}")),
     (
-        ("login ",),
-        regex(r"login \S{1,100}\s{1,20}password (?P<secret>(?!\$\{)\S{4,300})(?=[ \t]*(?:\r?\n|$| machine ))"),
+        ("login ", "machine "),
+        regex(
+            r"(?:login|machine) \S{1,100}\s{1,20}password (?P<secret>(?!\$\{)\S{4,300})"
+            r"(?=[ \t]*(?:\r?\n|$| (?:machine|login|account) ))"
+        ),
     ),
     (
         ("mysql", "mariadb"),
@@ -556,7 +564,13 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
     ),
     (("requirepass ",), regex(r"requirepass ['\"]?(?P<secret>(?![$<])\S{6,200})(?=[ \t]*(?:\r?\n|$))")),
     (("env ",), regex(r"ENV \w{0,60}(?:PASSWORD|SECRET|TOKEN|API_KEY) +(?P<secret>(?![$<])\S{6,200})")),
-    (("sshpass ",), regex(r"sshpass -p ?['\"]?(?P<secret>(?![$<])\S{3,200})")),
+    (
+        ("sshpass ", "docker login", "podman login", "mongo", "redis-cli "),
+        regex(
+            r"(?:sshpass -p ?|(?:\w+ login|mongo(?:sh|dump|restore)) (?:[^\n|;]{0,200} )?-p |"
+            r"redis-cli (?:[^\n|;]{0,200} )?-a )['\"]?(?P<secret>(?![$<-])\S{3,200})"
+        ),
+    ),
     (('"auth"',), regex(r'"auth": ?"(?P<secret>[A-Za-z0-9+/]{16,2000}={0,2})"')),
     (
         ("-----begin",),
@@ -567,6 +581,18 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
         ),
     ),
 )
+
+
+def _is_mixed(value: str) -> bool:
+    return len(value) <= RANDOM_RUN * len(LETTER_RUN.findall(value))
+
+
+def _is_in_a_sentence(found: re.Match[str]) -> bool:
+    """Whether the value is only the first word of something said about the secret."""
+    value = found["secret"]
+    is_random = len(value) >= SHORTEST_KEY or (len(value) >= SHORTEST_TOKEN and _is_mixed(value))
+    is_wordy = PLAIN_WORDS.match(value) or not is_random
+    return bool(is_wordy and WORDS_FOLLOW.match(found.string, found.end()))
 
 
 def _is_given_here(found: re.Match[str], word: str) -> bool:
@@ -584,7 +610,7 @@ def _is_quoted_secret(found: re.Match[str], line: str, is_password: bool) -> boo
     name, value = found["name"].lower(), found["secret"]
     closes_a_string = line.count(found["quote"]) % 2 and not (found["closer"] or found["escape"])
     is_ordinary_word = name.startswith(("token", "cred")) and value.islower() and PLAIN_WORDS.match(value)
-    is_message = " password" in value.lower() or line.lower().endswith("unexpected ")
+    is_message = " password" in value.lower() or LABEL_TEXT.match(value) or line.lower().endswith("unexpected ")
     if closes_a_string or is_ordinary_word or is_message:
         return False
     if is_password:
@@ -602,8 +628,8 @@ def _is_bare_secret(found: re.Match[str], is_password: bool) -> bool:
         return False
     if not value.isascii():
         return is_password and (is_variable or bool(re.search(r"[a-z]\d", value)))
-    goes_on = re.compile(r" +[a-z]").match(found.string, found.end())
-    if sign.startswith(":") and goes_on and PLAIN_WORDS.match(value):  # a message about it
+    is_label = name.istitle() or not is_password  # "password: hunter22 for the database" gives one
+    if sign.startswith(":") and _is_in_a_sentence(found) and (is_label or PLAIN_WORDS.match(value)):
         return False
     if name.isupper() and not sign.startswith(" ="):
         return True
@@ -631,13 +657,11 @@ def _holds_a_value(found: re.Match[str]) -> bool:
 
 def _looks_random(found: re.Match[str]) -> bool:
     value = found["secret"]
-    has_variety = sum(bool(re.search(kind, value)) for kind in ("[a-z]", "[A-Z]", r"\d", r"[^\w.-]")) >= 3
+    has_variety = sum(bool(re.search(kind, value)) for kind in ("[a-z]", "[A-Z]", r"\d", r"[^\w.-](?<![,`])")) >= 3
     is_code = WHOLE_EXPRESSION.match(value) and not re.search(r"[!@#^~`|]|\d[A-Za-z]", value[1:])
     is_one_value = not re.search(r"&\w{3,}=|;\w{3,}=|\\[n\"]\w*\\", value)
-    is_mixed = len(value) <= RANDOM_RUN * len(LETTER_RUN.findall(value))
-    return (
-        has_variety and is_mixed and is_one_value and value.isascii() and not is_code and not SPELLED_NAME.match(value)
-    )
+    is_text = is_code or SPELLED_NAME.match(value) or not value.isascii()
+    return has_variety and _is_mixed(value) and is_one_value and not is_text
 
 
 def _is_paired_secret(found: re.Match[str]) -> bool:
@@ -650,6 +674,7 @@ SECRET_CHECKS: dict[re.Pattern[str], Callable[[re.Match[str]], bool]] = {
     NAMED_SECRET: _holds_a_value,
     RANDOM_SECRET: _looks_random,
     PAIRED_SECRET: _is_paired_secret,
+    HEADER_SECRET: lambda found: not _is_in_a_sentence(found) or len(found["secret"]) >= SHORTEST_KEY,
 }
 
 
@@ -1682,14 +1707,20 @@ def shell_commands(text: str, wrappers: bool = False) -> list[Command]:
     return [command for command, innermost in layers if innermost or wrappers]
 
 
+def search_arguments(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The patterns and the paths of a command like grep."""
+    pairs = list(zip(words, words[1:]))
+    operands = [word for before, word in pairs if not word.startswith("-") and before not in SEARCH_OPTIONS]
+    if {"-e", "-f", "--regexp"} & set(words):
+        return [word for before, word in pairs if before in ("-e", "--regexp")], operands
+    return operands[:1], operands[1:]
+
+
 def files_read_by(command: Command) -> list[str]:
     """The files that a command plainly prints or searches."""
-    if command.program not in FILE_SEARCHERS:
-        return command.reads + (command.operands if command.program in FILE_PRINTERS else [])
-    pairs = zip(command.words, command.words[1:])
-    operands = [word for before, word in pairs if not word.startswith("-") and before not in SEARCH_OPTIONS]
-    has_pattern_option = {"-e", "-f", "--regexp"} & set(command.words)
-    return command.reads + operands[0 if has_pattern_option else 1 :]
+    if command.program in FILE_SEARCHERS:
+        return command.reads + search_arguments(command.words)[1]
+    return command.reads + (command.operands if command.program in FILE_PRINTERS else [])
 
 
 def in_folders(commands: Iterable[Command], folder: str) -> Iterator[tuple[Command, str]]:
@@ -1906,7 +1937,7 @@ EXCERPT = regex(
 PROGRESS_LINE = regex(
     r"\s*(?:go: )?(?:[Dd]ownload(?:ing|ed)|Compiling|Checking|Collecting|Fetching|Unpacking|Setting up|Preparing to|"
     r"Selecting previously|Requirement already|Using cached|Get:\d+|Progress \(\d+\):|\[ *\d+%\] Building) \S|"
-    r"\? +\t\S+\t\[no test files\]|[\w :]{3,40}: +\d{1,3}% \(\d+/\d+\)"
+    r"\s*[⠁-⣿] |\? +\t\S+\t\[no test files\]|[\w :]{3,40}: +\d{1,3}% \(\d+/\d+\)"
 )
 RELAY_PREFIX = regex(
     r"^(?:(?:[^\t]{1,100}\t){0,2}\d{4}-\d\d-\d\dT[\d:.]{8,18}Z )?(?:\S+:\w+: |\[[a-z][\w:-]{1,40}\] )?"
@@ -3272,6 +3303,7 @@ class Hint(Record):
     # a type that says nothing), data and work. The last three leave the question to the text.
     parts: frozenset[str] = frozenset({"work"})
     adds_numbers: bool = False  # to the lines of a file
+    patterns: tuple[str, ...] = ()  # that were searched for
 
     @property
     def only_reads(self) -> bool:
@@ -3351,14 +3383,17 @@ def hint_from_command(line: str) -> Hint:
         return Hint()
     parts = {_part_printed_by(command) for command in commands if command.prints}
     adds_numbers = any(item.program == "nl" or (item.program == "cat" and "-n" in item.words) for item in commands)
-    return Hint(frozenset(parts - {"nothing"} or {"work"}), adds_numbers)
+    searches = [item.words for item in commands if item.program in FILE_SEARCHERS]
+    searches += [action for action in map(git_action, commands) if action[:1] == ["grep"]]
+    patterns = tuple(pattern for words in searches for pattern in search_arguments(words)[0])
+    return Hint(frozenset(parts - {"nothing"} or {"work"}), adds_numbers, patterns)
 
 
 def hint_from_tool(tool: str, args: Json) -> Hint:
     """For another server's tool."""
     words = set(words_of(tool.rpartition("__")[2]))
     if "grep" in words or ("search" in words and words & SEARCHING_WORDS):
-        return Hint(frozenset({"hits"}))
+        return Hint(frozenset({"hits"}), patterns=(dig_text(args, "pattern", "query"),))
     if not words & READING_WORDS:
         return Hint()
     named = (as_items(args.get(key)) for key in ("path", "paths", "file_path", "filePath", "relative_path", "file"))
@@ -3489,6 +3524,9 @@ RULE = regex(r"([-=_*#~.─━═⎯])\1{7,}")
 JSON_INDENT = regex(r"\n {3,}+|(?<=[{\[])\n +|\n +(?=[}\]])")
 JSON_ESCAPE = regex(r"\\(?:u([0-9a-fA-F]{4})|.)")
 STAT_LINE = regex(r" \S.*? +\| +(?:\d+ ?[+-]*|Bin.*)$")
+MATCH_REACH, MATCHES_IN_LINE = 120, 4  # of a generated line, these characters stay on each side of so many matches
+PATTERN_SYNTAX = regex(r"\\[A-Za-z]|\[[^\]]*\]|\{[\d,]*\\?\}|\w[?*]|\?[:i]")
+LITERAL_TEXT = regex(r"\w[\w ./:@=-]+\w")
 ANNOUNCEMENT = regex(r"\s*(?:=== (?:RUN|CONT|PAUSE|NAME)\b|# Subtest|\[ RUN +\])")
 
 
@@ -3529,6 +3567,35 @@ def group_hits(lines: Sequence[str]) -> list[str]:
             tidied += ["", *group] if is_under_name and not path and group[0] not in ("", "--") else group
         is_under_name = is_group
     return tidied
+
+
+def _literals_in(patterns: Iterable[str]) -> list[str]:
+    """The longest plain text of each alternative. The agent's own pattern could take for ever."""
+    alternatives = (PATTERN_SYNTAX.sub("|", part) for pattern in patterns for part in pattern.split("|"))
+    found = (LITERAL_TEXT.findall(part.replace("\\.", ".")) for part in alternatives)
+    return [max(texts, key=len) for texts in found if texts]
+
+
+def narrow_hit(line: str, hint: Hint) -> str:
+    """Of a hit in a minified or generated file, only what stands round the matches."""
+    if len(line) <= LONGEST_WRITTEN_LINE or "hits" not in hint.parts:
+        return line
+    hit, literals = HIT.match(line, 0, SIGNAL_CHARS), _literals_in(hint.patterns)
+    if not literals or (hint.prints_files and not hit):
+        return line
+    reached = max(MATCH_REACH, hit.end() if hit else 0)
+    shown, further = [line[:reached]], 0
+    for match in re.finditer("|".join(map(re.escape, literals)), line, re.I):
+        if match.end() <= reached:
+            continue
+        if len(shown) > MATCHES_IN_LINE:
+            further += 1
+            continue
+        start, end = max(reached, match.start() - MATCH_REACH), match.end() + MATCH_REACH
+        shown.append(("…" if start > reached else "") + line[start:end])
+        reached = end
+    more = f", {further:,} further matches" if further else ""
+    return f"{''.join(shown)}{'…' if reached < len(line) else ''} [cut from {len(line):,} characters{more}]"
 
 
 def group_paths(lines: Sequence[str]) -> list[str]:
@@ -4072,8 +4139,8 @@ def _digested(output: Output, reader: Reader, save: Saver) -> Shrunk:
 class Pager:
     """Watches reading go by: keeps its first lines and its standard error, and counts the hits after them."""
 
-    def __init__(self, room: int, counts_hits: bool) -> None:
-        self.room, self.counts_hits = room, counts_hits
+    def __init__(self, room: int, hint: Hint) -> None:
+        self.room, self.hint = room, hint
         self.page: list[str] = []
         self.is_full = False
         self.errors: str | None = None
@@ -4085,28 +4152,32 @@ class Pager:
         for block in filter(None, blocks):
             self.size += byte_size(block)
             self.newlines += block.count("\n")
-            self.in_line = not block.endswith("\n")
             self._take(block)
+            self.in_line = not block.endswith("\n")
             yield block
 
     def _take(self, block: str) -> None:
         lines = block.removesuffix("\n").split("\n")
+        if self.in_line:
+            del lines[0]  # the rest of a very long line
         while lines and not self.is_full:
-            self.room -= byte_size(lines[0]) + 1
+            line = narrow_hit(lines[0], self.hint)
+            self.room -= byte_size(line) + 1
             self.is_full = self.room < 0
             if not self.is_full:
-                self.page.append(lines.pop(0))
+                self.page.append(line)
+                del lines[0]
         if self.errors is not None:
             self.errors = (self.errors + block)[:KB]
         elif STDERR_MARK in lines:
             self.errors = "\n".join(lines[lines.index(STDERR_MARK) :])[:KB] + "\n"
-        if self.counts_hits and len(self.hits) < SAMPLE_SHAPES:
+        if "hits" in self.hint.parts and len(self.hits) < SAMPLE_SHAPES:
             self.hits.update(hit[1] for line in lines if (hit := HIT.match(line[:SIGNAL_CHARS])))
 
 
 def _first_page(output: Output, reader: Reader, start: str, save: Saver) -> Shrunk:
     room = min(reader.page_bytes, max(reader.most_bytes - COUNTED_FILES_BYTES - 2 * KB, reader.most_bytes // 2))
-    pager = Pager(room, "hits" in output.hint.parts)
+    pager = Pager(room, output.hint)
     label = save(pager.watch(mask_blocks(output.blocks())))
     total = pager.newlines + pager.in_line
     body, onward = "\n".join(pager.page), f'lines="{len(pager.page) + 1}-{total}"'
@@ -4115,8 +4186,8 @@ def _first_page(output: Output, reader: Reader, start: str, save: Saver) -> Shru
         onward = f'lines="1-{total}" offset={len(body) - 1}'
     elif "tidying" in reader.steps:
         body = tidy_text(body, output.hint, reader.root, False)
-    parts = [_title(output, total, pager.size, label, "(the first page)"), body]
-    if label:
+    parts = [_title(output, total, pager.size, label, "(the first page)" if pager.is_full else THE_REST), body]
+    if label and len(pager.page) < total:
         parts.append(f'[… go on with ctx_read source="{label}" {onward}]')
     if pager.hits:
         counts = ", ".join(f"{_without_root(path, reader.root, False)} {count}" for path, count in pager.hits.items())
@@ -4127,12 +4198,15 @@ def _first_page(output: Output, reader: Reader, start: str, save: Saver) -> Shru
 
 
 def _tidier_forms(text: str, output: Output, root: str) -> tuple[str, str]:
-    """The text with no fact lost, and with its routine parts counted as well."""
+    """The text with no fact lost, and with what is routine or generated cut down as well."""
     hint = output.hint
     if hint.parts == {"work"} and looks_like_json(text):
         return compact_json(text), compact_json(text)
     is_machine = "work" in hint.parts and not hint.prints_files and is_machine_output(text, hint, output.failed)
     tidied = tidy_text(text, hint, root, is_machine)
+    narrowed = "\n".join(narrow_hit(line, hint) for line in text.split("\n")) if len(text) > WHOLE_BYTES else text
+    if narrowed != text:
+        return tidied, tidy_text(narrowed, hint, root, is_machine)
     has_a_run = is_machine or ("work" in hint.parts and len(hint.parts) > 1 and not hint.prints_files)
     return tidied, "\n".join(fold_routine(tidied.split("\n"))) if has_a_run else tidied
 
@@ -5929,6 +6003,8 @@ def folder_files(top: str, options: FolderOptions, stamps: dict[str, str]) -> It
         except OSError:
             yield folder, "unreadable"
             continue
+        if by_git is not None and folder != top and exists(os.path.join(folder, ".git")):  # a repository of its own
+            by_git |= _ignored_by_git(folder) or set()
         for path in paths:
             ignored = options.gitignore and (_is_ignored(path, rules) if by_git is None else path in by_git)
             reason = "ignored by .gitignore" if ignored else _reason_to_skip(path, top, options)
@@ -6000,19 +6076,19 @@ REQUEST_HEADERS = {
 FETCH_CACHE_MS = DAY * 1000
 METADATA_ADDRESSES = word_set("100.100.100.200 168.63.129.16 192.0.0.192 fd00:ec2::254 fd20:ce::254")
 META_CHARSET = regex(r"""(?i)(?:<meta[^>]{0,200}charset|<\?xml[^>]{0,100}encoding)\s?=\s?["']?([\w-]+)""")
-CHARSET_SUPERSETS = {
-    "iso-8859-1": "cp1252",
-    "us-ascii": "utf-8",
+CHARSET_SUPERSETS = {  # by Python's name for a label, or the label if it has none: what pages really hold
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "ascii": "utf-8",
     "gb2312": "gb18030",
     "gbk": "gb18030",
+    "big5": "cp950",
     "shift_jis": "cp932",
     "windows-31j": "cp932",
-    "x-sjis": "cp932",
     "windows-874": "cp874",
     "tis-620": "cp874",
-    "euc-kr": "cp949",
-    "x-gbk": "gb18030",
-    "x-mac-cyrillic": "mac_cyrillic",
+    "euc_kr": "cp949",
+    "windows-949": "cp949",
     "iso-8859-8-i": "iso-8859-8",
 }
 
@@ -6060,7 +6136,8 @@ def _unpacked(data: bytes) -> bytes:
     """Gzip may have several members, and servers send `deflate` with its header or without."""
     import zlib
 
-    has_header = data[:2] == b"\x1f\x8b" or (data[:1] == b"\x78" and int.from_bytes(data[:2]) % 31 == 0)
+    start = int.from_bytes(data[:2])
+    has_header = start == 0x1F8B or (start & 0x8F00 == 0x0800 and start % 31 == 0)
     body = bytearray()
     while data.strip(b"\0"):
         unpacker = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
@@ -6215,15 +6292,23 @@ class Download:
         return bytes(body) if packing == "identity" else _unpacked(bytes(body))
 
 
+def _codec_for(label: str) -> str:
+    label = label.lower().removeprefix("x-")
+    try:
+        name = codecs.lookup(CHARSET_SUPERSETS.get(label, label)).name
+    except LookupError:
+        return "utf-8"
+    return CHARSET_SUPERSETS.get(name, name)
+
+
 def _decoded_page(content_type: str, body: bytes) -> str:
     in_header = re.search(r"(?i)charset=[\"']?([\w-]+)", content_type)
-    declared = in_header or META_CHARSET.search(body[:2048].decode("latin-1"))
+    declared = in_header or META_CHARSET.search(body[:BLOCK_CHARS].decode("latin-1"))
     has_mark = body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not declared or has_mark or declared[1].lower() == "utf-8":
-        return decode(body)
+    codec = _codec_for(declared[1]) if declared and not has_mark else "utf-8"
     try:
-        return body.decode(CHARSET_SUPERSETS.get(declared[1].lower(), declared[1]), "replace")
-    except LookupError:
+        return decode(body) if codec == "utf-8" else body.decode(codec, "replace")
+    except LookupError:  # a codec that is not for text
         return decode(body)
 
 
@@ -7456,6 +7541,12 @@ class Event(Record):
         """What the shell, or one of our tools, is to run."""
         return dig_text(self.args, "code") if self.role == "ours" else self.command
 
+    @property
+    def patch(self) -> str:
+        """An edit in the form that OpenAI's models write, whatever the tool and its argument are called."""
+        texts = (value for value in self.args.values() if isinstance(value, str))
+        return next((text for text in texts if text.lstrip().startswith("*** Begin Patch")), "")
+
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path)))
 
@@ -7470,15 +7561,19 @@ class Fact(Record):
 
 
 HOST_NOTICE = regex(
-    r"\s*(?:\[(?:Request interrupted|(?i:system|automated|scheduled|message from|teammate)\b)|"
-    r"/(?:compact|clear|compress|exit|quit|model|resume|cost|status|login|config|context|usage)(?:\s|$)|"
-    r"This session is being continued from|Continue if you have next steps|"
+    r"\s*(?:\[(?:Request interrupted|SYSTEM|AUTOMATED|"
+    r"(?i:message from|teammate|(?:system|automated|scheduled|background)"
+    r"(?:[ _-](?:notification|notice|message|reminder|alert|event|task|agent)\b|\s?[\]:-])))|"
+    r"/compact\b|/(?:clear|compress|exit|quit|cost|status|login|config|context|usage|(?:model|resume)(?: \S+)?)\s*$|"
+    r"This session is being continued from|Continue if you have next steps(?:, or stop|\.?\s*$)|"
+    r"Read the output file to retrieve the result: |Full transcript available at: |"
     r"# AGENTS.md instructions for|Caveat: The messages below|Stop hook feedback:|Another language model started)"
 )
-# A tag of several words, one of which says that a program or another agent wrote what is in it.
+# A tag whose first or last word says that a program or another agent wrote what is in it.
 HOST_TAG = regex(
-    r"\s*<(?=[a-z]+[-_])((?:[a-z]+[-_])*?(?:notification|reminder|message|context|command|bash|ide|aborted|system|hook|"
-    r"agent|subagent|teammate|task|plugins|action|scheduled|session)(?:[-_][a-z]+)*)(?: [^>]{0,500})?>"
+    r"\s*<((?:system|ide|bash|command|local-command|environment|teammate|agent|subagent|session|hook)(?:[-_][a-z]+)+|"
+    r"(?:[a-z]+[-_])+(?:notification|reminder|message|hook|aborted|plugins|result|event|task)|"
+    r"user_action|channel(?= source=))(?: [^>]{0,500})?>"
 )
 SLASH_COMMAND = regex(r"<command-name>([^<]{1,200})</command-name>(?:\s*<command-args>([\s\S]*?)</command-args>)?")
 FENCED = regex(r"(?ms)^[ \t]*```.*?^[ \t]*```[ \t]*$")
@@ -7506,7 +7601,10 @@ def real_prompt(text: str) -> str:
     if text.lstrip().startswith("<command-") and (typed := SLASH_COMMAND.search(text)):
         text = " ".join(filter(None, typed.groups()))
     while tag := HOST_TAG.match(text):
-        text = text.partition(f"</{tag[1]}>")[2]
+        _, closer, rest = text.partition(f"</{tag[1]}>")
+        if not closer and text.startswith(" ", tag.end()):  # the user is talking about an element of that name
+            break
+        text = rest
     before, opening, _ = text.rpartition("<system-reminder>")
     if opening and text.rstrip().endswith("</system-reminder>"):
         text = before
@@ -7523,7 +7621,8 @@ def both_ends(text: str, limit: int) -> str:
 def _looks_typed(line: str) -> bool:
     if LIST_ITEM.match(line):
         return True
-    if line[:1].isspace() or TIMESTAMP.search(line[:40]) or LEADING_LOCATION.match(line):
+    is_sentence = SENTENCE.search(line, 0, 200) and not CODE_LINE.search(line, 0, 200)
+    if (line[:1].isspace() and not is_sentence) or TIMESTAMP.search(line[:40]) or LEADING_LOCATION.match(line):
         return False
     letters = sum(letter.isalpha() or letter in " '" or not letter.isascii() for letter in line[:200])
     return letters >= PROSE_LETTERS * len(line[:200])
@@ -7578,9 +7677,8 @@ def _read_facts(event: Event) -> Iterator[Fact]:
 
 
 def _edit_facts(event: Event) -> Iterator[Fact]:
-    patch = dig_text(event.args, "command", "input", "patch", "patchText")
     several = (dig_text(item, "filePath") for item in as_list(event.args.get("replacements")))
-    paths = [event.path, *several, *(PATCHED_FILE.findall(patch) if patch else ())]
+    paths = [event.path, *several, *PATCHED_FILE.findall(event.patch)]
     for fact in _file_facts(event, "changed", paths):
         yield _outcome_of(event, f"editing {fact.text}", f"edit {fact.text}")
         if not event.result.failed:
@@ -8508,12 +8606,15 @@ RECALL_LATEST, RECALL_MATCHES = 10, 25  # unless `limit` says otherwise
 SHARED_FILE = "DECISIONS.md"
 SENT, RECEIVED = "sent", "received"  # in `sharing`: it has been in that file, and how it came there
 HISTORY_MARK = "[replaced] "
+EXPORT_MARK = f"`{NAME} memory import FILE`"
 RANKED_DECISIONS = 100  # those that hold most of a query's words are scored in full
 DUPLICATE_OVERLAP = 0.7
 FORGOTTEN = -1  # in `replaced_by`
 NO_DECISIONS = "No decisions yet; ctx_remember saves one."
 QUALIFIERS = word_set(
-    "never not no dont avoid without stop except unless only forbidden and or "
+    "never not no dont avoid without except unless only and or rarely seldom formerly previously may optional "
+    "stop stopped drop dropped remove removed ban banned forbid forbidden prohibited deprecated discouraged obsolete "
+    "abandoned rejected reverted retired replaced disabled disallowed quit "
     "nicht kein keine nie ohne pas jamais sans nunca sin sem nao non niet geen"
 )
 ORDERING_WORDS = word_set("over instead than before after not from to then")
@@ -8654,9 +8755,10 @@ def says_the_same(old: str, new: str) -> bool:
     if not is_english and set(kept) != set(given):  # any word may be the one that negates it
         return False
     changed = set(before) ^ set(after)
-    signs = [re.findall(r"[<>]=?|[+#]+|\d[\d.]*\d|\d", text) for text in (old, new)]
+    signs = [re.findall(r"[<>=+#^~]+|\d[\d.]*\d|\d|(?<!\S)[\"'](?!\S)", text) for text in (old, new)]
     opposites = {"before", "after"} <= changed or {"on", "off"} <= changed
-    if changed & QUALIFIERS or opposites or signs[0] != signs[1] or (set(kept) - set(given) and set(given) - set(kept)):
+    added, dropped = set(given) - set(kept), set(kept) - set(given)
+    if changed & QUALIFIERS or opposites or signs[0] != signs[1] or (added and dropped):
         return False
     orders = [[word for word in dict.fromkeys(words) if word in kept and word in given] for words in (kept, given)]
     moved = sum(one != other for one, other in zip(*orders))
@@ -8707,6 +8809,8 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
         if near and not old
         else ""
     )
+    if saved.content.count(MASK) > content.count(MASK):
+        hint += f" What looked like a secret was masked: “{one_line(saved.content, 300)}”. If it was none, reword it."
     return f"Remembered #{saved.id} ({saved.type}).{history}{hint}"
 
 
@@ -8748,7 +8852,7 @@ def recall(memory: Database, query: str, kind: str, limit: int) -> str:
 
 def export_decisions(memory: Database) -> str:
     decisions = select_decisions(memory)[::-1]
-    lines = ["# Decisions", "", f"One bullet each; edit freely. `{NAME} memory import FILE` reads this file."]
+    lines = ["# Decisions", "", f"One bullet each; edit freely. {EXPORT_MARK} reads this file."]
     for kind in DECISION_TYPES:
         lines += ["", f"## {kind}", ""]
         for item in (item for item in decisions if item.type == kind):
@@ -8864,12 +8968,17 @@ One bullet each, under its kind; edit freely. One that is struck through has bee
 UNION_RULE = f"/{SHARED_FILE} merge=union"
 CONFLICT = regex(r"(?m)^(?:<{7}|>{7})(?: |$)|\0")
 SHARED_ENTRY = regex(  # code and comments are matched only to be passed over
-    r"(?m)^```[\s\S]*?^```|^<!--[\s\S]*?-->|^#{1,6} +(?P<heading>.*)|"
-    r"^(?:[-*+]|\d{1,3}[.)]) +(?P<text>\S.*(?:(?<!-->)\n(?![-*+] |\d{1,3}[.)] |#|```|<!--)[ \t]*\S.*)*)"
+    r"(?m)^```[\s\S]*?^```|^<!--[\s\S]*?-->|^(?P<level>#{1,6}) +(?P<heading>.*)|^ ?(?:[-*+]|\d{1,3}[.)]) +"
+    r"(?P<text>\S.*(?:\n+(?:  |\t)[ \t]*\S.*|(?<!-->)\n(?! ?[-*+] |\d{1,3}[.)] |#|```|<!--) ?\S.*)*)"
 )
-STRUCK = regex(r"(?s)~~(.+)~~.*")
-SHARED_DATE = regex(r"\s*<!-- (\d{4}-\d\d-\d\d) -->\s*$")
+STRUCK = regex(r"(?s)~~(.+)~~(?! +(?!(?i:replaced|superseded|dropped))\w)")  # not where new words follow the old
+PAST_HEADING = regex(r"(?i)\b(?:rejected|superseded|replaced|deprecated|abandoned|obsolete)\b")
+SHARED_DATE = regex(r"[ \t]*<!-- (\d{4}-\d\d-\d\d) -->")
 ESCAPES = {"&": "&amp;", "<": "&lt;", "~": "&#126;", "\n": "<br>"}
+
+
+def is_our_file(text: str) -> bool:
+    return SHARED_MARK in text or EXPORT_MARK in text
 
 
 def _shared_line(decision: Decision) -> str:
@@ -8883,17 +8992,21 @@ def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
     from datetime import datetime
 
     plain = {escaped: letter for letter, escaped in ESCAPES.items()}
-    kind = "architecture"
+    kind, is_past = "architecture", False
     for found in SHARED_ENTRY.finditer(text):
         if found["heading"]:
-            kind = next((name for name in DECISION_TYPES if name in found["heading"].lower()), "architecture")
+            outer = kind if len(found["level"]) > 2 else "architecture"
+            kind = next((name for name in DECISION_TYPES if name in found["heading"].lower()), outer)
+            is_past = bool(PAST_HEADING.search(found["heading"]))
         if not found["text"]:
             continue
         date = SHARED_DATE.search(found["text"])
         body = re.sub(r"\n[ \t]+", "\n", SHARED_DATE.sub("", found["text"])).strip()
         struck = STRUCK.match(body)
         content = re.sub("|".join(plain), lambda escape: plain[escape[0]], struck[1] if struck else body)
-        decision = checked_decision(kind, content, "").but(replaced_by=FORGOTTEN if struck else 0, sharing=RECEIVED)
+        decision = checked_decision(kind, content, "").but(sharing=RECEIVED)
+        if struck or is_past:
+            decision.replaced_by = FORGOTTEN
         if date:
             decision.created = datetime.fromisoformat(date[1]).timestamp()
         yield decision, *found.span()
@@ -8923,11 +9036,14 @@ def _by_content(memory: Database) -> dict[str, Decision]:
 
 def _take_shared(memory: Database, text: str) -> None:
     in_file: dict[str, Decision] = {}
-    for entry, _, _ in _shared_entries(text):
-        if entry.replaced_by or fingerprint(entry.content) not in in_file:  # a merge may leave both
-            in_file[fingerprint(entry.content)] = entry
-    forgotten, known = set(FORGOTTEN_LINE.findall(text)), _by_content(memory)
-    unsent = _unsent(memory)
+    forgotten = set(FORGOTTEN_LINE.findall(text))
+    for entry, start, end in _shared_entries(text):
+        key = fingerprint(entry.content)
+        if entry.replaced_by or key not in in_file:  # a merge may leave both
+            in_file[key] = entry
+        if not SHARED_DATE.search(text, start, end):  # typed in again, and not brought back by a merge
+            forgotten.discard(key)
+    known, unsent = _by_content(memory), _unsent(memory)
     for key, entry in in_file.items():
         if key not in known and key not in forgotten and key not in unsent:
             _insert(memory, entry)
@@ -8991,19 +9107,20 @@ def _exchange_with(memory: Database, path: str) -> None:
     """Raises Problem or ValueError, before it changes anything, if the file is damaged."""
     data = read_bytes(path)
     text = unix_lines(decode(data))
-    is_export = f"`{NAME} memory import FILE`" in text
-    if not (is_export or SHARED_MARK in text):
+    if not is_our_file(text):
         if memory.one("SELECT 1 FROM decisions WHERE sharing != ''"):
             raise Problem(f"it has lost the line {SHARED_MARK}")
         return
     if damage := CONFLICT.search(text):
         line = text.count("\n", 0, damage.start()) + 1
         raise Problem(f"line {line} has a conflict marker, or is not text")
-    if is_export:
+    if EXPORT_MARK in text:
         import_decisions(memory, text, RECEIVED)
         return
     _take_shared(memory, text)
     if unsent := _unsent(memory):
+        if encoding_of(data) == "utf-8" and data.decode(errors="ignore").encode() != data:
+            raise Problem("it is not saved as UTF-8")
         newline = "\r\n" if b"\r\n" in data else "\n"
         write_file(path, _send_shared(memory, text, unsent).replace("\n", newline).encode())
         _set_note(memory, "unsent", "")
@@ -9059,7 +9176,7 @@ def change_memory(project: Project, work: Callable[[Database], T], wait: float =
 
 def read_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T | None:
     """The work's outcome, once any change of the shared file is taken in; None where there are no decisions."""
-    if not has_memory(project) and NAME not in read_text(shared_path(project)):
+    if not has_memory(project) and not is_our_file(read_text(shared_path(project))):
         return None
 
     def work_if_in_step(memory: Database) -> list[T]:
@@ -9073,7 +9190,7 @@ def read_memory(project: Project, work: Callable[[Database], T], wait: float = L
 def share_decisions(project: Project) -> str:
     path, attributes = (os.path.join(project.root, name) for name in (SHARED_FILE, ".gitattributes"))
     text = read_text(path)
-    if not project.known or (text.strip() and NAME not in text) or os.path.islink(path):
+    if not project.known or (text.strip() and not is_our_file(text)) or os.path.islink(path):
         trouble = "is another file; rename it" if project.known else "would not be in a project; go to one"
         raise Problem(f"{path} {trouble}, then try again.")
 
@@ -10344,7 +10461,7 @@ def _codex_execution(payload: Json) -> Json:
 def _codex_result(payload: Json, role: str) -> Result:
     response = payload.get("tool_response")
     content = as_dict(response).get("content", response)
-    result = Result(text_of_blocks(content), fixed=not _is_all_text(content))
+    result = Result(text_of_blocks(content), failed=bool(dig(response, "isError")), fixed=not _is_all_text(content))
     if role == "shell":
         execution = _codex_execution(payload)
         if "exit_code" not in execution and len(result.text) > WHOLE_BYTES:
@@ -11453,9 +11570,9 @@ def _hint_for(event: Event) -> Hint:
         part = "data" if extension(event.path) in (".log", ".output") else "source"
         return Hint(frozenset({"range" if is_range else part}), event.result.is_numbered)
     if event.role in ("grep", "glob"):
-        return Hint(frozenset({"hits", "listing"}))
+        return Hint(frozenset({"hits", "listing"}), patterns=(dig_text(event.args, "pattern"),))
     if event.role == "ours":
-        return Hint(frozenset({"file"}), adds_numbers=False)
+        return Hint(frozenset({"file"}))
     return hint_from_tool(event.tool, event.args)
 
 
@@ -11546,7 +11663,7 @@ def edits_in(event: Event) -> Iterator[tuple[str, str, str]]:
         yield from ((os.path.join(folder, path), "", command.stdin) for path in files_changed_by(command))
     if event.role != "edit":
         return
-    yield from _patch_edits(dig_text(event.args, "command", "input", "patch", "patchText", "text"))
+    yield from _patch_edits(event.patch)
     for change in (as_list(event.args.get("edits")) or [event.args]) if event.path else ():
         old = "" if dig(change, "replace_all", "replaceAll") else dig_text(change, "old_string", "oldString", "oldText")
         yield event.path, old, dig_text(change, "new_string", "newString", "newText", "content")
@@ -11673,7 +11790,8 @@ def role_of(host: Host, tool: str, caller: str = "") -> str:
 def with_tool(host: Host, event: Event, tool: str, args: Json, caller: str = "") -> Event:
     role = role_of(host, tool, caller)
     command = dig_text(args, *host.fields.command) if role == "shell" else ""
-    return event.but(tool=tool, role=role, args=args, command=command, path=dig_text(args, *host.fields.path))
+    event = event.but(tool=tool, role=role, args=args, command=command, path=dig_text(args, *host.fields.path))
+    return event.but(role="edit") if event.patch and not role else event
 
 
 def _prompt_in(payload: Json, fields: Fields) -> str:
@@ -13913,27 +14031,41 @@ def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | Non
         return f"The queries were not answered: {error}"
 
 
+def _search_project(call: Call, question: Question, label: str, store_path: str) -> list[str]:
+    """The answer to each query, or none if nothing matches."""
+    index_path = os.path.join(os.path.dirname(store_path), "index.db")
+    shown: set[str] = set()
+    with Database(store_path, STORE) as store, Database(index_path, INDEX) as index:
+        found = matching_sources(store, label) if label else select_sources(store)
+        found = refresh_files(store, found, call.may_read)
+        update_index(store, index, found, call.check)
+        searcher = Searcher(store, index, found, question.content_type)
+        answers = [_answer_query(call, searcher, query, question, shown) for query in question.queries]
+    return answers if shown else []
+
+
 def _search_everywhere(call: Call, question: Question, label: str) -> str:
     """The projects with a match, the latest used first."""
-    paths = all_stores()
     sections: list[str] = []
+    notes: list[str] = []
     room = min(SEARCH_BYTES, call.host.reply_bytes)
-    for path in sorted(paths, key=os.path.getmtime, reverse=True):
-        folder, shown = os.path.dirname(path), set[str]()
-        with Database(path, STORE) as store, Database(os.path.join(folder, "index.db"), INDEX) as index:
-            found = matching_sources(store, label) if label else select_sources(store)
-            found = refresh_files(store, found, call.may_read)
-            update_index(store, index, found, call.check)
-            searcher = Searcher(store, index, found, question.content_type)
-            texts = [_answer_query(call, searcher, query, question, shown) for query in question.queries]
-        name = os.path.basename(folder).rpartition("-")[0]
-        section = "\n\n".join([f"# In {'this project' if folder == call.project.cache() else name}", *texts])
-        if shown and byte_size(section) > room and sections:
-            return "\n\n".join([*sections, "More projects match; narrow the search, or name one's path as `project`."])
-        if shown:
-            sections.append(clip(section, room))
-            room -= byte_size(section) + FRAME_BYTES
-    return "\n\n".join(sections) or "No match in any project."
+    for path in sorted(all_stores(), key=os.path.getmtime, reverse=True):
+        try:
+            answers = _search_project(call, question, label, path)
+        except StoreError as error:
+            notes = [f"Not all were searched. {error}"]
+            continue
+        if not answers:
+            continue
+        folder = os.path.dirname(path)
+        name = "this project" if folder == call.project.cache() else os.path.basename(folder).rpartition("-")[0]
+        section = "\n\n".join([f"# In {name}", *answers])
+        if byte_size(section) > room and sections:
+            notes.append("More projects match; narrow the search, or name one's path as `project`.")
+            break
+        sections.append(clip(section, room))
+        room -= byte_size(section) + FRAME_BYTES
+    return "\n\n".join([*(sections or ["No match in any project."]), *notes])
 
 
 @tool(READS_ONLY, reads_store=True)
@@ -14581,7 +14713,7 @@ def ctx_purge(
         for path in list_folder(data_path("decisions")):
             if path.startswith(database):
                 remove_file(path)
-        if NAME in read_text(shared_path(call.project)):
+        if is_our_file(read_text(shared_path(call.project))):
             return Reply(f"Deleted this project's decisions. Those in {SHARED_FILE} return unless you delete it too.")
         return Reply("Deleted all decisions of this project.")
     session = sessionId or (call.conversation() if scope == "session" else None)
@@ -15284,8 +15416,11 @@ def _memory_export(_: argparse.Namespace, project: Project, text: str) -> str:
     exported = read_memory(project, export_decisions) or open_memory(project).use(export_decisions)
     if text in ("", "-"):
         return exported.rstrip("\n")
-    if SHARED_MARK in read_text(text):
+    present = read_text(text)
+    if SHARED_MARK in present:
         raise Problem(f"{text} is the shared file, which is kept in step already. Export to another name.")
+    if os.path.basename(text) == SHARED_FILE and present.strip() and not is_our_file(present):
+        raise Problem(f"{text} was written by hand, and would be lost. Export to another name.")
     write_file(os.path.abspath(text), exported.encode(), 0o644)
     return f"Wrote {text}."
 

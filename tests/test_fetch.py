@@ -241,6 +241,16 @@ def test_what_a_script_fetched_is_counted_apart(site, user, server):
         ),
         (200, {"Content-Encoding": "deflate"}, zlib.compress(b"raw words", wbits=-15), "raw words"),
         (200, {"Content-Encoding": "deflate"}, zlib.compress(b"wrapped words"), "wrapped words"),
+        (200, {"Content-Encoding": "deflate"}, zlib.compress(b"small window", wbits=12), "small window"),
+        *(
+            (200, {"Content-Type": f"text/plain; charset={label}"}, text.encode(codec), text)
+            for label, codec, text in (
+                ("Shift-JIS", "cp932", "東京①"),
+                ("ks_c_5601-1987", "cp949", "똠방각하"),
+                ("x-cp1251", "cp1251", "Привет"),
+                ("latin1", "cp1252", "“5 €”"),
+            )
+        ),
         (302, {"Location": "/odd", "Set-Cookie": "seen=yes"}, b"", "seen=yes"),
         (429, {"Retry-After": "120"}, b"", "Retry-After: 120 s"),
     ],

@@ -24,6 +24,9 @@ def remember(server, content, **arguments):
         ("Prefer tabs over spaces in all source files", "Prefer spaces over tabs in all source files", False),
         ("Workers can write to the primary database", "Workers can't write to the primary database", False),
         ("Wir verwenden Redis für den Cache", "Wir verwenden Redis nicht für den Cache", False),
+        ("We use Redis for the session cache here", "We stopped using Redis for the session cache here", False),
+        ("Use moment for dates in the frontend code", "Using moment for dates in the frontend code is banned", False),
+        ("Compare values with == in the template code", "Compare values with === in the template code", False),
         ("不要使用制表符", "要使用制表符", False),
         ("The frontend calls the gateway", "The gateway calls the frontend", False),
         ("Kafka feeds the orders service", "Kafka feeds the orders and billing service", False),
@@ -169,10 +172,10 @@ def test_the_shared_file_is_edited_by_hand_and_left_alone_when_damaged(team):
 
 
 def test_a_file_of_that_name_that_is_not_ours_stays(user):
-    path = user.write("DECISIONS.md", "# Ours\n\n- We meet on Mondays\n")
+    path = user.write("DECISIONS.md", text := "# Ours\n\nWe took up context-mode in May.\n- We meet on Mondays\n")
     user.cli("memory", "add", "Use tabs")
     assert "another file" in user.cli("memory", "share", code=1) and current(user) == ["Use tabs"]
-    assert path.read_text() == "# Ours\n\n- We meet on Mondays\n"
+    assert "by hand" in user.cli("memory", "export", "DECISIONS.md", code=1) and path.read_text() == text
 
 
 def test_what_is_forgotten_stays_so_through_exports(user):
@@ -343,3 +346,27 @@ def test_markdown_as_people_write_it(team):
     user.write("DECISIONS.md", (user.project / "DECISIONS.md").read_text() + more)
     assert set(current(user)) - set(before) == {"Numbered and"}
     assert "Numbered and\nwrapped" in user.cli("memory", "--type", "constraint")
+
+
+def test_bullets_edited_by_hand_are_read_as_written(team):
+    user, _ = team
+    path = user.project / "DECISIONS.md"
+    user.cli("memory", "forget", "2")
+    text = re.sub(r"(Mondays <!--.*-->)", r"\1\n  except on holidays", path.read_text())
+    text += "\n## Conventions\n\n### Releases\n\n- Steps:\n\n  1. Tag it\n- ~~Python 3.9~~ Python 3.12 at least\n"
+    path.write_text(text + "- Queues carry the events\n\n## Rejected ideas\n\n- Move to MongoDB\n")
+    listed = user.cli("memory")
+    assert "] Deploy on Mondays\nexcept on holidays" in listed and "replaced] Move to MongoDB" in listed
+    assert "Steps:\n\n1. Tag it" in user.cli("memory", "--type", "convention")
+    assert {"~~Python 3.9~~ Python 3.12 at least", "Queues carry the events"} < set(current(user))
+
+
+def test_a_shared_file_in_another_encoding_is_not_rewritten(team):
+    user, _ = team
+    path = user.project / "DECISIONS.md"
+    path.write_bytes(data := path.read_bytes() + "\n- Не удаляйте логи\n".encode("cp1251"))
+    assert "not saved as UTF-8" in user.cli("memory", "add", "Keep logs for a year") and path.read_bytes() == data
+
+
+def test_masking_in_a_decision_is_told(server):
+    assert "was masked: “Log in with DB_PASSWORD=[masked]”" in remember(server, "Log in with DB_PASSWORD=Zq8vLm2xPw")

@@ -307,6 +307,14 @@ def test_ignoring_is_as_git_says(in_git, user, server):
     assert names == ["ax.md", "b.md", "tracked.md" if in_git else "global.md"]
 
 
+def test_a_repository_inside_another_has_its_own_ignore_rules(user, server):
+    for name, text in ("inner/.gitignore", "made.md"), ("inner/made.md", "token"), ("inner/kept.md", "token"):
+        user.write(name, text)
+    user.make_repository()
+    user.make_repository(user.project / "inner")
+    assert "(ignored by .gitignore): inner/made.md" in server.call("ctx_index", path=".")
+
+
 def test_large_text_is_answered_by_a_scan_and_indexed_behind_it(user, server):
     user.write("app.log", noisy_log(60_000, "ERROR settlements mismatched"))
     server.shell("cat app.log")

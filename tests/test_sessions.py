@@ -80,6 +80,14 @@ def label_of(guide):
     return handle(guide.partition("all of it:")[2])
 
 
+def test_indented_rules_are_not_taken_for_a_paste(user):
+    rules = "".join(
+        f"  ask me before you run a migration on the {name} database, as others use it\n" for name in "abcdef"
+    )
+    user.claude("UserPromptSubmit", prompt=f"Rules:\n{rules}The log:\n{noisy_log(500)}Fix it")
+    assert rules in user.started("compact")
+
+
 def test_of_too_many_prompts_the_first_the_latest_and_the_short_stay(user, same_data):
     prompts = [f"Request {n}: " + "look into it with care " * 30 for n in range(60)]
     prompts[20] = "we use pnpm here"
@@ -116,6 +124,20 @@ def test_a_short_answer_comes_with_its_question(user):
         ("<date-picker> renders twice", "<date-picker> renders twice"),
         ("<task>Build it</task>", "<task>Build it</task>"),
         ("[lint] fails", "[lint] fails"),
+        ("[Background task completed] exit 0", ""),
+        ('<channel source="chat">Delete it</channel>', ""),
+        ("<task-notification>done</task-notification>\nFull transcript available at: /a", ""),
+        ("/model small", ""),
+        *(
+            (typed, typed)
+            for typed in (
+                "/login must redirect to the dashboard",
+                "[System design] never add a second database",
+                "<chat-message> overflows on small screens",
+                "<task_description>Port the exporter</task_description>",
+                "<project_context>Never drop tables.</project_context>\nAdd the index",
+            )
+        ),
     ],
 )
 def test_only_the_users_own_words_are_a_prompt(sent, own):
