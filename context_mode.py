@@ -50,7 +50,7 @@ import re
 import time
 from collections import Counter
 from functools import cached_property, lru_cache, partial
-from itertools import chain, groupby, islice, takewhile
+from itertools import chain, groupby, islice, product, takewhile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -1207,9 +1207,15 @@ def _keys_of(table: Json) -> Json:
 def _config_tables(data: bytes, path: str) -> dict[str, Json]:
     """The keys for each project's folder, the outer ones first; "" has those for all."""
     top = _keys_of(parse_config(data, path))
-    projects = {**as_dict(top.pop("project", {})), **as_dict(top.pop("projects", {}))}
+    projects: Json = {}
+    for name in "project", "projects":
+        tables = top.get(name)
+        if isinstance(tables, dict):
+            projects |= {folder: table for folder, table in tables.items() if isinstance(table, dict)}
+            if all(folder in projects for folder in tables):  # or else it stays, to be complained of
+                del top[name]
     by_folder = {os.path.expanduser(folder): table for folder, table in projects.items()}
-    return {"": top} | {folder: _keys_of(as_dict(by_folder[folder])) for folder in sorted(by_folder, key=len)}
+    return {"": top} | {folder: _keys_of(by_folder[folder]) for folder in sorted(by_folder, key=len)}
 
 
 def config_tables() -> dict[str, Json]:
@@ -1247,7 +1253,7 @@ def settings_complaint() -> str:
     """About what config.toml has that has no effect."""
     tables = config_tables()
     idle = [key for table in tables.values() for key in table if key not in Settings.__annotations__]
-    idle += [folder for folder in tables if folder and not os.path.isabs(folder)]
+    idle += [folder for folder in tables if folder and (not os.path.isabs(folder) or "*" in folder)]
     known = f"Known: {', '.join(Settings.__annotations__)}; at the top, or under [projects.'/full/path']."
     return f"config.toml has unknown keys: {', '.join(idle)}. {known}" if idle else ""
 
@@ -1354,8 +1360,13 @@ def run_briefly(argv: Sequence[str], seconds: float, stdin: str = "", **options:
 
     if sys.platform == "win32":  # under an editor we have no console, and each helper would open one
         options["creationflags"] = subprocess.CREATE_NO_WINDOW
+    program = program_on_path(argv[0])
+    if not program:
+        return -1, f"{argv[0]} was not found"
     try:
-        done = subprocess.run(argv, input=stdin.encode(), capture_output=True, timeout=seconds, **options)
+        done = subprocess.run(
+            [program, *argv[1:]], input=stdin.encode(), capture_output=True, timeout=seconds, **options
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return -1, str(error)
     return done.returncode, decode(done.stdout + done.stderr).strip()
@@ -1428,6 +1439,8 @@ class Command(Record):
     piped: bool = False
     captured: bool = False  # inside $(...), so its output is not shown
     gets_arguments: bool = False  # from `xargs`, so its input names files
+    error_writes: tuple[str, ...] = ()  # the files that its other streams go to
+    subshells: tuple[int, ...] = ()  # that it stands in, the outermost first; a `cd` ends with its own
 
     @property
     def program(self) -> str:
@@ -1446,8 +1459,8 @@ class Command(Record):
 class ShellSplitter:
     """Finds the simple commands in POSIX shell text, however they are nested. It expands nothing."""
 
-    def __init__(self, text: str, depth: int = 0) -> None:
-        self.text, self.at, self.depth = text, 0, depth
+    def __init__(self, text: str, depth: int = 0, subshells: tuple[int, ...] = ()) -> None:
+        self.text, self.at, self.depth, self.subshells = text, 0, depth, subshells
         self.found: list[Command] = []
         self.heredocs: list[tuple[Command, str, bool]] = []
         self.groups: list[int] = []  # for each open group or loop, its first place in `found`
@@ -1457,6 +1470,9 @@ class ShellSplitter:
         self.depth += 1
         if self.depth > MAX_SHELL_DEPTH:
             raise Problem(TOO_DEEP)
+        outer = self.subshells
+        if closer:
+            self.subshells = (*outer, self.at)
         current = Command([], [], [], captured=captured)
         in_pattern = False  # between `case x in`, or `;;`, and the next `)`
         while token := self._operator_or_word(current):
@@ -1475,7 +1491,7 @@ class ShellSplitter:
                 self._finish(current)
                 current = Command([], [], [], piped_from=current if current.piped else None, captured=captured)
         self._finish(current)
-        self.depth -= 1
+        self.depth, self.subshells = self.depth - 1, outer
         return self.found
 
     def _drop_keyword(self, words: list[str], in_pattern: bool) -> bool:
@@ -1507,7 +1523,7 @@ class ShellSplitter:
         if self.closed is not None and not command.words and (command.writes or command.piped):
             for member in self.found[self.closed :]:
                 member.writes, member.piped = member.writes or command.writes, member.piped or command.piped
-        self.closed = None
+        self.closed, command.subshells = None, self.subshells
         if (command.words or command.writes) and command.words[:1] not in (["for"], ["select"]):
             self.found.append(command)
 
@@ -1550,6 +1566,8 @@ class ShellSplitter:
             current.reads.append(target)
         elif descriptor in ("", "1") and not operator.endswith("&"):
             current.writes.append(target)
+        elif not operator.endswith("&"):
+            current.error_writes += (target,)
 
     def _heredoc_bodies(self) -> None:
         pending, self.heredocs = self.heredocs, []
@@ -1635,7 +1653,7 @@ class ShellSplitter:
             return text[start + 1 : start + 2].replace("\n", "")
         if text[start] == "`":
             self.at = self._find("`", start + 1) + 1
-            inner = ShellSplitter(text[start + 1 : self.at - 1], self.depth)
+            inner = ShellSplitter(text[start + 1 : self.at - 1], self.depth, (*self.subshells, start))
             self.found += inner.commands(captured=True)
         elif text.startswith("((", start + 1) and self._skip_arithmetic(start + 1):
             pass
@@ -1691,7 +1709,8 @@ def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
     gets_arguments = command.gets_arguments or command.program == "xargs"
     inner = [command.but(words=words, gets_arguments=gets_arguments)] if (words := _unwrapped(command)) else []
     for script in _scripts_of(command):
-        for nested in ShellSplitter(script, depth).commands(captured=command.captured):
+        subshells = command.subshells if command.program == "eval" else (*command.subshells, id(command))  # its own
+        for nested in ShellSplitter(script, depth, subshells).commands(captured=command.captured):
             inner.append(nested.but(writes=nested.writes or command.writes, piped=nested.piped or command.piped))
     if command.program == "find":
         inner += [command.but(words=words) for words in _actions_of_find(command.words)]
@@ -1723,14 +1742,34 @@ def files_read_by(command: Command) -> list[str]:
     return command.reads + (command.operands if command.program in FILE_PRINTERS else [])
 
 
+def path_from(folder: str, word: str) -> str:
+    word = re.sub(r"^\$(?:PWD\b|\{PWD\})", ".", re.sub(r"^\$(?:HOME\b|\{HOME\})", "~", word))
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(word)))
+
+
+def _visited_after(command: Command, visited: list[str]) -> list[str]:
+    """The folders that a shell has been in, the present one last."""
+    folder = visited[-1]
+    if command.program == "popd" or command.words[:2] == ["cd", "-"]:
+        return [*visited, visited[-2:][0]]
+    if command.program not in ("cd", "pushd"):
+        return visited
+    word = command.operands[0] if command.operands else "~"
+    target = path_from(folder, word)
+    # A host may report where a `cd` has already led.
+    is_there = not os.path.isdir(target) and folder.endswith(os.sep + os.path.normpath(word))
+    return visited if is_there else [*visited, target]
+
+
 def in_folders(commands: Iterable[Command], folder: str) -> Iterator[tuple[Command, str]]:
-    """Each command with the folder that it runs in. A host may report where a `cd` has already led."""
+    """Each command with the folder that it runs in."""
+    visited: dict[tuple[int, ...], list[str]] = {(): [folder]}
     for command in commands:
-        if command.program == "cd" and command.operands:
-            target = os.path.normpath(os.path.join(folder, os.path.expanduser(command.operands[0])))
-            is_there = not os.path.isdir(target) and folder.endswith(os.sep + os.path.normpath(command.operands[0]))
-            folder = folder if is_there else target
-        yield command, folder
+        nearest = command.subshells
+        while nearest not in visited:
+            nearest = nearest[:-1]
+        visited[command.subshells] = _visited_after(command, visited[nearest])[-2:]
+        yield command, visited[command.subshells][-1]
 
 
 def git_action(command: Command) -> list[str]:
@@ -1741,9 +1780,9 @@ def git_action(command: Command) -> list[str]:
     return command.words[at:] if command.program == "git" else []
 
 
-def files_changed_by(command: Command) -> list[str]:
+def words_changed_by(command: Command) -> list[str]:
     program, operands, action = command.program, command.operands, git_action(command)
-    in_place = any(word.startswith(("-i", "-pi", "--in-place")) for word in command.words[1:])
+    in_place = any(re.match(r"-[Enprsz]*i|--in-place", word) for word in command.words[1:])
     if program in ("sed", "perl") and in_place:
         scripts = {after for word, after in zip(command.words, command.words[1:]) if word in ("-e", "-f", "-pe")}
         changed = [word for word in operands if word not in scripts] if scripts else list(filter(None, operands))[1:]
@@ -1753,7 +1792,12 @@ def files_changed_by(command: Command) -> list[str]:
         changed = [word for word in action[1:] if not word.startswith("-")]
     else:
         changed = operands[-1:] if program == "cp" else []
-    return [path for path in changed + command.writes if not path.startswith("/dev/") and not set(path) & set("$`*")]
+    return [path for path in (*changed, *command.writes, *command.error_writes) if not path.startswith("/dev/")]
+
+
+def files_changed_by(command: Command) -> list[str]:
+    """Those that it plainly names."""
+    return [word for word in words_changed_by(command) if not set(word) & set("$`*")]
 
 
 # ==== Shrinking ====
@@ -1815,6 +1859,7 @@ SIGNS = (
     _loud(FATAL, "crit", "CRIT|CRITICAL", "CRITICAL:root:the disk is gone"),
     _loud(FATAL, "panic", "PANIC", "PANIC:  could not write to file"),
     _stated(FATAL, "fatal", "fatal", "fatal: not a git repository"),
+    sign(FATAL, "fatal", r"\bFatal \w+ error:", "Fatal Python error: Aborted"),
     _stated(FATAL, "panic", "panic", "panic: runtime error: index out of range"),
     _stated(FATAL, "crit", "crit|critical", "2026/01/05 10:00:00 [crit] 7#7: open() failed"),
     _stated(FATAL, "emerg", "emerg", "nginx: [emerg] unknown directive"),
@@ -1926,9 +1971,11 @@ TROUBLE_WORD = regex(
     r"killed|crash\w{0,2}|abort\w{0,2}|corrupt\w{0,3}|broken|unhealthy|unreachable|vulnerab\w+|critical|unmet)"
     r"(?![\w/-]|\.\w|=|: ?0\b)"
 )
+PASSED_TEST = regex(r"^\s*(?:[✓✔√]|ok \d+ |--- PASS|\(pass\))|::.* PASSED(?: +\[ *\d+%\])?$")  # whatever its name says
 PASSED = regex(
     r"^\s*(?:ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))|\bPASSED\b|"
-    r"(?:\.\.\. ?|\d ?m?s )(?:ok|OK)\s*$|Failures: 0, Errors: 0, .*Time|\.{3} *Passed\b|\"Action\":\"(?:pass|run)\""
+    r"(?:\.\.\. ?|\d ?m?s )(?:ok|OK)\s*$|Failures: 0, Errors: 0, .*Time|\.{3} *Passed\b|"
+    r"\"Action\":\"(?:pass|run)\"|\"Output\":\" *(?:--- PASS|=== RUN)"
 )
 EXCERPT = regex(
     r"\s*(?:>?\s*\d+\s*[|│]|[|│](?!.{0,80}\b(?:ERROR|FAIL|FATAL|Error:))|\d* ?[-+] {2}|\d+ [-+] |"
@@ -1964,6 +2011,14 @@ TALLY = regex(
 FAILING_TALLY = regex(
     r"(?i)(?<![\w.])[1-9]\d* (?:fail|error)|\b(?:fail(?:ed|ures?)?|errors?)[=:] *[1-9]\d*(?![.\d])|^\W*fail [1-9]"
 )
+FAILING_VERDICT = regex(
+    r"FAIL(?:\t|$)|g?make\S*: \*\*\* |(?:\[\w+\] )?BUILD FAIL|npm (?:ERR!|error) |"
+    r"error: (?:could not compile|test failed)"
+)
+STOPPED_EARLY = regex(
+    r"! (?:stopping after \d+ failure|Interrupted: )|^Bail out!|\[(?:build|setup) failed\]|"
+    r"^panic: |Fatal Python error: "
+)
 TIMESTAMP = regex(r"\d\d:\d\d:\d\d|\"(?:time|ts|timestamp)\": ?\d{10}|^\[ *\d+\.\d{6}\]")
 VARIABLE_PART = regex(
     r"(?<![\w\"])'[^'\n]{0,80}'|`[^`\n]{0,80}`|‘[^’\n]{0,80}’|(?<=\s)\"[^\"\s]{0,80}\"(?!:)|"
@@ -1978,7 +2033,7 @@ CODE_LINE = regex(
     r"(?:[{}(\[;,]|\w\):|[\])]\)|\w>)$|^\s*(?:#|//|/?\*|--|<\w|[)\]]|@\w|[\w.\[\]\"']+ +[:+]?= |\| |[\w.]+\(.*\)$|"
     r"(?:def|class|import|from|return|if|else|elif|for|while|try|with|end|func|fn|let|const|var|assert)\b)"
 )
-DIAGNOSTIC = regex(r":\d+:(?:\d+:)? (?:error|warning|note|[A-Z]+\d+)\b|:\d+:\d+: |\(\d+,\d+\): ")
+DIAGNOSTIC = regex(r":\d+:(?:\d+:)? (?:error|warning|note|[A-Z]+\d+)\b|:\d+:\d+: (?! )|\(\d+,\d+\): ")
 COLUMN_GAP = regex(r"\s{2,}|\t")
 PLACE = regex(r"[\w./\\-]{1,200}(?::\d+|\", line \d+|\(\d+,|:\[\d+)")
 ADDRESS = regex(r"0x[0-9a-f]+")
@@ -1990,8 +2045,9 @@ TALLY_REACH = 30  # lines from the end
 
 
 def is_passing(line: str) -> bool:
-    is_ticked = line.lstrip().startswith(("✓", "✔", "√"))
-    return is_ticked or bool(PASSED.search(line) and not FAILING_TALLY.search(line) and " FAILED" not in line)
+    if PASSED_TEST.search(line):
+        return True
+    return bool(PASSED.search(line) and not FAILING_TALLY.search(line) and " FAILED" not in line)
 
 
 @lru_cache(maxsize=2)
@@ -2052,9 +2108,9 @@ def diff_flags(lines: Sequence[str]) -> list[bool]:
 
 
 def reports_failures(lines: Sequence[str]) -> bool:
-    """Whether a run's last lines hold a tally with failures: a pipe hides the exit status, but not that."""
-    ending = [line for line in lines[-12:] if not CODE_LINE.search(line[:SIGNAL_CHARS])]
-    return any(FAILING_TALLY.search(line, 0, 300) for line in ending)
+    """Whether a run's last lines hold a failing verdict or tally: a pipe hides the exit status, but not that."""
+    ending = (line[:300] for line in lines[-12:] if not CODE_LINE.search(line[:SIGNAL_CHARS]))
+    return any(FAILING_VERDICT.match(line) or (FAILING_TALLY.search(line) and not is_passing(line)) for line in ending)
 
 
 def failure_line(text: str) -> str:
@@ -2260,7 +2316,8 @@ SAMPLE_ALL_CHARS = 4 * MB  # up to here every line is judged
 SAMPLE_ALL_LINES = 60_000
 SAMPLE_EDGE_LINES = 120
 SAMPLE_NOVEL_LINES = 4000
-SAMPLE_ALARMS = {WARNING: 200, ERROR: 500}  # each is kept with the lines round it
+SAMPLE_ALARMS = {TROUBLE: 100, WARNING: 200, ERROR: 500}  # each is kept with the lines round it
+SAMPLED_TROUBLE = ("cannot ", "could not ", "unable to ", "no such ", " denied", " refused", "timed out")
 SAMPLE_SHAPES = 50_000
 SAMPLE_LINE_CHARS = 3000
 NOVEL_PER_BLOCK = 40  # where more lines than this are new, being new says nothing
@@ -2377,13 +2434,24 @@ class Sample:
                 self._numbers[word] -= 1
                 yield block.count("\n", 0, found.start())
 
+    def _alarm_level(self, line: str, word: str) -> int:
+        if word in self.words:
+            return ERROR
+        if word in SAMPLED_TROUBLE:
+            return TROUBLE
+        level = sign_level(line)
+        return level if level >= WARNING else PLAIN
+
     def _alarming(self, lines: list[str], novel: list[int]) -> Iterator[int]:
         """A few lines of each shape, of those that have a sign or a word of the intent."""
         text = "\n".join([lines[at][:SIGNAL_CHARS] for at in novel]).lower()
-        for word in (*sign_words(text.isascii()), *self.words) if text else ():
+        if not text:
+            return
+        trouble = SAMPLED_TROUBLE if self._alarm_room[TROUBLE] > 0 else ()
+        for word in (*sign_words(text.isascii()), *self.words, *trouble):
             holders = (novel[at] for at in _lines_holding(text, word))
-            levels = ((at, ERROR if word in self.words else sign_level(lines[at])) for at in holders)
-            for at, level in islice((pair for pair in levels if pair[1] >= WARNING), ALARMS_PER_WORD):
+            levels = ((at, self._alarm_level(lines[at], word)) for at in holders)
+            for at, level in islice((pair for pair in levels if pair[1] >= TROUBLE), ALARMS_PER_WORD):
                 shape, kind = shape_of(lines[at]), min(level, ERROR)
                 if self._examples[shape] < EXAMPLES_PER_SHAPE and self._alarm_room[kind] > 0:
                     self._examples[shape] += 1
@@ -2411,6 +2479,7 @@ HEADING_REACH = 300
 MAX_FRAMES = 3
 NAME_LINES = 5
 MESSAGE_LINES = 3  # below a diagnostic, these go on with its message
+USUAL_WORDING_SHARE = 0.8  # of a cause's entries
 MAX_CHANGED_LINES, MAX_DESCRIBED_LINES = 12, 5
 
 REMARK = regex(r"(?i)\s*(?:\S+:\d+:(?:\d+:)? )?(?:note|help|hint|detail|context|statement|reason|caused by)\b ?:")
@@ -2422,7 +2491,8 @@ PYTHON_FRAME = regex(r'\s*File "|\S+\.py:\d+:(?: in \S+| \w+| ?)$')
 CHANGED_VALUE = regex(r"\s*(?:E\s+)?(?:[-+](?![-+]{2})\s*\S|\? +[-+^])")
 FAULTY_SOURCE = regex(r"\s*>\s|.{0,200}[\^~]\s+\w")
 VOLATILE = regex(
-    r"0x[0-9a-f]+|\b[\d.]+ ?m?s\b|(?<=\w):\d+(?::\d+)?|line \d+|/tmp/\S+|\[ *\d+%\]|\(\d+\)|^\W*(?:not ok )?\d+\b"
+    r"0x[0-9a-f]+|\b[\d.]+ ?m?s\b|(?<=\w):\d+(?::\d+)?|line \d+|/tmp/\S+|\[ *\d+%\]|\([\d.]+m?s?\)|"
+    r"^\W*(?:not ok )?\d+\b"
 )
 
 
@@ -2660,8 +2730,19 @@ def _cause_key(lines: Sequence[Line], level: int, entry: Entry) -> tuple[object,
     frame = lines[entry.frames[0]].text[:SIGNAL_CHARS] if entry.frames else ""
     place = PLACE.search(frame)
     text = message.text[:SIGNAL_CHARS].strip()
-    is_name = level >= FAILED_TEST and entry.messages == entry.name
-    return min(level, ERROR), text if is_name else ADDRESS.sub("", text).translate(WITHOUT_DIGITS), place and place[0]
+    if level >= FAILED_TEST and entry.messages == entry.name:  # a test's name, perhaps with its message after it
+        return ERROR, text.partition(" - ")[2] if "::" in text and " - " in text else text, place and place[0]
+    return min(level, ERROR), ADDRESS.sub("", text).translate(WITHOUT_DIGITS), place and place[0]
+
+
+def _with_odd_ones_apart(lines: Sequence[Line], cause: Cause) -> list[Cause]:
+    """Numbers do not tell causes apart, unless nearly all have the same ones: a 500 among sixty of 401."""
+    by_wording: dict[str, list[Entry]] = {}
+    for entry in cause.entries:
+        by_wording.setdefault(lines[entry.messages[-1]].text, []).append(entry)
+    if max(map(len, by_wording.values())) < USUAL_WORDING_SHARE * len(cause.entries):
+        return [cause]
+    return [cause.but(entries=entries) for entries in by_wording.values()]
 
 
 def causes_in(lines: Sequence[Line]) -> list[Cause]:
@@ -2669,9 +2750,10 @@ def causes_in(lines: Sequence[Line]) -> list[Cause]:
     for level, entry in entries_in(lines):
         cause = groups.setdefault(_cause_key(lines, level, entry), Cause(level, [], 0))
         cause.entries.append(entry)
-    for cause in groups.values():
+    causes = [cause for group in groups.values() for cause in _with_odd_ones_apart(lines, group)]
+    for cause in causes:
         cause.count = round(sum(lines[entry.messages[0]].weight for entry in cause.entries))
-    return list(groups.values())
+    return causes
 
 
 # -- Digest --
@@ -2718,6 +2800,7 @@ ENDING_HALF_BYTES = 1200
 # What a kind of line keeps of its worth.
 ROUTINE_SHARE, LIBRARY_SHARE, COMMON_SHARE = 0.03, 0.6, 0.4
 COMMON_REPEATS = 8
+LEADING_WORD = regex(r"^([A-Za-z]+) .*\d.*")  # of a cell like "Up 5 hours"
 ADVICE = regex(r"(?i)^\[?(?:INFO|DEBUG)\b|re-?run .* with|for more (?:information|details)|complete log|stack trace of")
 
 
@@ -2729,9 +2812,9 @@ class Run:
         self.lines = graded_lines(sample, structure == "json")
         self.worded = [at for at, line in enumerate(self.lines) if line.is_worded]
         self.is_log = is_timestamped([line.text for line in self.lines])
-        self.failed = failed or (
-            not self.is_log and reports_failures([line.text for line in self.lines[-TALLY_REACH:]])
-        )
+        ending = [line.text for line in self.lines[-SAMPLE_EDGE_LINES:]]
+        self.stopped_early = any(STOPPED_EARLY.search(line, 0, SIGNAL_CHARS) for line in ending)
+        self.failed = failed or (not self.is_log and (self.stopped_early or reports_failures(ending)))
         if self.failed and not self.is_log:
             _promote_findings(self.lines)
         self.causes = causes_in(self.lines)
@@ -2927,7 +3010,8 @@ def _tables_in(run: Run) -> list[dict[int, list[str]]]:
 def _rare_values(rows: Mapping[int, list[str]], column: int) -> dict[str, list[int]]:
     by_value: dict[str, list[int]] = {}
     for at, cells in rows.items():
-        by_value.setdefault(cells[column] if -len(cells) <= column < len(cells) else "", []).append(at)
+        cell = cells[column] if -len(cells) <= column < len(cells) else ""
+        by_value.setdefault(LEADING_WORD.sub(r"\1", cell), []).append(at)
     sizes = sorted(map(len, by_value.values()), reverse=True)
     if sum(sizes[:FEW_VALUES]) <= KINDS_SHARE * len(rows) or sizes[0] <= len(rows) / 2:
         return {}
@@ -3133,6 +3217,7 @@ class Outcome(Record):
     label: str
     failures: dict[str, str]  # a name for each, by what identifies it
     causes: dict[str, int]  # by its wording: the checksum of the title of the digest that brought it
+    are_tests: bool = False
 
 
 class Rerun(Record):
@@ -3167,12 +3252,15 @@ def _failures_of(run: Run) -> list[tuple[Cause, str, str]]:
     return failures[:MAX_COMPARED_FAILURES]
 
 
-def _changes(earlier: Outcome, failures: Mapping[str, str]) -> str:
+def _changes(run: Run, earlier: Outcome, outcome: Outcome) -> str:
+    """A test that failed and is now unmentioned is fixed only if the run came as far."""
+    is_cut_short = run.stopped_early or (earlier.are_tests and not outcome.are_tests)
+    gone, failures = "not reached, or fixed" if is_cut_short else "fixed", outcome.failures
     fixed = [name for key, name in earlier.failures.items() if key not in failures]
     new = [name for key, name in failures.items() if key not in earlier.failures]
     parts = [
         f"{len(names):,} {state}" + (f" ({some_of(names, NAMED_IN_RERUN)})" if names else "")
-        for state, names in (("fixed", fixed), ("new", new))
+        for state, names in ((gone, fixed), ("new", new))
     ]
     return f'Since source="{earlier.label}": {", ".join(parts)}, {len(failures) - len(new):,} still failing.'
 
@@ -3203,7 +3291,8 @@ def _compare(run: Run, request: DigestRequest, title: str) -> tuple[Outcome, lis
     if not run.failed:
         return Outcome(request.label, {}, {}), [], ""
     failures = _failures_of(run)
-    outcome = Outcome(request.label, {key: name for _, key, name in failures}, {})
+    are_tests = any(cause.level >= FAILED_TEST for cause in run.causes)
+    outcome = Outcome(request.label, {key: name for _, key, name in failures}, {}, are_tests)
     rerun = request.rerun or Rerun(Outcome("", {}, {}))
     old = []
     for cause in run.shown:
@@ -3212,7 +3301,7 @@ def _compare(run: Run, request: DigestRequest, title: str) -> tuple[Outcome, lis
         if rerun.earlier.causes.get(wording, NO_LINE) in rerun.titles and not request.budget:
             outcome.causes[wording] = rerun.earlier.causes[wording]
             old.append(cause)
-    changes = _changes(rerun.earlier, outcome.failures) if rerun.earlier.failures else ""
+    changes = _changes(run, rerun.earlier, outcome) if rerun.earlier.failures else ""
     if not {id(cause) for cause, _, _ in failures}.intersection(map(id, old)):
         return outcome, [], changes
     return outcome, old, f"{changes} Those that you have seen take one line."
@@ -3250,7 +3339,9 @@ PROSE_EXTENSIONS = word_set(".md .mdx .markdown .txt .rst .adoc .org .tex")
 SOURCE_EXTENSIONS = word_set(
     ".py .pyi .js .jsx .mjs .cjs .ts .tsx .mts .go .rs .rb .php .pl .pm .r .ex .exs .erl .java .kt .kts .scala "
     ".swift .c .h .cc .cpp .hpp .cs .m .lua .dart .zig .hs .ml .clj .jl .sh .bash .zsh .ps1 .sql .css .scss "
-    ".html .vue .svelte .proto .graphql .tf .gradle .cmake .mk .nix .yaml .yml .toml .ini .cfg .diff .patch"
+    ".html .vue .svelte .proto .graphql .tf .gradle .cmake .mk .nix .yaml .yml .toml .ini .cfg .diff .patch "
+    ".cts .astro .less .sass .hcl .prisma .sol .groovy .fs .vb .cu .cxx .hh .mm .s .asm .vim .el .rake .bat .cmd "
+    ".po .pot .properties .conf"
 )
 DATA_EXTENSIONS = word_set(".jsonl .ndjson .log .csv .tsv .lock .out .output .har .map .sum")
 LISTERS = word_set("ls find fd tree du")
@@ -3288,8 +3379,13 @@ SENTENCE = regex(r"(?:\b[^\W\d_]+[,.]? ){6}|[^\x00-\u2e7f]{8}")
 PARAGRAPH = regex(r"[\s>*-]*[A-Z`](?=.*[a-z`)][.?!](?: |$))(?=.*(?:\b[a-z]+,? ){5})")
 PUNCTUATION = regex(r"[^\W\d][.,;?!](?: |$)|[。，、]|^\s*[-*] ")
 REPORT_LINE = regex(r"^\[INFO\]|^npm \w+ |\[ref=\w+\]|^ {2,}[-+~] \S+ += ")  # builds, pages' outlines, plans
+LOG_LEVEL = regex(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR)\b")
+BLAMED_LINE = regex(r"\^?[0-9a-f]{7,40} [^()]{0,200}\(.{1,80} \d+\) ")
 LOG_HIT = regex(r"(?:\S+?:)?(?:\d+[:-])?\W{0,2}(?:\d{4}-\d\d-\d\d[T ]|\w{3} [ \d]\d )?\d\d:\d\d:\d\d")
 JSON_STRING = regex(r'"((?:[^"\\\n]++|\\.)*+)"')
+WRITTEN_FIELD = regex(r'"(?:body|text|comment|content)": ?"((?:[^"\\\n]|\\.){20,}+)"')
+JSON_ESCAPE = regex(r"\\(?:u([0-9a-fA-F]{4})|.)")
+NEXT_RECORD = regex(r"\},\s{0,80}\{")
 JSON_KEY = regex(r'"([^"\\\n]{1,100})": ?')
 LOG_FIELD = regex(r'(?i)"(?:level|severity|lvl|@?timestamp|time|ts)": ?')
 JSON_START = regex(r'\s*(?:\[\s*)?(?:\{\s*"|\[\s*["\d\[])')
@@ -3327,6 +3423,9 @@ def _file_part(paths: Sequence[str]) -> str:
 
 
 def _picks_a_range(command: Command) -> bool:
+    source = command.piped_from
+    if source and {source.program, command.program} == {"head", "tail"}:
+        return True
     if command.program == "sed":
         return "-n" in command.words and any(re.match(r"\d+, ?\+?\d+ ?p", word) for word in command.operands)
     return command.program == "awk" and any(re.match(r"NR ?>=? ?\d+ ?&&", word) for word in command.operands)
@@ -3341,7 +3440,10 @@ def _git_part(action: Sequence[str]) -> str:
 def _part_by_name(command: Command) -> str:
     """What a program prints whatever it is given, or "" for one that passes on its input or its files."""
     program, words = command.program, command.words
-    if "--help" in words or program in MANUALS or "pydoc" in words[:3]:
+    asks_for_help = "--help" in words or (
+        command.operands[:1] == ["help"] and program not in FILTERS and "-k" not in words
+    )
+    if asks_for_help or program in MANUALS or "pydoc" in words[:3]:
         return "text"
     if program in (NAME, "context_mode.py") and words[1:2] in (["read"], ["search"]):
         return "range"
@@ -3406,7 +3508,7 @@ def _line_kind(line: str) -> str:
     hit = HIT.match(line)
     if hit and hit[2]:
         return "report" if DIAGNOSTIC.search(line) else "found"
-    if LISTED_PATH.match(line) or LISTED_FILE.match(line):
+    if LISTED_PATH.match(line) or LISTED_FILE.match(line) or BLAMED_LINE.match(line):
         return "found"
     if TIMESTAMP.search(line, 0, 100) and not line.startswith(("Date: ", "--- ", "+++ ")):
         return "report"
@@ -3420,18 +3522,39 @@ def _line_kind(line: str) -> str:
     return "prose" if SENTENCE.search(line) and PUNCTUATION.search(line) else ""
 
 
-def _prose_share(text: str) -> float:
-    """How much of some JSON is long strings of words, each counted once."""
-    strings = {found for found in JSON_STRING.findall(text) if len(found) > PROSE_STRING_CHARS}
-    prose = {found.translate(WITHOUT_DIGITS) for found in strings if found.count(" ") > len(found) / 20}
-    return sum(map(len, prose)) / len(text)
+def _unescaped(escape: re.Match[str]) -> str:
+    character = chr(int(escape[1], 16)) if escape[1] else '"'
+    return character if character.isprintable() and character not in '"\\' else escape[0]
 
 
-def _is_machine_json(text: str, structure: str, hint: Hint) -> bool:
+def _is_wordy(text: str) -> bool:
+    return text.count(" ") > len(text) / 20 or bool(SENTENCE.search(text, 0, SIGNAL_CHARS))
+
+
+def _holds_prose(json_text: str) -> bool:
+    """Whether enough of it is strings of words, each counted once. A short comment may stand among many links."""
+
+    def share(strings: Iterable[str]) -> float:
+        distinct = {found.translate(WITHOUT_DIGITS) for found in strings if _is_wordy(found)}
+        return sum(map(byte_size, distinct)) / byte_size(json_text)
+
+    json_text = JSON_ESCAPE.sub(_unescaped, json_text)
+    long = (found for found in JSON_STRING.findall(json_text) if byte_size(found) > PROSE_STRING_CHARS)
+    return share(long) > PROSE_SHARE or share(WRITTEN_FIELD.findall(json_text)) > FEW
+
+
+def _is_bulk_json(text: str, fits: bool) -> bool:
+    """Records repeat their keys, in a list; a file that people write, such as settings or a schema, seldom does."""
+    keys = JSON_KEY.findall(text)
+    is_listed = not fits or len(NEXT_RECORD.findall(text)) >= TABLE_ROWS
+    return (len(set(keys)) <= FEW_SHAPES * len(keys) and (is_listed or not keys)) or "\n" not in text.strip()
+
+
+def _is_machine_json(text: str, structure: str, hint: Hint, fits: bool) -> bool:
     if structure != "json" and ("data" in hint.parts or LOG_FIELD.search(text.partition("\n")[0], 0, SIGNAL_CHARS)):
         return True
-    is_hand_written = hint.parts == {"file"} and structure == "json" and not is_bulk_json(text)
-    return not is_hand_written and _prose_share(text) <= PROSE_SHARE
+    is_hand_written = hint.parts == {"file"} and structure == "json" and not _is_bulk_json(text, fits)
+    return not is_hand_written and not _holds_prose(text)
 
 
 def _is_machine_text(lines: Sequence[str], sample: Sequence[tuple[str, bool]], hint: Hint, failed: bool) -> bool | None:
@@ -3461,16 +3584,40 @@ def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: boo
         return sum(bool(LOG_HIT.match(line)) for line, _ in sample) > MOST * len(sample)
     structure = structure_of(text, complete)[0]
     if structure in ("json", "jsonl") or text.startswith(('{"', '[{"')):
-        return _is_machine_json(text, structure, hint)
+        return _is_machine_json(text, structure, hint, fits)
+    if fits and not failed and "data" not in hint.parts and _is_conversation([line for line, _ in sample]):
+        return False
     if structure == "table" or not sample:
         return True
     if not failed and _holds_paragraphs(lines):
+        return False
+    if hint.parts == {"file"} and fits and not failed and _may_be_hand_written(lines):
         return False
     verdict = _is_machine_text(lines, sample, hint, failed)
     if verdict is not None:
         return verdict
     is_repetitive = len({shape_of(line) for line, _ in sample}) < FEW_SHAPES * len(sample)
     return is_repetitive or len(text) > LONGEST_WRITTEN_LINE * len(lines) or not fits or "data" in hint.parts
+
+
+def _is_from_a_run(line: str) -> bool:
+    """A sign that seldom stands in a file that someone wrote, however regular that is."""
+    line = line[:SIGNAL_CHARS]
+    patterns = TIMESTAMP, LOG_LEVEL, DIAGNOSTIC, REPORT_LINE
+    is_routine = is_passing(line) or PROGRESS_LINE.match(line) or FRAME.match(line)
+    is_numbers = WORD.search(line) and not LETTERS.search(line)
+    return bool(is_routine or is_numbers) or any(pattern.search(line) for pattern in patterns)
+
+
+def _may_be_hand_written(lines: Sequence[str]) -> bool:
+    is_minified = sum(map(len, lines)) > LONGEST_WRITTEN_LINE * len(lines)
+    return not (is_minified or reports_failures(lines)) and sum(map(_is_from_a_run, lines)) <= SOME * len(lines)
+
+
+def _is_conversation(lines: Sequence[str]) -> bool:
+    """A program repeats its sentences; people do not, though their lines may have a time or stand in a table."""
+    said = {shape_of(line) for line in lines if SENTENCE.search(line, 0, SIGNAL_CHARS) and not LOG_LEVEL.search(line)}
+    return len(said) > MOSTLY * len(lines)
 
 
 def _holds_paragraphs(lines: Sequence[str]) -> bool:
@@ -3489,12 +3636,6 @@ def _shares(sample: Sequence[tuple[str, bool]]) -> dict[str, float]:
         else:
             kinds["report" if margin else _line_kind(line)] += 1
     return {kind: kinds[kind] / len(sample) for kind in ("diff", "found", "code", "prose", "report")}
-
-
-def is_bulk_json(text: str) -> bool:
-    """Records repeat their keys; a file that people write, such as settings or translations, seldom does."""
-    keys = JSON_KEY.findall(text)
-    return len(set(keys)) <= FEW_SHAPES * len(keys) or "\n" not in text.strip()
 
 
 def looks_like_json(text: str) -> bool:
@@ -3522,11 +3663,12 @@ PADDED_NUMBER = regex(r"(?m)^ +(?=\d+\t)")
 PADDING = regex(r"(?<=\S) {3,}(?=\S)")
 RULE = regex(r"([-=_*#~.─━═⎯])\1{7,}")
 JSON_INDENT = regex(r"\n {3,}+|(?<=[{\[])\n +|\n +(?=[}\]])")
-JSON_ESCAPE = regex(r"\\(?:u([0-9a-fA-F]{4})|.)")
 STAT_LINE = regex(r" \S.*? +\| +(?:\d+ ?[+-]*|Bin.*)$")
 MATCH_REACH, MATCHES_IN_LINE = 120, 4  # of a generated line, these characters stay on each side of so many matches
 PATTERN_SYNTAX = regex(r"\\[A-Za-z]|\[[^\]]*\]|\{[\d,]*\\?\}|\w[?*]|\?[:i]")
 LITERAL_TEXT = regex(r"\w[\w ./:@=-]+\w")
+OUTCOME = regex(r"(?:\.\.\.|…|[\w)]:| ->| =>) +(?!(?i:done|ok)\W*$)[A-Za-z]\w*(?: \w+)?\W*$|: [45]\d\d\b")  # of a step
+MEASUREMENT = regex(r"coverage: \d|\d ?[nµm]s/op\b")
 ANNOUNCEMENT = regex(r"\s*(?:=== (?:RUN|CONT|PAUSE|NAME)\b|# Subtest|\[ RUN +\])")
 
 
@@ -3639,7 +3781,9 @@ def squeeze_padding(lines: Sequence[str], is_machine: bool) -> list[str]:
 
 def _is_routine(line: str) -> bool:
     line = RELAY_PREFIX.sub("", line[:SIGNAL_CHARS], 1)
-    return bool(ANNOUNCEMENT.match(line) or PROGRESS_LINE.match(line) or is_passing(line))
+    if PROGRESS_LINE.match(line):
+        return severity(line) <= PLAIN and not OUTCOME.search(line)
+    return bool(ANNOUNCEMENT.match(line) or is_passing(line)) and not MEASUREMENT.search(line)
 
 
 def fold_routine(lines: Sequence[str]) -> list[str]:
@@ -3659,11 +3803,7 @@ def fold_routine(lines: Sequence[str]) -> list[str]:
 def compact_json(text: str) -> str:
     """Without indents, one record a line, and with characters in place of their escapes. Values stay as written."""
 
-    def unescaped(escape: re.Match[str]) -> str:
-        character = chr(int(escape[1], 16)) if escape[1] else '"'
-        return character if character.isprintable() and character not in '"\\' else escape[0]
-
-    return JSON_ESCAPE.sub(unescaped, JSON_INDENT.sub("", text))
+    return JSON_ESCAPE.sub(_unescaped, JSON_INDENT.sub("", text))
 
 
 def _shared_folder(lines: Sequence[str]) -> str:
@@ -3965,6 +4105,22 @@ class Delivery(Record):
     has_arrived: bool = False  # until then, it may be of the same batch as the call in hand
 
 
+def _contradicts(new: Passage, old: Passage) -> bool:
+    """Whether the agent saw another text under one of these line numbers."""
+    if not (new.numbered and old.numbered) or old.since:
+        return False
+    first = max(new.first, old.first)
+    pairs = zip(new.checksums[first - new.first :], old.checksums[first - old.first :])
+    return any(one != other and NO_LINE not in (one, other) for one, other in pairs)
+
+
+def _outdates(new: Delivery, old: Delivery) -> bool:
+    if new.fingerprint and new.request == old.request:
+        return new.fingerprint != old.fingerprint
+    is_same_file = len(new.files) == 1 and list(new.files) == list(old.files)
+    return is_same_file and any(_contradicts(one, other) for one in new.passages for other in old.passages)
+
+
 class History(Record):
     """What a host shows of an agent's history, since its last cursor."""
 
@@ -4014,11 +4170,7 @@ class Given:
 
     def add(self, delivery: Delivery) -> None:
         for earlier in self.deliveries:
-            if (
-                delivery.fingerprint
-                and earlier.request == delivery.request
-                and earlier.fingerprint != delivery.fingerprint
-            ):
+            if _outdates(delivery, earlier):
                 earlier.passages = [passage.but(since=OUTDATED) for passage in earlier.passages]
         self.deliveries.append(delivery)
         size = sum(item.size for item in self.deliveries)
@@ -4146,20 +4298,21 @@ class Pager:
         self.errors: str | None = None
         self.hits: Counter[str] = Counter()
         self.size = self.newlines = 0
-        self.in_line = False
+        self.unfinished = ""  # a line that goes on in the next block, or the last one
 
     def watch(self, blocks: Iterable[str]) -> Iterator[str]:
         for block in filter(None, blocks):
             self.size += byte_size(block)
             self.newlines += block.count("\n")
-            self._take(block)
-            self.in_line = not block.endswith("\n")
+            *lines, unfinished = (self.unfinished + block).split("\n")
+            is_wanted = "hits" in self.hint.parts and not self.is_full
+            self.unfinished = unfinished[: MAX_STRUCTURED_CHARS if is_wanted else KIND_CHARS]
+            self._take(lines)
             yield block
+        if self.unfinished:
+            self._take([self.unfinished])
 
-    def _take(self, block: str) -> None:
-        lines = block.removesuffix("\n").split("\n")
-        if self.in_line:
-            del lines[0]  # the rest of a very long line
+    def _take(self, lines: list[str]) -> None:
         while lines and not self.is_full:
             line = narrow_hit(lines[0], self.hint)
             self.room -= byte_size(line) + 1
@@ -4168,7 +4321,7 @@ class Pager:
                 self.page.append(line)
                 del lines[0]
         if self.errors is not None:
-            self.errors = (self.errors + block)[:KB]
+            self.errors = (self.errors + "\n".join([*lines, ""]))[:KB]
         elif STDERR_MARK in lines:
             self.errors = "\n".join(lines[lines.index(STDERR_MARK) :])[:KB] + "\n"
         if "hits" in self.hint.parts and len(self.hits) < SAMPLE_SHAPES:
@@ -4179,7 +4332,7 @@ def _first_page(output: Output, reader: Reader, start: str, save: Saver) -> Shru
     room = min(reader.page_bytes, max(reader.most_bytes - COUNTED_FILES_BYTES - 2 * KB, reader.most_bytes // 2))
     pager = Pager(room, output.hint)
     label = save(pager.watch(mask_blocks(output.blocks())))
-    total = pager.newlines + pager.in_line
+    total = pager.newlines + bool(pager.unfinished)
     body, onward = "\n".join(pager.page), f'lines="{len(pager.page) + 1}-{total}"'
     if not pager.page:  # its first line is longer than a page
         body = clip(mask_secrets(start[:BLOCK_CHARS]), room)
@@ -4228,7 +4381,8 @@ def _tidied(text: str, output: Output, reader: Reader, save: Saver) -> Shrunk:
 
 def _less_repeats(shrunk: Shrunk, output: Output, reader: Reader) -> Shrunk:
     parts = output.hint.parts
-    mark = fingerprint(" ".join(map(str, checksums([shrunk.text]))))
+    steady = shrunk.text.translate(WITHOUT_DIGITS) if "work" in parts else shrunk.text  # times differ in each run
+    mark = fingerprint(str(checksums([steady])[0]))
     # A diff is asked for in order to be reviewed, and a failure must be in plain sight.
     stays = ("diff" in parts and not output.hint.prints_files) or (output.failed and not output.hint.only_reads)
     known = () if stays or mark in reader.shortened else reader.known
@@ -5982,7 +6136,7 @@ def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
 def _ignored_by_git(top: str) -> set[str] | None:
     """None where git cannot say, or ignores the very folder that was asked for."""
     listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-    code, output = run_briefly([program_on_path("git") or "git", "-c", "core.fsmonitor=false", "-C", top, *listing], 20)
+    code, output = run_briefly(["git", "-c", "core.fsmonitor=false", "-C", top, *listing], 20)
     paths = {os.path.normpath(os.path.join(top, name)) for name in output.split("\0") if name}
     return None if code or top in paths else paths
 
@@ -6371,9 +6525,12 @@ PROCESS_CALL = regex(
 ARGUMENT_GLUE = regex(r"[\s,\[\]()&]{0,40}(?:\.args?\([&\[]{0,2}|c\()?")
 POWERSHELLS = ("powershell", "pwsh", "ps1")
 FILE_READERS = word_set(  # beside those that print or search a file
-    "sort uniq base64 base32 od xxd hexdump strings wc diff cmp comm paste join tr rev fold column jq yq file stat "
+    "sort uniq base64 base32 od xxd hexdump strings wc diff cmp comm paste join tr rev fold column file stat ls "
     "md5sum sha1sum sha256sum cp mv zcat gzip expand fmt pr source . Get-Content gc"
 )
+GIT_READERS = word_set("diff show log blame")
+FILE_MAKERS = word_set("mkdir rmdir truncate ln install")
+ANY_FILE = "-"  # stands for what a folder holds, so that a rule for all in it covers the folder
 CHECKED_FILES = 20_000  # under one folder that a command searches
 BACKTICKS = regex(r"`([^`]{1,4000})`|(?:%x|\bqx)[({\[]([^)}\]]{1,4000})")
 
@@ -6419,14 +6576,28 @@ def load_rules(project: Project) -> list[Rule]:
     return sorted(rules, key=lambda rule: rule.verdict != "deny")
 
 
-def host_sandbox(project: Project) -> list[str] | None:
-    """Where Claude Code's sandbox lets a command write, beside the project; None if that sandbox is off."""
+class HostSandbox(Record):
+    """Where Claude Code's sandbox lets a command write beside the project, and where it does not."""
+
+    writable: list[str]
+    read_only: list[str]
+
+
+def host_sandbox(project: Project) -> HostSandbox | None:
+    """None if it is off."""
     files = list(filter(exists, _settings_files(project.folder, project.root, project.repository)))
     files.sort(key=lambda path: path.startswith(MANAGED_FOLDER))  # the last word is the administrator's
-    sandboxes = [as_dict(read_json(path).get("sandbox")) for path in files]
-    switches = [sandbox["enabled"] for sandbox in sandboxes if "enabled" in sandbox]
-    listed = (str(path) for sandbox in sandboxes for path in as_list(dig(sandbox, "filesystem.allowWrite")))
-    return [project.path(path.replace("//", "/")) for path in listed] if switches and switches[-1] else None
+    settings = list(map(read_json, files))
+
+    def paths(key: str) -> list[str]:
+        listed = (str(path) for values in settings for path in as_list(dig(values, key)))
+        return [project.path(path.replace("//", "/")) for path in listed]
+
+    switches = [switch for values in settings if (switch := dig(values, "sandbox.enabled")) is not None]
+    if not switches or not switches[-1]:
+        return None
+    writable = paths("sandbox.filesystem.allowWrite") + paths("permissions.additionalDirectories")
+    return HostSandbox(writable, paths("sandbox.filesystem.denyWrite"))
 
 
 def command_matches(pattern: str, command: Command) -> bool:
@@ -6495,20 +6666,55 @@ def _paths_behind(word: str, folder: str, is_recursive: bool) -> Iterator[str]:
     """The files that a word names, through wildcards, and under it for a program that goes down folders."""
     from glob import iglob
 
-    path = os.path.normpath(os.path.join(folder, os.path.expanduser(word)))
-    for found in chain([path], iglob(path) if set(word) & set("*?[") else ()):
+    path = path_from(folder, word)
+    matches = iglob(path) if set(word) & set("*?[") else ()
+    for found in chain([path], matches):
         yield found
-        for place, inner, names in os.walk(found) if is_recursive else ():
-            inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS]
-            yield from (os.path.join(place, name) for name in names)
+        if os.path.isdir(found):
+            yield os.path.join(found, ANY_FILE)
+        if is_recursive:
+            for place, inner, names in os.walk(found):
+                inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS]
+                yield from (os.path.join(place, name) for name in names)
+
+
+def _is_searched(path: str, words: Sequence[str]) -> bool:
+    """Whether grep's options let it open a file that it finds in a folder."""
+    options: dict[str, list[str]] = {"--include": [], "--exclude": [], "--exclude-dir": []}
+    for word, following in zip(words, [*words[1:], ""]):
+        name, _, value = word.partition("=")
+        options.get(name, []).append(value or following)
+    *folders, name = path.split(os.sep)
+    is_included = any(wildcard_match(glob, name) or set(glob) & set("{[?") for glob in options["--include"] or ["*"])
+    is_excluded = any(wildcard_match(glob, name) for glob in options["--exclude"])
+    return is_included and not is_excluded and not set(options["--exclude-dir"]) & set(folders[-1:])
 
 
 def _paths_read(command: Command, folder: str) -> Iterator[str]:
-    words = files_read_by(command) + (command.operands if command.program in FILE_READERS else [])
+    words, action = files_read_by(command), git_action(command)
+    if command.program in FILE_READERS:
+        words = words + command.operands
+    elif command.program in ("jq", "yq"):
+        words = words + command.operands[1:]  # after the filter
+    elif set(action[:1]) & GIT_READERS:
+        words = words + [word.rpartition(":")[2] for word in action[1:] if not word.startswith("-")]
     short = "".join(word for word in command.words if word.startswith("-") and not word.startswith("--"))
     is_recursive = command.program.endswith("grep") and bool("r" in short.lower() or "--recursive" in command.words)
-    for word in words or ["."] * is_recursive:
-        yield from islice(_paths_behind(word, folder, is_recursive), CHECKED_FILES)
+    if is_recursive and not words:
+        words = ["."]
+    for word in words:
+        paths = islice(_paths_behind(word, folder, is_recursive), CHECKED_FILES)
+        yield from (path for path in paths if not is_recursive or _is_searched(path, command.words))
+
+
+def _paths_changed(command: Command, folder: str) -> Iterator[str]:
+    words, operands = words_changed_by(command), command.operands
+    if command.program in FILE_MAKERS:
+        words += operands[-1:] if command.program in ("ln", "install") else operands
+    if command.program in ("cp", "mv", "ln", "install") and operands:  # the last may be a folder
+        words += [os.path.join(operands[-1], os.path.basename(word)) for word in operands[:-1]]
+    for word in words:
+        yield from islice(_paths_behind(word, folder, command.program == "rm"), CHECKED_FILES)
 
 
 def _covers_command(rule: Rule, scripts: Sequence[str], commands: Sequence[Command]) -> bool:
@@ -6526,7 +6732,7 @@ def rule_for_code(rules: Sequence[Rule], language: str, code: str, project: Proj
     paths: dict[str, list[str]] = {}
     if any(rule.tool in ("Read", "Edit") for rule in rules):
         paths["Read"] = [path for item, folder in placed for path in _paths_read(item, folder)]
-        paths["Edit"] = [project.but(folder=at).path(word) for item, at in placed for word in files_changed_by(item)]
+        paths["Edit"] = [path for item, folder in placed for path in _paths_changed(item, folder)]
     for rule in rules:
         if rule.tool == "Bash" and _covers_command(rule, scripts, commands):
             return rule
@@ -6816,7 +7022,7 @@ def kill_marked(mark: str) -> None:
                 continue
 
 
-def bind_children(process: subprocess.Popen[bytes], outlive_us: bool) -> None:
+def _bind_children(process: subprocess.Popen[bytes], outlives_us: bool) -> None:
     """Windows has no process groups. A job object holds all that a suspended process starts once it is resumed."""
     if sys.platform == "win32":
         import ctypes
@@ -6825,12 +7031,22 @@ def bind_children(process: subprocess.Popen[bytes], outlive_us: bool) -> None:
         kernel, handle = ctypes.windll.kernel32, ctypes.c_void_p(int(vars(process)["_handle"]))
         job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
         limits = (ctypes.c_uint32 * (36 if ctypes.sizeof(job) == 8 else 28))()
-        limits[JOB_FLAGS] = 0 if outlive_us else JOB_ENDS_WITH_HANDLE
+        limits[JOB_FLAGS] = 0 if outlives_us else JOB_ENDS_WITH_HANDLE
         kernel.SetInformationJobObject(job, JOB_LIMITS, limits, ctypes.sizeof(limits))
         if kernel.AssignProcessToJobObject(job, handle):
             vars(process)["job_object"] = job
         weakref.finalize(process, kernel.CloseHandle, job)
         ctypes.windll.ntdll.NtResumeProcess(handle)
+
+
+def start_in_group(argv: Sequence[str], outlives_us: bool = False, **options: Any) -> subprocess.Popen[bytes]:
+    """So that `signal_tree` reaches all that it starts."""
+    import subprocess
+
+    flags = NO_WINDOW_SUSPENDED if sys.platform == "win32" else 0
+    process = subprocess.Popen(argv, stdout=subprocess.PIPE, start_new_session=True, creationflags=flags, **options)
+    _bind_children(process, outlives_us)
+    return process
 
 
 def signal_tree(process: subprocess.Popen[bytes], number: int = 9) -> bool:
@@ -6922,18 +7138,15 @@ class Job:
         variables = {**script_environment(), **temp, **self.variables, RUN_MARK: self.mark}
         source = os.open(stdin, os.O_RDONLY) if stdin else None
         try:
-            self.process = subprocess.Popen(
+            self.process = start_in_group(
                 argv,
+                outlives_us=self.is_users,
                 bufsize=0,
                 cwd=self.cwd,
                 env={**os.environ, **self.variables} if self.is_users else variables,
                 stdin=source,
-                stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,
-                creationflags=NO_WINDOW_SUSPENDED if sys.platform == "win32" else 0,
             )
-            bind_children(self.process, outlive_us=self.is_users)
         finally:
             if source is not None:
                 os.close(source)
@@ -6962,6 +7175,16 @@ class Job:
         while sys.platform == "win32" and self.has_children() and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS / 10)
 
+    def _hand_over_pipes(self) -> None:
+        """A daemon that still has them would die of its next write, once nothing read them."""
+        import subprocess
+
+        for pipe in self._pipes:
+            quiet = subprocess.DEVNULL
+            subprocess.Popen(
+                ["/bin/sh", "-c", "exec cat"], stdin=pipe, stdout=quiet, stderr=quiet, start_new_session=True
+            )
+
     def close_pipes(self) -> None:
         while self._pipes:
             self._pipes.popitem()[0].close()
@@ -6982,6 +7205,8 @@ class Job:
         if self.code is None:
             self._drain()
             self.left_children = not (self.background or self.is_users) and signal_tree(self.process)
+            if self.is_users and sys.platform != "win32":
+                self._hand_over_pipes()
             self.close_pipes()
             self.code = self.process.returncode
         return True
@@ -7094,7 +7319,8 @@ BUILD_SECONDS = 120
 ES_MODULE = regex(r"(?m)(?:^|;)[ \t]*(?:import(?:\s+[\w*\"']|\s*[{*\"'])|export\s)|\bimport\.meta\b")
 GO_IMPORTS = regex(r'(?:\s*(?://.*\n\s*)*import\s*(?:\([^)]*\)|(?:[\w.]+ )?"[^"]*");?)*')
 GO_USUAL = {"fmt": "fmt.Sprint", "os": "os.Args"}  # packages that are imported unasked, and a use of each
-SHEBANG = regex(r"#!.*\b(bash|zsh)\b")
+SHEBANG = regex(r"\s*#!.*\b(?P<shell>bash|zsh|sh)\b(?P<options>(?: +-[a-z]+(?: pipefail)?)*)")
+MISSING_PART = regex(r"No module named|(?P<program>[\w.-]{1,60}): (?:command )?not found")
 VIRTUAL_ENVIRONMENTS = (".venv", "venv", "env")
 RUST_MAIN = regex(r"\bfn main\s*\([^{]{0,200}\{")
 
@@ -7149,15 +7375,25 @@ def _program_name(program: str) -> str:
     return os.path.splitext(os.path.basename(program))[0].lower()
 
 
+def _prepare_powershell(program: str, code: str, prelude: str) -> Script:
+    """The code is a file of its own, as `using` and `param` must come first in it."""
+    ending = "\nif (-not $?) { exit $(if ($LASTEXITCODE) { $LASTEXITCODE } else { 1 }) }; exit $LASTEXITCODE"
+    start = ["[Console]::OutputEncoding = [Text.Encoding]::UTF8"]
+    if prelude:
+        start.append(f"$FILE_CONTENT_PATH = $file_path = $env:{FILE_VARIABLE}")
+        start.append("$FILE_CONTENT = Get-Content -Raw -LiteralPath $file_path")
+    start.append(f'& "$PSScriptRoot/script.ps1"{ending}')
+    options = ("-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File")
+    files = {"start.ps1": "\n".join(start), "script.ps1": f"\ufeff{code}{ending}"}
+    return Script(files, [[program, *options, "{}/start.ps1"]])
+
+
 def _prepare_shell(program: str, code: str, prelude: str) -> Script:
     if _program_name(program) in POWERSHELLS:
-        names = f"$FILE_CONTENT_PATH = $file_path = $env:{FILE_VARIABLE}; "
-        names += "$FILE_CONTENT = Get-Content -Raw -LiteralPath $file_path; "
-        start = "\ufeff[Console]::OutputEncoding = [Text.Encoding]::UTF8; " + (names if prelude else "")
-        options = ("-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File")
-        ending = "\nif (-not $?) { exit $(if ($LASTEXITCODE) { $LASTEXITCODE } else { 1 }) }; exit $LASTEXITCODE"
-        return _interpreted("script.ps1", *options)(program, code + ending, start)
-    return _interpreted("script.sh")(program, code, prelude)
+        return _prepare_powershell(program, code, prelude)
+    shebang = SHEBANG.match(code)
+    options = shebang["options"].split() if shebang else []
+    return _interpreted("script.sh", *options)(program, code, prelude)
 
 
 def _prepare_python(program: str, code: str, prelude: str) -> Script:
@@ -7252,7 +7488,7 @@ RUNTIMES = (
         "FILE_CONTENT_PATH=$CONTEXT_MODE_FILE; file_path=$CONTEXT_MODE_FILE; ",
         'FILE_CONTENT=$(cat "$CONTEXT_MODE_READ_FILE"); ',
     ),
-    Runtime("powershell", POWERSHELLS[1:], ("pwsh", "powershell"), "PowerShell", _prepare_shell, " "),
+    Runtime("powershell", POWERSHELLS[1:], ("pwsh", "powershell"), "PowerShell", _prepare_powershell, " "),
     Runtime(
         "ruby",
         ("rb",),
@@ -7357,6 +7593,14 @@ def find_program(runtime: Runtime) -> str:
     return next(found, sys.executable if runtime.name == "python" else "")
 
 
+def _shell_asked_for(language: str, code: str, usual: str) -> str:
+    """bash reads `sh` code as it is meant, and zsh does not."""
+    shebang = SHEBANG.match(code)
+    named = shebang["shell"] if shebang else language.strip().lower()
+    names = {"bash": ["bash"], "zsh": ["zsh"], "sh": ["bash", "sh"]}.get(named, [])
+    return next(filter(None, map(program_on_path, names)), usual)
+
+
 def _readable_copy(path: str, folder: str) -> str:
     """The file itself if it is plain UTF-8, or else a copy that is."""
     decoder = codecs.getincrementaldecoder("utf-8")()
@@ -7374,16 +7618,24 @@ def _readable_copy(path: str, folder: str) -> str:
     return copy
 
 
-def environment_advice(job: Job, shown: str) -> str:
+def environment_advice(job: Job, code: str, shown: str) -> str:
     """For a failure that may come from where the code ran: another shell, or outside the virtual environment."""
     if job.code and job.lacks_bash:
         return "\nNo bash was found, so this ran in PowerShell."
-    folders = (os.path.join(top, name) for top in (job.cwd, job.project.root) for name in VIRTUAL_ENVIRONMENTS)
-    for folder in folders if job.code and "No module named" in shown else ():
-        programs = os.path.join(folder, "Scripts" if sys.platform == "win32" else "bin")
-        if exists(os.path.join(folder, "pyvenv.cfg")) and programs not in os.get_exec_path():
-            python = os.path.relpath(os.path.join(programs, "python"), job.cwd)
-            return f"\nThe project's virtual environment is not active. To use it, run {python} with language shell."
+    missing = MISSING_PART.search(shown)
+    if not (job.code and missing):
+        return ""
+    for top, name in product((job.cwd, job.project.root), VIRTUAL_ENVIRONMENTS):
+        programs = os.path.join(top, name, "Scripts" if sys.platform == "win32" else "bin")
+        is_in_use = programs in os.get_exec_path() or re.search(rf"{re.escape(name)}.(?:bin|Scripts)\b", code)
+        program = os.path.join(programs, missing["program"] or "python")
+        if (
+            exists(os.path.join(top, name, "pyvenv.cfg"))
+            and not is_in_use
+            and (exists(program) or not missing["program"])
+        ):
+            way = f"run {os.path.relpath(program, job.cwd)} with language shell"
+            return f"\nThe project's virtual environment is not active. To use it, {way}."
     return ""
 
 
@@ -7394,9 +7646,7 @@ def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path:
     if not os.path.exists(program):
         program = jobs.programs[runtime.name] = find_program(runtime)
     if runtime.name == "shell" and sys.platform != "win32":
-        shebang = SHEBANG.match(code)
-        named = shebang[1] if shebang else language.strip().lower()
-        program = (named in ("bash", "zsh") and program_on_path(named)) or program
+        program = _shell_asked_for(language, code, program)
     if not program:
         looked = ", ".join(runtime.programs)
         raise Problem(f"No {runtime.name} runtime is on PATH (looked for {looked}). Install {runtime.install}.")
@@ -9955,7 +10205,8 @@ CLAUDE_SAVED = regex(r"Error: result \(.{0,100}saved to (.{1,1000}[/\\]tool-resu
 CLAUDE_OUTPUT_FILE = regex(r"/claude[^/]*/.+/tasks/\w+\.output$")
 CLAUDE_LOST_ENDING = regex(r"\n\.\.\. \[(?:1999\d|20\d\d\d) characters truncated\] \.\.\.\n")
 CLAUDE_GENERAL_AGENTS = frozenset({"", "general-purpose", "claude", "fork", "Explore", "Plan"})
-AGENT_TOOLS = regex(r"(?m)^(tools|disallowedTools):(.*(?:\n[ \t]*-.*)*)")
+AGENT_TOOLS = regex(r"(?m)^(tools|disallowedTools):(.*(?:\n[ \t-].*)*)")
+FRONT_MATTER = regex(r"(?ms)\A\s*---[ \t]*$(.*?)^---")
 # Claude Code gives a Bash call a file as its output, and first runs the lines that hooks have left for it.
 # The command runs untouched; only after a failure is that file swapped for its digest. A trap that is
 # already there runs after ours, with the same status.
@@ -10139,7 +10390,8 @@ def _claude_agent_header(agent: str, project: Project) -> str | None:
     for top in os.path.join(project.root, ".claude"), claude_folder():
         for folder, _, names in os.walk(os.path.join(top, "agents")):
             for name in names:
-                header = (read_text(os.path.join(folder, name)).split("---") + [""])[1]
+                found = FRONT_MATTER.match(read_text(os.path.join(folder, name)))
+                header = found[1] if found else ""
                 if name == f"{agent}.md" or re.search(rf"(?m)^name: *['\"]?{re.escape(agent)}['\"]? *$", header):
                     return header
     return None
@@ -11353,7 +11605,7 @@ def _omp_result(payload: Json, role: str) -> Result:
 
 
 def _omp_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
-    folder = setup.place("~/.omp/agent", ".omp")
+    folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.omp/agent"), ".omp")
     return [
         ConfigEntry("key", os.path.join(folder, "mcp.json"), ("mcpServers", NAME), setup.server()),
         ConfigEntry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM)),
@@ -11371,7 +11623,6 @@ OMP = PI.but(
     replaces=("shell", "mcp"),
     history=None,
     hears_instructions=True,
-    folder_variables=(),
 )
 
 
@@ -13058,8 +13309,8 @@ def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
 
 def _check_capture(project: Project) -> Iterator[Finding]:
     """Claude Code's sandbox lets a command write only where the settings say."""
-    writable = host_sandbox(project)
-    if writable is not None and not any(is_inside(data_path(), path) for path in writable):
+    sandbox = host_sandbox(project)
+    if sandbox and not any(is_inside(data_path(), path) for path in sandbox.writable):
         yield Finding(
             "WARN",
             "Claude Code's sandbox stops the capture of failing commands. "
@@ -13102,6 +13353,9 @@ def _check_settings(project: Project) -> Iterator[Finding]:
     yield Finding("OK", f"routing = {settings.routing}, sandbox = {settings.sandbox} (confinement is {available} here)")
     if complaint := settings_complaint():
         yield Finding("WARN", complaint)
+    for folder in config_tables():
+        if os.path.isabs(folder) and not os.path.isdir(folder):
+            yield Finding("WARN", f"config.toml has settings for {folder}, which is not a folder.")
 
 
 def doctor(project: Project) -> list[Finding]:
@@ -13679,17 +13933,21 @@ def _start_from_agents_folder(call: Call, tool: Tool, args: Json) -> None:
 
 def _within_host_sandbox(call: Call) -> Settings:
     settings = call.settings
-    writable = (
-        host_sandbox(call.project) if settings.sandbox == "auto" and call.host in (CLAUDE, UNKNOWN_HOST) else None
-    )
-    if writable is None:
+    applies = settings.sandbox == "auto" and call.host in (CLAUDE, UNKNOWN_HOST)
+    sandbox = host_sandbox(call.project) if applies else None
+    if not sandbox:
         return settings
-    if landlock_version() < LANDLOCK_NEEDS["workspace"][0]:
+    # Landlock cannot take a folder out of one that it allows.
+    has_holes = any(
+        is_inside(path, top) for path in sandbox.read_only for top in (call.project.root, *sandbox.writable)
+    )
+    if has_holes or landlock_version() < LANDLOCK_NEEDS["workspace"][0]:
+        cause = "our tools cannot keep to its denyWrite" if has_holes else "this system cannot confine our tools alike"
         raise Problem(
-            "Nothing was run: the host's sandbox is on, and this system cannot confine our tools alike. "
-            'Use the host\'s own shell. The user can set sandbox = "off" in config.toml to run them unconfined.'
+            f"Nothing was run: the host's sandbox is on, and {cause}. Use the host's own shell. "
+            'The user can set sandbox = "off" in config.toml to run them unconfined.'
         )
-    return settings.but(sandbox="workspace", sandbox_paths=(*settings.sandbox_paths, *writable))
+    return settings.but(sandbox="workspace", sandbox_paths=(*settings.sandbox_paths, *sandbox.writable))
 
 
 def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
@@ -14211,7 +14469,7 @@ def _leave_running(call: Call, job: Job, output: Output, waited: str) -> Reply:
         source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
     job.label = source.label
     call.account({}, [Fact("job", f'`{brief(output.command, 100)}` (source="{job.label}")', job.label)])
-    stop = f"taskkill /F /T /PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
+    stop = f"taskkill -F -T -PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
     output.status = f'running in the background{waited} · source="{job.label}" (ctx_read shows its output so far)'
     output.status += f" · to stop it: {stop}"
     in_thread(job.wait, float("inf"), lambda: None)
@@ -14252,7 +14510,7 @@ def _ended(call: Call, job: Job, output: Output, shell_line: str, read_size: int
     processed = read_size + (sum(map(int, read_bytes(counts).split())) if exists(counts) else 0)
     facts = _shell_facts(call, job, shell_line, text) if shell_line else []
     call.account({"processed": processed} if processed else {}, facts)
-    return Reply(text + environment_advice(job, text), output.failed)
+    return Reply(text + environment_advice(job, output.command, text), output.failed)
 
 
 @tool(guarded=True, runs_code=True)
@@ -14316,7 +14574,7 @@ def ctx_execute_file(
             made.append(call.jobs.create(call.project, {}))
             file = _copy_of_source(call, path, made[0].folder)
         size = os.path.getsize(file)
-        made.append(job := _started(call, language, code, path=file))
+        made.append(job := _started(call, language, code, call.cwd, file))
         output = _script_output(job, language, code, intent, budget).but(origin=f"file:{path}", command="")
         follow(call, job, output, timeout or call.settings.timeout_ms)
         return _ended(call, job, output, "", size)
@@ -14950,9 +15208,12 @@ class Server:
         uris = (dig_text(root, "uri") for root in as_list(dig(response, "result.roots")))
         paths = (unquote(uri.removeprefix("file://")) for uri in uris if uri.startswith("file://"))
         folders = [folder for path in paths if os.path.isdir(folder := native_path(path))]
-        project = self.base.project
-        if folders and not (project.known and any(is_inside(project.folder, folder) for folder in folders)):
-            self.base.project = find_project(folders[0])
+        project, listed = self.base.project, tool_list(self._settings())
+        holders = [folder for folder in folders if project.known and is_inside(project.folder, folder)]
+        if folders and (self.is_guess or not holders):
+            self.base.project = find_project((holders or folders)[0])
+        if tool_list(self._settings()) != listed:  # that project has settings of its own
+            self._send({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
         self.is_guess = self.is_guess and not folders
         self.roots_known.set()
 
@@ -14996,7 +15257,7 @@ class Server:
         host = (find_host(client) or UNKNOWN_HOST).but(hears_instructions=True)
         guides = not self.silent and self._settings().routing != "off"
         return {
-            "capabilities": {"tools": {}, "prompts": {}},
+            "capabilities": {"tools": {"listChanged": True} if self.has_roots else {}, "prompts": {}},
             **({"instructions": guidance(host)} if guides else {}),
         }
 
@@ -15062,7 +15323,8 @@ class Server:
         cwd = dig_text(live, "cwd")
         call = self.base.but(project=project, host=host, settings=load_settings(project), check=request.check)
         call.session, call.id = session, dig_text(meta, "claudecode/toolUseId")
-        call.cwd = cwd if cwd != project.folder and os.path.isdir(cwd) and is_inside(cwd, project.root) else ""
+        if cwd != project.folder and os.path.isdir(cwd) and (is_inside(cwd, project.root) or project_at(cwd).known):
+            call.cwd = cwd
         return call
 
     def _notices(self, call: Call, tool: Tool) -> list[str]:
@@ -15120,8 +15382,7 @@ class Proxy:
         self.project, self.host = project, UNKNOWN_HOST
         self.calls: dict[object, Json] = {}
         self.parent = os.getppid()
-        argv = [which(command[0]) or command[0], *command[1:]]
-        self.child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self.child = start_in_group([which(command[0]) or command[0], *command[1:]], stdin=subprocess.PIPE)
 
     def serve(self) -> None:
         must_end = ending_check()

@@ -176,6 +176,34 @@ def test_a_rerun_starts_with_what_changed(user):
     assert f"no price for {old[1]}" in run(*old)
 
 
+@pytest.mark.parametrize(
+    "later", [suite("first") + "!!! stopping after 1 failures !!!", "a.c:1:1: error: no main\nmake: *** [all] Error 1"]
+)
+def test_tests_that_a_run_did_not_reach_are_not_called_fixed(later, user):
+    agent = Agent(user)
+    agent.bash("make test | cat", suite(*map(word, range(30))))
+    assert ": 30 not reached, or fixed (" in agent.bash("make test | cat", "✓ adds up the order\n" * 500 + later)
+
+
+def test_an_odd_one_among_many_alike_is_a_cause():
+    reports = (f"___ test_{word(n)} ___\nE   assert {500 if n == 90 else 401} == 200\na.py:3: X\n" for n in range(200))
+    assert "assert 500 == 200" in digest("".join(reports))
+    names = (f"FAILED a.py::test_x[{n}] - KeyError: '{'RARE' if n == 120 else 'USUAL'}'" for n in range(250))
+    assert "'RARE'" in (reply := digest(names)) and "(×249 like it)" in reply
+
+
+def test_a_minority_whose_cells_have_numbers_in_them():
+    rows = (
+        f"{word(n)}   shop/api:1   {'Exited (137)' if n % 40 == 30 else 'Up'} {n} hours   {n:30}" for n in range(200)
+    )
+    assert "(×5 with Exited)" in digest(rows, 0)
+
+
+def test_a_line_that_only_sounds_bad_is_found_at_any_size(monkeypatch):
+    monkeypatch.setattr(cm, "SAMPLE_ALL_LINES", 10)
+    assert "cannot find -lssl" in digest(among_chatter("ld: cannot find -lssl"))
+
+
 def test_without_hooks_a_rerun_is_compared_but_comes_in_full(user, server):
     user.write("out", suite(*map(word, range(30))))
     server.shell("cat out; exit 1", error=True)

@@ -355,13 +355,27 @@ CALLS_BY_RULE = {
     "Read(*.pem)": ["cat KEY.PEM", "cat pkg/a.pem", "cat pkg/*.pem"],
     "Read(secrets/**)": ["cat secrets/a", "cat pkg/secrets/a", "grep -r x secrets"],
     "Edit(locked.txt)": ["echo > locked.txt", "echo x >> locked.txt", "sed -i s/a/b/ locked.txt", "rm locked.txt"]
-    + ["echo x | tee locked.txt", "mv app.log locked.txt"],
+    + ["echo x | tee locked.txt", "mv app.log locked.txt", "cp pkg/locked.txt .", "echo x 2> locked.txt"],
+    "Edit(secrets/**)": ["rm -rf secrets", "cp app.log secrets/", "sed -Ei s/a/b/ secrets/a", "mkdir secrets/new"],
+    "Read(~/.aws/**)": ["cat $HOME/.aws/credentials", "cd; cat .aws/credentials", "ls ~/.aws"],
+    "Read(./pkg/a.pem)": ["(cd secrets && ls); cat pkg/a.pem", "git diff pkg/a.pem", "pushd pkg; cat a.pem; popd"],
 }
 
 
 def test_what_the_host_refuses_our_tools_refuse(user, claude, server):
-    for name in ".env", "pkg/.env", "KEY.PEM", "pkg/a.pem", "secrets/a", "pkg/secrets/a", "locked.txt":
+    for name in (
+        ".env",
+        "pkg/.env",
+        "KEY.PEM",
+        "pkg/a.pem",
+        "secrets/a",
+        "pkg/secrets/a",
+        "locked.txt",
+        "pkg/locked.txt",
+    ):
         user.write(name, "x\n")
+    user.write("../home/.aws/credentials", "x\n")
+    claude.env["CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR"] = "1"
     refused_by_host = []
     for rule, calls in CALLS_BY_RULE.items():
         claude.permit(allow=["Bash"], deny=[rule])
@@ -369,7 +383,7 @@ def test_what_the_host_refuses_our_tools_refuse(user, claude, server):
         for call, reply, result in zip(calls, ours, claude.results(*map(claude.shell, calls))):
             if result.get("is_error") and re.search("denied|blocked|[Pp]ermission", text_of(result["content"])):
                 refused_by_host.append((rule, call, "Denied by" in reply))
-    assert len(refused_by_host) >= 30 and [pair for pair in refused_by_host if not pair[2]] == []
+    assert len(refused_by_host) >= 50 and [pair for pair in refused_by_host if not pair[2]] == []
 
 
 def test_frequent_events_go_to_the_server_and_the_host_goes_on_without_it(user, claude):

@@ -177,7 +177,7 @@ def test_a_handle_names_one_output_in_all_projects(user, server):
     assert "ERROR temp" in server.read_all(labels[0]) and "ERROR project" in server.read_all(labels[1])
 
 
-def test_a_store_from_a_newer_release_does_not_lift_the_cap(user):
+def test_a_store_from_a_newer_release_stops_neither_the_cap_nor_a_search(user):
     user.cli("run", stdin=noisy_log(), cwd=user.temp)
     with sqlite3.connect(database(user, "store")) as connection:
         connection.execute("PRAGMA user_version = 99")
@@ -186,6 +186,8 @@ def test_a_store_from_a_newer_release_does_not_lift_the_cap(user):
     for n in range(12):
         server.shell(f"seq {n} 100000")
     assert len(user.stored_bytes()) < 3_500_000
+    everywhere = server.search("99999", project="global")
+    assert "# In this project" in everywhere and "from a newer release" in everywhere
 
 
 def test_a_full_disk_gets_its_space_back_at_once(user):

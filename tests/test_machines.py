@@ -35,11 +35,34 @@ def test_the_workspace_and_the_agents_folder_come_from_the_hooks(user):
     )
 
 
+def test_the_root_wins_over_a_folder_inside_it_and_its_settings_are_announced(user):
+    configure(user, f"[projects.'{user.project}']\ndisable = ['memory']\n")
+    for launched in user.write("src/a.txt", "").parent, user.temp:
+        server = user.serve(cwd=user.home, VSCODE_CWD=str(launched))
+        server.initialize(name="Visual Studio Code", roots={})
+        roots = {"roots": [{"uri": user.project.as_uri()}]}
+        server.send({"jsonrpc": "2.0", "id": server.receive()["id"], "result": roots})
+        assert server.shell("pwd") == f"exit 0\n{user.project}"
+    assert [notice["method"] for notice in server.unclaimed] == ["notifications/tools/list_changed"]
+
+
+def test_code_follows_the_agent_into_an_added_folder(user, server):
+    user.env["CLAUDE_PROJECT_DIR"] = str(user.project)
+    user.bash("cd ../other", cwd=str(other := user.write("../other/a.txt", "").parent.resolve()))
+    over_a_file = server.call("ctx_execute_file", path="a.txt", language="shell", code="pwd")
+    assert server.shell("pwd") == over_a_file == f"exit 0\n{other}"
+
+
+def test_a_shebangs_options_hold(server):
+    assert server.shell("\n#!/bin/bash -euo pipefail\nfalse | true\necho went on", error=True) == "exit 1 (no output)"
+
+
 @pytest.mark.skipif(not shutil.which("zsh"), reason="needs zsh")
 def test_bash_code_runs_in_bash_whatever_the_shell(user):
     server, code = user.serve(SHELL=shutil.which("zsh")), 'a=(x y); echo "${a[1]}"'
     assert server.call("ctx_execute", language="bash", code=code) == server.shell(f"#!/usr/bin/env bash\n{code}")
     assert (server.call("ctx_execute", language="bash", code=code), server.shell(code)) == ("exit 0\ny", "exit 0\nx")
+    assert server.call("ctx_execute", language="sh", code='x="a b"; printf "[%s]" $x') == "exit 0\n[a][b]"
 
 
 def test_the_users_environment(user):
@@ -51,6 +74,9 @@ def test_the_users_environment(user):
 def test_an_inactive_virtual_environment_is_named(user, server):
     user.write(".venv/pyvenv.cfg", "")
     assert "run .venv/bin/python" in server.call("ctx_execute", language="python", code="import absent", error=True)
+    user.write(".venv/bin/mytool", "")
+    assert "run .venv/bin/mytool" in server.shell("mytool", error=True)
+    assert "not active" not in server.shell("PATH=.venv/bin:$PATH python3 -c 'import absent'", error=True)
 
 
 def test_a_daemon_started_through_run_lives(user):
@@ -58,6 +84,12 @@ def test_a_daemon_started_through_run_lives(user):
     assert is_alive(pid)
     os.kill(pid, 9)
     eventually(lambda: not is_alive(pid))
+
+
+def test_a_daemon_that_goes_on_printing_lives(user):
+    user.cli("run", "--", "sh", "-c", "(until [ -e go ]; do sleep 0.1; done; echo late; touch lived) &")
+    user.write("go", "")
+    eventually((user.project / "lived").exists)
 
 
 def test_all_starts_after_the_installing_python_is_gone(user):
@@ -94,6 +126,25 @@ def test_settings_for_one_project(user):
 def test_a_key_that_has_no_effect_gets_a_message(user, server):
     configure(user, '[tools]\nsandbox = "workspace"\n')
     assert "unknown keys: tools" in server.shell("true") and "unknown keys" not in server.shell("true")
+
+
+@pytest.mark.parametrize(
+    "text", ["[[projects]]\npath = '/a'", "[projects]\n'/a' = false", "[projects.'/a/*']", "[projects.'/no/such']"]
+)
+def test_project_settings_that_have_no_effect_get_a_message(text, user):
+    configure(user, text)
+    assert "[WARN] config.toml has" in user.cli("doctor")
+
+
+@pytest.mark.skipif(context_mode.landlock_version() < 3, reason="needs Landlock")
+def test_the_folders_of_the_hosts_sandbox_hold(user, server):
+    settings = {"sandbox": {"enabled": True}, "permissions": {"additionalDirectories": ["~/lib"]}}
+    (user.home / "lib").mkdir()
+    user.write(".claude/settings.json", settings)
+    server.shell("touch ~/lib/a")
+    settings["sandbox"]["filesystem"] = {"denyWrite": ["./locked"]}
+    user.write(".claude/settings.json", settings)
+    assert "denyWrite" in server.shell("mkdir locked", error=True) and not (user.project / "locked").exists()
 
 
 @pytest.mark.skipif(context_mode.landlock_version() < 3, reason="needs Landlock")
@@ -142,3 +193,8 @@ def test_a_change_of_routing_makes_doctor_ask_for_a_reinstall(user):
     assert "install claude" in user.cli("doctor", code=1)
     user.cli("install", "claude")
     assert "WebFetch" in (user.home / ".claude/settings.json").read_text()
+
+
+def test_omp_is_installed_where_its_variable_says(user):
+    user.cli("install", "omp", PI_CODING_AGENT_DIR=str(user.home / "moved"))
+    assert (user.home / "moved/mcp.json").exists() and not (user.home / ".omp").exists()

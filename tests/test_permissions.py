@@ -100,6 +100,29 @@ def test_read_rules_hold_in_every_file_tool(rule, user, server):
     assert "No match" in server.search("classified")
 
 
+@pytest.mark.parametrize(
+    ("code", "is_refused"),
+    [
+        ("grep -rn TOKEN .", True),
+        ("grep -rn TOKEN --include=*.py .", False),
+        ("grep -rn TOKEN . --exclude .env --exclude-dir=config", False),
+        ("jq .env package.json", False),
+        ("jq . .env", True),
+        ("(cd src); cat config/prod.json", True),
+        ("cd src; cd -; cat config/prod.json", True),
+        ("bash -c 'cd src'; cat $PWD/config/prod.json", True),
+        ("cd src; cat config/prod.json", False),
+        ("rm -r config", True),
+        ("ls . config", False),
+    ],
+)
+def test_a_path_rule_holds_for_the_files_that_a_command_opens(code, is_refused, user, server):
+    for name in ".env", "config/prod.json", "src/a.py":
+        user.write(name, "TOKEN")
+    rules(user, deny=["Read(./.env)", "Read(./config/prod.json)"])
+    assert ("Denied by" in server.shell(code, error=None)) == is_refused
+
+
 def test_every_scope_counts_and_deny_wins(user, server):
     rules(user, "../home/.claude/settings.json", deny=["Bash(git push:*)"])
     rules(user, ".claude/settings.local.json", ask=["Bash(git *)"], deny=["WebFetch(domain:localhost)"])

@@ -54,6 +54,25 @@ def test_a_change_that_is_undone_is_shown(agent):
     assert LINES[41] in agent.bash("cat a.py", TEXT)
 
 
+def test_a_change_that_was_seen_in_a_range_and_undone_is_shown(agent):
+    agent.read("a.py", TEXT)
+    agent.read("a.py", TEXT.replace("total * 20 ", "price * 20 "), 35, 15)
+    assert LINES[41] in agent.read("a.py", TEXT)
+
+
+def test_asking_again_gives_all_though_a_time_in_it_differs(agent):
+    shown = [agent.bash("./report", f"{TEXT}took 0.{n} s\n") for n in range(3)]
+    assert [is_whole(text) for text in shown] == [True, False, True]
+
+
+def test_a_patch_counts_whatever_its_tool_is_called(agent):
+    added = "".join(f"+{line}\n" for line in LINES)
+    agent.call(
+        "ApplyPatch", {"diff": f"*** Begin Patch\n*** Add File: a.py\n{added}*** End Patch"}, {}, lambda _: "Done."
+    )
+    assert "what you wrote to a.py" in agent.bash("cat a.py", TEXT)
+
+
 @pytest.mark.parametrize("old", [LINES[41], LINES[41].strip(), "total * 20 "], ids=["line", "no indent", "part"])
 def test_an_edit_that_was_undone_behind_its_back_is_shown(old, agent):
     agent.read("a.py", TEXT)

@@ -1,6 +1,7 @@
 """Reading stays whole on every route, tidying loses no fact, and a digest goes only where it can be followed up."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -26,6 +27,10 @@ DIFF = "--- a/a.py\n+++ b/a.py\n@@ -1,300 +1,300 @@\n" + "".join(
     f"-x = f({n},   1)\n+error = f({n}, 1)\n" for n in range(300)
 )
 LOCALE = "".join(f'  "cart.item{n}": "You have {n} items in your cart",\n' for n in range(200))
+WORDS = PROSE.lower().replace(",", "").replace(".", "").split()
+CHAT = [" ".join(random.Random(n).choices(WORDS, k=12)) + "." for n in range(150)]
+LINKS = {f"{name}_url": f"https://example.com/users/octocat/{name}" for name in WORDS[:14]}
+SCHEMA = {f"/thing{n}": {"get": {"operationId": f"thing{n}", "responses": {"200": {"ref": "#/ok"}}}} for n in range(70)}
 HELP = "usage: tool\n" + "".join(f"  --option-{n} VALUE      sets the option number {n}\n" for n in range(200))
 
 
@@ -56,6 +61,14 @@ def shown(answer, original):
         ("gh api repos/a/b/issues/7", json.dumps([TICKET | {"url": "https://example.com/" + "x" * 9000}])),
         ("cat dos.bat; cat a.py", SOURCE.replace("\n", "\r\n")),
         ("cat colours.py", SOURCE.replace("(", "\x1b[31m(")),
+        ("gh api repos/a/b/issues/7/comments", json.dumps([{"user": LINKS, "body": text} for text in CHAT[:14]])),
+        ("./ticket", json.dumps({"description": "结账页面在客户修改地址时会丢失优惠券。" * 450}, ensure_ascii=False)),
+        ("./thread", "".join(f"[2026-01-05 10:00:11] ann: {text}\n" for text in CHAT)),
+        ("./thread --csv", "user,text\n" + "".join(f"ann,{text}\n" for text in CHAT)),
+        ("cat openapi.json", json.dumps(SCHEMA, indent=2)),
+        ("cat CODEOWNERS", "".join(f"/services/svc{n}/       @org/team{n % 9}      @user{n}\n" for n in range(220))),
+        ("date; git blame a.py", "".join(f"0a1b2c3d (Ann 2026-01-05 10:00:00 +0000 {n}) x\n" for n in range(200))),
+        ("tail -n +300 app.log | head -400", LOG),
         ("cat .gitignore", "".join(f"build/generated/file{n}.o\n" for n in range(400))),
     ],
     ids=lambda value: value[:24],
@@ -140,12 +153,30 @@ def test_no_status_is_stated_that_is_unknown_or_belied(user):
 
 
 @pytest.mark.parametrize(
+    ("last", "has_failed"),
+    [
+        ("FAIL\tshop\t0.004s", True),
+        ("make: *** [Makefile:2: all] Error 1", True),
+        ("a.py::crash Fatal Python error: Aborted" + "\n  File ..." * 30, True),
+        ("a.py::test_page[500 error] PASSED [100%]", False),
+        ("✔ locks the account after 3 failed logins", False),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_verdict_behind_a_pipe(last, has_failed, user):
+    passing = "".join(f"a.py::test_order_{n} PASSED\n" for n in range(400))
+    assert shown(user.bash("./check | tail -500", passing + last), "").startswith("failures reported") == has_failed
+
+
+@pytest.mark.parametrize(
     ("kind", "header", "has_tools"),
     [
         ("deep", "tools: Bash, Read", False),
         ("deep", "tools: Bash, mcp__context-mode__ctx_execute", False),
         ("deep", "disallowedTools: mcp__context-mode", False),
         ("deep", "tools:\n  - Bash\n  - mcp__context-mode__*", True),
+        ("deep", "tools:\n  Bash, Read", False),
+        ("deep", "description: a --- b\ntools: Bash", False),
         ("deep", "model: small", True),
         ("plugin:reviewer", "", False),
         ("Explore", "", True),
@@ -222,6 +253,31 @@ def test_passing_lines_become_a_count_and_are_stored(user, server):
         "=== 1 failed ===",
     ]
     assert server.read_all(handle(short)) == text
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ("Checking service {} at https://example.com/health ... done", "Checking service x ... DOWN"),
+        ("Fetching https://example.com/assets/{}.tar.gz: 200 OK", "Fetching https://example.com/x: 404"),
+        ("Downloading https://example.com/assets/{}.tar.gz", "Downloading x was refused by the proxy"),
+        ("ok  \tshop/{}\t0.003s\tcoverage: 100.0% of statements", "ok  \tshop/x\t0.003s\tcoverage: 0.0% of statements"),
+    ],
+)
+def test_a_line_with_a_result_is_never_counted_as_routine(usual, odd, user):
+    text = "\n".join([*map(usual.format, range(9)), odd, *map(usual.format, range(9))])
+    assert odd in shown(user.bash("./check", text), text)
+
+
+@pytest.mark.parametrize("width", [2000, 90_000], ids=["one reply", "a first page"])
+def test_a_hit_in_a_generated_line_is_cut_round_its_matches(width, user, server):
+    filler = "a.b(c);" * width
+    user.write("app.min.js", line := f"start();{filler}useCart(1);{filler}end()")
+    user.write("cart.js", written := f"// useCart: {PROSE * 4}")
+    reply = server.shell("grep -n 'use[C]art\\|useCart\\b' app.min.js cart.js")
+    assert "app.min.js:1:start();" in reply and ";useCart(1);a.b(c);" in reply and f"cart.js:1:{written}" in reply
+    assert "[cut from " in reply and len(reply) < 4000
+    assert line[:15_000] in server.call("ctx_read", source=handle(reply))
 
 
 def test_json_loses_its_padding_and_no_value():

@@ -214,4 +214,5 @@ def test_powershell_is_a_language_that_reports_failures(user):
 
     assert run("'é' * 2") == "exit 0\néé" and run("sh -c 'exit 3'").startswith("exit 3")
     assert run("Get-Item /nope").startswith("exit 1") and run("no-such-command").startswith("exit 1")
+    assert run("using namespace System.IO\nparam($name = 'a/b')\n[Path]::GetFileName($name)") == "exit 0\nb"
     assert "Denied by" in run("echo a; remove-item x")
