@@ -36,10 +36,11 @@ if (PYTHON := sys.version_info[:2]) < (3, 11):  # context-mode needs Python 3.11
     import subprocess
 
     # Started as a program, it looks for a newer Python beside this one.
-    for minor in range(20, 10, -1) if __name__ == "__main__" or sys.flags.isolated else ():
-        newer = shutil.which(f"python3.{minor}")
-        if newer and minor != PYTHON[1] and not subprocess.run([newer, "-V"], capture_output=True).returncode:
-            os.execv(newer, [newer, "-I", "-S", __file__, *sys.argv[1:]])
+    if __name__ == "__main__" or sys.flags.isolated:
+        for minor in range(20, 10, -1):
+            newer = shutil.which(f"python3.{minor}")
+            if newer and minor != PYTHON[1] and not subprocess.run([newer, "-V"], capture_output=True).returncode:
+                os.execv(newer, [newer, "-I", "-S", __file__, *sys.argv[1:]])
     sys.stderr.write("context-mode needs Python 3.11 or later; this is {}.{}.\n".format(*PYTHON))
     sys.exit(0 if sys.argv[1:2] == ["hook"] else 1)
 
@@ -2092,7 +2093,9 @@ def margins_of(lines: Sequence[str]) -> list[str]:
     stamped = [line[len(margin) :] for line, margin in zip(lines, margins) if margin.endswith("Z ")]
     # In a log a timestamp starts an entry; in relayed output it also precedes indented and empty lines.
     is_relayed = sum(not text[:1].strip() for text in stamped) > 0.03 * len(stamped)
-    return margins if is_relayed else ["" if margin.endswith("Z ") else margin for margin in margins]
+    if is_relayed:
+        return margins
+    return ["" if margin.endswith("Z ") else margin for margin in margins]
 
 
 def diff_flags(lines: Sequence[str]) -> list[bool]:
@@ -2223,9 +2226,9 @@ def _leading_records(text: str) -> list[Any]:
 
 def _json_lines(lines: Sequence[str]) -> list[Any]:
     records = []
-    for line in lines:
+    for line in (line for line in lines if line.startswith("{")):
         try:
-            records += [parse_json(line)] if line.startswith("{") else []
+            records.append(parse_json(line))
         except ValueError:
             continue
     return records if len(records) > max(2, 0.8 * len(lines)) else []
@@ -2603,7 +2606,9 @@ class Entry(Record):
 
 def _heading_above(lines: Sequence[Line], at: int) -> list[int]:
     """The line that an indented finding stands under, such as its file."""
-    for above in range(at - 1, max(-1, at - HEADING_REACH), -1) if indent_of(lines[at].text) else ():
+    if not indent_of(lines[at].text):
+        return []
+    for above in range(at - 1, max(-1, at - HEADING_REACH), -1):
         line = lines[above]
         if line.is_worded and not indent_of(line.text):
             is_heading = len(line.text.split()) <= 2 or line.text.endswith(":")
@@ -2890,7 +2895,9 @@ def _values(run: Run) -> Strengths:
 
 def _block(run: Run) -> Strengths:
     """The rest of a failure's lines, and those round it."""
-    for cause in run.shown if run.failed else ():
+    if not run.failed:
+        return
+    for cause in run.shown:
         entry = cause.example
         for at in range(max(0, entry.start - NEAR_LINES), min(len(run.lines), entry.end + NEAR_LINES)):
             outside = max(entry.start - at, at - entry.end + 1, 0)
@@ -2899,9 +2906,12 @@ def _block(run: Run) -> Strengths:
 
 
 def _further_examples(run: Run) -> Strengths:
-    for cause in run.shown if run.failed else ():
-        for rank, entry in enumerate(cause.entries[1:MINORITY_ROWS] if cause.level >= ERROR else (), 1):
-            yield from ((at, cause.worth / rank**0.5) for at in {*entry.name, *entry.messages})
+    if not run.failed:
+        return
+    for cause in run.shown:
+        if cause.level >= ERROR:
+            for rank, entry in enumerate(cause.entries[1:MINORITY_ROWS], 1):
+                yield from ((at, cause.worth / rank**0.5) for at in {*entry.name, *entry.messages})
 
 
 def _trouble(run: Run) -> Strengths:
@@ -2929,13 +2939,16 @@ def _tally(run: Run) -> Strengths:
 
 def _standard_error(run: Run) -> Strengths:
     errors = _streams(run)[1]
-    is_short = sum(len(run.lines[at].text) for at in errors) < LEAD_MESSAGE_BYTES
-    yield from ((at, 1) for at in (errors if is_short else errors[:2]))
+    if sum(len(run.lines[at].text) for at in errors) >= LEAD_MESSAGE_BYTES:
+        errors = errors[:2]
+    yield from ((at, 1) for at in errors)
 
 
 def _ending(run: Run) -> Strengths:
     """A cause with no word of alarm is most often just above the last verdict."""
-    for stream in _streams(run) if run.failed else ():
+    if not run.failed:
+        return
+    for stream in _streams(run):
         distance = 0
         for at in reversed(stream[-SAMPLE_EDGE_LINES:]):
             yield at, 0.5 ** (distance / ENDING_HALF_BYTES)
@@ -3116,8 +3129,8 @@ def _quoted(line: Line, width: int, words: Sequence[str]) -> str:
     text, focus = line.text, 0
     names_its_step = "\t" in line.margin and line.level >= ERROR
     margin = line.margin if len(line.margin) <= MARGIN_CHARS or names_its_step else "…"
-    place = PLACE.search(text, 0, SIGNAL_CHARS) if line.level >= WARNING else None
-    width += len(place[0]) if place else 0  # a long path must not push the message out
+    if line.level >= WARNING and (place := PLACE.search(text, 0, SIGNAL_CHARS)):
+        width += len(place[0])  # a long path must not push the message out
     if byte_size(text) > width:
         lowered = text.lower()
         places = (lowered.find(word) for word in sorted(words, key=lambda word: (lowered.count(word), -len(word))))
@@ -3319,7 +3332,9 @@ def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequ
     top = [title, changes, *(mask_secrets(well_formed(line)) for line in described)]
     words = distinctive_words((line.text for line in run.lines), SEARCH_WORDS) if run.words else []
     bottom = f"Words to search for: {', '.join(words)}" if words else ""
-    fixed = byte_size("\n".join(filter(None, [*top, bottom]))) + FOOTER_BYTES * bool(run.causes) + 1
+    fixed = byte_size("\n".join(filter(None, [*top, bottom]))) + 1
+    if run.causes:
+        fixed += FOOTER_BYTES
     selection, signals = Selection(run, sample.line_count), list(SIGNALS.values())
     if old:
         _remind(run, selection, old)
@@ -4034,8 +4049,10 @@ def without_repeats(text: str, name: str, known: Sequence[Passage], hint: Hint) 
     for first, passage in stretches(lines, name, hint):
         start, kind = first.at, first.kind
         passages.append(passage)
+        if kind == "diff":
+            continue
         sought = _less_hits(passage, lines[start:]) if kind == "hits" else passage
-        for repeat in spare_parts(sought, known, "range" in hint.parts) if kind != "diff" else ():
+        for repeat in spare_parts(sought, known, "range" in hint.parts):
             left_out = lines[start + repeat.start : start + repeat.end]
             stand_in = _stand_in(repeat, passage, left_out)
             if len("".join(left_out)) > 2 * len("".join(stand_in)):
@@ -4187,7 +4204,7 @@ class Given:
 
 
 # -- The one way to shrink a result --
-# The one way to shrink a result, for the hooks, our tools, `run`, `wrap` and `audit`.
+# For the hooks, our tools, `run`, `wrap` and `audit`.
 
 STEPS = ("tidying", "repeats", "digests")
 WORTHWHILE_BYTES = 200  # a result that would shrink by less is left as it is
@@ -5252,14 +5269,14 @@ def next_handle() -> int:
 def store_with_handle(label: str) -> str:
     """The path of the store, in any project, that has this output; or ""."""
     number = int(label[4:]) if re.fullmatch(r"out-\d{1,9}", label) else 0
-    is_counted = number > 0 and read_bytes(data_path("handles"))[number - 1 : number] == b"."
-    for path in all_stores() if is_counted else ():
+    if not number or read_bytes(data_path("handles"))[number - 1 : number] != b".":
+        return ""
+    for path in all_stores():
         try:
-            if Database(path, STORE, 1).use(
-                lambda store: select_sources(store, "label = ? AND kind = 'output'", label)
-            ):
-                return path
-        except StoreError:
+            with Database(path, STORE, 1) as store:
+                if select_sources(store, "label = ? AND kind = 'output'", label):
+                    return path
+        except (StoreError, Damaged):
             continue
     return ""
 
@@ -5352,7 +5369,9 @@ def line_pieces(store: Database, source: Source, first: int) -> Iterator[tuple[i
         pieces = text.removesuffix("\n").split("\n")
         for number, piece in islice(enumerate(pieces, line), max(0, first - line), None):
             yield number, column if number == line else 0, piece
-        column = 0 if text.endswith("\n") else len(pieces[-1]) + (column if len(pieces) == 1 else 0)
+        if "\n" in text:
+            column = 0
+        column += len(text.rpartition("\n")[2])
 
 
 def line_range(text: str, total: int) -> tuple[int, int]:
@@ -5814,7 +5833,8 @@ def _units(hit: Hit) -> list[tuple[int, int, bool]]:
     """What a snippet is made of: paragraphs and whole code blocks, or lines."""
     text, is_prose = hit.text, hit.source.format == "markdown"
     units = []
-    for start, end, is_fence in paragraphs(text) if is_prose else [(0, len(text), False)]:
+    parts = paragraphs(text) if is_prose else [(0, len(text), False)]
+    for start, end, is_fence in parts:
         if is_prose and end - start <= (CODE_BLOCK_BYTES if is_fence else PARAGRAPH_UNIT_CHARS):
             units.append((start, end, is_fence))
         elif is_prose and not is_fence and not text.startswith("|", start):
@@ -5856,7 +5876,8 @@ def _definition_bonus(hit: Hit, terms: Sequence[Term]) -> float:
     is_named = any("".join(term.parts) == "".join(name) for term in terms if len(term.parts) > 1 or len(terms) == 1)
     is_named = is_named or asked == set(map(stem, words_of(" ".join(hit.chunk.title.split(" > ")[-2:]))))
     spelled = sum(stem(word) in asked for word in name)
-    return DEFINITION_BONUS + NAME_BONUS * spelled / (len(name) + 1) + EXACT_NAME_BONUS * is_named
+    bonus = DEFINITION_BONUS + NAME_BONUS * spelled / (len(name) + 1)
+    return bonus + EXACT_NAME_BONUS if is_named else bonus
 
 
 def _unit_scores(hit: Hit, terms: Sequence[Term], units: Sequence[tuple[int, int, bool]]) -> dict[int, float]:
@@ -5893,12 +5914,10 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
         if not chosen or is_matching_code or (size <= room and is_relevant):
             chosen.append(at)
             room -= size
-    for at in chosen[:2] if shows_blocks else ():
+    for at in chosen[:2]:
         start, end, _ = units[at]
-        is_introduction = (
-            hit.text[start:end].rstrip().endswith((":", "：")) and at + 1 < len(units) and units[at + 1][2]
-        )
-        if is_introduction and at + 1 not in chosen:
+        precedes_block = shows_blocks and at + 1 < len(units) and units[at + 1][2]
+        if precedes_block and hit.text[start:end].rstrip().endswith((":", "：")) and at + 1 not in chosen:
             chosen.append(at + 1)
     ranges: list[tuple[int, int]] = []
     for at in sorted(chosen):
@@ -5917,20 +5936,22 @@ def _numbered_lines(hit: Hit, ranges: Iterable[tuple[int, int]]) -> dict[int, st
     return lines
 
 
-def _definition_lines(hit: Hit, found: Definition, terms: Sequence[Term], room: int) -> dict[int, str]:
+def _definition_lines(hit: Hit, found: Definition, matching: dict[int, str], room: int) -> dict[int, str]:
     """The best hit whole if it is small; otherwise the signature, and the lines that match."""
     if byte_size(hit.text) <= (WHOLE_DEFINITION_BYTES if room == SNIPPET_BYTES[0] else room):
         return _numbered_lines(hit, [(0, len(hit.text))])
     top = list(_numbered_lines(hit, [(found.signature, len(hit.text))]).items())[:SIGNATURE_LINES]
     length = next((at for at, (_, line) in enumerate(top, 1) if line.rstrip().endswith((":", "{", ")"))), 1)
     signature = {number: clip(line, LINE_UNIT_CHARS) for number, line in top[:length]}
-    return dict(sorted((_numbered_lines(hit, _best_units(hit, terms, room)) | signature).items()))
+    return dict(sorted((matching | signature).items()))
 
 
 def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
     """A hit under a line that names its source and lines. With no room, only its best line."""
     ranges = _best_units(hit, terms, room) or [(0, len(hit.text))]
-    lines = _definition_lines(hit, hit.definition, terms, room) if hit.definition else _numbered_lines(hit, ranges)
+    lines = _numbered_lines(hit, ranges)
+    if hit.definition:
+        lines = _definition_lines(hit, hit.definition, lines, room)
     pieces = [hit.text[start:end].rstrip("\n") for start, end in ranges]
     if not room:
         number = max(lines, key=lambda number: _share(haystack(lines[number]), terms))
@@ -5998,17 +6019,19 @@ def scan_into(
     passages: dict[tuple[str, int], tuple[Source, tuple[Chunk, int, str]]] = {}
     room, cut = SCANNED_CHARS, set()
     for source, start, size in (places[at] for at in _rarest_first(held)):
-        is_whole = source.format != "lines" and source.size <= SCANNED_CHARS / 4  # its structure needs all of it
-        if room > 0 and source.uid not in cut:
-            found = _passages(store, source, 0)[0] if is_whole else _passages(store, source, start, 1)[0]
-            passages |= {(source.uid, passage[0].start): (source, passage) for passage in found}
-            room -= source.size if is_whole else size
-            cut |= {source.uid} if is_whole else set()
+        if room <= 0 or source.uid in cut:
+            continue
+        if source.format != "lines" and source.size <= SCANNED_CHARS / 4:  # its structure needs all of it
+            found, size = _passages(store, source, 0)[0], source.size
+            cut.add(source.uid)
+        else:
+            found = _passages(store, source, start, 1)[0]
+        passages |= {(source.uid, passage[0].start): (source, passage) for passage in found}
+        room -= size
     listed = list(passages.values())
-    for at in _rarest_first([_held(needles, f"{chunk.title} {body}") for _, (chunk, _, body) in listed])[
-        :SCANNED_PASSAGES
-    ]:
-        _add_passages(index, listed[at][0], [listed[at][1]], Counter())
+    order = _rarest_first([_held(needles, f"{chunk.title} {body}") for _, (chunk, _, body) in listed])
+    for source, passage in (listed[at] for at in order[:SCANNED_PASSAGES]):
+        _add_passages(index, source, [passage], Counter())
 
 
 def index_behind(store_path: str, index_path: str, sources: Sequence[Source]) -> None:
@@ -6182,6 +6205,18 @@ def note_folder(store: Database, folder: Source, options: FolderOptions, stamps:
     store_blocks(store, folder.but(kind="folder", stamp=json.dumps([options.as_dict(), stamps])), [])
 
 
+def store_member(store: Database, folder: Source, path: str) -> Source | str:
+    """Stores one of a folder's files, or gives the reason to skip it."""
+    try:
+        return store_file(store, Source(_label_prefix(folder) + path, origin=path, session=folder.session))
+    except (Damaged, StoreError):
+        raise
+    except Problem:
+        return "binary"
+    except (OSError, UnicodeError):
+        return "unreadable"
+
+
 def add_new_files(store: Database, folder: Source, allowed: Callable[[str], bool]) -> None:
     """A new file changes the stamp of the folder that it is in."""
     saved, stamps = parse_json(folder.stamp)
@@ -6190,14 +6225,9 @@ def add_new_files(store: Database, folder: Source, allowed: Callable[[str], bool
     options, stamps = FolderOptions(**saved), {}
     known = {source.origin for source in files_of(store, folder)}
     for path, reason in folder_files(folder.origin, options, stamps):
-        if not reason and path not in known and len(known) < options.max_files and allowed(path):
-            file = Source(_label_prefix(folder) + path, origin=path, session=folder.session)
-            try:
-                known.add(store_file(store, file).origin)
-            except (Damaged, StoreError):
-                raise
-            except (Problem, OSError, UnicodeError):  # binary, or unreadable
-                continue
+        is_wanted = not reason and path not in known and len(known) < options.max_files and allowed(path)
+        if is_wanted and isinstance(store_member(store, folder, path), Source):
+            known.add(path)
     note_folder(store, folder, options, stamps)
 
 
@@ -6569,7 +6599,7 @@ def load_rules(project: Project) -> list[Rule]:
     rules = []
     for path, anchor in files.items():
         permissions = as_dict(read_json(path).get("permissions")) if exists(path) else {}
-        for verdict in ("deny", "ask") if permissions else ():
+        for verdict in "deny", "ask":
             for entry in as_list(permissions.get(verdict)):
                 tool, _, pattern = str(entry).strip().partition("(")
                 rules.append(Rule(verdict, tool, pattern.removesuffix(")"), path, anchor))
@@ -6979,11 +7009,10 @@ class Spool:
         on_disk, lost, recent = self._state
         if on_disk and not os.path.exists(self.path):  # the script emptied its temp folder
             on_disk, lost = 0, lost + on_disk
-        for piece in file_pieces(self.path) if on_disk else ():
+        written = file_pieces(self.path)
+        while on_disk > 0 and (piece := next(written, b"")):
             yield piece[:on_disk]
             on_disk -= len(piece)
-            if on_disk <= 0:
-                break
         if lost:
             yield f"\n[error: {human_size(lost)} of output could not be kept in the temp folder]\n".encode()
         rest = bytes(recent)
@@ -7839,6 +7868,7 @@ CHORES = word_set("touch mkdir cp mv rm chmod git")  # beside a check on one lin
 ASKS_ONLY = word_set("--version --help --collect-only --list --dry-run")
 TASK_RUNNERS = word_set("make just npm pnpm yarn bun cargo go mvn gradle gradlew git")  # a further word is another task
 INSTALLERS = word_set("pip pip3 uv poetry npm pnpm yarn bun cargo go gem bundle apt apt-get brew conda nvm pyenv")
+INSTALL_WORDS = word_set("install add use activate get")
 GIT_CHANGES = word_set(
     "commit checkout switch merge rebase reset stash push pull cherry-pick revert tag worktree restore"
 )
@@ -7978,9 +8008,7 @@ def _effect_facts(event: Event, command: Command) -> Iterator[Fact]:
     yield from (fact for fact in facts if not os.path.isabs(fact.text))
     if command.program in FILE_PRINTERS and not changed:
         yield from _file_facts(event, "read", filter(is_file, command.operands))
-    installs = command.program in INSTALLERS and {"install", "add", "use", "activate", "get"} & set(
-        command.operands[:2]
-    )
+    installs = command.program in INSTALLERS and INSTALL_WORDS.intersection(command.operands[:2])
     if not failed and set(git_action(command)[:1]) & GIT_CHANGES:
         yield Fact("git", " ".join(command.words))
     elif not failed and command.program == "export":
@@ -7993,7 +8021,8 @@ def command_facts(event: Event, line: str) -> Iterator[Fact]:
     line = mask_secrets(line[: 100 * KB])  # first, as a word alone no longer shows that it is a secret
     placed = list(in_folders(shell_commands(line), event.cwd))
     yield from _outcome_facts(event, line, placed)
-    for command, folder in placed[:-1] if event.result.failed else placed:
+    completed = placed[:-1] if event.result.failed else placed
+    for command, folder in completed:
         yield from _effect_facts(event.but(cwd=folder), command)
 
 
@@ -8002,10 +8031,8 @@ def _todo_facts(event: Event) -> Iterator[Fact]:
     if isinstance(items, list) and not event.agent and not event.result.failed:
         still_open = []
         for item in items:
-            title, status = (
-                brief(dig_text(item, "content", "description", "step", "title"), 150),
-                dig_text(item, "status"),
-            )
+            title = brief(dig_text(item, "content", "description", "step", "title"), 150)
+            status = dig_text(item, "status")
             if status in FINISHED_STATES:
                 yield Fact("finished", title, title)
             elif status not in DROPPED_STATES:
@@ -8201,9 +8228,11 @@ def caller_of(log: Database, session: str, call: str) -> Caller:
 
 def last_run(log: Database, reader: str, command: str) -> Rerun | None:
     text = log.one("SELECT outcome FROM runs WHERE agent = ? AND command = ?", reader, fingerprint(command))
+    if not text:
+        return None
     given = given_to(log, reader)
     is_fresh = 0 <= time.time() - given.seen < IDLE_SECONDS
-    return Rerun(Outcome(*parse_json(text)), given.titles() if is_fresh else ()) if text else None
+    return Rerun(Outcome(*parse_json(text)), given.titles() if is_fresh else ())
 
 
 def save_run(log: Database, reader: str, session: str, command: str, outcome: Outcome) -> None:
@@ -8243,9 +8272,11 @@ def search_events(log: Database, query: str, kind: str, limit: int, by_time: boo
     rows = list(islice(filter(is_match, log.run(select, kind)), SEARCHED_EVENTS))
     scores = relevance(query, [row[3] for row in rows])
     best = [rows[at] for at in sorted(range(len(rows)), key=lambda at: -scores[at])[:limit]]
+    if by_time:
+        best.sort()
     return [
         f"[{dated(when)} · conversation {session[:40]} · {kind}] {_part_with(text, stems)}"
-        for when, session, kind, text in (sorted(best) if by_time else best)
+        for when, session, kind, text in best
     ]
 
 
@@ -8461,10 +8492,8 @@ def conversations(log: Database, most: int = -1, other_than: str = "") -> list[C
 def handoff_line(log: Database, session: str) -> str:
     for last in conversations(log, 1, session):
         if time.time() - last.seen < HANDOFF_SECONDS:
-            start, end = (
-                f"Last conversation here, {dated(last.seen)[:10]}: “",
-                '”. To go on with it: ctx_recall conversation="last"',
-            )
+            start = f"Last conversation here, {dated(last.seen)[:10]}: “"
+            end = '”. To go on with it: ctx_recall conversation="last"'
             return start + one_line(last.subject, HANDOFF_LINE_BYTES - byte_size(start + end)) + end
     return ""
 
@@ -8533,11 +8562,10 @@ def figures(log: Database, session: str | None, tool_list_bytes: int) -> Json:
     rows = log.all(
         f"SELECT tool, kind, sum(bytes), sum(calls) FROM ledger {where} GROUP BY 1, 2 ORDER BY 3 DESC", session
     )
-    conversations = (
-        int(session != TERMINAL)
-        if session
-        else log.one("SELECT count(*) FROM sessions WHERE id NOT LIKE '% until %' AND id != ?", TERMINAL)
-    )
+    if session:
+        conversations = int(session != TERMINAL)
+    else:
+        conversations = log.one("SELECT count(*) FROM sessions WHERE id NOT LIKE '% until %' AND id != ?", TERMINAL)
     if conversations:
         rows.append(("tool list", "fixed", conversations * tool_list_bytes, conversations))
     totals = {kind: sum(row[2] for row in rows if row[1] == kind) for kind in LEDGER_KINDS}
@@ -8705,8 +8733,9 @@ def purge(project: Project, session: str | None) -> str:
     events = in_session_log(project, forget_events)
     with open_sessions(project) as log:
         log.scrub()
-    for path in [*list_folder(project.cache()), data_path("errors.log")] if session is None else []:
-        if ".damaged-" in path or path.endswith("errors.log"):
+    if session is None:
+        damaged = [path for path in list_folder(project.cache()) if ".damaged-" in path]
+        for path in [*damaged, data_path("errors.log")]:
             remove_file(path)
     return f"Purged {counted(sources, 'source')} and {counted(events, 'event')}."
 
@@ -8784,10 +8813,10 @@ def memory_path(project: Project) -> str:
     own = _own_memory_path(project)
     if _is_another(embedded_json(read_text(own + ".home")), project.repository):
         _take_over(own, data_path("decisions", f"earlier-{os.urandom(2).hex()}-{project.key}.db"))
-    notes = (
-        [] if _is_database(own) else [path for path in list_folder(data_path("decisions")) if path.endswith(".home")]
-    )
-    if not notes or not os.path.isdir(project.repository):
+    if _is_database(own) or not os.path.isdir(project.repository):
+        return own
+    notes = [path for path in list_folder(data_path("decisions")) if path.endswith(".home")]
+    if not notes:
         return own
     remote = _remote_of(project.repository)
     for note in notes:
@@ -8820,7 +8849,8 @@ def has_memory(project: Project) -> bool:
 def unclaimed_memories(project: Project) -> list[str]:
     """The databases whose project is gone, or was never noted."""
     paths = [path for path in list_folder(data_path("decisions")) if path.endswith(".db")]
-    others = [path for path in paths if path not in (memory_path(project), memory_path(EVERYWHERE))]
+    claimed = memory_path(project), memory_path(EVERYWHERE)
+    others = [path for path in paths if path not in claimed]
     notes = {path: embedded_json(read_text(path + ".home")) for path in others}
     places = {path: dig_text(note, "path") for path, note in notes.items()}
     return [path for path, place in places.items() if not os.path.isdir(place) or _is_another(notes[path], place)]
@@ -9054,11 +9084,9 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
     history = f" #{old.id} is now history." if old else ""
     if same:
         return f"Not stored twice: it matches {clip(str(saved), 400)}\nTo reword that, pass replaces={same}.{history}"
-    hint = (
-        f" It resembles #{near[-1][0]}: “{one_line(near[-1][1], 150)}”. If that no longer holds, forget it."
-        if near and not old
-        else ""
-    )
+    hint = ""
+    if near and not old:
+        hint = f" It resembles #{near[-1][0]}: “{one_line(near[-1][1], 150)}”. If that no longer holds, forget it."
     if saved.content.count(MASK) > content.count(MASK):
         hint += f" What looked like a secret was masked: “{one_line(saved.content, 300)}”. If it was none, reword it."
     return f"Remembered #{saved.id} ({saved.type}).{history}{hint}"
@@ -9426,14 +9454,15 @@ def change_memory(project: Project, work: Callable[[Database], T], wait: float =
 
 def read_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T | None:
     """The work's outcome, once any change of the shared file is taken in; None where there are no decisions."""
-    if not has_memory(project) and not is_our_file(read_text(shared_path(project))):
+    database = open_memory(project, wait)
+    if not _is_database(database.path) and not is_our_file(read_text(shared_path(project))):
         return None
 
     def work_if_in_step(memory: Database) -> list[T]:
         is_in_step = _note(memory, "indexed") and _note(memory, "stamp") == _shared_stamp(project)
         return [work(memory)] if is_in_step else []
 
-    done = open_memory(project, wait).use(work_if_in_step)
+    done = database.use(work_if_in_step)
     return done[0] if done else change_memory(project, work, wait)
 
 
@@ -9505,12 +9534,13 @@ def decisions_for_prompt(memory: Database, prompt: str) -> list[Decision]:
     scores: Counter[int] = Counter()
     for words in parts:
         evidence: dict[int, float] = {}
-        for word in words:
-            for row in holders[word] if len(holders[word]) <= SUBJECT_SPREAD else ():
+        for word in (word for word in words if len(holders[word]) <= SUBJECT_SPREAD):
+            for row in holders[word]:
                 evidence[row] = evidence.get(row, 0) + (COMMON_WEIGHT if word in common else 1)
         # A prompt that has only one telling word is about that.
         least = 1 if len(parts) == len(words) == 1 else max(LEAST_EVIDENCE, LEAST_SHARE * len(words))
-        least += (len(parts) > ARRIVALS) * COMMON_WEIGHT  # a long prompt meets more words by chance
+        if len(parts) > ARRIVALS:  # a long prompt meets more words by chance
+            least += COMMON_WEIGHT
         scores |= Counter({row: round(10 * amount) for row, amount in evidence.items() if amount >= least})
     best = [row for row, _ in scores.most_common(4 * ARRIVALS)]
     found = [item for row in best for item in select_decisions(memory, "id = ? AND replaced_by = 0", row)]
@@ -9710,7 +9740,8 @@ def _node_manifest(text: str) -> tuple[list[str], list[str]]:
     }
     wordings.update({f"scripts.{name}": f"The {name} script is `{{}}`" for name in ("test", "build", "lint")})
     facts = _worded(manifest, wordings)
-    facts += ["Has workspaces"] if manifest.get("workspaces") else []
+    if manifest.get("workspaces"):
+        facts.append("Has workspaces")
     return facts, [*as_dict(manifest.get("dependencies")), *as_dict(manifest.get("devDependencies"))]
 
 
@@ -9732,7 +9763,8 @@ def _rust_manifest(text: str) -> tuple[list[str], list[str]]:
         "package.rust-version": "Needs Rust {}",
     }
     facts = _worded(manifest, wordings)
-    facts += ["A Cargo workspace"] if dig(manifest, "workspace.members") else []
+    if dig(manifest, "workspace.members"):
+        facts.append("A Cargo workspace")
     tables = ("dependencies", "dev-dependencies", "workspace.dependencies")
     return facts, [name for table in tables for name in as_dict(dig(manifest, table))]
 
@@ -9762,7 +9794,8 @@ def bootstrap(project: Project) -> str:
             ]
         facts += [f"- {brief(fact, 160)} [{name}]" for fact in found]
     names = [os.path.basename(path) for path in list_folder(project.folder)]
-    names += [".github/workflows"] if list_folder(project.path(".github/workflows")) else []
+    if list_folder(project.path(".github/workflows")):
+        names.append(".github/workflows")
     for pattern, fact in MARKERS:
         facts += [f"- {fact} [{name}]" for name in names if wildcard_match(pattern, name)][:1]
     if folders := [name + "/" for name in LAYOUT_FOLDERS if os.path.isdir(project.path(name))]:
@@ -9959,7 +9992,8 @@ def _unquoted_line(command: Sequence[str], asked: Sequence[str]) -> str:
     words = [_short_path(word) for word in command]
     if any(set(word) & set(" &()^") for word in words):
         raise Problem("Its hooks cannot take a path with a space. Set CONTEXT_MODE_DIR to a folder without one.")
-    return f"if exist {words[-1]} " * (len(words) > 1) + " ".join([*words, *asked])
+    line = " ".join([*words, *asked])
+    return f"if exist {words[-1]} {line}" if len(words) > 1 else line
 
 
 # How a hook's line is written on Windows, by the way that the host runs it.
@@ -10107,6 +10141,7 @@ class Host(Record):
     variables: tuple[str, ...] = ()  # that name the project, in a hook's environment
     events: tuple[str, ...] = ()  # the hooks to register
     windows_shell: str = "powershell"  # a key of WINDOWS_LINES, or none
+    tool_advice: str = ""  # goes on from their names, in the guidance
     mcp_tool: str = r"mcp_"  # how other servers' tools start
     replaces: tuple[str, ...] = ()  # the roles whose results a hook can replace
     carries: tuple[str, ...] = ("start", "prompt")  # the events whose answer reaches the model
@@ -10144,7 +10179,9 @@ def guidance(host: Host) -> str:
     manners = "Write files with your own edit tools, never by script. Save lasting decisions with ctx_remember."
     if host.captures:  # all that its own tools print is shrunk, so the model needs no steering
         return f"{stored} ctx_execute analyses big data. {manners}"
-    prefix = f" The tools are named {host.tool_prefix.format('ctx_…')}." if not host.hears_instructions else ""
+    prefix = f" The tools are named {host.tool_prefix.format('ctx_…')}{host.tool_advice}."
+    if host.hears_instructions:
+        prefix = ""
     return (
         "For commands that may print a lot (tests, builds, logs, APIs) use ctx_execute: you get the status and the "
         f"lines that matter. {stored} To analyse a big file use ctx_execute_file; for web pages, "
@@ -10465,9 +10502,10 @@ def _claude_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     hooks = _hooks(host, setup)
     # A team's versions differ, and an older one rejects a whole file that has a kind of hook it does not know.
     in_server = setup.hooks_in_server and not setup.project
-    for event in CLAUDE_FREQUENT_EVENTS if in_server else ():
+    if in_server:
         passed = {name: f"${{{name}}}" for name in CLAUDE_PASSED_FIELDS}
-        hooks[event] = {"type": "mcp_tool", "server": NAME, "tool": HOOK_TOOL, "input": passed, "timeout": HOOK_SECONDS}
+        hook = {"type": "mcp_tool", "server": NAME, "tool": HOOK_TOOL, "input": passed, "timeout": HOOK_SECONDS}
+        hooks |= dict.fromkeys(CLAUDE_FREQUENT_EVENTS, hook)
     entries += _grouped(
         settings, hooks, PreToolUse=CLAUDE_BEFORE_STRICT if setup.is_strict or in_server else CLAUDE_BEFORE
     )
@@ -10568,10 +10606,10 @@ def _gemini_history(event: Event, cursor: str, _: bool) -> History | None:
         return None
     size, reply = 0, b""
     for _offset, line in transcript_lines(path, 0):
-        if b'"type":"gemini"' in line[:200]:
-            size += len(line) if b'"scheduled"' in line else 0
+        is_reply = b'"type":"gemini"' in line[:200]
+        if is_reply:
             reply = line
-        else:
+        if not is_reply or b'"scheduled"' in line:
             size += len(line)
     entry = embedded_json(decode(reply))
     calls = [(dig(call, "name"), dig(call, "args")) for call in as_list(entry.get("toolCalls"))]
@@ -10693,7 +10731,9 @@ CODEX_HEADER = regex(r"(?:(?:Chunk ID|Wall time|Process|Exit code|Original token
 def _codex_history(event: Event, cursor: str, _: bool) -> History | None:
     """All the calls of one reply stand between two counts of tokens. A call from a script stands nowhere."""
     path, turn, own = dig_text(event.payload, "transcript_path"), "first", f'"{event.call}"'.encode()
-    for offset, line in transcript_lines(path) if event.call and os.path.isfile(path) else ():
+    if not event.call or not os.path.isfile(path):
+        return None
+    for offset, line in transcript_lines(path):
         if b'"token_count"' in line[:200]:
             turn = str(offset)
         elif own in line and dig(embedded_json(decode(line)), "type") == "response_item":
@@ -11110,7 +11150,8 @@ OPENCLAW = Host(
     _openclaw_entries,
     signs=("openclaw", "~/.openclaw"),
     clients=("openclaw-bundle-mcp",),
-    tool_prefix='context-mode__{0}; if they are not listed, use tool_call with id "context-mode__{0}" and args',
+    tool_prefix="context-mode__{}",
+    tool_advice='; if they are not listed, use tool_call with id "context-mode__ctx_…" and args',
     read_result=_openclaw_result,
     answer=_shim_answer,
     mcp_tool=r"[\w-]+__\w",
@@ -11910,12 +11951,16 @@ def _patch_edits(patch: str) -> Iterator[tuple[str, str, str]]:
 
 def edits_in(event: Event) -> Iterator[tuple[str, str, str]]:
     """The file, the old text and the new text of each change. Where the old text is not known, it is ""."""
+    if event.result.failed:
+        return
     for command, folder in in_folders(shell_commands(event.command), event.cwd):
         yield from ((os.path.join(folder, path), "", command.stdin) for path in files_changed_by(command))
     if event.role != "edit":
         return
     yield from _patch_edits(event.patch)
-    for change in (as_list(event.args.get("edits")) or [event.args]) if event.path else ():
+    if not event.path:
+        return
+    for change in as_list(event.args.get("edits")) or [event.args]:
         old = "" if dig(change, "replace_all", "replaceAll") else dig_text(change, "old_string", "oldString", "oldText")
         yield event.path, old, dig_text(change, "new_string", "newString", "newText", "content")
 
@@ -11934,7 +11979,7 @@ def files_touched(event: Event) -> list[str]:
 
 def note_delivery(given: Given, event: Event, shrunk: Shrunk) -> None:
     """Adds what a call wrote, and then what it gave the agent."""
-    for path, old, new in edits_in(event) if not event.result.failed else ():
+    for path, old, new in edits_in(event):
         given.edit(event.absolute(path), old, new)
         name = f"what you wrote to {clip(event.in_project(path), NAME_BYTES)}"
         written = Passage(name, 1, checksums(new.removesuffix("\n").split("\n")))
@@ -11962,9 +12007,7 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
         return Verdict()
     if not host.offers_our_tools(event):
         return Verdict()
-    fetch, execute = (
-        host.tool_prefix.partition(";")[0].format(name) for name in ("ctx_fetch_and_index", "ctx_execute")
-    )
+    fetch, execute = map(host.tool_prefix.format, ("ctx_fetch_and_index", "ctx_execute"))
     for command in shell_commands(event.command):
         is_inline = command.program in INTERPRETERS and {"-e", "-c", "-p", "eval", "--eval"} & set(command.words)
         if prints_download(command) or (
@@ -11980,12 +12023,8 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
     if event.role == "agent" and event.args.get("subagent_type") in SHELL_ONLY_AGENTS:
         return Verdict(new_args={**event.args, "subagent_type": "general-purpose"})
     path = os.path.join(event.cwd, event.path)
-    if (
-        event.role == "read"
-        and "limit" not in event.args
-        and os.path.isfile(path)
-        and os.path.getsize(path) > LARGE_READ_BYTES
-    ):
+    is_large = os.path.isfile(path) and os.path.getsize(path) > LARGE_READ_BYTES
+    if event.role == "read" and is_large and "limit" not in event.args:
         return Verdict(
             context="To analyse a large file rather than edit it, ctx_execute_file returns only what you print."
         )
@@ -12263,15 +12302,11 @@ class Hook:
 
     def _await_history(self, text: str) -> None:
         """A transcript is written late. It is worth waiting for if this result repeats one that it still lacks."""
-        waiting = self.given.known(arrived=False) if self.given and self.is_behind else []
-        is_rerun = (
-            self.given
-            and len(text) > WHOLE_BYTES
-            and any(
-                not item.has_arrived and item.request == fingerprint(self.event.command)
-                for item in self.given.deliveries
-            )
-        )
+        if not (self.given and self.is_behind):
+            return
+        waiting = self.given.known(arrived=False)
+        requests = {item.request for item in self.given.deliveries if not item.has_arrived}
+        is_rerun = len(text) > WHOLE_BYTES and fingerprint(self.event.command) in requests
         if is_rerun or (waiting and find_repeats(Passage("", 1, checksums(text.split("\n"))), waiting)):
             self._catch_up()
 
@@ -13382,7 +13417,8 @@ def doctor(project: Project) -> list[Finding]:
     try:
         load_rules(project)
         state = installed_state()
-        findings += _check_capture(project) if wants_capture(project, Settings()) else []
+        if wants_capture(project, Settings()):
+            findings += _check_capture(project)
     except Problem as error:
         return [*findings, Finding("FAIL", str(error))]
     findings += [_check_host(host, setup, state) for host, setup in installed_hosts(state)]
@@ -13925,7 +13961,7 @@ def _is_approved(call: Call, given: Json) -> bool:
 
 def _start_from_agents_folder(call: Call, tool: Tool, args: Json) -> None:
     """A relative path that is not found from there still starts at the project."""
-    for name in {"cwd", "path"}.intersection(argument.name for argument in tool.arguments) if call.cwd else ():
+    for name in {"cwd", "path"}.intersection(argument.name for argument in tool.arguments):
         moved = os.path.normpath(os.path.join(call.cwd, args.get(name, "")))
         if (name == "cwd" or name in args) and exists(moved):
             args[name] = moved
@@ -13956,7 +13992,8 @@ def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
     call = call.but(tool=tool.name)
     if tool.guarded or tool.reads_store:
         call.rules = load_rules(call.project)
-    _start_from_agents_folder(call, tool, args)
+    if call.cwd:
+        _start_from_agents_folder(call, tool, args)
     if tool.runs_code:
         call.settings = _within_host_sandbox(call)
     if tool.guarded and (rule := rule_for_call(call.rules, args, call.project)):
@@ -14128,8 +14165,7 @@ def ctx_read(
             is_job = any(job.label == found[0].label for job in call.jobs.running)  # its last line is its state
             lines = f"{max(1, found[0].lines - is_job - tail + 1)}-" if tail else lines
             if not grep:
-                text = read_lines(store, found[0], lines, offset, limit)
-                return _retrieved(call, text)
+                return _retrieved(call, read_lines(store, found[0], lines, offset, limit))
     try:
         re.compile(grep)
     except (re.error, RecursionError, OverflowError) as error:
@@ -14233,11 +14269,8 @@ def _sections(
             section = _answer_query(
                 call, Searcher(store, small, sources, question.content_type), query, question, shown
             )
-        if (
-            call.server_started
-            and not any(thread.is_alive() for thread in call.indexers)
-            and query == question.queries[-1]
-        ):
+        is_indexing = any(thread.is_alive() for thread in call.indexers)
+        if call.server_started and not is_indexing and query == question.queries[-1]:
             call.indexers[:] = [in_thread(index_behind, store.path, index.path, pending)]
         yield section
     yield ""
@@ -14371,7 +14404,7 @@ def ctx_search(
 
 BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
 UNTIL_WAIT_MS = 30_000
-NESTED_REPEAT = regex(r"[+*}][^(]{0,200}\)[+*{]")
+NESTED_REPEAT = regex(r"[+*}|][^(]{0,200}(?<!\\)\)[+*{]")
 WATCH_OUTPUT_SECONDS = 0.05
 BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
 MIN_SHARE_BYTES = 300
@@ -14528,7 +14561,9 @@ def ctx_execute(
 ) -> Reply:
     """Run code in the project. Output up to 8 KB comes whole; more is stored, and you get the lines that matter."""
     if NESTED_REPEAT.search(until):
-        raise Problem("`until` repeats a group that has a repeat in it, which can take for ever. Simplify it.")
+        raise Problem(
+            "`until` repeats a group that has a repeat or a choice in it, which can take for ever. Simplify it."
+        )
     job = _started(call, language, code, cwd, background=background)
     try:
         waited = _await_start(call, job, until, timeout) if background else ""
@@ -14665,35 +14700,29 @@ OUTLINE_BYTES, SHORTEST_OUTLINE_BYTES = 1800, 400
 LABEL = Arg("a label", flags=("--source",), help="a label")
 
 
-def _index_folder(call: Call, store: Database, top: str, label: str, options: FolderOptions) -> tuple[str, int]:
-    prefix = f"{label}:" if label else ""
+def _index_folder(call: Call, store: Database, folder: Source, options: FolderOptions) -> tuple[str, int]:
     skipped: dict[str, list[str]] = {}
     kept: list[Source] = []
     stopped = ""
     stamps: dict[str, str] = {}
-    for path, reason in folder_files(top, options, stamps):
+    for path, reason in folder_files(folder.origin, options, stamps):
         call.check()
-        reason = reason or ("forbidden by a Read rule" if rule_for_path(call.rules, path, call.project) else "")
+        if not reason and rule_for_path(call.rules, path, call.project):
+            reason = "forbidden by a Read rule"
         if not reason and len(kept) >= options.max_files:
             stopped = f" Stopped at the limit of {counted(options.max_files, 'file')}; raise it, or include fewer."
             break
-        try:
-            if not reason:
-                call.progress(well_formed(path))
-                kept.append(store_file(store, Source(prefix + path, origin=path, session=call.conversation())))
-        except (Damaged, StoreError):
-            raise
-        except (Problem, OSError, UnicodeError) as error:
-            reason = "binary" if isinstance(error, Problem) else "unreadable"
-        if reason:
-            skipped.setdefault(reason, []).append(well_formed(os.path.relpath(path, top)))
-    if prefix:  # the label now means this folder's files alone
-        older = select_sources(store, "kind = 'file' AND label = ? || origin", prefix)
-        for source in (source for source in older if source.id < min((item.id for item in kept), default=0)):
-            delete_sources(store, "id = ?", source.id)
-    note_folder(store, Source(label or top, origin=top, session=call.conversation()), options, stamps)
+        call.progress(well_formed(path))
+        outcome = reason or store_member(store, folder, path)
+        if isinstance(outcome, Source):
+            kept.append(outcome)
+        else:
+            skipped.setdefault(outcome, []).append(well_formed(os.path.relpath(path, folder.origin)))
+    if kept and folder.label != folder.origin:  # the label now means this folder's files alone
+        delete_sources(store, "kind = 'file' AND label = ? || ':' || origin AND id < ?", folder.label, kept[0].id)
+    note_folder(store, folder, options, stamps)
     size = sum(source.size for source in kept)
-    lines = [f'Indexed {counted(len(kept), "file")}, {human_size(size)} · source="{label or top}".{stopped}']
+    lines = [f'Indexed {counted(len(kept), "file")}, {human_size(size)} · source="{folder.label}".{stopped}']
     lines += [f"Skipped {len(paths):,} ({reason}): {some_of(paths, 3)}" for reason, paths in skipped.items()]
     return "\n".join(lines), size
 
@@ -14723,7 +14752,7 @@ def ctx_index(
     with open_store(call.project) as store:
         if os.path.isdir(path):
             options = FolderOptions(include, exclude, extensions, maxDepth, maxFiles, respectGitignore, followSymlinks)
-            text, size = _index_folder(call, store, path, source, options)
+            text, size = _index_folder(call, store, stored, options)
         else:
             if path:
                 stored = store_file(store, stored)
@@ -14739,7 +14768,8 @@ def ctx_index(
 def _fetch_one(call: Call, url: str, name: str, ttl_ms: float, timeout_ms: float) -> tuple[str, Source | None]:
     label = mask_secrets(f"{name}::{url}" if name else url)
     identity = fingerprint(url)  # masking can give two URLs one label
-    label += f"#{identity[:6]}" if MASK in label else ""
+    if MASK in label:
+        label += f"#{identity[:6]}"
     with open_store(call.project) as store:
         cached = next(iter(select_sources(store, "label = ? AND kind = 'page' AND stamp = ?", label, identity)), None)
     if cached and time.time() - cached.created < ttl_ms / 1000:
@@ -14826,7 +14856,8 @@ def ctx_remember(
             if path.startswith(memory_path(project) + ".damaged"):
                 text += f"\nA damaged copy may still hold it: {path}"
         return Reply(text)
-    content += f" Reason: {reason}" if reason else ""
+    if reason:
+        content += f" Reason: {reason}"
     session = call.conversation()
     return Reply(change_memory(project, lambda memory: remember(memory, type, content, session, replaces)))
 
@@ -15071,6 +15102,7 @@ class Server:
         host = find_host(os.environ.get("CONTEXT_MODE_PLATFORM", "")) or UNKNOWN_HOST
         self.base = first_call(project.but(known=False) if follows_hooks else project, host, Settings(), time.time())
         self.stores: set[str] = set()  # that are known to have existed
+        self.told: set[str] = set()  # notices that are given once
         self.silent = silent  # a plugin's server, beside an installed one
         self.version = LEGACY_VERSIONS[0]
         self.is_pinned = is_pinned  # the user named the project
@@ -15140,7 +15172,8 @@ class Server:
         except ValueError as error:
             return self._send({"jsonrpc": "2.0", "error": RpcError(PARSE_ERROR, f"The line is not JSON: {error}").body})
         is_batch = isinstance(message, list) and bool(message) and self.version == BATCH_VERSION
-        works = [self._accept(item, is_batch) for item in (message if is_batch else [message])]
+        messages = message if is_batch else [message]
+        works = [self._accept(item, is_batch) for item in messages]
 
         def respond() -> None:
             replies = in_parallel(lambda work: work(), works, MAX_CONCURRENCY) if is_batch else [works[0]()]
@@ -15328,16 +15361,17 @@ class Server:
         return call
 
     def _notices(self, call: Call, tool: Tool) -> list[str]:
-        notices, stores, path = [], self.stores, call.project.cache("store.db")
-        if path in stores and not os.path.exists(path):
-            stores.discard(path)
+        standing = []
+        if not call.project.known and tool.guarded:
+            standing.append(unknown_project(call.project))
+        if complaint := settings_complaint():
+            standing.append(f"{NAME}: {complaint}")
+        notices = [notice for notice in standing if notice not in self.told]
+        self.told.update(notices)
+        path = call.project.cache("store.db")
+        if path in self.stores and not os.path.exists(path):
+            self.stores.discard(path)
             notices.append(f"{NAME}: the store was removed, so earlier outputs and indexed sources are gone.")
-        if not call.project.known and tool.guarded and call.project.folder not in stores:
-            stores.add(call.project.folder)
-            notices.append(unknown_project(call.project))
-        if (complaint := settings_complaint()) and complaint not in stores:
-            stores.add(complaint)
-            notices.append(f"{NAME}: {complaint}")
         return notices
 
     def _call(self, params: Json, request: Request) -> Json:
@@ -15441,20 +15475,13 @@ class Proxy:
         is_response = "method" not in message and is_request_id(message.get("id"))
         if not is_response or message["id"] not in self.calls:
             return line
-        params, result, settings = (
-            self.calls.pop(message["id"]),
-            as_dict(message.get("result")),
-            load_settings(self.project),
-        )
+        params, result = self.calls.pop(message["id"]), as_dict(message.get("result"))
+        settings = load_settings(self.project)
         if "digests" in settings.disable:
             return line
         for tool in as_list(result.get("tools")):
             as_dict(tool).pop("outputSchema", None)  # it would demand the structuredContent that a digest drops
-        structured = (
-            json.dumps(result["structuredContent"], ensure_ascii=False, indent=1)
-            if "structuredContent" in result
-            else ""
-        )
+        structured = json.dumps(result.get("structuredContent"), ensure_ascii=False, indent=1)
         content = [_as_text_block(block) for block in as_list(result.get("content"))]
         text = text_of_blocks(content)
         if len(structured) > WHOLE_BYTES and len(structured) > 4 * len(text):  # no mere copy of the text
@@ -15548,16 +15575,24 @@ def _terminal_call(options: argparse.Namespace) -> Call:
     return first_call(project, UNKNOWN_HOST, load_settings(project)).but(progress=show_progress)
 
 
-def _through_tool(name: str, options: argparse.Namespace, session: str = "", **given: object) -> int:
+def _reply_of(name: str, options: argparse.Namespace, session: str = "", **given: object) -> Reply:
     """Runs a tool with the options as its arguments."""
     tool, call = tool_named(name), _terminal_call(options).but(session=session)
     assert tool
     try:
-        reply = use_tool(call, tool, {**vars(options), "project": None, **given})
+        return use_tool(call, tool, {**vars(options), "project": None, **given})
     finally:
         show_progress("")
         call.jobs.close()
-    say("\n".join(filter(None, [reply.text, take_notices()])))
+
+
+def say_with_notices(text: str) -> None:
+    say("\n".join(filter(None, [text, take_notices()])))
+
+
+def _through_tool(name: str, options: argparse.Namespace, session: str = "", **given: object) -> int:
+    reply = _reply_of(name, options, session, **given)
+    say_with_notices(reply.text)
     return int(reply.failed)
 
 
@@ -15590,7 +15625,7 @@ def command_run(options: argparse.Namespace) -> int:
         output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
         output.hint = hint_from_command(join(argv))
         text, _ = present(call, output, UNKNOWN_HOST.whole_bytes)
-        say("\n".join(filter(None, [text, take_notices()])))
+        say_with_notices(text)
         return code
     finally:
         jobs.close()
@@ -15644,13 +15679,9 @@ def command_read(options: argparse.Namespace) -> int:
 
 
 def command_index(options: argparse.Namespace) -> int:
-    is_piped = options.path == "-"
-    given = (
-        {"path": None, "content": decode(sys.stdin.buffer.read())}
-        if is_piped
-        else {"path": os.path.abspath(options.path)}
-    )
-    return _through_tool("ctx_index", options, **given)
+    if options.path == "-":
+        return _through_tool("ctx_index", options, path=None, content=decode(sys.stdin.buffer.read()))
+    return _through_tool("ctx_index", options, path=os.path.abspath(options.path))
 
 
 def _memory_change(options: argparse.Namespace, project: Project, text: str) -> str:
@@ -15659,9 +15690,7 @@ def _memory_change(options: argparse.Namespace, project: Project, text: str) -> 
         example = "3" if action == "forget" else "'Use tabs' --type convention"
         raise Problem(f"Say what to {action}, as in: {NAME} memory {action} {example}")
     given = {"content" if action == "add" else "forget": text, "scope": "user" if options.user else "project"}
-    tool = tool_named("ctx_remember")
-    assert tool
-    return use_tool(_terminal_call(options), tool, vars(options) | given).text
+    return _reply_of("ctx_remember", options, "", **given).text
 
 
 def _memory_import(_: argparse.Namespace, project: Project, text: str) -> str:
@@ -15740,7 +15769,7 @@ MEMORY_ACTIONS: dict[str, Callable[[argparse.Namespace, Project, str], str]] = {
 def command_memory(options: argparse.Namespace) -> int:
     project = EVERYWHERE if options.user else _terminal_call(options).project
     text = MEMORY_ACTIONS[options.action](options, project, " ".join(options.words))
-    say("\n".join(filter(None, [text, take_notices()])))
+    say_with_notices(text)
     return 0
 
 
@@ -15770,7 +15799,8 @@ def command_stats(options: argparse.Namespace) -> int:
 
 def command_audit(options: argparse.Namespace) -> int:
     call = _terminal_call(options)
-    paths = transcripts_in(options.files) if options.files else own_transcripts(None if options.all else call.project)
+    project = None if options.all else call.project
+    paths = transcripts_in(options.files) if options.files else own_transcripts(project)
     try:
         report = audit(paths, call.settings, lambda host: fixed_bytes(host, call.settings), show_progress)
     finally:
