@@ -10136,7 +10136,8 @@ class Host(Record):
     has_summary: Callable[[bytes], bool] | None = None  # whether a line of its transcript shows a compaction
     is_echo: Callable[[Event], bool] | None = None  # whether an event is only our own answer coming round again
     transcripts: Callable[[], str] | None = None  # their folder, for `audit`
-    recording: Callable[[Json, dict[str, Recorded]], Iterator[Recorded | None]] | None = None  # and their reader
+    is_own_entry: Callable[[Json], bool] | None = None  # whether a line of a transcript shows that it wrote it
+    recording: Callable[[Json, dict[str, Recorded]], Iterator[Recorded | None]] | None = None  # their reader
     aliases: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()  # that name the project, in a hook's environment
     events: tuple[str, ...] = ()  # the hooks to register
@@ -10588,6 +10589,7 @@ CLAUDE = Host(
     real_host=_claude_guest,
     sends_to_server=_claude_sends_to_server,
     recording=_claude_recording,
+    is_own_entry=lambda entry: entry.get("type") in ("user", "assistant") and "message" in entry,
     transcripts=lambda: os.path.join(claude_folder(), "projects"),
     process_variable="CLAUDE_PID",
 )
@@ -10846,6 +10848,7 @@ CODEX = Host(
     fields=Fields(command=("command", "cmd")),
     folder_variables=("CODEX_HOME",),
     recording=_codex_recording,
+    is_own_entry=lambda entry: entry.get("type") in ("session_meta", "response_item", "turn_context"),
     transcripts=lambda: os.path.join(os.environ.get("CODEX_HOME") or os.path.join(home(), ".codex"), "sessions"),
 )
 
@@ -13535,10 +13538,7 @@ def transcript_origin(path: str) -> tuple[str, str]:
     """The id of the host that wrote a transcript, or "", and the folder in which it worked."""
     host = ""
     for entry in islice(transcript_entries(path, Counter()), OPENING_LINES):
-        if entry.get("type") in ("session_meta", "response_item", "turn_context"):
-            host = "codex"
-        elif entry.get("type") in ("user", "assistant") and "message" in entry:
-            host = "claude"
+        host = next((row.id for row in HOSTS if row.is_own_entry and row.is_own_entry(entry)), host)
         if host and (folder := dig_text(entry, "cwd", "payload.cwd")):
             return host, folder
     return host, ""

@@ -238,13 +238,14 @@ class Copilot(RealHost):
 class Qwen(RealHost):
     package = id = "qwen-code"
     program, shell_tool, our_prefix = "qwen", "run_shell_command", "mcp__context-mode__"
+    full_context = 170_000  # with more, it refuses to go on
 
     def configure(self):
         self.env = {"OPENAI_BASE_URL": f"{self.model.url}/v1", "OPENAI_API_KEY": "dummy", "OPENAI_MODEL": "m"}
         merge_json(self.user.home / ".qwen/settings.json", privacy={"usageStatisticsEnabled": False})
 
     def arguments(self, prompt, resume):
-        return ["--yolo", "--auth-type", "openai", "-p", prompt]
+        return ["--yolo", "--auth-type", "openai", *["--continue"] * resume, "-p", prompt]
 
 
 class Kimi(RealHost):
@@ -259,7 +260,7 @@ class Kimi(RealHost):
         )
 
     def arguments(self, prompt, resume):
-        return ["-p", prompt]
+        return [*["--continue"] * resume, "-p", prompt]
 
 
 class Omp(RealHost):
@@ -268,7 +269,8 @@ class Omp(RealHost):
 
     def configure(self):
         write_json(self.user.home / ".omp/agent/models.yml", {"providers": mock_provider(self.model)})
+        write_json(self.user.home / ".omp/agent/config.yml", {"compaction": {"keepRecentTokens": 50}})
         self.env = {"PATH": f"{tool_folder('bun')}{os.pathsep}{self.user.env['PATH']}"}
 
     def arguments(self, prompt, resume):
-        return ["--model", "mock/m", "-p", prompt]
+        return ["--model", "mock/m", *["--continue"] * resume, "-p", prompt]

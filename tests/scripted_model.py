@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 EMPTY_SUMMARY = "Nothing to report."
+SUMMARY_REQUESTS = ("<overview>", "Create a handoff summary", "the component that summarizes a conversation")
 
 
 @dataclass
@@ -154,12 +155,14 @@ class ScriptedModel:
             or "compaction" in json.loads(headers.get("x-codex-turn-metadata", "{}")).get("request_kind", "")
             or ("<summary>" in last and "<task-notification>" not in last and EMPTY_SUMMARY not in last)
             or ("## Objective" in last and EMPTY_SUMMARY not in last)
-            or "<overview>" in last
+            or any(mark in last for mark in SUMMARY_REQUESTS)
         )
         if is_side:
             self.side_requests.append(body)
-            wrapper = {anthropic: "<summary>{}</summary>", gemini: "<state_snapshot>{}</state_snapshot>"}
-            step = Step(text=wrapper.get(render, "## Objective\n- {}").format(EMPTY_SUMMARY))
+            wrapper = "<summary>{}</summary>" if render is anthropic else "## Objective\n- {}"
+            if render is gemini or "<state_snapshot>" in last:
+                wrapper = "<state_snapshot>{}</state_snapshot>"
+            step = Step(text=wrapper.format(EMPTY_SUMMARY))
         else:
             self.requests.append(body)
             step = self.script.pop(0) if self.script else Step()

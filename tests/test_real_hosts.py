@@ -115,4 +115,7 @@ def test_the_newer_hosts_run_our_tools_and_hooks(kind, user, model, request):
     assert "Keep the ledger exact" in first and first.count("Write files with your own edit tools") == 1
     assert "42x" in third and ('source="out-1"' in second) == (kind is Omp)
     guide = user.cli("handoff")
-    assert "1. Migrate the exporter" in guide and "made.txt" in guide and user.errors() == ""
+    assert "1. Migrate the exporter" in guide and "made.txt" in guide
+    host.compact()
+    after = text_of(host.ask("Go on", resume=True)[0])
+    assert "1. Migrate the exporter" in after and "request 76 " not in after and user.errors() == ""

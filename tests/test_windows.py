@@ -91,6 +91,15 @@ def check_running(user):
     check_children_end(user, server, "python", START_CHILD, "time.sleep(99)")
 
 
+def check_a_wrapped_servers_children_end(user):
+    user.write("wrapped.py", START_CHILD + "time.sleep(99)")
+    proxy = user.serve(command=[*user.command, "wrap", "--", "python", "wrapped.py"])
+    eventually((user.project / "beat").exists)
+    proxy.process.stdin.close()
+    proxy.process.wait(60)
+    assert has_stopped_beating(user, user.serve())
+
+
 def check_git_bash(user):
     """Git for Windows puts only its `cmd` folder on PATH. Under Wine this bash warns on stderr, and cannot fork."""
     git = user.write("../Git/cmd/git.bat", "@exit /b 1").parent
@@ -174,6 +183,7 @@ def check_install(user):
 def test_under_wine(windows):
     """One test, as a Wine prefix takes long to make."""
     check_running(windows)
+    check_a_wrapped_servers_children_end(windows)
     check_git_bash(windows)
     check_powershell_as_the_shell(windows)
     check_a_rule_with_a_drive(windows)
