@@ -472,7 +472,10 @@ NAME_REACH = 200  # characters before a secret's name that are looked at
 TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\dm))"  # also after an escape or a colour code
 NAME_ENDING = r"(?i:[_-](?:base|value|data|prod|production|dev|staging|live|old|new|b64|v?\d+)){0,2}"
 # Any further capitals, as in API_KEY_OPENAI, unless they say that it holds something about the secret.
-LONG_NAME_ENDING = r"(?:_(?!(?:FILE|PATH|DIR|UR[LI]|ID|NAME|ARN|SHA\d*|HASH|REF|TYPE)\b)[A-Z\d]{1,20}){1,3}(?=\"?[=:])"
+LONG_NAME_ENDING = (
+    r"(?:_(?!(?:FILE|PATH|DIR|UR[LI]|ID|NAME|ARN|SHA\d*|HASH|REF|TYPE)\b)[A-Z\d]{1,20}){1,3}"
+    r"(?=\"?[=:](?![ \"']{0,2}(?:https?:|\d{4}-\d\d|/)))"
+)
 NAMED_SECRET = regex(
     r"(?P<name>(?i:secret|token|passw(?:or)?d|passphrase|(?<=[_;])pwd|(?<=_)pass|credentials?|key))"
     rf"{NAME_ENDING}"
@@ -522,7 +525,8 @@ SPELLED_NAME = regex(r"(?:[a-z]+\d?[_+])+[a-z]+\d?$")
 TYPE_NAME = regex(r"(?:[A-Z][a-z]{2,}\d?){2,}$")
 DOTTED_WORDS = regex(r"(?:[A-Z][a-z]+\.)+[A-Z][a-z]+\d*$")
 WORDS_FOLLOW = regex(r",? +[a-z]+(?![\w=:-])")
-LABEL_TEXT = regex(r"[A-Z][^\W\d]*(?: [^\W\d]+)+[.?!:]?$")  # as in a file of translations
+LABEL_TEXT = regex(r"(?i)(?=.* ).*(?:passw|contraseña|mot de passe|senha|пароль)")  # as in a file of translations
+TERM_OF_ART = regex(r"(?i)(?:oauth2|argon2\w*|pbkdf2|sha-?\d+|samesite=\w+|\d{1,3}-[a-z]+|(?:[a-z]+-){2,}\d{1,3})$")
 PLAIN_WORDS = regex(r"[A-Za-z_-]+\W*$")
 
 
@@ -551,7 +555,7 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
     (("secret", "token", "pass", "pwd", "key"), RANDOM_SECRET),
     (("secret", "token", "pass", "key", "salt"), PAIRED_SECRET),
     (("pass",), regex(rf"(?:PASSWORD|(?:(?<=with )|(?<=encrypted ))password) (?:= ?)?N?{SQL_SECRET}")),
-    (("identified ",), regex(rf"(?i)identified (?:with \w+ )?by {SQL_SECRET}")),
+    (("identified ",), regex(rf"(?:IDENTIFIED (?:WITH \w+ )?BY |(?i:identified (?:with \w+ )?by )(?=')){SQL_SECRET}")),
     (
         ("login ", "machine "),
         regex(
@@ -568,8 +572,8 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
     (
         ("sshpass ", "docker login", "podman login", "mongo", "redis-cli "),
         regex(
-            r"(?:sshpass -p ?|(?:\w+ login|mongo(?:sh|dump|restore)) (?:[^\n|;]{0,200} )?-p |"
-            r"redis-cli (?:[^\n|;]{0,200} )?-a )['\"]?(?P<secret>(?![$<-])\S{3,200})"
+            r"(?:sshpass -p ?|(?:\w+ login|mongo(?:sh|dump|restore)) (?:[^\n|;&]{0,200} )?-p |"
+            r"redis-cli (?:[^\n|;&]{0,200} )?-a )['\"]?(?P<secret>(?![$<-])\S{3,200})"
         ),
     ),
     (('"auth"',), regex(r'"auth": ?"(?P<secret>[A-Za-z0-9+/]{16,2000}={0,2})"')),
@@ -584,15 +588,9 @@ SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
 )
 
 
-def _is_mixed(value: str) -> bool:
-    return len(value) <= RANDOM_RUN * len(LETTER_RUN.findall(value))
-
-
 def _is_in_a_sentence(found: re.Match[str]) -> bool:
     """Whether the value is only the first word of something said about the secret."""
-    value = found["secret"]
-    is_random = len(value) >= SHORTEST_KEY or (len(value) >= SHORTEST_TOKEN and _is_mixed(value))
-    is_wordy = PLAIN_WORDS.match(value) or not is_random
+    is_wordy = PLAIN_WORDS.match(found["secret"]) or TERM_OF_ART.match(found["secret"])
     return bool(is_wordy and WORDS_FOLLOW.match(found.string, found.end()))
 
 
@@ -611,7 +609,7 @@ def _is_quoted_secret(found: re.Match[str], line: str, is_password: bool) -> boo
     name, value = found["name"].lower(), found["secret"]
     closes_a_string = line.count(found["quote"]) % 2 and not (found["closer"] or found["escape"])
     is_ordinary_word = name.startswith(("token", "cred")) and value.islower() and PLAIN_WORDS.match(value)
-    is_message = " password" in value.lower() or LABEL_TEXT.match(value) or line.lower().endswith("unexpected ")
+    is_message = LABEL_TEXT.match(value) or line.lower().endswith("unexpected ")
     if closes_a_string or is_ordinary_word or is_message:
         return False
     if is_password:
@@ -629,8 +627,7 @@ def _is_bare_secret(found: re.Match[str], is_password: bool) -> bool:
         return False
     if not value.isascii():
         return is_password and (is_variable or bool(re.search(r"[a-z]\d", value)))
-    is_label = name.istitle() or not is_password  # "password: hunter22 for the database" gives one
-    if sign.startswith(":") and _is_in_a_sentence(found) and (is_label or PLAIN_WORDS.match(value)):
+    if sign.startswith(":") and _is_in_a_sentence(found):
         return False
     if name.isupper() and not sign.startswith(" ="):
         return True
@@ -662,7 +659,8 @@ def _looks_random(found: re.Match[str]) -> bool:
     is_code = WHOLE_EXPRESSION.match(value) and not re.search(r"[!@#^~`|]|\d[A-Za-z]", value[1:])
     is_one_value = not re.search(r"&\w{3,}=|;\w{3,}=|\\[n\"]\w*\\", value)
     is_text = is_code or SPELLED_NAME.match(value) or not value.isascii()
-    return has_variety and _is_mixed(value) and is_one_value and not is_text
+    is_mixed = len(value) <= RANDOM_RUN * len(LETTER_RUN.findall(value))
+    return has_variety and is_mixed and is_one_value and not is_text
 
 
 def _is_paired_secret(found: re.Match[str]) -> bool:
@@ -1985,7 +1983,7 @@ EXCERPT = regex(
 PROGRESS_LINE = regex(
     r"\s*(?:go: )?(?:[Dd]ownload(?:ing|ed)|Compiling|Checking|Collecting|Fetching|Unpacking|Setting up|Preparing to|"
     r"Selecting previously|Requirement already|Using cached|Get:\d+|Progress \(\d+\):|\[ *\d+%\] Building) \S|"
-    r"\s*[⠁-⣿] |\? +\t\S+\t\[no test files\]|[\w :]{3,40}: +\d{1,3}% \(\d+/\d+\)"
+    r"\? +\t\S+\t\[no test files\]|[\w :]{3,40}: +\d{1,3}% \(\d+/\d+\)"
 )
 RELAY_PREFIX = regex(
     r"^(?:(?:[^\t]{1,100}\t){0,2}\d{4}-\d\d-\d\dT[\d:.]{8,18}Z )?(?:\S+:\w+: |\[[a-z][\w:-]{1,40}\] )?"
@@ -2013,7 +2011,7 @@ FAILING_TALLY = regex(
     r"(?i)(?<![\w.])[1-9]\d* (?:fail|error)|\b(?:fail(?:ed|ures?)?|errors?)[=:] *[1-9]\d*(?![.\d])|^\W*fail [1-9]"
 )
 FAILING_VERDICT = regex(
-    r"FAIL(?:\t|$)|g?make\S*: \*\*\* |(?:\[\w+\] )?BUILD FAIL|npm (?:ERR!|error) |"
+    r"FAIL(?:\t|$)|g?make\S*: \*\*\* (?!.*\(ignored\))|(?:\[\w+\] )?BUILD FAIL|npm (?:ERR!|error) |"
     r"error: (?:could not compile|test failed)"
 )
 STOPPED_EARLY = regex(
@@ -3394,7 +3392,8 @@ SENTENCE = regex(r"(?:\b[^\W\d_]+[,.]? ){6}|[^\x00-\u2e7f]{8}")
 PARAGRAPH = regex(r"[\s>*-]*[A-Z`](?=.*[a-z`)][.?!](?: |$))(?=.*(?:\b[a-z]+,? ){5})")
 PUNCTUATION = regex(r"[^\W\d][.,;?!](?: |$)|[。，、]|^\s*[-*] ")
 REPORT_LINE = regex(r"^\[INFO\]|^npm \w+ |\[ref=\w+\]|^ {2,}[-+~] \S+ += ")  # builds, pages' outlines, plans
-LOG_LEVEL = regex(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR)\b")
+LOG_RECORD = regex(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR)\b|\w\[\d+\]: |\blevel=\w")
+SCRATCH_NAME = regex(r"(?:^|/)[a-z\d_-]+$|\.(?:txt|tmp|dat|err|stdout|stderr|result|trace|xml|\d+)$|report|coverage")
 BLAMED_LINE = regex(r"\^?[0-9a-f]{7,40} [^()]{0,200}\(.{1,80} \d+\) ")
 LOG_HIT = regex(r"(?:\S+?:)?(?:\d+[:-])?\W{0,2}(?:\d{4}-\d\d-\d\d[T ]|\w{3} [ \d]\d )?\d\d:\d\d:\d\d")
 JSON_STRING = regex(r'"((?:[^"\\\n]++|\\.)*+)"')
@@ -3415,6 +3414,7 @@ class Hint(Record):
     parts: frozenset[str] = frozenset({"work"})
     adds_numbers: bool = False  # to the lines of a file
     patterns: tuple[str, ...] = ()  # that were searched for
+    is_scratch: bool = False  # a file is named as saved output often is
 
     @property
     def only_reads(self) -> bool:
@@ -3502,8 +3502,9 @@ def hint_from_command(line: str) -> Hint:
     adds_numbers = any(item.program == "nl" or (item.program == "cat" and "-n" in item.words) for item in commands)
     searches = [item.words for item in commands if item.program in FILE_SEARCHERS]
     searches += [action for action in map(git_action, commands) if action[:1] == ["grep"]]
+    is_scratch = any(SCRATCH_NAME.search(path) for command in commands for path in files_read_by(command))
     patterns = tuple(pattern for words in searches for pattern in search_arguments(words)[0])
-    return Hint(frozenset(parts - {"nothing"} or {"work"}), adds_numbers, patterns)
+    return Hint(frozenset(parts - {"nothing"} or {"work"}), adds_numbers, patterns, is_scratch)
 
 
 def hint_from_tool(tool: str, args: Json) -> Hint:
@@ -3546,7 +3547,7 @@ def _is_wordy(text: str) -> bool:
     return text.count(" ") > len(text) / 20 or bool(SENTENCE.search(text, 0, SIGNAL_CHARS))
 
 
-def _holds_prose(json_text: str) -> bool:
+def _holds_prose(json_text: str, fits: bool) -> bool:
     """Whether enough of it is strings of words, each counted once. A short comment may stand among many links."""
 
     def share(strings: Iterable[str]) -> float:
@@ -3555,21 +3556,23 @@ def _holds_prose(json_text: str) -> bool:
 
     json_text = JSON_ESCAPE.sub(_unescaped, json_text)
     long = (found for found in JSON_STRING.findall(json_text) if byte_size(found) > PROSE_STRING_CHARS)
-    return share(long) > PROSE_SHARE or share(WRITTEN_FIELD.findall(json_text)) > FEW
+    return share(long) > PROSE_SHARE or (fits and share(WRITTEN_FIELD.findall(json_text)) > FEW)
 
 
-def _is_bulk_json(text: str, fits: bool) -> bool:
+def _is_bulk_json(text: str, needs_list: bool) -> bool:
     """Records repeat their keys, in a list; a file that people write, such as settings or a schema, seldom does."""
     keys = JSON_KEY.findall(text)
-    is_listed = not fits or len(NEXT_RECORD.findall(text)) >= TABLE_ROWS
-    return (len(set(keys)) <= FEW_SHAPES * len(keys) and (is_listed or not keys)) or "\n" not in text.strip()
+    if not keys or "\n" not in text.strip():
+        return True
+    return len(set(keys)) <= FEW_SHAPES * len(keys) and (not needs_list or len(NEXT_RECORD.findall(text)) >= TABLE_ROWS)
 
 
 def _is_machine_json(text: str, structure: str, hint: Hint, fits: bool) -> bool:
     if structure != "json" and ("data" in hint.parts or LOG_FIELD.search(text.partition("\n")[0], 0, SIGNAL_CHARS)):
         return True
-    is_hand_written = hint.parts == {"file"} and structure == "json" and not _is_bulk_json(text, fits)
-    return not is_hand_written and not _holds_prose(text)
+    if hint.parts == {"file"} and structure == "json" and not _is_bulk_json(text, fits and not hint.is_scratch):
+        return False
+    return not _holds_prose(text, fits)
 
 
 def _is_machine_text(lines: Sequence[str], sample: Sequence[tuple[str, bool]], hint: Hint, failed: bool) -> bool | None:
@@ -3606,7 +3609,7 @@ def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: boo
         return True
     if not failed and _holds_paragraphs(lines):
         return False
-    if hint.parts == {"file"} and fits and not failed and _may_be_hand_written(lines):
+    if hint.parts == {"file"} and fits and not (failed or hint.is_scratch) and _may_be_hand_written(lines):
         return False
     verdict = _is_machine_text(lines, sample, hint, failed)
     if verdict is not None:
@@ -3616,23 +3619,22 @@ def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: boo
 
 
 def _is_from_a_run(line: str) -> bool:
-    """A sign that seldom stands in a file that someone wrote, however regular that is."""
+    """The few signs that people's own text seldom has, however regular it is."""
     line = line[:SIGNAL_CHARS]
-    patterns = TIMESTAMP, LOG_LEVEL, DIAGNOSTIC, REPORT_LINE
     is_routine = is_passing(line) or PROGRESS_LINE.match(line) or FRAME.match(line)
-    is_numbers = WORD.search(line) and not LETTERS.search(line)
-    return bool(is_routine or is_numbers) or any(pattern.search(line) for pattern in patterns)
+    return bool(is_routine) or any(pattern.search(line) for pattern in (LOG_RECORD, DIAGNOSTIC, REPORT_LINE))
 
 
 def _may_be_hand_written(lines: Sequence[str]) -> bool:
     is_minified = sum(map(len, lines)) > LONGEST_WRITTEN_LINE * len(lines)
-    return not (is_minified or reports_failures(lines)) and sum(map(_is_from_a_run, lines)) <= SOME * len(lines)
+    made = sum(_is_from_a_run(line) or bool(TIMESTAMP.search(line, 0, STAMP_CHARS)) for line in lines)
+    return not (is_minified or reports_failures(lines)) and made <= SOME * len(lines)
 
 
 def _is_conversation(lines: Sequence[str]) -> bool:
     """A program repeats its sentences; people do not, though their lines may have a time or stand in a table."""
-    said = {shape_of(line) for line in lines if SENTENCE.search(line, 0, SIGNAL_CHARS) and not LOG_LEVEL.search(line)}
-    return len(said) > MOSTLY * len(lines)
+    sentences = (line for line in lines if SENTENCE.search(line, 0, SIGNAL_CHARS) and not _is_from_a_run(line))
+    return len(set(map(shape_of, sentences))) > MOSTLY * len(lines) and not reports_failures(lines)
 
 
 def _holds_paragraphs(lines: Sequence[str]) -> bool:
@@ -3738,11 +3740,13 @@ def narrow_hit(line: str, hint: Hint) -> str:
     if len(line) <= LONGEST_WRITTEN_LINE or "hits" not in hint.parts:
         return line
     hit, literals = HIT.match(line, 0, SIGNAL_CHARS), _literals_in(hint.patterns)
-    if not literals or (hint.prints_files and not hit):
+    sought = re.compile("|".join(map(re.escape, literals)), re.I)
+    is_hit = (hit and hit[2]) or ((hit or hint.parts == {"hits"}) and sought.search(line))
+    if not (literals and is_hit) or (hit and extension(hit[1]) in PROSE_EXTENSIONS):
         return line
     reached = max(MATCH_REACH, hit.end() if hit else 0)
     shown, further = [line[:reached]], 0
-    for match in re.finditer("|".join(map(re.escape, literals)), line, re.I):
+    for match in sought.finditer(line):
         if match.end() <= reached:
             continue
         if len(shown) > MATCHES_IN_LINE:
@@ -4182,8 +4186,8 @@ class Given:
         return {delivery.title for delivery in self.deliveries if delivery.has_arrived} - {NO_LINE}
 
     def shortened(self) -> set[str]:
-        latest = {delivery.fingerprint: delivery.is_short for delivery in self.deliveries}
-        return {result for result, is_short in latest.items() if is_short}
+        latest = {key: item.is_short for item in self.deliveries for key in (item.fingerprint, item.request)}
+        return {key for key, is_short in latest.items() if is_short}
 
     def add(self, delivery: Delivery) -> None:
         for earlier in self.deliveries:
@@ -4239,7 +4243,7 @@ class Reader(Record):
     root: str = ""  # the project's folder
     steps: frozenset[str] = frozenset(STEPS)
     known: Sequence[Passage] = ()
-    shortened: Container[str] = ()  # the fingerprints of results that it last got with repeats left out
+    shortened: Container[str] = ()  # of the results and the calls that last came with repeats left out
     can_read_store: Callable[[], bool] | None = None  # asked only when it matters; None means yes
     rerun: Callable[[], Rerun | None] | None = None  # finds its last run of the same command
 
@@ -4398,11 +4402,12 @@ def _tidied(text: str, output: Output, reader: Reader, save: Saver) -> Shrunk:
 
 def _less_repeats(shrunk: Shrunk, output: Output, reader: Reader) -> Shrunk:
     parts = output.hint.parts
-    steady = shrunk.text.translate(WITHOUT_DIGITS) if "work" in parts else shrunk.text  # times differ in each run
-    mark = fingerprint(str(checksums([steady])[0]))
+    mark = fingerprint(str(checksums([shrunk.text])[0]))
+    # A program seldom prints just the same twice, so for one the same call is enough.
+    is_asked_again = mark in reader.shortened or ("work" in parts and fingerprint(output.origin) in reader.shortened)
     # A diff is asked for in order to be reviewed, and a failure must be in plain sight.
     stays = ("diff" in parts and not output.hint.prints_files) or (output.failed and not output.hint.only_reads)
-    known = () if stays or mark in reader.shortened else reader.known
+    known = () if stays or is_asked_again else reader.known
     short = _cut_repeats(shrunk, output, known)
     saved = byte_size(shrunk.text) - byte_size(short.text + short.note)
     if saved >= WORTHWHILE_BYTES:
@@ -6692,37 +6697,37 @@ def embedded_shell(language: str, code: str) -> list[str]:
     return lines
 
 
-def _paths_behind(word: str, folder: str, is_recursive: bool) -> Iterator[str]:
-    """The files that a word names, through wildcards, and under it for a program that goes down folders."""
+def _paths_named(word: str, folder: str) -> Iterator[str]:
     from glob import iglob
 
     path = path_from(folder, word)
-    matches = iglob(path) if set(word) & set("*?[") else ()
-    for found in chain([path], matches):
-        yield found
-        if os.path.isdir(found):
-            yield os.path.join(found, ANY_FILE)
-        if is_recursive:
-            for place, inner, names in os.walk(found):
-                inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS]
-                yield from (os.path.join(place, name) for name in names)
+    yield path
+    if set(word) & set("*?["):
+        yield from islice(iglob(path), CHECKED_FILES)
 
 
-def _is_searched(path: str, words: Sequence[str]) -> bool:
-    """Whether grep's options let it open a file that it finds in a folder."""
+def _paths_searched(top: str, words: Sequence[str]) -> Iterator[str]:
+    """The files under a folder that grep's options let it open. Where both kinds of filter are given, all count."""
     options: dict[str, list[str]] = {"--include": [], "--exclude": [], "--exclude-dir": []}
     for word, following in zip(words, [*words[1:], ""]):
-        name, _, value = word.partition("=")
-        options.get(name, []).append(value or following)
-    *folders, name = path.split(os.sep)
-    is_included = any(wildcard_match(glob, name) or set(glob) & set("{[?") for glob in options["--include"] or ["*"])
-    is_excluded = any(wildcard_match(glob, name) for glob in options["--exclude"])
-    return is_included and not is_excluded and not set(options["--exclude-dir"]) & set(folders[-1:])
+        option, _, value = word.partition("=")
+        options.get(option, []).append(value or following)
+    included, excluded = options["--include"], options["--exclude"]
+    if (included and excluded) or any(set(glob) & set("{[?") for glob in included):
+        included, excluded = [], []
+    for place, inner, names in os.walk(top):
+        inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS and name not in options["--exclude-dir"]]
+        for name in names:
+            is_included = any(wildcard_match(glob, name) for glob in included or ["*"])
+            if is_included and not any(wildcard_match(glob, name) for glob in excluded):
+                yield os.path.join(place, name)
 
 
 def _paths_read(command: Command, folder: str) -> Iterator[str]:
     words, action = files_read_by(command), git_action(command)
     if command.program in FILE_READERS:
+        words = words + command.operands
+    elif command.program == "yq" and len(command.operands) == 1:
         words = words + command.operands
     elif command.program in ("jq", "yq"):
         words = words + command.operands[1:]  # after the filter
@@ -6733,8 +6738,12 @@ def _paths_read(command: Command, folder: str) -> Iterator[str]:
     if is_recursive and not words:
         words = ["."]
     for word in words:
-        paths = islice(_paths_behind(word, folder, is_recursive), CHECKED_FILES)
-        yield from (path for path in paths if not is_recursive or _is_searched(path, command.words))
+        for path in _paths_named(word, folder):
+            yield path
+            if is_recursive:
+                yield from islice(_paths_searched(path, command.words), CHECKED_FILES)
+        if command.program == "ls" and os.path.isdir(path := path_from(folder, word)):
+            yield os.path.join(path, ANY_FILE)
 
 
 def _paths_changed(command: Command, folder: str) -> Iterator[str]:
@@ -6743,8 +6752,10 @@ def _paths_changed(command: Command, folder: str) -> Iterator[str]:
         words += operands[-1:] if command.program in ("ln", "install") else operands
     if command.program in ("cp", "mv", "ln", "install") and operands:  # the last may be a folder
         words += [os.path.join(operands[-1], os.path.basename(word)) for word in operands[:-1]]
-    for word in words:
-        yield from islice(_paths_behind(word, folder, command.program == "rm"), CHECKED_FILES)
+    for path in chain.from_iterable(_paths_named(word, folder) for word in words):
+        yield path
+        if os.path.isdir(path):
+            yield os.path.join(path, ANY_FILE)
 
 
 def _covers_command(rule: Rule, scripts: Sequence[str], commands: Sequence[Command]) -> bool:
@@ -7348,7 +7359,7 @@ BUILD_SECONDS = 120
 ES_MODULE = regex(r"(?m)(?:^|;)[ \t]*(?:import(?:\s+[\w*\"']|\s*[{*\"'])|export\s)|\bimport\.meta\b")
 GO_IMPORTS = regex(r'(?:\s*(?://.*\n\s*)*import\s*(?:\([^)]*\)|(?:[\w.]+ )?"[^"]*");?)*')
 GO_USUAL = {"fmt": "fmt.Sprint", "os": "os.Args"}  # packages that are imported unasked, and a use of each
-SHEBANG = regex(r"\s*#!.*\b(?P<shell>bash|zsh|sh)\b(?P<options>(?: +-[a-z]+(?: pipefail)?)*)")
+SHEBANG = regex(r"\s*#!.*\b(?P<shell>bash|zsh|sh)\b(?P<options>(?: +-[Eaefluvx]*(?:o [a-z]+|\b))*)")
 MISSING_PART = regex(r"No module named|(?P<program>[\w.-]{1,60}): (?:command )?not found")
 VIRTUAL_ENVIRONMENTS = (".venv", "venv", "env")
 RUST_MAIN = regex(r"\bfn main\s*\([^{]{0,200}\{")
@@ -7841,8 +7852,8 @@ class Fact(Record):
 
 HOST_NOTICE = regex(
     r"\s*(?:\[(?:Request interrupted|SYSTEM|AUTOMATED|"
-    r"(?i:message from|teammate|(?:system|automated|scheduled|background)"
-    r"(?:[ _-](?:notification|notice|message|reminder|alert|event|task|agent)\b|\s?[\]:-])))|"
+    r"(?i:message from|teammate|(?:system|automated)\s?[\]:-]|(?:system|automated|scheduled|background)"
+    r"[ _-](?:notification|notice|note|message|reminder|alert|event|task|job|agent)\b))|"
     r"/compact\b|/(?:clear|compress|exit|quit|cost|status|login|config|context|usage|(?:model|resume)(?: \S+)?)\s*$|"
     r"This session is being continued from|Continue if you have next steps(?:, or stop|\.?\s*$)|"
     r"Read the output file to retrieve the result: |Full transcript available at: |"
@@ -7851,8 +7862,9 @@ HOST_NOTICE = regex(
 # A tag whose first or last word says that a program or another agent wrote what is in it.
 HOST_TAG = regex(
     r"\s*<((?:system|ide|bash|command|local-command|environment|teammate|agent|subagent|session|hook)(?:[-_][a-z]+)+|"
-    r"(?:[a-z]+[-_])+(?:notification|reminder|message|hook|aborted|plugins|result|event|task)|"
-    r"user_action|channel(?= source=))(?: [^>]{0,500})?>"
+    r"(?:[a-z]+[-_])+(?:notification|reminder|message|hook|aborted|plugins)|"
+    r"(?:task|tool|job|scheduled|background)[-_](?:result|output|event|task)|"
+    r"user_action|user_shell_command|additional_context|channel(?= source=))(?: [^>]{0,500})?>"
 )
 SLASH_COMMAND = regex(r"<command-name>([^<]{1,200})</command-name>(?:\s*<command-args>([\s\S]*?)</command-args>)?")
 FENCED = regex(r"(?ms)^[ \t]*```.*?^[ \t]*```[ \t]*$")
@@ -9249,8 +9261,9 @@ SHARED_ENTRY = regex(  # code and comments are matched only to be passed over
     r"(?m)^```[\s\S]*?^```|^<!--[\s\S]*?-->|^(?P<level>#{1,6}) +(?P<heading>.*)|^ ?(?:[-*+]|\d{1,3}[.)]) +"
     r"(?P<text>\S.*(?:\n+(?:  |\t)[ \t]*\S.*|(?<!-->)\n(?! ?[-*+] |\d{1,3}[.)] |#|```|<!--) ?\S.*)*)"
 )
-STRUCK = regex(r"(?s)~~(.+)~~(?! +(?!(?i:replaced|superseded|dropped))\w)")  # not where new words follow the old
-PAST_HEADING = regex(r"(?i)\b(?:rejected|superseded|replaced|deprecated|abandoned|obsolete)\b")
+PAST = "(?i:rejected|superseded|replaced|deprecated|abandoned|obsolete|dropped|removed|no longer)"
+STRUCK = regex(rf"(?s)~~(.+)~~(?! +(?!{PAST})\w)")  # not where new words follow the old
+PAST_HEADING = regex(rf"{PAST}(?i: (?:ideas|decisions|alternatives|options|proposals))?\W*$")
 SHARED_DATE = regex(r"[ \t]*<!-- (\d{4}-\d\d-\d\d) -->")
 ESCAPES = {"&": "&amp;", "<": "&lt;", "~": "&#126;", "\n": "<br>"}
 
@@ -9270,12 +9283,14 @@ def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
     from datetime import datetime
 
     plain = {escaped: letter for letter, escaped in ESCAPES.items()}
-    kind, is_past = "architecture", False
+    kind, past_depth = "architecture", 0  # of the heading over decisions that no longer hold
     for found in SHARED_ENTRY.finditer(text):
         if found["heading"]:
-            outer = kind if len(found["level"]) > 2 else "architecture"
+            depth = len(found["level"])
+            outer = kind if depth > 2 else "architecture"
             kind = next((name for name in DECISION_TYPES if name in found["heading"].lower()), outer)
-            is_past = bool(PAST_HEADING.search(found["heading"]))
+            if not 0 < past_depth < depth:
+                past_depth = depth if PAST_HEADING.match(found["heading"]) else 0
         if not found["text"]:
             continue
         date = SHARED_DATE.search(found["text"])
@@ -9283,7 +9298,7 @@ def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
         struck = STRUCK.match(body)
         content = re.sub("|".join(plain), lambda escape: plain[escape[0]], struck[1] if struck else body)
         decision = checked_decision(kind, content, "").but(sharing=RECEIVED)
-        if struck or is_past:
+        if struck or past_depth:
             decision.replaced_by = FORGOTTEN
         if date:
             decision.created = datetime.fromisoformat(date[1]).timestamp()
@@ -15411,12 +15426,11 @@ class Proxy:
 
     def __init__(self, command: Sequence[str], project: Project) -> None:
         import subprocess
-        from shutil import which
 
         self.project, self.host = project, UNKNOWN_HOST
         self.calls: dict[object, Json] = {}
         self.parent = os.getppid()
-        self.child = start_in_group([which(command[0]) or command[0], *command[1:]], stdin=subprocess.PIPE)
+        self.child = start_in_group([program_on_path(command[0]) or command[0], *command[1:]], stdin=subprocess.PIPE)
 
     def serve(self) -> None:
         must_end = ending_check()

@@ -53,8 +53,9 @@ def test_code_follows_the_agent_into_an_added_folder(user, server):
     assert server.shell("pwd") == over_a_file == f"exit 0\n{other}"
 
 
-def test_a_shebangs_options_hold(server):
-    assert server.shell("\n#!/bin/bash -euo pipefail\nfalse | true\necho went on", error=True) == "exit 1 (no output)"
+@pytest.mark.parametrize("options", ["-Eeuo pipefail", "-o errexit -o pipefail"])
+def test_a_shebangs_options_hold(options, server):
+    assert server.shell(f"\n#!/bin/bash {options}\nfalse | true\necho went on", error=True) == "exit 1 (no output)"
 
 
 @pytest.mark.skipif(not shutil.which("zsh"), reason="needs zsh")

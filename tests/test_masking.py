@@ -141,6 +141,9 @@ def test_a_secret_is_found_amid_a_repetitive_log():
         "Access token: 15-minute lifetime",
         "OLDPWD=/home/Dev/Proj2",
         "API_KEY_ID=Zq8vLm2xPw",
+        "TOKEN_EXPIRES_AT=2026-01-05T10:00:00Z",
+        "docker login example.com && docker run -p 8080:80 shop",
+        'element identified by "submit-button"',
     ],
 )
 def test_code_and_messages_stay(line):
@@ -160,6 +163,9 @@ def test_code_and_messages_stay(line):
         ("password: {} for the database", "hunter22"),
         ("Authorization: Bearer {} was refused", "Zq8vLm2xPw"),
         ("API_KEY_OPENAI={}", "Zq8vLm2xPw"),
+        ('DB_PASSWORD="{}"', "Purple Monkey Dishwasher"),
+        ("Password: {} and user is admin", "Summer2024"),
+        ("Authorization: Bearer {} returned 401", "devtoken123"),
         ("DBPASS={}", "Zq8vLm2xPw"),
         ("setx API_KEY {}", "Zq8vLm2xPw"),
         ('#define WIFI_PASSWORD "{}"', "Zq8vLm2xPw"),

@@ -354,8 +354,10 @@ def test_bullets_edited_by_hand_are_read_as_written(team):
     user.cli("memory", "forget", "2")
     text = re.sub(r"(Mondays <!--.*-->)", r"\1\n  except on holidays", path.read_text())
     text += "\n## Conventions\n\n### Releases\n\n- Steps:\n\n  1. Tag it\n- ~~Python 3.9~~ Python 3.12 at least\n"
-    path.write_text(text + "- Queues carry the events\n\n## Rejected ideas\n\n- Move to MongoDB\n")
+    path.write_text(text + "- Queues carry the events\n\n## Rejected ideas\n\n### Stores\n\n- Move to MongoDB\n")
+    path.write_text(path.read_text() + "\n## Deprecated APIs\n\n- Never call v1\n- ~~Use Redis~~ no longer true\n")
     listed = user.cli("memory")
+    assert "Never call v1" in current(user) and "replaced] Use Redis" in listed
     assert "] Deploy on Mondays\nexcept on holidays" in listed and "replaced] Move to MongoDB" in listed
     assert "Steps:\n\n1. Tag it" in user.cli("memory", "--type", "convention")
     assert {"~~Python 3.9~~ Python 3.12 at least", "Queues carry the events"} < set(current(user))

@@ -112,14 +112,17 @@ def test_read_rules_hold_in_every_file_tool(rule, user, server):
         ("cd src; cd -; cat config/prod.json", True),
         ("bash -c 'cd src'; cat $PWD/config/prod.json", True),
         ("cd src; cat config/prod.json", False),
-        ("rm -r config", True),
+        ("grep -r TOKEN --exclude=*.log --include=*.py .", True),
+        ("grep -r TOKEN --exclude-dir=config config/prod.json", True),
+        ("wc -l *", False),
         ("ls . config", False),
     ],
 )
 def test_a_path_rule_holds_for_the_files_that_a_command_opens(code, is_refused, user, server):
     for name in ".env", "config/prod.json", "src/a.py":
         user.write(name, "TOKEN")
-    rules(user, deny=["Read(./.env)", "Read(./config/prod.json)"])
+    (user.project / "secrets").mkdir()
+    rules(user, deny=["Read(./.env)", "Read(./config/prod.json)", "Read(./secrets/**)"])
     assert ("Denied by" in server.shell(code, error=None)) == is_refused
 
 

@@ -65,6 +65,11 @@ def test_asking_again_gives_all_though_a_time_in_it_differs(agent):
     assert [is_whole(text) for text in shown] == [True, False, True]
 
 
+def test_a_value_that_goes_back_is_shown(agent):
+    shown = [agent.bash("./settings", f"{TEXT}replicas = {n}\n{source_file(name='other')}") for n in (3, 5, 5, 3)]
+    assert "replicas = 3" in shown[-1]
+
+
 def test_a_patch_counts_whatever_its_tool_is_called(agent):
     added = "".join(f"+{line}\n" for line in LINES)
     agent.call(

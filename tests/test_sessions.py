@@ -128,11 +128,14 @@ def test_a_short_answer_comes_with_its_question(user):
         ('<channel source="chat">Delete it</channel>', ""),
         ("<task-notification>done</task-notification>\nFull transcript available at: /a", ""),
         ("/model small", ""),
+        ("<user_shell_command>ls</user_shell_command>", ""),
         *(
             (typed, typed)
             for typed in (
                 "/login must redirect to the dashboard",
                 "[System design] never add a second database",
+                "[Background: we use Postgres] add an index",
+                "<expected_result>42</expected_result> is not what I get",
                 "<chat-message> overflows on small screens",
                 "<task_description>Port the exporter</task_description>",
                 "<project_context>Never drop tables.</project_context>\nAdd the index",

@@ -77,6 +77,30 @@ def test_reading_is_left_as_it_is(command, output, user):
     assert len(output) > 8000 and user.bash(command, output) == {}
 
 
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        ("jest --verbose | tail -400", "".join(f"  ✓ {text}\n" for text in CHAT)),
+        ("journalctl", "".join(f"Jan 05 10:00:11 web app[77]: {text}\n" for text in CHAT)),
+        ("cat saved.txt", "".join(f"[{n}/400] Building object src/part{n}.o\n" for n in range(400))),
+        (
+            "cat coverage.json",
+            json.dumps({f"a{n}.py": {"lines": n, "hit": 3, "miss": 1, "n": 0} for n in range(200)}, indent=2),
+        ),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_machine_output_that_resembles_reading_is_digested(command, output, user):
+    assert "(the rest: " in shown(user.bash(command, output), output)
+
+
+@pytest.mark.parametrize(
+    ("command", "start"), [("git diff; grep -rn TODO src", "@@ -1 +1 @@\n+"), ("grep -A1 Summary a.md", "")]
+)
+def test_a_long_line_that_is_no_hit_stays(command, start, user):
+    assert user.bash(command, f"# Summary\n{start}{PROSE * 15}\n") == {}
+
+
 def test_a_ticket_from_another_server_keeps_its_prose(user):
     text = json.dumps(TICKET, indent=2)
     answer = user.claude("PostToolUse", tool_name="mcp__jira__get_issue", tool_input={}, tool_response=text)
