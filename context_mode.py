@@ -1972,7 +1972,8 @@ TROUBLE_WORD = regex(
 )
 PASSED_TEST = regex(r"^\s*(?:[✓✔√]|ok \d+ |--- PASS|\(pass\))|::.* PASSED(?: +\[ *\d+%\])?$")  # whatever its name says
 PASSED = regex(
-    r"^\s*(?:ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))|\bPASSED\b|"
+    r"^\s*(?:ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))|"
+    r"\bPASSED\b|\w:PASS$|"
     r"(?:\.\.\. ?|\d ?m?s )(?:ok|OK)\s*$|Failures: 0, Errors: 0, .*Time|\.{3} *Passed\b|"
     r"\"Action\":\"(?:pass|run)\"|\"Output\":\" *(?:--- PASS|=== RUN)"
 )
@@ -1982,7 +1983,8 @@ EXCERPT = regex(
 )
 PROGRESS_LINE = regex(
     r"\s*(?:go: )?(?:[Dd]ownload(?:ing|ed)|Compiling|Checking|Collecting|Fetching|Unpacking|Setting up|Preparing to|"
-    r"Selecting previously|Requirement already|Using cached|Get:\d+|Progress \(\d+\):|\[ *\d+%\] Building) \S|"
+    r"Selecting previously|Requirement already|Using cached|Get:\d+|Progress \(\d+\):|"
+    r"\[ *\d+%\] (?:Building|Linking|Built target)) \S|"
     r"\? +\t\S+\t\[no test files\]|[\w :]{3,40}: +\d{1,3}% \(\d+/\d+\)"
 )
 RELAY_PREFIX = regex(
@@ -2010,6 +2012,7 @@ TALLY = regex(
 FAILING_TALLY = regex(
     r"(?i)(?<![\w.])[1-9]\d* (?:fail|error)|\b(?:fail(?:ed|ures?)?|errors?)[=:] *[1-9]\d*(?![.\d])|^\W*fail [1-9]"
 )
+LONE_TALLY = regex(r"\s*[1-9]\d* failing$")  # Mocha prints it above the failures
 FAILING_VERDICT = regex(
     r"FAIL(?:\t|$)|g?make\S*: \*\*\* (?!.*\(ignored\))|(?:\[\w+\] )?BUILD FAIL|npm (?:ERR!|error) |"
     r"error: (?:could not compile|test failed)"
@@ -2035,6 +2038,7 @@ CODE_LINE = regex(
 DIAGNOSTIC = regex(r":\d+:(?:\d+:)? (?:error|warning|note|[A-Z]+\d+)\b|:\d+:\d+: (?! )|\(\d+,\d+\): ")
 COLUMN_GAP = regex(r"\s{2,}|\t")
 PLACE = regex(r"[\w./\\-]{1,200}(?::\d+|\", line \d+|\(\d+,|:\[\d+)")
+RULE = regex(r"([-=_*#~.─━═⎯])\1{7,}")
 ADDRESS = regex(r"0x[0-9a-f]+")
 FRAME = regex(r"\s*(?:at |File \"|#\d+ |from \S+:\d)")
 RECORD_DETAIL = regex(r"\b(?:DETAIL|HINT|CONTEXT|STATEMENT): ")
@@ -2488,7 +2492,7 @@ TAGGED_BODY = regex(r"(?:\[\w+\]|npm (?:ERR!|error)|E)(?: {2,}\S|\s*$)")  # a fu
 TAG = regex(r"(\[[A-Za-z]+\]|npm (?:ERR!|error)|WARNING:|error) ?")
 SECTION = regex(r"={3,}(?: .* ={3,})?$|(?:failures|Failed examples):$")
 CAPTURED = regex(r"-+ (?:>> begin )?[Cc]aptured ")
-PYTHON_FRAME = regex(r'\s*File "|\S+\.py:\d+:(?: in \S+| \w+| ?)$')
+PYTHON_FRAME = regex(r'\s*File "|(?:\S+\.py|<[\w .]+>):\d+:(?: in \S+| \w+| ?)$')
 CHANGED_VALUE = regex(r"\s*(?:E\s+)?(?:[-+](?![-+]{2})\s*\S|\? +[-+^])")
 FAULTY_SOURCE = regex(r"\s*>\s|.{0,200}[\^~]\s+\w")
 VOLATILE = regex(
@@ -2546,6 +2550,20 @@ def _promote_findings(lines: Sequence[Line]) -> None:
             is_placed = line.starts(LEADING_LOCATION) and not line.has(LIBRARY) and indent_of(line.text) < 4
             if is_placed or following.starts(POINTER):
                 line.level = ERROR if line.level == TROUBLE else WARNING
+
+
+def _pass_logs_of_passed_tests(lines: Sequence[Line]) -> None:
+    """Go's verbose runs print what a test logs between its announcement and its verdict."""
+    test, logged = "", []
+    for line in lines:
+        if line.text.startswith("    ") and line.level < FAILED_TEST:
+            logged.append(line)
+            continue
+        if test and line.text.startswith(f"--- PASS: {test} "):
+            for passed in logged:
+                passed.level = PASSING
+        test = line.text.split()[-1] if line.text.startswith("=== ") else ""
+        logged = []
 
 
 def _goes_on(head: Line, line: Line) -> bool:
@@ -2692,7 +2710,8 @@ def _entry_at(lines: Sequence[Line], head: int, end: int, floor: int) -> Entry:
     frames = _frames_in(lines, [head, *body], messages[-1])
     name = _heading_above(lines, head) if level < FAILED_TEST else [head]
     if level == FAILED_TEST:  # the name may go on below, up to a colon
-        name += [at for at in body[:NAME_LINES] if at < messages[0] and lines[at].text.endswith(":")][:1]
+        last = next((at for at in body[:NAME_LINES] if at < messages[0] and lines[at].text.endswith(":")), head)
+        name += [at for at in body if head < at <= last]
     return Entry(start, end, name, messages, frames, _values_in(lines, head, body, frames))
 
 
@@ -2796,6 +2815,7 @@ LOGGED_WORTH = 0.6  # a mere error, where tests failed: passing tests log them t
 EARLY_WORTH = 0.45  # an error long before the end of a failed run
 LIKENESS_COST = 0.2  # for each better cause whose message starts alike; less for a test, or at a place
 FAMILY_WORDS = 4
+SAME_SITE_COST, SITE_WORDS = 0.6, 6  # where no frame is given, so many words of the message stand for its place
 # How fast worth falls away.
 VALUE_DECAY, BLOCK_DECAY, NEAR_DECAY = 0.97, 0.99, 0.93
 NEAR_LINES = 12
@@ -2817,9 +2837,13 @@ class Run:
         self.is_log = is_timestamped([line.text for line in self.lines])
         ending = [line.text for line in self.lines[-SAMPLE_EDGE_LINES:]]
         self.stopped_early = any(STOPPED_EARLY.search(line, 0, SIGNAL_CHARS) for line in ending)
-        self.failed = failed or (not self.is_log and (self.stopped_early or reports_failures(ending)))
+        has_early_tally = any(line.text.endswith(" failing") and line.starts(LONE_TALLY) for line in self.lines)
+        self.failed = failed or (
+            not self.is_log and (self.stopped_early or has_early_tally or reports_failures(ending))
+        )
         if self.failed and not self.is_log:
             _promote_findings(self.lines)
+        _pass_logs_of_passed_tests(self.lines)
         self.causes = causes_in(self.lines)
         self._weigh_causes()
         self.shown = sorted(self.causes, key=lambda cause: -cause.worth)[:MAX_CAUSES]  # in full
@@ -2838,17 +2862,32 @@ class Run:
             worth *= EARLY_WORTH + (1 - EARLY_WORTH) * cause.entries[-1].end / len(self.lines)
         return worth
 
+    def _site_of(self, cause: Cause) -> tuple[str, ...]:
+        """The same for failed tests whose error comes from one place, though it names another thing in each."""
+        entry = cause.example
+        if cause.level < FAILED_TEST or entry.messages == entry.name:
+            return ()
+        message = self.lines[entry.messages[-1]]
+        place = PLACE.search(self.lines[entry.frames[0]].text, 0, SIGNAL_CHARS) if entry.frames else None
+        if place:
+            return place[0], message.text.partition(": ")[0]
+        return message.shape[:SITE_WORDS] if len(message.shape) > SITE_WORDS else ()
+
     def _weigh_causes(self) -> None:
         errors = [cause for cause in self.causes if cause.level >= ERROR]
         for cause in self.causes:
             cause.worth = self._worth_alone(cause, errors)
         alike: Counter[tuple[str, ...]] = Counter()
+        sites: Counter[tuple[str, ...]] = Counter()
         for cause in sorted(self.causes, key=lambda cause: -cause.worth):
             message = self.lines[cause.example.messages[-1]]
             family, wording = message.shape[:FAMILY_WORDS], (message.text.strip(),)
             likeness = 1 + LIKENESS_COST * (alike[family] + alike[wording])
             cause.worth /= likeness**0.5 if cause.level >= FAILED_TEST or cause.example.frames else likeness
             alike.update([family, wording])
+            if site := self._site_of(cause):
+                cause.worth /= 1 + SAME_SITE_COST * sites[site]
+                sites[site] += 1
 
     @cached_property
     def shapes(self) -> Counter[bytes]:
@@ -3238,7 +3277,7 @@ class Rerun(Record):
 
 def _steady(run: Run, places: Iterable[int]) -> str:
     """Lines without what changes from run to run."""
-    return " ".join(VOLATILE.sub("", run.lines[at].text[:SIGNAL_CHARS]).strip(" _-=") for at in places)
+    return " ".join(VOLATILE.sub("", run.lines[at].text[:SIGNAL_CHARS]).lstrip(") ").strip(" _-=:") for at in places)
 
 
 def _wording(run: Run, cause: Cause) -> str:
@@ -3284,7 +3323,7 @@ def _remind(run: Run, selection: Selection, old: Sequence[Cause]) -> None:
             entry = cause.example
             line = run.lines[entry.name[-1] if cause.level >= FAILED_TEST and cause.count == 1 else entry.messages[-1]]
             count = f" (×{cause.count:,})" if cause.count > 1 else ""
-            selection.add(line.number, _quoted(line, 100, ()) + count, limit)
+            selection.add(line.number, _quoted(line.but(text=RULE.sub(r"\1\1\1", line.text)), 100, ()) + count, limit)
 
 
 class DigestRequest(Record):
@@ -3402,7 +3441,7 @@ JSON_ESCAPE = regex(r"\\(?:u([0-9a-fA-F]{4})|.)")
 NEXT_RECORD = regex(r"\},\s{0,80}\{")
 JSON_KEY = regex(r'"([^"\\\n]{1,100})": ?')
 LOG_FIELD = regex(r'(?i)"(?:level|severity|lvl|@?timestamp|time|ts)": ?')
-JSON_START = regex(r'\s*(?:\[\s*)?(?:\{\s*"|\[\s*["\d\[])')
+JSON_START = regex(r'\s*(?:\[\s*)?(?:\{\s*"|\[\s*(?:["\[]|[\d.]+\s*,))')
 JSON_STRAY_LINE = regex(r'(?m)^ *+(?![{}\[\]"\d-]|true|false|null|$)')
 
 
@@ -3678,7 +3717,6 @@ FOLDED_RUN = 5  # fewer passing lines than this are likely the very tests that t
 SHARED_FOLDER_CHARS = 8  # a shorter one is not worth the reader's effort to put back
 PADDED_NUMBER = regex(r"(?m)^ +(?=\d+\t)")
 PADDING = regex(r"(?<=\S) {3,}(?=\S)")
-RULE = regex(r"([-=_*#~.─━═⎯])\1{7,}")
 JSON_INDENT = regex(r"\n {3,}+|(?<=[{\[])\n +|\n +(?=[}\]])")
 STAT_LINE = regex(r" \S.*? +\| +(?:\d+ ?[+-]*|Bin.*)$")
 MATCH_REACH, MATCHES_IN_LINE = 120, 4  # of a generated line, these characters stay on each side of so many matches
@@ -3686,7 +3724,7 @@ PATTERN_SYNTAX = regex(r"\\[A-Za-z]|\[[^\]]*\]|\{[\d,]*\\?\}|\w[?*]|\?[:i]")
 LITERAL_TEXT = regex(r"\w[\w ./:@=-]+\w")
 OUTCOME = regex(r"(?:\.\.\.|…|[\w)]:| ->| =>) +(?!(?i:done|ok)\W*$)[A-Za-z]\w*(?: \w+)?\W*$|: [45]\d\d\b")  # of a step
 MEASUREMENT = regex(r"coverage: \d|\d ?[nµm]s/op\b")
-ANNOUNCEMENT = regex(r"\s*(?:=== (?:RUN|CONT|PAUSE|NAME)\b|# Subtest|\[ RUN +\])")
+ANNOUNCEMENT = regex(r"\s*(?:=== (?:RUN|CONT|PAUSE|NAME)\b|# Subtest|\[ RUN +\]|Start +\d+: \S+$)")
 
 
 def _is_context(line: str, path: str) -> bool:
@@ -4472,9 +4510,11 @@ DEFINITION_CHARS = 6000  # a longer one is several chunks
 DEFINITION = regex(
     r"(?m)^(?P<indent>[ \t]{0,12})(?=\w)(?!(?:if|else|for|while|switch|return|catch|new|throw|await|do|case|with)\b)(?:"
     r"(?:[a-z]+(?:\(\w+\))? ){0,4}(?:(?P<holder>class|struct|interface|enum|trait|impl|module|defmodule|object|type)|"
-    r"defp?|function\*?|fn|func|fun|sub)(?:<[^>\n]{0,60}>)? (?:\([^)\n]{0,80}\) |self\.)?(?P<named>[\w$.]+)|"
+    r"defp?|function\*?|fn|func|fun|sub)(?:<[^>\n]{0,60}>)? "
+    r"(?:\((?:\w+ )?\*?(?P<receiver>\w*)[^)\n]{0,80}\) |self\.)?(?P<named>[\w$.]+)|"
     r"(?:[a-z]+ ){0,2}(?:[\w$]+\.){0,3}(?P<given>[\w$]+) ?[=:] ?(?:async )?(?:function\b|\([^)\n]{0,200}\) ?=>)|"
-    r"(?:[A-Z_]+\([^()\n]{1,40}\) )?(?:[\w<>\[\],*&:?]{1,60} ){0,6}[*&]{0,2}(?:\w+::)?(?P<signed>\w+) ?"
+    r"(?:[A-Z_]+\([^()\n]{1,40}\) )?(?:[\w<>\[\],*&:?]{1,60} ){0,6}[*&]{0,2}(?:(?P<scope>\w+)::)?"
+    r"(?P<signed>\w+) ?"
     r"\([^()\"';]{0,300}\)[^;=\n()]{0,60}\s{0,14}\{[ \t]*$)"
 )
 LONG_QUOTES = ('"""', "'''", "`")  # between them, lines may start anywhere
@@ -4509,6 +4549,7 @@ class Definition(Record):
     signature: int
     end: int
     is_holder: bool  # of other definitions, as a class is
+    owner: str = ""  # the type of a method that is written outside it
 
 
 @lru_cache(maxsize=16)
@@ -4544,7 +4585,7 @@ def definition_from(text: str, at: int, limit: int) -> Definition | None:
         is_own_closer = dedent["closer"] and dedent.start("closer") - dedent.start() - 1 == len(found["indent"])
         end = dedent.end() if is_own_closer else dedent.start() + 1
     name = found["named"] or found["given"] or found["signed"]
-    return Definition(name, start, found.start(), end, bool(found["holder"]))
+    return Definition(name, start, found.start(), end, bool(found["holder"]), found["receiver"] or found["scope"] or "")
 
 
 def chunk_source(text: str, at: int = 0, limit: int = -1, outer: str = "") -> Iterator[Chunk]:
@@ -4558,7 +4599,7 @@ def chunk_source(text: str, at: int = 0, limit: int = -1, outer: str = "") -> It
     looked_to = own.end() if own else at
     while found := definition_from(text, looked_to, limit):
         yield from pieces(at, found.start, outer, CHUNK_CHARS)
-        title = f"{outer} > {found.name}" if outer else found.name
+        title = " > ".join(filter(None, [outer, found.owner, found.name]))
         if (found.is_holder or found.end - found.start > DEFINITION_CHARS) and title.count(">") < 3:
             yield from chunk_source(text, found.start, found.end, title)
         else:
@@ -5879,10 +5920,12 @@ def _definition_bonus(hit: Hit, terms: Sequence[Term]) -> float:
     if not name:
         return 0
     is_named = any("".join(term.parts) == "".join(name) for term in terms if len(term.parts) > 1 or len(terms) == 1)
-    is_named = is_named or asked == set(map(stem, words_of(" ".join(hit.chunk.title.split(" > ")[-2:]))))
+    full_name = words_of(" ".join(hit.chunk.title.split(" > ")[-2:]))
     spelled = sum(stem(word) in asked for word in name)
     bonus = DEFINITION_BONUS + NAME_BONUS * spelled / (len(name) + 1)
-    return bonus + EXACT_NAME_BONUS if is_named else bonus
+    if {part for term in terms for part in term.parts} == set(full_name):
+        return bonus + 2 * EXACT_NAME_BONUS  # so a method outranks its type, which the query names too
+    return bonus + EXACT_NAME_BONUS if is_named or asked == set(map(stem, full_name)) else bonus
 
 
 def _unit_scores(hit: Hit, terms: Sequence[Term], units: Sequence[tuple[int, int, bool]]) -> dict[int, float]:
@@ -5951,6 +5994,15 @@ def _definition_lines(hit: Hit, found: Definition, matching: dict[int, str], roo
     return dict(sorted((matching | signature).items()))
 
 
+def _with_gaps_marked(lines: Mapping[int, str]) -> str:
+    shown: list[str] = []
+    for number, line in lines.items():
+        if shown and number - 1 not in lines:
+            shown.append("…")
+        shown.append(f"{number}: {line}")
+    return "\n".join(shown)
+
+
 def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
     """A hit under a line that names its source and lines. With no room, only its best line."""
     ranges = _best_units(hit, terms, room) or [(0, len(hit.text))]
@@ -5965,7 +6017,7 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
     if hit.source.format == "markdown":
         body = "\n…\n".join(pieces)
     else:
-        body = "\n".join(f"{number}: {line}" for number, line in lines.items())
+        body = _with_gaps_marked(lines)
     first, last = (hit.line, hit.last_line) if hit.definition else (min(lines), max(lines))
     title = f" · {clip(' > '.join(hit.chunk.title.split(' > ')[-2:]), 120)}" if hit.chunk.title else ""
     return f'[source="{hit.source.label}" lines {first}-{last}{title}]\n{body}'

@@ -185,6 +185,27 @@ def test_tests_that_a_run_did_not_reach_are_not_called_fixed(later, user):
     assert ": 30 not reached, or fixed (" in agent.bash("make test | cat", "✓ adds up the order\n" * 500 + later)
 
 
+def test_one_error_that_names_many_things_does_not_crowd_out_the_others():
+    def report(n, message, place):
+        return f"___ test_{word(n)} ___\n>   render()\nE   {message}\n{place}: Error\n"
+
+    missing = [report(n, f"TemplateNotFound: {word(n)}.html", "shop/views.py:98") for n in range(120)]
+    others = [report(n, f"ValueError: {word(n)} is no price", f"shop/{word(n)}.py:3") for n in range(200, 220)]
+    reply = digest("".join(missing + others))
+    assert "TemplateNotFound" in reply and reply.count("is no price") == 20
+
+
+def test_what_a_passing_test_logs_is_no_finding():
+    logged = [f"    a_test.go:9: Expected: {word(n)}" for n in range(300)]
+    failed = ["=== RUN   TestTax", "    a_test.go:5: tax is 16", "--- FAIL: TestTax (0.00s)"]
+    reply = digest([*failed, "=== RUN   TestMap", *logged, "--- PASS: TestMap (0.00s)", "FAIL"])
+    assert "tax is 16" in reply and reply.count("Expected") < 15
+
+
+def test_a_tally_above_the_failures_belies_a_pipes_status():
+    assert digest(output("mocha"), 0).startswith("failures reported")
+
+
 def test_an_odd_one_among_many_alike_is_a_cause():
     reports = (f"___ test_{word(n)} ___\nE   assert {500 if n == 90 else 401} == 200\na.py:3: X\n" for n in range(200))
     assert "assert 500 == 200" in digest("".join(reports))

@@ -307,6 +307,20 @@ def test_ignoring_is_as_git_says(in_git, user, server):
     assert names == ["ax.md", "b.md", "tracked.md" if in_git else "global.md"]
 
 
+def test_a_method_is_found_by_its_type_and_gaps_in_it_are_marked(user, server):
+    steps = "".join(f"\tstep{n}(flags)\n" for n in range(150))
+    methods = "".join(
+        f"func (f *{owner}) {name}() {{\n\tdone()\n}}\n\n"
+        for owner, name in [("Other", "Parse"), ("FlagSet", "Parsed")]
+    )
+    user.write(
+        "flag.go", f"type FlagSet struct {{\n}}\n\n{methods}func (f *FlagSet) Parse() {{\n{steps}\tparse()\n}}\n"
+    )
+    server.call("ctx_index", path="flag.go")
+    reply = server.search("FlagSet.Parse", limit=1)
+    assert "· FlagSet > Parse]\n12: func (f *FlagSet) Parse() {" in reply and "\n…\n" in reply
+
+
 def test_a_repository_inside_another_has_its_own_ignore_rules(user, server):
     for name, text in ("inner/.gitignore", "made.md"), ("inner/made.md", "token"), ("inner/kept.md", "token"):
         user.write(name, text)

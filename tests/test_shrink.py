@@ -304,6 +304,13 @@ def test_a_hit_in_a_generated_line_is_cut_round_its_matches(width, user, server)
     assert line[:15_000] in server.call("ctx_read", source=handle(reply))
 
 
+def test_the_steps_of_a_cmake_build_become_a_count(user):
+    steps = (
+        f"[ {n}%] {step} part{n}\n" for n in range(30) for step in ("Building C object", "Linking", "Built target")
+    )
+    assert "[89 more passing or progress lines]" in shown(user.bash("make", "".join(steps)), "")
+
+
 def test_json_loses_its_padding_and_no_value():
     text = json.dumps([{"v": "<a>  b", "n": [1, 2], "s": "\\u003c\n"}] * 20, indent=2).replace("<", "\\u003c")
     short = tidied("curl localhost", text)
