@@ -3720,6 +3720,7 @@ PADDING = regex(r"(?<=\S) {3,}(?=\S)")
 JSON_INDENT = regex(r"\n {3,}+|(?<=[{\[])\n +|\n +(?=[}\]])")
 STAT_LINE = regex(r" \S.*? +\| +(?:\d+ ?[+-]*|Bin.*)$")
 MATCH_REACH, MATCHES_IN_LINE = 120, 4  # of a generated line, these characters stay on each side of so many matches
+NUMBERED_HIT = regex(r"([\w.~/][^:\"]{0,500}\.\w{1,8}):(\d+:)")  # its path may have spaces
 PATTERN_SYNTAX = regex(r"\\[A-Za-z]|\[[^\]]*\]|\{[\d,]*\\?\}|\w[?*]|\?[:i]")
 LITERAL_TEXT = regex(r"\w[\w ./:@=-]+\w")
 OUTCOME = regex(r"(?:\.\.\.|…|[\w)]:| ->| =>) +(?!(?i:done|ok)\W*$)[A-Za-z]\w*(?: \w+)?\W*$|: [45]\d\d\b")  # of a step
@@ -3777,7 +3778,7 @@ def narrow_hit(line: str, hint: Hint) -> str:
     """Of a hit in a minified or generated file, only what stands round the matches."""
     if len(line) <= LONGEST_WRITTEN_LINE or "hits" not in hint.parts:
         return line
-    hit, literals = HIT.match(line, 0, SIGNAL_CHARS), _literals_in(hint.patterns)
+    hit, literals = NUMBERED_HIT.match(line) or HIT.match(line, 0, SIGNAL_CHARS), _literals_in(hint.patterns)
     sought = re.compile("|".join(map(re.escape, literals)), re.I)
     is_hit = (hit and hit[2]) or ((hit or hint.parts == {"hits"}) and sought.search(line))
     if not (literals and is_hit) or (hit and extension(hit[1]) in PROSE_EXTENSIONS):

@@ -308,7 +308,7 @@ def test_ignoring_is_as_git_says(in_git, user, server):
 
 
 def test_a_method_is_found_by_its_type_and_gaps_in_it_are_marked(user, server):
-    steps = "".join(f"\tstep{n}(flags)\n" for n in range(150))
+    steps = "".join(f"\tstep{n}()\n" for n in range(150))
     methods = "".join(
         f"func (f *{owner}) {name}() {{\n\tdone()\n}}\n\n"
         for owner, name in [("Other", "Parse"), ("FlagSet", "Parsed")]

@@ -304,6 +304,11 @@ def test_a_hit_in_a_generated_line_is_cut_round_its_matches(width, user, server)
     assert line[:15_000] in server.call("ctx_read", source=handle(reply))
 
 
+def test_a_generated_hit_that_the_host_cut_before_its_match_keeps_its_place(user):
+    place = f"My App.app/{'deep/' * 30}data.json:1:"
+    assert shown(user.bash("rg -n useCart", place + '{"a":1},' * 2000), "").startswith(f"{place}… [cut from")
+
+
 def test_the_steps_of_a_cmake_build_become_a_count(user):
     steps = (
         f"[ {n}%] {step} part{n}\n" for n in range(30) for step in ("Building C object", "Linking", "Built target")
