@@ -466,14 +466,14 @@ def edit_distance(first: str, second: str) -> int:
 
 MASK = "[masked]"
 PRIVATE_KEY_CHARS = 16 * KB  # an 8192-bit key in PEM takes about 6,400
-SHORTEST_PASSWORD, SHORTEST_TOKEN, SHORTEST_KEY = 6, 8, 20
+SHORTEST_PASSWORD, SHORTEST_TOKEN = 6, 8
 PASSPHRASE_WORDS = 4  # more than this is a message about a password
 NAME_REACH = 200  # characters before a secret's name that are looked at
 TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\dm))"  # also after an escape or a colour code
 NAME_ENDING = r"(?i:[_-](?:base|value|data|prod|production|dev|staging|live|old|new|b64|v?\d+)){0,2}"
 # Any further capitals, as in API_KEY_OPENAI, unless they say that it holds something about the secret.
 LONG_NAME_ENDING = (
-    r"(?:_(?!(?:FILE|PATH|DIR|UR[LI]|ID|NAME|ARN|SHA\d*|HASH|REF|TYPE)\b)[A-Z\d]{1,20}){1,3}"
+    r"(?:_(?!(?:FILE|PATH|DIR|UR[LI]|ID|NAME|ARN|SHA\d*|HASH|REF|TYPE|PREFIX|FORMAT|PATTERN)\b)[A-Z\d]{1,20}){1,3}"
     r"(?=\"?[=:](?![ \"']{0,2}(?:https?:|\d{4}-\d\d|/)))"
 )
 NAMED_SECRET = regex(
@@ -489,7 +489,8 @@ NAMED_SECRET = regex(
 RANDOM_SECRET = regex(
     r"(?:(?i:secret|token|passw(?:or)?[dt]|passphrase|pwd(?!=/)|(?<![a-z])pass(?=[\"'=])|(?<=[_i-])key)|PASS(?==))"
     rf"(?:{LONG_NAME_ENDING}|{NAME_ENDING})"
-    r"""["']?[ \t]{0,40}(?:=>|:(?!:)|[=>]|：|(?<=[A-Z][ \t]))[ \t]{0,40}(?P<quote>["'`])?(?!\[masked)"""
+    r"""["']?[ \t]{0,40}(?:=>|:(?!:)|[=>]|：|(?<=[A-Z][ \t])(?!\d{4}-))[ \t]{0,40}"""
+    r"""(?P<quote>["'`])?(?!\[masked)"""
     r"(?P<secret>(?(quote)(?:(?!(?P=quote))\S){8,200}(?=(?P=quote))|(?![\"'`])\S{8,200}?(?=</\w|\s|$)))"
 )
 PAIRED_SECRET = regex(  # the name and the value are two strings
@@ -525,8 +526,8 @@ SPELLED_NAME = regex(r"(?:[a-z]+\d?[_+])+[a-z]+\d?$")
 TYPE_NAME = regex(r"(?:[A-Z][a-z]{2,}\d?){2,}$")
 DOTTED_WORDS = regex(r"(?:[A-Z][a-z]+\.)+[A-Z][a-z]+\d*$")
 WORDS_FOLLOW = regex(r",? +[a-z]+(?![\w=:-])")
-LABEL_TEXT = regex(r"(?i)(?=.* ).*(?:passw|contraseña|mot de passe|senha|пароль)")  # as in a file of translations
-TERM_OF_ART = regex(r"(?i)(?:oauth2|argon2\w*|pbkdf2|sha-?\d+|samesite=\w+|\d{1,3}-[a-z]+|(?:[a-z]+-){2,}\d{1,3})$")
+LABEL_TEXT = regex(r"(?i)(?=\D* \D*$).*(?:passw|contraseña|mot de passe|senha|пароль)")  # as in translations
+TERM_OF_ART = regex(r"(?i)(?:oauth2|argon2\w*|pbkdf2|sha-?\d+|samesite=\w+|\d{1,3}-[a-z]+)$")
 PLAIN_WORDS = regex(r"[A-Za-z_-]+\W*$")
 
 
@@ -669,11 +670,16 @@ def _is_paired_secret(found: re.Match[str]) -> bool:
     return (is_setting and is_defined) or _looks_random(found)
 
 
+def _is_header_secret(found: re.Match[str]) -> bool:
+    is_word = len(found["secret"]) < SHORTEST_TOKEN or TERM_OF_ART.match(found["secret"])
+    return not (is_word and _is_in_a_sentence(found))
+
+
 SECRET_CHECKS: dict[re.Pattern[str], Callable[[re.Match[str]], bool]] = {
     NAMED_SECRET: _holds_a_value,
     RANDOM_SECRET: _looks_random,
     PAIRED_SECRET: _is_paired_secret,
-    HEADER_SECRET: lambda found: not _is_in_a_sentence(found) or len(found["secret"]) >= SHORTEST_KEY,
+    HEADER_SECRET: _is_header_secret,
 }
 
 
@@ -1972,7 +1978,7 @@ TROUBLE_WORD = regex(
 )
 PASSED_TEST = regex(r"^\s*(?:[✓✔√]|ok \d+ |--- PASS|\(pass\))|::.* PASSED(?: +\[ *\d+%\])?$")  # whatever its name says
 PASSED = regex(
-    r"^\s*(?:ok\b|PASS\b|--- PASS|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\]|\(pass\))|"
+    r"^\s*(?:ok\b|PASS\b|=== (?:RUN|CONT|PAUSE)|# Subtest|\[ *(?:OK|RUN|PASS(?:ED)?) *\])|"
     r"\bPASSED\b|\w:PASS$|"
     r"(?:\.\.\. ?|\d ?m?s )(?:ok|OK)\s*$|Failures: 0, Errors: 0, .*Time|\.{3} *Passed\b|"
     r"\"Action\":\"(?:pass|run)\"|\"Output\":\" *(?:--- PASS|=== RUN)"
@@ -2484,7 +2490,7 @@ HEADING_REACH = 300
 MAX_FRAMES = 3
 NAME_LINES = 5
 MESSAGE_LINES = 3  # below a diagnostic, these go on with its message
-USUAL_WORDING_SHARE = 0.8  # of a cause's entries
+USUAL_WORDING_SHARE, MOST_WORDINGS = 0.8, 4  # of a cause's entries, where the odd ones count apart
 MAX_CHANGED_LINES, MAX_DESCRIBED_LINES = 12, 5
 
 REMARK = regex(r"(?i)\s*(?:\S+:\d+:(?:\d+:)? )?(?:note|help|hint|detail|context|statement|reason|caused by)\b ?:")
@@ -2762,7 +2768,8 @@ def _with_odd_ones_apart(lines: Sequence[Line], cause: Cause) -> list[Cause]:
     by_wording: dict[str, list[Entry]] = {}
     for entry in cause.entries:
         by_wording.setdefault(lines[entry.messages[-1]].text, []).append(entry)
-    if max(map(len, by_wording.values())) < USUAL_WORDING_SHARE * len(cause.entries):
+    usual = max(map(len, by_wording.values()))
+    if usual < USUAL_WORDING_SHARE * len(cause.entries) or len(by_wording) > MOST_WORDINGS:
         return [cause]
     return [cause.but(entries=entries) for entries in by_wording.values()]
 
@@ -2815,7 +2822,8 @@ LOGGED_WORTH = 0.6  # a mere error, where tests failed: passing tests log them t
 EARLY_WORTH = 0.45  # an error long before the end of a failed run
 LIKENESS_COST = 0.2  # for each better cause whose message starts alike; less for a test, or at a place
 FAMILY_WORDS = 4
-SAME_SITE_COST, SITE_WORDS = 0.6, 6  # where no frame is given, so many words of the message stand for its place
+SAME_SITE_WORTH = 0.8  # a further test that fails at one place; it stays above a mere error
+SITE_WORDS = 6  # where no frame is given, so many words of the message stand for its place
 # How fast worth falls away.
 VALUE_DECAY, BLOCK_DECAY, NEAR_DECAY = 0.97, 0.99, 0.93
 NEAR_LINES = 12
@@ -2837,13 +2845,12 @@ class Run:
         self.is_log = is_timestamped([line.text for line in self.lines])
         ending = [line.text for line in self.lines[-SAMPLE_EDGE_LINES:]]
         self.stopped_early = any(STOPPED_EARLY.search(line, 0, SIGNAL_CHARS) for line in ending)
-        has_early_tally = any(line.text.endswith(" failing") and line.starts(LONE_TALLY) for line in self.lines)
-        self.failed = failed or (
-            not self.is_log and (self.stopped_early or has_early_tally or reports_failures(ending))
-        )
+        sounds_failed = self.stopped_early or any(line.starts(LONE_TALLY) for line in self.lines)
+        ends_well = bool(self.lines) and self.lines[-1].level == PASSING
+        self.failed = failed or (not self.is_log and (reports_failures(ending) or (sounds_failed and not ends_well)))
         if self.failed and not self.is_log:
             _promote_findings(self.lines)
-        _pass_logs_of_passed_tests(self.lines)
+            _pass_logs_of_passed_tests(self.lines)
         self.causes = causes_in(self.lines)
         self._weigh_causes()
         self.shown = sorted(self.causes, key=lambda cause: -cause.worth)[:MAX_CAUSES]  # in full
@@ -2878,16 +2885,17 @@ class Run:
         for cause in self.causes:
             cause.worth = self._worth_alone(cause, errors)
         alike: Counter[tuple[str, ...]] = Counter()
-        sites: Counter[tuple[str, ...]] = Counter()
+        sites: set[tuple[str, ...]] = set()
         for cause in sorted(self.causes, key=lambda cause: -cause.worth):
             message = self.lines[cause.example.messages[-1]]
             family, wording = message.shape[:FAMILY_WORDS], (message.text.strip(),)
             likeness = 1 + LIKENESS_COST * (alike[family] + alike[wording])
             cause.worth /= likeness**0.5 if cause.level >= FAILED_TEST or cause.example.frames else likeness
             alike.update([family, wording])
-            if site := self._site_of(cause):
-                cause.worth /= 1 + SAME_SITE_COST * sites[site]
-                sites[site] += 1
+            site = self._site_of(cause)
+            if site and site in sites:
+                cause.worth *= SAME_SITE_WORTH
+            sites.add(site)
 
     @cached_property
     def shapes(self) -> Counter[bytes]:
@@ -3432,7 +3440,10 @@ PARAGRAPH = regex(r"[\s>*-]*[A-Z`](?=.*[a-z`)][.?!](?: |$))(?=.*(?:\b[a-z]+,? ){
 PUNCTUATION = regex(r"[^\W\d][.,;?!](?: |$)|[。，、]|^\s*[-*] ")
 REPORT_LINE = regex(r"^\[INFO\]|^npm \w+ |\[ref=\w+\]|^ {2,}[-+~] \S+ += ")  # builds, pages' outlines, plans
 LOG_RECORD = regex(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR)\b|\w\[\d+\]: |\blevel=\w")
-SCRATCH_NAME = regex(r"(?:^|/)[a-z\d_-]+$|\.(?:txt|tmp|dat|err|stdout|stderr|result|trace|xml|\d+)$|report|coverage")
+SCRATCH_NAME = regex(
+    r"(?:^|/)[a-z\d_-]+$|"
+    r"\.(?:txt|tmp|dat|err|stdout|stderr|result|trace|xml|\d+)$|\.log\b|report|coverage|^/tmp/|\$"
+)
 BLAMED_LINE = regex(r"\^?[0-9a-f]{7,40} [^()]{0,200}\(.{1,80} \d+\) ")
 LOG_HIT = regex(r"(?:\S+?:)?(?:\d+[:-])?\W{0,2}(?:\d{4}-\d\d-\d\d[T ]|\w{3} [ \d]\d )?\d\d:\d\d:\d\d")
 JSON_STRING = regex(r'"((?:[^"\\\n]++|\\.)*+)"')
@@ -3768,10 +3779,10 @@ def group_hits(lines: Sequence[str]) -> list[str]:
 
 
 def _literals_in(patterns: Iterable[str]) -> list[str]:
-    """The longest plain text of each alternative. The agent's own pattern could take for ever."""
+    """The longest plain text of each alternative, or none if one has none. The pattern itself could take for ever."""
     alternatives = (PATTERN_SYNTAX.sub("|", part) for pattern in patterns for part in pattern.split("|"))
-    found = (LITERAL_TEXT.findall(part.replace("\\.", ".")) for part in alternatives)
-    return [max(texts, key=len) for texts in found if texts]
+    found = [LITERAL_TEXT.findall(part.replace("\\.", ".")) for part in alternatives]
+    return [max(texts, key=len) for texts in found] if all(found) else []
 
 
 def narrow_hit(line: str, hint: Hint) -> str:
@@ -3781,7 +3792,8 @@ def narrow_hit(line: str, hint: Hint) -> str:
     hit, literals = NUMBERED_HIT.match(line) or HIT.match(line, 0, SIGNAL_CHARS), _literals_in(hint.patterns)
     sought = re.compile("|".join(map(re.escape, literals)), re.I)
     is_hit = (hit and hit[2]) or ((hit or hint.parts == {"hits"}) and sought.search(line))
-    if not (literals and is_hit) or (hit and extension(hit[1]) in PROSE_EXTENSIONS):
+    is_prose = extension(hit[1]) in PROSE_EXTENSIONS if hit else line.count(" ") > len(line) / 10
+    if not (literals and is_hit) or is_prose:
         return line
     reached = max(MATCH_REACH, hit.end() if hit else 0)
     shown, further = [line[:reached]], 0
@@ -4442,7 +4454,7 @@ def _tidied(text: str, output: Output, reader: Reader, save: Saver) -> Shrunk:
 def _less_repeats(shrunk: Shrunk, output: Output, reader: Reader) -> Shrunk:
     parts = output.hint.parts
     mark = fingerprint(str(checksums([shrunk.text])[0]))
-    # A program seldom prints just the same twice, so for one the same call is enough.
+    # A program seldom prints just the same twice, so for a shell's command the same call is enough.
     is_asked_again = mark in reader.shortened or ("work" in parts and fingerprint(output.origin) in reader.shortened)
     # A diff is asked for in order to be reviewed, and a failure must be in plain sight.
     stays = ("diff" in parts and not output.hint.prints_files) or (output.failed and not output.hint.only_reads)
@@ -5768,6 +5780,11 @@ class Searcher:
         query = f"SELECT rowid FROM {table} WHERE {table} MATCH ? AND +rowid IN scope ORDER BY {order} LIMIT ?"
         return [row for (row,) in self.index.all(query, " OR ".join(matches), most)] if matches else []
 
+    def _titled(self, name: str) -> list[int]:
+        """A type's methods have its name in their titles too, and may outnumber the candidates."""
+        query = "SELECT id FROM chunks WHERE id IN scope AND title = ? COLLATE NOCASE LIMIT ?"
+        return [row for (row,) in self.index.all(query, name, CANDIDATES)]
+
     def _porter_match(self, term: Term) -> str:
         word = term.parts[0]
         if len(term.parts) > 1:
@@ -5837,11 +5854,8 @@ class Searcher:
                 scores[row] = scores.get(row, 0) + weight / (FUSION_K + rank) * FUSION_K / (1 + trust)
         best = sorted(scores, key=lambda row: -scores[row])[:depth]
         if self.has_code:  # however often a name is used, its definition is among the candidates
-            best += [
-                row
-                for row in self._ranked("porter", [f"title : {item}" for item in porter], CANDIDATES)
-                if row not in best
-            ]
+            by_title = self._ranked("porter", [f"title : {item}" for item in porter], CANDIDATES)
+            best = list(dict.fromkeys([*best, *by_title, *self._titled(max(names, key=len))]))
         hits = [self._hit(row, scores.get(row, LATE_CANDIDATE), terms) for row in best]
         return sorted((hit for hit in hits if hit.text), key=lambda hit: -hit.score)
 
@@ -5924,7 +5938,7 @@ def _definition_bonus(hit: Hit, terms: Sequence[Term]) -> float:
     full_name = words_of(" ".join(hit.chunk.title.split(" > ")[-2:]))
     spelled = sum(stem(word) in asked for word in name)
     bonus = DEFINITION_BONUS + NAME_BONUS * spelled / (len(name) + 1)
-    if {part for term in terms for part in term.parts} == set(full_name):
+    if sorted({part for term in terms for part in term.parts}) == sorted(full_name):
         return bonus + 2 * EXACT_NAME_BONUS  # so a method outranks its type, which the query names too
     return bonus + EXACT_NAME_BONUS if is_named or asked == set(map(stem, full_name)) else bonus
 
@@ -6617,6 +6631,7 @@ FILE_READERS = word_set(  # beside those that print or search a file
     "md5sum sha1sum sha256sum cp mv zcat gzip expand fmt pr source . Get-Content gc"
 )
 GIT_READERS = word_set("diff show log blame")
+GIT_TEXT_OPTIONS = word_set("--grep --author -S -G")
 FILE_MAKERS = word_set("mkdir rmdir truncate ln install")
 ANY_FILE = "-"  # stands for what a folder holds, so that a rule for all in it covers the folder
 CHECKED_FILES = 20_000  # under one folder that a command searches
@@ -6785,7 +6800,8 @@ def _paths_read(command: Command, folder: str) -> Iterator[str]:
     elif command.program in ("jq", "yq"):
         words = words + command.operands[1:]  # after the filter
     elif set(action[:1]) & GIT_READERS:
-        words = words + [word.rpartition(":")[2] for word in action[1:] if not word.startswith("-")]
+        named = (word for before, word in zip(action, action[1:]) if before not in GIT_TEXT_OPTIONS)
+        words = words + [word.rpartition(":")[2] for word in named if not word.startswith(("-", ":!", ":^", ":("))]
     short = "".join(word for word in command.words if word.startswith("-") and not word.startswith("--"))
     is_recursive = command.program.endswith("grep") and bool("r" in short.lower() or "--recursive" in command.words)
     if is_recursive and not words:
@@ -7412,7 +7428,7 @@ BUILD_SECONDS = 120
 ES_MODULE = regex(r"(?m)(?:^|;)[ \t]*(?:import(?:\s+[\w*\"']|\s*[{*\"'])|export\s)|\bimport\.meta\b")
 GO_IMPORTS = regex(r'(?:\s*(?://.*\n\s*)*import\s*(?:\([^)]*\)|(?:[\w.]+ )?"[^"]*");?)*')
 GO_USUAL = {"fmt": "fmt.Sprint", "os": "os.Args"}  # packages that are imported unasked, and a use of each
-SHEBANG = regex(r"\s*#!.*\b(?P<shell>bash|zsh|sh)\b(?P<options>(?: +-[Eaefluvx]*(?:o [a-z]+|\b))*)")
+SHEBANG = regex(r"\s*#!.*\b(?P<shell>bash|zsh|sh)\b(?P<options>(?: +-(?:[^\Wcios]*o [a-z]+|[^\Wcios]+\b))*)")
 MISSING_PART = regex(r"No module named|(?P<program>[\w.-]{1,60}): (?:command )?not found")
 VIRTUAL_ENVIRONMENTS = (".venv", "venv", "env")
 RUST_MAIN = regex(r"\bfn main\s*\([^{]{0,200}\{")
@@ -7905,9 +7921,10 @@ class Fact(Record):
 
 HOST_NOTICE = regex(
     r"\s*(?:\[(?:Request interrupted|SYSTEM|AUTOMATED|"
-    r"(?i:message from|teammate|(?:system|automated)\s?[\]:-]|(?:system|automated|scheduled|background)"
+    r"(?i:message from|teammate|background task|(?:system|automated)\s?[\]:-]|(?:system|automated|scheduled)"
     r"[ _-](?:notification|notice|note|message|reminder|alert|event|task|job|agent)\b))|"
-    r"/compact\b|/(?:clear|compress|exit|quit|cost|status|login|config|context|usage|(?:model|resume)(?: \S+)?)\s*$|"
+    r"/compact(?:\s|$)|"
+    r"/(?:clear|compress|exit|quit|cost|status|login|config|context|usage|(?:model|resume)(?: \S+)?)\s*$|"
     r"This session is being continued from|Continue if you have next steps(?:, or stop|\.?\s*$)|"
     r"Read the output file to retrieve the result: |Full transcript available at: |"
     r"# AGENTS.md instructions for|Caveat: The messages below|Stop hook feedback:|Another language model started)"
@@ -7947,7 +7964,7 @@ def real_prompt(text: str) -> str:
         text = " ".join(filter(None, typed.groups()))
     while tag := HOST_TAG.match(text):
         _, closer, rest = text.partition(f"</{tag[1]}>")
-        if not closer and text.startswith(" ", tag.end()):  # the user is talking about an element of that name
+        if not closer and text.startswith((" ", "\n"), tag.end()):  # the user is talking about an element of that name
             break
         text = rest
     before, opening, _ = text.rpartition("<system-reminder>")
@@ -9314,9 +9331,10 @@ SHARED_ENTRY = regex(  # code and comments are matched only to be passed over
     r"(?m)^```[\s\S]*?^```|^<!--[\s\S]*?-->|^(?P<level>#{1,6}) +(?P<heading>.*)|^ ?(?:[-*+]|\d{1,3}[.)]) +"
     r"(?P<text>\S.*(?:\n+(?:  |\t)[ \t]*\S.*|(?<!-->)\n(?! ?[-*+] |\d{1,3}[.)] |#|```|<!--) ?\S.*)*)"
 )
-PAST = "(?i:rejected|superseded|replaced|deprecated|abandoned|obsolete|dropped|removed|no longer)"
-STRUCK = regex(rf"(?s)~~(.+)~~(?! +(?!{PAST})\w)")  # not where new words follow the old
-PAST_HEADING = regex(rf"{PAST}(?i: (?:ideas|decisions|alternatives|options|proposals))?\W*$")
+STRUCK = regex(  # not where a new sentence follows the old words
+    r"(?s)~~(.+)~~(?! +(?!Replaced|Superseded|Dropped|Reverted|Removed|Deprecated|No longer|See )[A-Z\d])"
+)
+PAST_HEADING = regex(r"(?i)(?:rejected|superseded|replaced|abandoned)(?: (?:ideas|decisions|alternatives))?\W*$")
 SHARED_DATE = regex(r"[ \t]*<!-- (\d{4}-\d\d-\d\d) -->")
 ESCAPES = {"&": "&amp;", "<": "&lt;", "~": "&#126;", "\n": "<br>"}
 
@@ -14472,7 +14490,7 @@ def ctx_search(
 
 BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
 UNTIL_WAIT_MS = 30_000
-NESTED_REPEAT = regex(r"[+*}|][^(]{0,200}(?<!\\)\)[+*{]")
+NESTED_REPEAT = regex(r"[+*}][^(]{0,200}(?<!\\)\)[+*{]")
 WATCH_OUTPUT_SECONDS = 0.05
 BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
 MIN_SHARE_BYTES = 300
@@ -14629,9 +14647,7 @@ def ctx_execute(
 ) -> Reply:
     """Run code in the project. Output up to 8 KB comes whole; more is stored, and you get the lines that matter."""
     if NESTED_REPEAT.search(until):
-        raise Problem(
-            "`until` repeats a group that has a repeat or a choice in it, which can take for ever. Simplify it."
-        )
+        raise Problem("`until` repeats a group that has a repeat in it, which can take for ever. Simplify it.")
     job = _started(call, language, code, cwd, background=background)
     try:
         waited = _await_start(call, job, until, timeout) if background else ""

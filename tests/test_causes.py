@@ -195,11 +195,19 @@ def test_one_error_that_names_many_things_does_not_crowd_out_the_others():
     assert "TemplateNotFound" in reply and reply.count("is no price") == 20
 
 
+def test_tests_that_fail_in_one_helper_come_before_logged_errors():
+    noise = [f"ERROR {line}" for line in chatter(200)]
+    reports = [f"___ test_{n} ___\nE   AssertionError: {word(n)}\ntests/helpers.py:9: Error" for n in range(26)]
+    assert digest([*noise, *reports]).count("AssertionError: ") == 26
+
+
 def test_what_a_passing_test_logs_is_no_finding():
     logged = [f"    a_test.go:9: Expected: {word(n)}" for n in range(300)]
     failed = ["=== RUN   TestTax", "    a_test.go:5: tax is 16", "--- FAIL: TestTax (0.00s)"]
     reply = digest([*failed, "=== RUN   TestMap", *logged, "--- PASS: TestMap (0.00s)", "FAIL"])
     assert "tax is 16" in reply and reply.count("Expected") < 15
+    logged[150] = "    a_test.go:9: ERROR no database, so the check is skipped"
+    assert "no database" in digest(["=== RUN   TestMap", *logged, "--- PASS: TestMap (0.00s)", "PASS"], 0)
 
 
 def test_a_tally_above_the_failures_belies_a_pipes_status():

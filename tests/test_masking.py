@@ -166,6 +166,8 @@ def test_code_and_messages_stay(line):
         ('DB_PASSWORD="{}"', "Purple Monkey Dishwasher"),
         ("Password: {} and user is admin", "Summer2024"),
         ("Authorization: Bearer {} returned 401", "devtoken123"),
+        ("Authorization: Basic {} was refused", "dXNlcjpwYXNz"),
+        ('password = "{}"', "Password 2024!"),
         ("DBPASS={}", "Zq8vLm2xPw"),
         ("setx API_KEY {}", "Zq8vLm2xPw"),
         ('#define WIFI_PASSWORD "{}"', "Zq8vLm2xPw"),

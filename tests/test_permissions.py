@@ -115,6 +115,8 @@ def test_read_rules_hold_in_every_file_tool(rule, user, server):
         ("grep -r TOKEN --exclude=*.log --include=*.py .", True),
         ("grep -r TOKEN --exclude-dir=config config/prod.json", True),
         ("wc -l *", False),
+        ("git diff -- . ':!.env'", False),
+        ("git log --grep .env", False),
         ("ls . config", False),
     ],
 )

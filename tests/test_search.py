@@ -319,6 +319,9 @@ def test_a_method_is_found_by_its_type_and_gaps_in_it_are_marked(user, server):
     server.call("ctx_index", path="flag.go")
     reply = server.search("FlagSet.Parse", limit=1)
     assert "· FlagSet > Parse]\n12: func (f *FlagSet) Parse() {" in reply and "\n…\n" in reply
+    user.write("more.go", "".join(f"func (f *FlagSet) Set{n or ''}() {{\n\tflagSet(f)\n}}\n\n" for n in range(80)))
+    server.call("ctx_index", path="more.go")
+    assert "type FlagSet struct" in server.search("FlagSet", limit=1)
 
 
 def test_a_repository_inside_another_has_its_own_ignore_rules(user, server):

@@ -95,9 +95,15 @@ def test_machine_output_that_resembles_reading_is_digested(command, output, user
 
 
 @pytest.mark.parametrize(
-    ("command", "start"), [("git diff; grep -rn TODO src", "@@ -1 +1 @@\n+"), ("grep -A1 Summary a.md", "")]
+    ("command", "start"),
+    [
+        ("git diff; grep -rn TODO src", "@@ -1 +1 @@\n+"),
+        ("grep -A1 Summary a.md", ""),
+        ("grep -n refunded a.md", "2:"),
+        ("grep -rnE 'fn|handler' .", "a.js:1:"),
+    ],
 )
-def test_a_long_line_that_is_no_hit_stays(command, start, user):
+def test_a_long_line_stays_unless_it_is_a_generated_hit(command, start, user):
     assert user.bash(command, f"# Summary\n{start}{PROSE * 15}\n") == {}
 
 
