@@ -491,7 +491,7 @@ RANDOM_SECRET = regex(
     rf"(?:{LONG_NAME_ENDING}|{NAME_ENDING})"
     r"""["']?[ \t]{0,40}(?:=>|:(?!:)|[=>]|：|(?<=[A-Z][ \t])(?!\d{4}-))[ \t]{0,40}"""
     r"""(?P<quote>["'`])?(?!\[masked)"""
-    r"(?P<secret>(?(quote)(?:(?!(?P=quote))\S){8,200}(?=(?P=quote))|(?![\"'`])\S{8,200}?(?=</\w|\s|$)))"
+    r"(?P<secret>(?(quote)(?:(?!(?P=quote))\S){8,200}(?=(?P=quote))|(?![\"'])\S{8,200}?(?=</\w|\s|$)))"
 )
 PAIRED_SECRET = regex(  # the name and the value are two strings
     rf"(?i)(?:secret|token|passw(?:or)?d|(?<=_)pass|(?<=_)key|(?<=_)salt){NAME_ENDING}"

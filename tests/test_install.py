@@ -294,3 +294,8 @@ def test_doctor_says_when_the_hosts_sandbox_stops_the_capture(user):
     assert "sandbox.filesystem.allowWrite" in user.cli("doctor")
     user.write(".claude/settings.local.json", {"sandbox": {"filesystem": {"allowWrite": ["~/.context-mode"]}}})
     assert "allowWrite" not in user.cli("doctor")
+
+
+def test_omp_is_installed_where_its_variable_says(user):
+    user.cli("install", "omp", PI_CODING_AGENT_DIR=str(user.home / "moved"))
+    assert (user.home / "moved/mcp.json").exists() and not (user.home / ".omp").exists()

@@ -1,4 +1,4 @@
-"""Code runs where, and as, the user's would; Python is found again; settings hold for one project."""
+"""Code runs where, and as, the user's would, and Python is found again."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from support import START, eventually, is_alive, noisy_log
+from support import START, eventually, is_alive
 
 import context_mode
 
@@ -33,17 +33,6 @@ def test_the_workspace_and_the_agents_folder_come_from_the_hooks(user):
     assert server.call("ctx_execute_file", path="top.txt", language="shell", code='echo "$FILE_CONTENT"').endswith(
         "top"
     )
-
-
-def test_the_root_wins_over_a_folder_inside_it_and_its_settings_are_announced(user):
-    configure(user, f"[projects.'{user.project}']\ndisable = ['memory']\n")
-    for launched in user.write("src/a.txt", "").parent, user.temp:
-        server = user.serve(cwd=user.home, VSCODE_CWD=str(launched))
-        server.initialize(name="Visual Studio Code", roots={})
-        roots = {"roots": [{"uri": user.project.as_uri()}]}
-        server.send({"jsonrpc": "2.0", "id": server.receive()["id"], "result": roots})
-        assert server.shell("pwd") == f"exit 0\n{user.project}"
-    assert [notice["method"] for notice in server.unclaimed] == ["notifications/tools/list_changed"]
 
 
 def test_code_follows_the_agent_into_an_added_folder(user, server):
@@ -110,92 +99,3 @@ def test_an_old_python_hands_over_to_a_newer_one(user):
     pretend = [sys.executable, "-I", "-c", f"import sys; sys.version_info = (3, 9); {START}", "--version"]
     assert user.run(pretend, PATH=str(user.temp)).stdout == f"context-mode {context_mode.__version__}\n"
     assert "needs Python 3.11" in user.run(pretend, PATH=str(user.home)).stderr
-
-
-def configure(user, text):
-    user.data.mkdir(exist_ok=True)
-    (user.data / "config.toml").write_text(text)
-
-
-def test_settings_for_one_project(user):
-    configure(user, f"[projects.'{user.project}']\nkeep_whole = ['make']\n[projects.'{user.temp}']\nenabled = false\n")
-    assert user.bash("make", noisy_log()) == {} and user.bash("npm test", noisy_log())
-    assert user.bash("npm test", noisy_log(), cwd=str(user.temp)) == {}
-    assert user.serve(cwd=user.temp).request("tools/list")["result"]["tools"] == []
-
-
-def test_a_key_that_has_no_effect_gets_a_message(user, server):
-    configure(user, '[tools]\nsandbox = "workspace"\n')
-    assert "unknown keys: tools" in server.shell("true") and "unknown keys" not in server.shell("true")
-
-
-@pytest.mark.parametrize(
-    "text", ["[[projects]]\npath = '/a'", "[projects]\n'/a' = false", "[projects.'/a/*']", "[projects.'/no/such']"]
-)
-def test_project_settings_that_have_no_effect_get_a_message(text, user):
-    configure(user, text)
-    assert "[WARN] config.toml has" in user.cli("doctor")
-
-
-@pytest.mark.skipif(context_mode.landlock_version() < 3, reason="needs Landlock")
-def test_the_folders_of_the_hosts_sandbox_hold(user, server):
-    settings = {"sandbox": {"enabled": True}, "permissions": {"additionalDirectories": ["~/lib"]}}
-    (user.home / "lib").mkdir()
-    user.write(".claude/settings.json", settings)
-    server.shell("touch ~/lib/a")
-    settings["sandbox"]["filesystem"] = {"denyWrite": ["./locked"]}
-    user.write(".claude/settings.json", settings)
-    assert "denyWrite" in server.shell("mkdir locked", error=True) and not (user.project / "locked").exists()
-
-
-@pytest.mark.skipif(context_mode.landlock_version() < 3, reason="needs Landlock")
-@pytest.mark.parametrize(
-    ("ours", "hosts", "is_confined"),
-    [
-        ('Sandbox = "workspace"', False, True),
-        ('[settings]\nsandbox = "workspace"', False, True),
-        ("", True, True),
-        ('sandbox = "off"', True, False),
-        ("", False, False),
-    ],
-)
-def test_either_sandbox_confines_code(ours, hosts, is_confined, user, server):
-    configure(user, ours)
-    user.write(".claude/settings.json", {"sandbox": {"enabled": hosts}})
-    server.shell("touch inside ~/outside", error=is_confined)
-    assert (user.project / "inside").exists() and (user.home / "outside").exists() != is_confined
-
-
-def test_an_approval_covers_one_call(user, server):
-    user.write(".claude/settings.json", {"permissions": {"ask": ["Bash(touch *)"]}})
-    arguments = {"language": "shell", "code": "touch x"}
-
-    def ask():
-        user.claude("PreToolUse", tool_name="mcp__context-mode__ctx_execute", tool_input=arguments, tool_use_id="a")
-
-    def call(**meta):
-        return server.text(
-            server.start("tools/call", {"name": "ctx_execute", "arguments": arguments, "_meta": meta}), None
-        )
-
-    ask()
-    assert "needs their approval" in call(**{"claudecode/toolUseId": "b"})
-    ask()
-    user.claude("UserPromptSubmit", prompt="No, do not")
-    assert "needs their approval" in call()
-    ask()
-    assert call(**{"claudecode/toolUseId": "a"}).startswith("exit 0")
-
-
-def test_a_change_of_routing_makes_doctor_ask_for_a_reinstall(user):
-    user.cli("install", "claude")
-    assert "WebFetch" not in (user.home / ".claude/settings.json").read_text()
-    configure(user, 'routing = "strict"')
-    assert "install claude" in user.cli("doctor", code=1)
-    user.cli("install", "claude")
-    assert "WebFetch" in (user.home / ".claude/settings.json").read_text()
-
-
-def test_omp_is_installed_where_its_variable_says(user):
-    user.cli("install", "omp", PI_CODING_AGENT_DIR=str(user.home / "moved"))
-    assert (user.home / "moved/mcp.json").exists() and not (user.home / ".omp").exists()

@@ -154,3 +154,24 @@ def test_settings_are_read_leniently_and_never_skipped(user, server):
     assert "Denied by" in server.shell("touch x", error=True)
     user.write(".claude/settings.json", '{"permissions": {"deny": [')
     assert "settings.json: a missing or malformed value on line 1" in server.shell("true", error=True)
+
+
+def test_an_approval_covers_one_call(user, server):
+    user.write(".claude/settings.json", {"permissions": {"ask": ["Bash(touch *)"]}})
+    arguments = {"language": "shell", "code": "touch x"}
+
+    def ask():
+        user.claude("PreToolUse", tool_name="mcp__context-mode__ctx_execute", tool_input=arguments, tool_use_id="a")
+
+    def call(**meta):
+        return server.text(
+            server.start("tools/call", {"name": "ctx_execute", "arguments": arguments, "_meta": meta}), None
+        )
+
+    ask()
+    assert "needs their approval" in call(**{"claudecode/toolUseId": "b"})
+    ask()
+    user.claude("UserPromptSubmit", prompt="No, do not")
+    assert "needs their approval" in call()
+    ask()
+    assert call(**{"claudecode/toolUseId": "a"}).startswith("exit 0")

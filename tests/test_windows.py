@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import MODULE, TOOLS, User, eventually, handle, noisy_log
+from support import MODULE, ROOT, TOOLS, User, eventually, handle, noisy_log
 
 import context_mode
 
@@ -74,6 +74,14 @@ def check_children_end(user, server, language, start_child, wait):
 
 def with_programs(user, folder):
     return {"WINEPATH": f"{on_z(folder)};{user.env['WINEPATH']}"}
+
+
+def check_the_readmes_main_command(user):
+    """The pipe is ours, as Wine's cmd sends standard error past its own."""
+    python = ["wine", WINDOWS / "python.exe"]
+    suite = user.run([*python, on_z(ROOT / "tests/demo_suite.py"), "-v"])
+    shown = user.run([*python, on_z(MODULE), "run"], suite.stderr, CONTEXT_MODE_DIR=on_z(user.data)).stdout
+    assert "(the rest: " in shown and "AssertionError: 1998 != 1999" in shown and len(shown) < 1500
 
 
 def check_running(user):
@@ -182,6 +190,7 @@ def check_install(user):
 @pytest.mark.needs("windows", "windows-bash", "windows-powershell")
 def test_under_wine(windows):
     """One test, as a Wine prefix takes long to make."""
+    check_the_readmes_main_command(windows)
     check_running(windows)
     check_a_wrapped_servers_children_end(windows)
     check_git_bash(windows)
@@ -202,7 +211,7 @@ def test_hook_lines_in_powershell(shell, tmp_path):
         (sys.executable, "-I", "-S", str(user.data / "app" / context_mode.LAUNCHER)), windows=True
     )
     hosts = [host for host in context_mode.HOSTS if host.windows_shell == shell and host.events]
-    lines = [context_mode.hook_entry(host, setup, "pretooluse")["command"] for host in hosts]
+    lines = [context_mode.hook_entry(host, setup, event)["command"] for host in hosts for event in host.events]
 
     def answer(line):
         wrapped = f"$input | {line}" if shell == "powershell pipe" else line
