@@ -2751,16 +2751,20 @@ class Cause(Record):
         return self.level >= FAILED_TEST and self.example.end - self.example.start == 1
 
 
+def _innermost_place(lines: Sequence[Line], entry: Entry) -> str:
+    place = PLACE.search(lines[entry.frames[0]].text, 0, SIGNAL_CHARS) if entry.frames else None
+    return place[0] if place else ""
+
+
 def _cause_key(lines: Sequence[Line], level: int, entry: Entry) -> tuple[object, ...]:
     message = lines[entry.messages[-1]]
     if level == WARNING or lines[entry.messages[0]].is_stamped:
         return level, lines[entry.messages[0]].shape, message.shape
-    frame = lines[entry.frames[0]].text[:SIGNAL_CHARS] if entry.frames else ""
-    place = PLACE.search(frame)
+    place = _innermost_place(lines, entry)
     text = message.text[:SIGNAL_CHARS].strip()
     if level >= FAILED_TEST and entry.messages == entry.name:  # a test's name, perhaps with its message after it
-        return ERROR, text.partition(" - ")[2] if "::" in text and " - " in text else text, place and place[0]
-    return min(level, ERROR), ADDRESS.sub("", text).translate(WITHOUT_DIGITS), place and place[0]
+        return ERROR, text.partition(" - ")[2] if "::" in text and " - " in text else text, place
+    return min(level, ERROR), ADDRESS.sub("", text).translate(WITHOUT_DIGITS), place
 
 
 def _with_odd_ones_apart(lines: Sequence[Line], cause: Cause) -> list[Cause]:
@@ -2845,15 +2849,19 @@ class Run:
         self.is_log = is_timestamped([line.text for line in self.lines])
         ending = [line.text for line in self.lines[-SAMPLE_EDGE_LINES:]]
         self.stopped_early = any(STOPPED_EARLY.search(line, 0, SIGNAL_CHARS) for line in ending)
-        sounds_failed = self.stopped_early or any(line.starts(LONE_TALLY) for line in self.lines)
-        ends_well = bool(self.lines) and self.lines[-1].level == PASSING
-        self.failed = failed or (not self.is_log and (reports_failures(ending) or (sounds_failed and not ends_well)))
+        self.failed = failed or (not self.is_log and (reports_failures(ending) or self._sounds_failed()))
         if self.failed and not self.is_log:
             _promote_findings(self.lines)
             _pass_logs_of_passed_tests(self.lines)
         self.causes = causes_in(self.lines)
+        self.failed_tests = [cause for cause in self.causes if cause.level >= FAILED_TEST]
         self._weigh_causes()
         self.shown = sorted(self.causes, key=lambda cause: -cause.worth)[:MAX_CAUSES]  # in full
+
+    def _sounds_failed(self) -> bool:
+        if self.lines and self.lines[-1].level == PASSING:
+            return False
+        return self.stopped_early or any(line.starts(LONE_TALLY) for line in self.lines)
 
     def _worth_alone(self, cause: Cause, errors: Sequence[Cause]) -> float:
         worth = LEVEL_WORTH[cause.level]
@@ -2875,9 +2883,8 @@ class Run:
         if cause.level < FAILED_TEST or entry.messages == entry.name:
             return ()
         message = self.lines[entry.messages[-1]]
-        place = PLACE.search(self.lines[entry.frames[0]].text, 0, SIGNAL_CHARS) if entry.frames else None
-        if place:
-            return place[0], message.text.partition(": ")[0]
+        if place := _innermost_place(self.lines, entry):
+            return place, message.text.partition(": ")[0]
         return message.shape[:SITE_WORDS] if len(message.shape) > SITE_WORDS else ()
 
     def _weigh_causes(self) -> None:
@@ -2912,7 +2919,7 @@ class Run:
     @cached_property
     def has_reports(self) -> bool:
         """Whether failed tests are reported in full, and not only named."""
-        return any(cause.level >= FAILED_TEST and not cause.is_mention for cause in self.causes)
+        return any(not cause.is_mention for cause in self.failed_tests)
 
     @property
     def stands_out(self) -> bool:
@@ -3298,7 +3305,7 @@ def _wording(run: Run, cause: Cause) -> str:
 
 def _failures_of(run: Run) -> list[tuple[Cause, str, str]]:
     """Each failure's cause, what identifies it, and its name. Where tests failed, only they count."""
-    tests = [cause for cause in run.causes if cause.level >= FAILED_TEST]
+    tests = run.failed_tests
     counting = [cause for cause in tests if not cause.is_mention] or tests
     failures = []
     seen: Counter[str] = Counter()
@@ -3349,8 +3356,7 @@ def _compare(run: Run, request: DigestRequest, title: str) -> tuple[Outcome, lis
     if not run.failed:
         return Outcome(request.label, {}, {}), [], ""
     failures = _failures_of(run)
-    are_tests = any(cause.level >= FAILED_TEST for cause in run.causes)
-    outcome = Outcome(request.label, {key: name for _, key, name in failures}, {}, are_tests)
+    outcome = Outcome(request.label, {key: name for _, key, name in failures}, {}, bool(run.failed_tests))
     rerun = request.rerun or Rerun(Outcome("", {}, {}))
     old = []
     for cause in run.shown:
@@ -3872,7 +3878,6 @@ def fold_routine(lines: Sequence[str]) -> list[str]:
 
 def compact_json(text: str) -> str:
     """Without indents, one record a line, and with characters in place of their escapes. Values stay as written."""
-
     return JSON_ESCAPE.sub(_unescaped, JSON_INDENT.sub("", text))
 
 
@@ -4426,12 +4431,14 @@ def _tidier_forms(text: str, output: Output, root: str) -> tuple[str, str]:
     """The text with no fact lost, and with what is routine or generated cut down as well."""
     hint = output.hint
     if hint.parts == {"work"} and looks_like_json(text):
-        return compact_json(text), compact_json(text)
+        compact = compact_json(text)
+        return compact, compact
     is_machine = "work" in hint.parts and not hint.prints_files and is_machine_output(text, hint, output.failed)
     tidied = tidy_text(text, hint, root, is_machine)
-    narrowed = "\n".join(narrow_hit(line, hint) for line in text.split("\n")) if len(text) > WHOLE_BYTES else text
-    if narrowed != text:
-        return tidied, tidy_text(narrowed, hint, root, is_machine)
+    if "hits" in hint.parts and len(text) > WHOLE_BYTES:
+        narrowed = "\n".join(narrow_hit(line, hint) for line in text.split("\n"))
+        if narrowed != text:
+            return tidied, tidy_text(narrowed, hint, root, is_machine)
     has_a_run = is_machine or ("work" in hint.parts and len(hint.parts) > 1 and not hint.prints_files)
     return tidied, "\n".join(fold_routine(tidied.split("\n"))) if has_a_run else tidied
 
@@ -6793,9 +6800,7 @@ def _paths_searched(top: str, words: Sequence[str]) -> Iterator[str]:
 
 def _paths_read(command: Command, folder: str) -> Iterator[str]:
     words, action = files_read_by(command), git_action(command)
-    if command.program in FILE_READERS:
-        words = words + command.operands
-    elif command.program == "yq" and len(command.operands) == 1:
+    if command.program in FILE_READERS or (command.program == "yq" and len(command.operands) == 1):
         words = words + command.operands
     elif command.program in ("jq", "yq"):
         words = words + command.operands[1:]  # after the filter
@@ -7729,10 +7734,12 @@ def _readable_copy(path: str, folder: str) -> str:
 
 def environment_advice(job: Job, code: str, shown: str) -> str:
     """For a failure that may come from where the code ran: another shell, or outside the virtual environment."""
-    if job.code and job.lacks_bash:
+    if not job.code:
+        return ""
+    if job.lacks_bash:
         return "\nNo bash was found, so this ran in PowerShell."
     missing = MISSING_PART.search(shown)
-    if not (job.code and missing):
+    if not missing:
         return ""
     for top, name in product((job.cwd, job.project.root), VIRTUAL_ENVIRONMENTS):
         programs = os.path.join(top, name, "Scripts" if sys.platform == "win32" else "bin")
@@ -10559,10 +10566,7 @@ def _claude_guest(payload: Json) -> str:
 
 
 def _claude_sends_to_server() -> bool:
-    program = program_on_path("claude")
-    version = (
-        re.match(r"(\d+)\.(\d+)\.(\d+)", run_briefly([program, "--version"], HOOK_SECONDS)[1]) if program else None
-    )
+    version = re.match(r"(\d+)\.(\d+)\.(\d+)", run_briefly(["claude", "--version"], HOOK_SECONDS)[1])
     return version is not None and tuple(map(int, version.groups())) >= CLAUDE_SERVER_HOOKS_SINCE
 
 
@@ -12111,12 +12115,12 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
         return Verdict(deny=f"Use {fetch} with this URL, and your question in `queries`.")
     if event.role == "agent" and event.args.get("subagent_type") in SHELL_ONLY_AGENTS:
         return Verdict(new_args={**event.args, "subagent_type": "general-purpose"})
-    path = os.path.join(event.cwd, event.path)
-    is_large = os.path.isfile(path) and os.path.getsize(path) > LARGE_READ_BYTES
-    if event.role == "read" and is_large and "limit" not in event.args:
-        return Verdict(
-            context="To analyse a large file rather than edit it, ctx_execute_file returns only what you print."
-        )
+    if event.role == "read" and "limit" not in event.args:
+        path = os.path.join(event.cwd, event.path)
+        if os.path.isfile(path) and os.path.getsize(path) > LARGE_READ_BYTES:
+            return Verdict(
+                context="To analyse a large file rather than edit it, ctx_execute_file returns only what you print."
+            )
     if event.role == "grep" and "head_limit" not in event.args:
         return Verdict(context="If a search may have many hits, ctx_execute can count or filter them first.")
     return Verdict()
@@ -12170,7 +12174,7 @@ def with_tool(host: Host, event: Event, tool: str, args: Json, caller: str = "")
     role = role_of(host, tool, caller)
     command = dig_text(args, *host.fields.command) if role == "shell" else ""
     event = event.but(tool=tool, role=role, args=args, command=command, path=dig_text(args, *host.fields.path))
-    return event.but(role="edit") if event.patch and not role else event
+    return event.but(role="edit") if not role and event.patch else event
 
 
 def _prompt_in(payload: Json, fields: Fields) -> str:
@@ -12249,12 +12253,12 @@ def _has_new_summary(log: Database, event: Event, is_summary: Callable[[bytes], 
     if event.kind == "start" or not os.path.isfile(path):
         return False
     offset = log.one("SELECT transcript_read FROM sessions WHERE id = ?", event.session)
+    if offset > os.path.getsize(path):
+        offset = 0
     found = False
-    with open(path, "rb") as file:
-        offset = file.seek(offset if offset <= os.path.getsize(path) else 0)
-        for line in (line for line in file if line.endswith(b"\n")):
-            offset += len(line)
-            found = found or is_summary(line)
+    for start, line in transcript_lines(path, offset):
+        offset = start + len(line)
+        found = found or is_summary(line)
     log.run("UPDATE sessions SET transcript_read = ? WHERE id = ?", offset, event.session)
     return found
 
@@ -15325,12 +15329,13 @@ class Server:
         uris = (dig_text(root, "uri") for root in as_list(dig(response, "result.roots")))
         paths = (unquote(uri.removeprefix("file://")) for uri in uris if uri.startswith("file://"))
         folders = [folder for path in paths if os.path.isdir(folder := native_path(path))]
-        project, listed = self.base.project, tool_list(self._settings())
+        project = self.base.project
         holders = [folder for folder in folders if project.known and is_inside(project.folder, folder)]
         if folders and (self.is_guess or not holders):
+            listed = tool_list(self._settings())
             self.base.project = find_project((holders or folders)[0])
-        if tool_list(self._settings()) != listed:  # that project has settings of its own
-            self._send({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+            if tool_list(self._settings()) != listed:  # that project has settings of its own
+                self._send({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
         self.is_guess = self.is_guess and not folders
         self.roots_known.set()
 

@@ -16,9 +16,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*tools): programs from .ci/install-tools")
+    config.addinivalue_line("markers", "on_request: runs only with --all-hosts")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("on_request") and not item.config.getoption("--all-hosts"):
+        pytest.skip("runs with --all-hosts")
     for name in (name for mark in item.iter_markers("needs") for name in mark.args):
         if not TOOLS.exists():
             pytest.skip(f"needs {name}: see .ci/install-tools")

@@ -9,14 +9,15 @@ from scripted_model import Step, text_of
 from support import TOOLS, noisy_log
 
 IN_CI = [Claude, Gemini, Codex, OpenCode, Pi]
-ON_REQUEST = [Kilo, OpenClaw, Copilot, OpenCode2]
+
+
+def on_request(*kinds):
+    return [pytest.param(kind, marks=pytest.mark.on_request) for kind in kinds]
 
 
 @pytest.mark.needs("node")
-@pytest.mark.parametrize("kind", IN_CI + ON_REQUEST, ids=lambda kind: kind.package)
-def test_tools_digests_and_compaction(kind, user, model, request):
-    if kind in ON_REQUEST and not request.config.getoption("--all-hosts"):
-        pytest.skip("runs with --all-hosts")
+@pytest.mark.parametrize("kind", IN_CI + on_request(Kilo, OpenClaw, Copilot, OpenCode2), ids=lambda kind: kind.package)
+def test_tools_digests_and_compaction(kind, user, model):
     assert (TOOLS / kind.package).exists(), "run .ci/install-tools --all"
     user.make_repository()
     user.write("app.log", noisy_log(400))
@@ -50,10 +51,8 @@ def test_tools_digests_and_compaction(kind, user, model, request):
 
 
 @pytest.mark.needs("node")
-@pytest.mark.parametrize("kind", [*IN_CI, Kilo, OpenCode2], ids=lambda kind: kind.package)
-def test_a_repeat_is_short_until_a_compaction(kind, user, model, request):
-    if kind in ON_REQUEST and not request.config.getoption("--all-hosts"):
-        pytest.skip("runs with --all-hosts")
+@pytest.mark.parametrize("kind", IN_CI + on_request(Kilo, OpenCode2), ids=lambda kind: kind.package)
+def test_a_repeat_is_short_until_a_compaction(kind, user, model):
     user.make_repository()
     user.write("a.py", source_file())
     user.write("b.py", source_file(name="other"))
@@ -98,10 +97,8 @@ def test_work_begun_in_claude_code_goes_on_in_codex(user, model):
 
 
 @pytest.mark.needs("node")
-@pytest.mark.parametrize("kind", [Qwen, Kimi, Omp], ids=lambda kind: kind.package)
-def test_the_newer_hosts_run_our_tools_and_hooks(kind, user, model, request):
-    if not request.config.getoption("--all-hosts"):
-        pytest.skip("runs with --all-hosts")
+@pytest.mark.parametrize("kind", on_request(Qwen, Kimi, Omp), ids=lambda kind: kind.package)
+def test_the_newer_hosts_run_our_tools_and_hooks(kind, user, model):
     user.make_repository()
     user.write("app.log", noisy_log(400))
     user.cli("memory", "add", "Keep the ledger exact")

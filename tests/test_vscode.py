@@ -26,9 +26,8 @@ def is_listening(port):
 
 
 @pytest.mark.needs("node")
-def test_code_runs_in_the_open_workspace_and_hooks_fire(user, model, request):
-    if not request.config.getoption("--all-hosts"):
-        pytest.skip("runs with --all-hosts")
+@pytest.mark.on_request
+def test_code_runs_in_the_open_workspace_and_hooks_fire(user, model):
     user.make_repository()
     user.cli("install", "vscode-copilot")
     data, node = user.home / ".config/Code", tool_folder("node") / "node"
