@@ -68,7 +68,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
     R = TypeVar("R", bound="Record")
-    ToolFunction = TypeVar("ToolFunction", bound=Callable[..., "Reply"])
+    ToolFunction = TypeVar("ToolFunction", bound=Callable[..., "ToolReply"])
     Json = dict[str, Any]
 else:
 
@@ -89,7 +89,7 @@ READ_BYTES = 16 * KB  # one page of ctx_read
 MAX_REPLY_BYTES = 200 * KB  # the most that `budget` can ask for
 MAX_OUTPUT_BYTES = 256 * MB  # a run is stopped here; also the largest file that is indexed
 MAX_MESSAGE_BYTES = 64 * MB  # one JSON-RPC line, or one hook's input
-MAX_PAGE_BYTES = 50 * MB  # a download, after decompression
+MAX_DOWNLOAD_BYTES = 50 * MB  # a download, after decompression
 MAX_QUERY_CHARS = 20_000
 MAX_NESTING = 200  # of JSON, and of HTML elements
 MAX_STRUCTURED_CHARS = 8 * MB  # larger text is handled by lines, which keeps memory flat
@@ -917,7 +917,7 @@ def embedded_json(value: Any) -> Json:
         return {}
 
 
-class Member(Record):
+class JsonMember(Record):
     """One entry of an object or array, by its offsets in the text."""
 
     key: str | int
@@ -952,7 +952,7 @@ class JsonText:
         gap = JSON_GAP.match(self.text, at)
         return gap.end() if gap else at
 
-    def members(self, at: int) -> tuple[list[Member], int]:
+    def members(self, at: int) -> tuple[list[JsonMember], int]:
         """The entries of the object or array that opens at `at`, and the offset where it closes."""
         entries, close = self._entries(at, 0)
         return [member for member, _ in entries], close
@@ -983,11 +983,11 @@ class JsonText:
         except ValueError:
             raise self._error(at, "a missing or malformed value") from None
 
-    def _entries(self, at: int, depth: int) -> tuple[list[tuple[Member, Any]], int]:
+    def _entries(self, at: int, depth: int) -> tuple[list[tuple[JsonMember, Any]], int]:
         if depth > MAX_NESTING:
             raise self._error(at, f"more than {MAX_NESTING} levels of nesting")
         closer = "}" if self.text[at] == "{" else "]"
-        entries: list[tuple[Member, Any]] = []
+        entries: list[tuple[JsonMember, Any]] = []
         at = self.skip(at + 1)
         while not self.text.startswith(closer, at):
             start, key = at, len(entries)
@@ -1001,7 +1001,7 @@ class JsonText:
             has_comma = self.text.startswith(",", after)
             if not has_comma and not self.text.startswith(closer, after):
                 raise self._error(after, f"a missing comma or {closer}")
-            entries.append((Member(key, start, at, end, after if has_comma else -1), value))
+            entries.append((JsonMember(key, start, at, end, after if has_comma else -1), value))
             at = self.skip(after + 1) if has_comma else after
         return entries, at
 
@@ -1164,7 +1164,7 @@ def is_inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
-def below(folder: str, path: str) -> str:
+def path_below(folder: str, path: str) -> str:
     """A path from the folder on, or as it is if it lies elsewhere. It goes by their spelling alone."""
     if path == folder:
         return "."
@@ -1605,14 +1605,14 @@ WRAPPERS: dict[str, tuple[tuple[str, ...], int]] = {
 }
 
 
-class Command(Record):
+class ShellCommand(Record):
     """One program with its arguments, unquoted."""
 
     words: list[str]
     writes: list[str]  # the files that its standard output goes to
     reads: list[str]
     stdin: str = ""  # a here-document or here-string
-    piped_from: Command | None = None
+    piped_from: ShellCommand | None = None
     piped: bool = False
     captured: bool = False  # inside $(...), so its output is not shown
     gets_arguments: bool = False  # from `xargs`, so its input names files
@@ -1638,19 +1638,19 @@ class ShellSplitter:
 
     def __init__(self, text: str, depth: int = 0, subshells: tuple[int, ...] = ()) -> None:
         self.text, self.at, self.depth, self.subshells = text, 0, depth, subshells
-        self.found: list[Command] = []
-        self.heredocs: list[tuple[Command, str, bool]] = []
+        self.found: list[ShellCommand] = []
+        self.heredocs: list[tuple[ShellCommand, str, bool]] = []
         self.groups: list[int] = []  # for each open group or loop, its first place in `found`
         self.closed: int | None = None  # the same for one that has just ended
 
-    def commands(self, closer: str = "", captured: bool = False) -> list[Command]:
+    def commands(self, closer: str = "", captured: bool = False) -> list[ShellCommand]:
         self.depth += 1
         if self.depth > MAX_SHELL_DEPTH:
             raise Problem(TOO_DEEP)
         outer = self.subshells
         if closer:
             self.subshells = (*outer, self.at)
-        current = Command([], [], [], captured=captured)
+        current = ShellCommand([], [], [], captured=captured)
         in_pattern = False  # between `case x in`, or `;;`, and the next `)`
         while token := self._operator_or_word(current):
             if token == "word":
@@ -1666,7 +1666,7 @@ class ShellSplitter:
                 current.piped = token in ("|", "|&")
                 in_pattern = token in (";;", ";&", ";;&")
                 self._finish(current)
-                current = Command([], [], [], piped_from=current if current.piped else None, captured=captured)
+                current = ShellCommand([], [], [], piped_from=current if current.piped else None, captured=captured)
         self._finish(current)
         self.depth, self.subshells = self.depth - 1, outer
         return self.found
@@ -1685,7 +1685,7 @@ class ShellSplitter:
             words.clear()
         return in_pattern and first != "esac"
 
-    def _group(self, current: Command) -> None:
+    def _group(self, current: ShellCommand) -> None:
         first = len(self.found)
         is_array = bool(current.words) and current.words[-1].endswith("=")
         if self.text.startswith(")", self.at):
@@ -1695,7 +1695,7 @@ class ShellSplitter:
         if is_array:
             self.found[first:] = [command for command in self.found[first:] if command.captured]
 
-    def _finish(self, command: Command) -> None:
+    def _finish(self, command: ShellCommand) -> None:
         """A redirection or a pipe after a group takes the output of all that is in it."""
         if self.closed is not None and not command.words and (command.writes or command.piped):
             for member in self.found[self.closed :]:
@@ -1704,7 +1704,7 @@ class ShellSplitter:
         if (command.words or command.writes) and command.words[:1] not in (["for"], ["select"]):
             self.found.append(command)
 
-    def _operator_or_word(self, current: Command) -> str:
+    def _operator_or_word(self, current: ShellCommand) -> str:
         text = self.text
         while text.startswith((" ", "\t", "\r", "\\\n"), self.at):
             self.at += 2 if text[self.at] == "\\" else 1
@@ -1730,7 +1730,7 @@ class ShellSplitter:
         self._redirect(current, descriptor, operator)
         return "redirect"
 
-    def _redirect(self, current: Command, descriptor: str, operator: str) -> None:
+    def _redirect(self, current: ShellCommand, descriptor: str, operator: str) -> None:
         while self.text.startswith((" ", "\t"), self.at):
             self.at += 1
         start = self.at
@@ -1842,7 +1842,7 @@ class ShellSplitter:
         return text[start : self.at]
 
 
-def _unwrapped(command: Command) -> list[str]:
+def _words_after_prefix(command: ShellCommand) -> list[str]:
     """The words of the command that this one starts, if it is only a prefix."""
     words = command.words
     if assignments := list(takewhile(lambda word: "=" in word and ASSIGNMENT.match(word), words)):
@@ -1856,7 +1856,7 @@ def _unwrapped(command: Command) -> list[str]:
     return words[at + leading :]
 
 
-def _scripts_of(command: Command) -> list[str]:
+def _scripts_of(command: ShellCommand) -> list[str]:
     """Shell text that this command runs."""
     words, program = command.words, command.program
     if program in ("eval", "trap", "watch") or (program == "env" and "-S" in words):
@@ -1879,12 +1879,12 @@ def _actions_of_find(words: Sequence[str]) -> Iterator[list[str]]:
                 yield action
 
 
-def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
+def _layers(command: ShellCommand, depth: int) -> Iterator[tuple[ShellCommand, bool]]:
     """The command and each one that it starts, with whether it is the innermost."""
     if depth > MAX_SHELL_DEPTH:
         raise Problem(TOO_DEEP)
     gets_arguments = command.gets_arguments or command.program == "xargs"
-    inner = [command.but(words=words, gets_arguments=gets_arguments)] if (words := _unwrapped(command)) else []
+    inner = [command.but(words=words, gets_arguments=gets_arguments)] if (words := _words_after_prefix(command)) else []
     for script in _scripts_of(command):
         subshells = command.subshells if command.program == "eval" else (*command.subshells, id(command))  # its own
         for nested in ShellSplitter(script, depth, subshells).commands(captured=command.captured):
@@ -1897,7 +1897,7 @@ def _layers(command: Command, depth: int) -> Iterator[tuple[Command, bool]]:
 
 
 @lru_cache(maxsize=8)
-def shell_commands(text: str, wrappers: bool = False) -> list[Command]:
+def shell_commands(text: str, wrappers: bool = False) -> list[ShellCommand]:
     """What a command line runs, seen through prefixes and `bash -c`; with `wrappers`, those as well."""
     layers = chain.from_iterable(_layers(command, 0) for command in ShellSplitter(text).commands())
     return [command for command, innermost in layers if innermost or wrappers]
@@ -1912,14 +1912,14 @@ def search_arguments(words: Sequence[str]) -> tuple[list[str], list[str]]:
     return operands[:1], operands[1:]
 
 
-def files_read_by(command: Command) -> list[str]:
+def files_read_by(command: ShellCommand) -> list[str]:
     """The files that a command plainly prints or searches."""
     if command.program in FILE_SEARCHERS:
         return command.reads + search_arguments(command.words)[1]
     return command.reads + (command.operands if command.program in FILE_PRINTERS else [])
 
 
-def files_printed_by(command: Command) -> list[str]:
+def files_printed_by(command: ShellCommand) -> list[str]:
     """The same for a command like cat or sed, less its script and its counts, which `files_read_by` takes too."""
     if command.program not in FILE_PRINTERS or command.writes or command.captured:
         return []
@@ -1932,7 +1932,7 @@ def path_from(folder: str, word: str) -> str:
     return os.path.normpath(os.path.join(folder, os.path.expanduser(word)))
 
 
-def _visited_after(command: Command, visited: list[str]) -> list[str]:
+def _visited_after(command: ShellCommand, visited: list[str]) -> list[str]:
     """The folders that a shell has been in, the present one last."""
     folder = visited[-1]
     if command.program == "popd" or command.words[:2] == ["cd", "-"]:
@@ -1946,7 +1946,7 @@ def _visited_after(command: Command, visited: list[str]) -> list[str]:
     return visited if is_there else [*visited, target]
 
 
-def in_folders(commands: Iterable[Command], folder: str) -> Iterator[tuple[Command, str]]:
+def in_folders(commands: Iterable[ShellCommand], folder: str) -> Iterator[tuple[ShellCommand, str]]:
     """Each command with the folder that it runs in."""
     visited: dict[tuple[int, ...], list[str]] = {(): [folder]}
     for command in commands:
@@ -1957,7 +1957,7 @@ def in_folders(commands: Iterable[Command], folder: str) -> Iterator[tuple[Comma
         yield command, visited[command.subshells][-1]
 
 
-def git_action(command: Command) -> list[str]:
+def git_action(command: ShellCommand) -> list[str]:
     """A git command's subcommand and arguments, without the options before it."""
     at = 1
     while at < len(command.words) and command.words[at].startswith("-"):
@@ -1965,7 +1965,7 @@ def git_action(command: Command) -> list[str]:
     return command.words[at:] if command.program == "git" else []
 
 
-def words_changed_by(command: Command) -> list[str]:
+def words_changed_by(command: ShellCommand) -> list[str]:
     program, operands, action = command.program, command.operands, git_action(command)
     in_place = any(re.match(r"-[Enprsz]*i|--in-place", word) for word in command.words[1:])
     if program in ("sed", "perl") and in_place:
@@ -1980,7 +1980,7 @@ def words_changed_by(command: Command) -> list[str]:
     return [path for path in (*changed, *command.writes, *command.error_writes) if not DEVICE.match(path)]
 
 
-def files_changed_by(command: Command) -> list[str]:
+def files_changed_by(command: ShellCommand) -> list[str]:
     """Those that it plainly names."""
     return [word for word in words_changed_by(command) if not set(word) & set("$`*")]
 
@@ -2190,7 +2190,7 @@ LOCATION = regex(r"\w\.[A-Za-z]\w{0,6}(?::\d+|\(\d+[,)]|\", line \d+| line \d+| 
 LEADING_LOCATION = regex(r"\A\s*+(?:[\w./\\@~:-]{1,200}\.[A-Za-z]\w{0,6}(?::\d|\(\d+,\d+\))\S*+|\d+:\d+)\s+\S")
 FRAME_PACKAGE = regex(r"\s*at ([a-z]+\.[a-z]+)\.")
 POINTER = regex(r"\s*(?:-->|╭─|┌─|In \S+ line \d)")
-LIBRARY = regex(
+LIBRARY_PLACE = regex(
     r"site-packages|dist-packages|node_modules|node:|/rustc/|/\.cargo/|/lib/python\d|<frozen|<doctest|/gems/|"
     r"/usr/(?:local/)?(?:lib|go|include|share)|/pkg/mod/|/vendor/|\d: +<?(?:core|std|__rustc)::|"
     r"\bat (?:java|jdk|sun|kotlin|scala|System|Microsoft|org\.(?:junit|springframework|apache\.maven|gradle))\b"
@@ -2231,7 +2231,7 @@ CODE_LINE = regex(
 DIAGNOSTIC = regex(r":\d+:(?:\d+:)? (?:error|warning|note|ERROR|WARNING|[A-Z]+\d+)\b|:\d+:\d+: (?! )|\(\d+,\d+\): ")
 COLUMN_GAP = regex(r"\s{2,}|\t")
 PLACE = regex(r"[\w./\\-]{1,200}(?::\d+|\", line \d+|\(\d+,|:\[\d+)")
-RULE = regex(r"([-=_*#~.─━═⎯])\1{7,}")
+RULED_LINE = regex(r"([-=_*#~.─━═⎯])\1{7,}")
 ADDRESS = regex(r"0x[0-9a-f]+")
 FRAME = regex(r"\s*(?:at |File \"|#\d+ |from \S+:\d)")
 RECORD_DETAIL = regex(r"\b(?:DETAIL|HINT|CONTEXT|STATEMENT): ")
@@ -2331,15 +2331,15 @@ DURATION = r"[\d.]+ ?m?s"
 PACKAGE = r"[\w.+:~-]+"
 
 
-class Mark(Record):
+class RunnerMark(Record):
     says: str  # that a test PASSES, that the runner ANNOUNCES one or GOES_ON with it, or that a build PROGRESSES
     pattern: re.Pattern[str]  # its group is the test's name
     example: str  # from the real tool; a test replays it
     needs_tally: bool = False  # any script may print such a line, so a runner's tally must stand in the same output
 
 
-def runner_mark(says: str, pattern: str, example: str, needs_tally: bool = False) -> Mark:
-    return Mark(says, regex(rf"\A(?:{pattern})\r?\Z"), example, needs_tally)
+def runner_mark(says: str, pattern: str, example: str, needs_tally: bool = False) -> RunnerMark:
+    return RunnerMark(says, regex(rf"\A(?:{pattern})\r?\Z"), example, needs_tally)
 
 
 RUNNER_MARKS = (
@@ -2437,8 +2437,8 @@ def runners_marks(lines: Sequence[str]) -> list[tuple[str, str]]:
 # -- Structure --
 
 LINE_BYTES, MESSAGE_BYTES, LEAD_MESSAGE_BYTES = 150, 300, 620  # where a quoted line is cut
-SHAPE_BYTES = 900
-SHAPE_RECORDS = 50_000
+DESCRIPTION_BYTES = 900
+DESCRIBED_RECORDS = 50_000
 FEW_VALUES = 6  # a column with no more than these is a matter of kinds
 TITLE_LINES = 5  # may stand above a table's header
 XML_REPORT = regex(r"(?i)\s*+(?:<[?!][^>]{0,300}>\s*+){0,3}<(?:testsuites?|test-?run|checkstyle|assemblies)\b")
@@ -2456,7 +2456,7 @@ def _describe_values(values: Sequence[Any], depth: int) -> str:
     if objects:
         return _describe_objects(objects, depth)
     if arrays:
-        items = list(islice(chain.from_iterable(arrays), SHAPE_RECORDS))
+        items = list(islice(chain.from_iterable(arrays), DESCRIBED_RECORDS))
         count = f"{len(arrays[0]):,} × " if len(arrays) == 1 else ""
         return f"[{count}{_describe_values(items, depth) if items and depth >= 0 else '…'}]"
     present = [value for value in values if value is not None]
@@ -2469,7 +2469,7 @@ def _describe_values(values: Sequence[Any], depth: int) -> str:
     if all(isinstance(value, (int, float)) for value in present):
         return f"{_as_written(min(present))}..{_as_written(max(present))}{absent}"
     if all(str(getattr(value, "written", value)).isdigit() for value in present):
-        codes = [value.written if isinstance(value, Number) else str(value) for value in present]
+        codes = [value.written if isinstance(value, WrittenNumber) else str(value) for value in present]
         codes.sort(key=lambda code: (len(code), code))
         return f"{codes[0]}..{codes[-1]}{absent}"
     return "text" + absent
@@ -2482,7 +2482,7 @@ def _describe_objects(objects: Sequence[Json], depth: int) -> str:
     for item in objects:
         for key, value in item.items():
             fields.setdefault(key, []).append(value)
-    values = list(islice(chain.from_iterable(fields.values()), SHAPE_RECORDS))
+    values = list(islice(chain.from_iterable(fields.values()), DESCRIBED_RECORDS))
     if len(fields) > 40 and len(set(map(type, values))) == 1:
         example = clip(to_json(next(filter(None, fields))), 40)
         return f"{{{len(fields):,} keys like {example}: {_describe_values(values, depth - 1)}}}"
@@ -2493,18 +2493,18 @@ def _describe_objects(objects: Sequence[Json], depth: int) -> str:
     return "{" + ", ".join(described) + (f", {len(fields) - 40:,} more" if len(fields) > 40 else "") + "}"
 
 
-def describe(value: Any) -> str:
+def describe_structure(value: Any) -> str:
     """The deepest description that fits."""
     for depth in 4, 3, 2, 1:
         try:
             text = _describe_values([value], depth)
         except RecursionError:
             return "deeply nested arrays"
-        if byte_size(text) <= SHAPE_BYTES:
+        if byte_size(text) <= DESCRIPTION_BYTES:
             return text
     records = value if isinstance(value, list) else [value]
     names = list(dict.fromkeys(key for record in records for key in as_dict(record)))
-    return clip(f"{len(records):,} × {{{', '.join(names)}}}" if names else text, SHAPE_BYTES)
+    return clip(f"{len(records):,} × {{{', '.join(names)}}}" if names else text, DESCRIPTION_BYTES)
 
 
 def alarming_values(value: Any) -> list[str]:
@@ -2512,10 +2512,10 @@ def alarming_values(value: Any) -> list[str]:
     found: dict[tuple[str, ...], str] = {}
     pending: list[tuple[str, Any]] = [("", value)]
     for path, item in pending:
-        if isinstance(item, dict) and len(pending) < SHAPE_RECORDS:
+        if isinstance(item, dict) and len(pending) < DESCRIBED_RECORDS:
             pending += [(f"{path}.{key}", child) for key, child in item.items()]
-        elif isinstance(item, list) and len(pending) < SHAPE_RECORDS:
-            pending += [(f"{path}[{at}]", child) for at, child in enumerate(item[:SHAPE_RECORDS])]
+        elif isinstance(item, list) and len(pending) < DESCRIBED_RECORDS:
+            pending += [(f"{path}[{at}]", child) for at, child in enumerate(item[:DESCRIBED_RECORDS])]
         elif isinstance(item, str) and len(found) < 4 and item.strip():
             is_named = path.lower().endswith((".error", ".exception")) or item.lower() in ("failed", "error")
             if is_named or (" " in item and severity(item) >= ERROR):
@@ -2547,7 +2547,7 @@ def _json_lines(lines: Sequence[str]) -> list[Any]:
     return records if len(records) > max(2, 0.8 * len(lines)) else []
 
 
-class Number(float):
+class WrittenNumber(float):
     """A number that is shown as it was written: 1.10 is not 1.1."""
 
     written = ""
@@ -2557,13 +2557,13 @@ def _as_number(text: str) -> Any:
     """A cell's value. With a leading zero it is a code, and stays text."""
     if not NUMERAL.match(text):
         return text or None
-    number = Number(text)
+    number = WrittenNumber(text)
     number.written = text
     return number
 
 
 def _as_written(value: Any) -> str:
-    return value.written if isinstance(value, Number) else to_json(value)
+    return value.written if isinstance(value, WrittenNumber) else to_json(value)
 
 
 def _rows_under_header(rows: Sequence[list[str]]) -> list[Json]:
@@ -2630,7 +2630,7 @@ def _xml_report(text: str) -> list[str]:
         return []
     more = [f"Not shown: {len(failures) - XML_FAILURES:,} more failures"] if len(failures) > XML_FAILURES else []
     elements = ", ".join(f"<{name}> ×{count:,}" for name, count in counts.most_common(FEW_VALUES * 2))
-    return [clip(f"XML: {elements}", SHAPE_BYTES), *failures[:XML_FAILURES], *more]
+    return [clip(f"XML: {elements}", DESCRIPTION_BYTES), *failures[:XML_FAILURES], *more]
 
 
 def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
@@ -2645,18 +2645,18 @@ def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
         except ValueError:
             value = None
         if value is not None:
-            return "json", [f"JSON: {describe(value)}", *alarming_values(value)]
+            return "json", [f"JSON: {describe_structure(value)}", *alarming_values(value)]
     if XML_REPORT.match(text) and (report := _xml_report(text)):
         return "xml", [report[0] + scope, *report[1:]]
-    lines = text.split("\n", SHAPE_RECORDS)
-    scope = " (from its start)" if len(lines) > SHAPE_RECORDS else scope
-    lines = [line for line in lines[: SHAPE_RECORDS if complete else -1] if line.strip()]
+    lines = text.split("\n", DESCRIBED_RECORDS)
+    scope = " (from its start)" if len(lines) > DESCRIBED_RECORDS else scope
+    lines = [line for line in lines[: DESCRIBED_RECORDS if complete else -1] if line.strip()]
     if records := _json_lines(lines):
-        return "jsonl", [clip(f"JSON Lines{scope}: {describe(records)}", SHAPE_BYTES * 2 // 3)]
+        return "jsonl", [clip(f"JSON Lines{scope}: {describe_structure(records)}", DESCRIPTION_BYTES * 2 // 3)]
     if not complete and text.lstrip().startswith(("{", "[")) and (records := _leading_records(text)):
-        return "json", [f"JSON records{scope}: {describe(records)}"]
+        return "json", [f"JSON records{scope}: {describe_structure(records)}"]
     if rows := _table(lines):
-        return "table", [f"Table{scope}: {describe(rows)}"]
+        return "table", [f"Table{scope}: {describe_structure(rows)}"]
     return "", []
 
 
@@ -2845,7 +2845,7 @@ CAPTURED = regex(r"-+ (?:>> begin )?[Cc]aptured ")
 PYTHON_FRAME = regex(r'\s*File "|(?:\S+\.py|<[\w .]+>):\d+:(?: in \S+| \w+| ?)$')
 CHANGED_VALUE = regex(r"\s*(?:E\s+)?(?:[-+](?![-+]{2})\s*\S|\? +[-+^])")
 SPACED_CHANGE = regex(r"\s*(?:E\s+)?[-+?]\s")
-FAULTY_SOURCE = regex(r"\s*>\s|.{0,200}[\^~]\s+\w")
+FAULTY_CODE = regex(r"\s*>\s|.{0,200}[\^~]\s+\w")
 # What a runner puts round a failed test's name, and what changes from run to run with no bearing on the failure.
 ROUND_A_NAME = regex(
     r"\A[\s_=-]*(?:(?:FAIL(?:ED)?|ERROR):? +|not ok \d+ (?:- )?|\d+\) |\(fail\) |[●✕✗✘×✖❌⨯] |test (?=\S+ \.{3}))?"
@@ -2876,7 +2876,7 @@ HARMLESS_STRETCHES: dict[str, str | tuple[str, ...]] = {
 }
 
 
-class Line(Record):
+class GradedLine(Record):
     number: int
     text: str
     weight: float  # how many lines of the output it stands for
@@ -2912,7 +2912,7 @@ class Line(Record):
         return self.has(TALLY) and not self.is_stamped and not self.starts(EXCERPT) and not self.has(DIAGNOSTIC)
 
 
-def graded_lines(sample: Sample, is_document: bool) -> list[Line]:
+def graded_lines(sample: Sample, is_document: bool) -> list[GradedLine]:
     rows = sample.lines()
     margins = margins_of([text for _, text, _ in rows])
     printed = [text[len(margin) :] for (_, text, _), margin in zip(rows, margins)]
@@ -2920,21 +2920,21 @@ def graded_lines(sample: Sample, is_document: bool) -> list[Line]:
     levels = {text: severity(text) for text in set(texts)} if not is_document else {}
     # What a diff or a document quotes says nothing of how the run went.
     return [
-        Line(number, text, weight, PLAIN if in_diff else levels.get(text, PLAIN), margin, quote)
+        GradedLine(number, text, weight, PLAIN if in_diff else levels.get(text, PLAIN), margin, quote)
         for (number, _, weight), text, quote, margin, in_diff in zip(rows, texts, printed, margins, diff_flags(texts))
     ]
 
 
-def _promote_findings(lines: Sequence[Line]) -> None:
+def _promote_findings(lines: Sequence[GradedLine]) -> None:
     """Where a run failed, a message at a place in the code is a finding even with no word of severity."""
     for line, following in zip(lines, [*lines[1:], lines[-1]]):
         if line.level in (PLAIN, TROUBLE) and not line.starts(REMARK) and not line.starts(PYTHON_FRAME):
-            is_placed = line.starts(LEADING_LOCATION) and not line.has(LIBRARY) and indent_of(line.text) < 4
+            is_placed = line.starts(LEADING_LOCATION) and not line.has(LIBRARY_PLACE) and indent_of(line.text) < 4
             if is_placed or following.starts(POINTER):
                 line.level = ERROR if line.level == TROUBLE else WARNING
 
 
-def _pass_harmless_stretches(lines: Sequence[Line]) -> None:
+def _pass_harmless_stretches(lines: Sequence[GradedLine]) -> None:
     """Marks as passing each of HARMLESS_STRETCHES that is seen to end."""
     for opener, closer in HARMLESS_STRETCHES.items():
         start = None
@@ -2947,7 +2947,7 @@ def _pass_harmless_stretches(lines: Sequence[Line]) -> None:
                 start = None
 
 
-def _pass_logs_of_passed_tests(lines: Sequence[Line]) -> None:
+def _pass_logs_of_passed_tests(lines: Sequence[GradedLine]) -> None:
     """Go's verbose runs print what a test logs between its announcement and its verdict."""
     test, logged = "", []
     for line in lines:
@@ -2961,7 +2961,7 @@ def _pass_logs_of_passed_tests(lines: Sequence[Line]) -> None:
         logged = []
 
 
-def _goes_on(head: Line, line: Line) -> bool:
+def _goes_on(head: GradedLine, line: GradedLine) -> bool:
     """Whether a line belongs to the message or the failed test above it."""
     if line.starts(REMARK) or line.starts(TAGGED_BODY) or line.starts(HELP_LINK):
         return True
@@ -2979,13 +2979,13 @@ def _goes_on(head: Line, line: Line) -> bool:
     return line.level < WARNING and (has_same_mark or line.starts(EXCERPT) or line.starts(POINTER))
 
 
-def _ends_entry(head: Line, line: Line) -> bool:
+def _ends_entry(head: GradedLine, line: GradedLine) -> bool:
     if line.level == PASSING or line.level >= FAILED_TEST or line.starts(SECTION) or line.text == STDERR_MARK:
         return True
     return indent_of(line.text) <= indent_of(head.text) and line.is_tally and not line.starts(TAGGED_BODY)
 
 
-def _entry_end(lines: Sequence[Line], start: int) -> int:
+def _entry_end(lines: Sequence[GradedLine], start: int) -> int:
     head, end, quiet = lines[start], start + 1, 0
     for at in range(start + 1, min(len(lines), start + MAX_ENTRY_LINES)):
         line = lines[at]
@@ -3015,7 +3015,7 @@ class Entry(Record):
     values: list[int]  # what was expected, what came, and the faulty source
 
 
-def _heading_above(lines: Sequence[Line], at: int) -> list[int]:
+def _heading_above(lines: Sequence[GradedLine], at: int) -> list[int]:
     """The line that an indented finding stands under, such as its file. Under a caret, also the source it points at."""
     if not indent_of(lines[at].text):
         return []
@@ -3031,7 +3031,7 @@ def _heading_above(lines: Sequence[Line], at: int) -> list[int]:
     return []
 
 
-def _messages_in(lines: Sequence[Line], head: int, body: Sequence[int]) -> list[int]:
+def _messages_in(lines: Sequence[GradedLine], head: int, body: Sequence[int]) -> list[int]:
     """The first and the last: in a chain of exceptions, either may be the one to act on."""
 
     def is_message(at: int) -> bool:
@@ -3045,7 +3045,9 @@ def _messages_in(lines: Sequence[Line], head: int, body: Sequence[int]) -> list[
     if lines[head].level < FAILED_TEST and found[:1] == [head]:
         found = [head, *(at for at in found[1:] if not lines[at].starts(TAGGED_BODY) and not lines[at].starts(TAG))]
     plain = [
-        at for at in body if lines[at].has(LETTERS) and not lines[at].starts(EXCERPT) and not lines[at].has(LIBRARY)
+        at
+        for at in body
+        if lines[at].has(LETTERS) and not lines[at].starts(EXCERPT) and not lines[at].has(LIBRARY_PLACE)
     ]
     if lines[head].level >= FAILED_TEST and not found:
         found = [at for at in plain if lines[at].level > PLAIN][:1] or plain[:1]
@@ -3055,9 +3057,11 @@ def _messages_in(lines: Sequence[Line], head: int, body: Sequence[int]) -> list[
     return found + follows
 
 
-def _frames_in(lines: Sequence[Line], places: Sequence[int], last_message: int) -> list[int]:
+def _frames_in(lines: Sequence[GradedLine], places: Sequence[int], last_message: int) -> list[int]:
     own = [
-        at for at in places if lines[at].has(LOCATION) and not lines[at].has(LIBRARY) and not lines[at].starts(EXCERPT)
+        at
+        for at in places
+        if lines[at].has(LOCATION) and not lines[at].has(LIBRARY_PLACE) and not lines[at].starts(EXCERPT)
     ]
     if python := [at for at in own if lines[at].starts(PYTHON_FRAME)]:
         return list(dict.fromkeys([python[-1], python[0]]))
@@ -3069,12 +3073,12 @@ def _frames_in(lines: Sequence[Line], places: Sequence[int], last_message: int) 
     return list(packages.values())[:MAX_FRAMES]
 
 
-def _describes(lines: Sequence[Line], head: int, at: int, frames: Sequence[int]) -> bool:
+def _describes(lines: Sequence[GradedLine], head: int, at: int, frames: Sequence[int]) -> bool:
     """Whether a line of an entry says what was expected, what came, or which source is at fault."""
     line = lines[at]
-    if line.starts(FAULTY_SOURCE):
+    if line.starts(FAULTY_CODE):
         return True
-    if line.starts(EXCERPT) or line.has(LIBRARY) or line.starts(FRAME):
+    if line.starts(EXCERPT) or line.has(LIBRARY_PLACE) or line.starts(FRAME):
         return False
     goes_on = at - head <= MESSAGE_LINES and lines[head].level in (ERROR, FATAL) and lines[head].has(LOCATION)
     is_frames_source = at - 1 in frames[:1] and lines[at - 1].starts(PYTHON_FRAME)
@@ -3083,14 +3087,14 @@ def _describes(lines: Sequence[Line], head: int, at: int, frames: Sequence[int])
     return goes_on or is_frames_source or is_detail or has_label
 
 
-def _values_in(lines: Sequence[Line], head: int, body: Sequence[int], frames: Sequence[int]) -> list[int]:
+def _values_in(lines: Sequence[GradedLine], head: int, body: Sequence[int], frames: Sequence[int]) -> list[int]:
     changed = [at for at in body if lines[at].starts(CHANGED_VALUE)]
     changed = [at for at in changed if lines[at].starts(SPACED_CHANGE)] or changed  # "-webkit-box" is no change
     described = [at for at in body if not lines[at].starts(CHANGED_VALUE) and _describes(lines, head, at, frames)]
     return changed[:MAX_CHANGED_LINES] + described[-MAX_DESCRIBED_LINES:]
 
 
-def _entry_start(lines: Sequence[Line], head: int, floor: int) -> int:
+def _entry_start(lines: Sequence[GradedLine], head: int, floor: int) -> int:
     """Go's verbose runs print a test's messages before its verdict."""
     start = head
     while start > floor and lines[start - 1].text.startswith("    "):
@@ -3100,7 +3104,7 @@ def _entry_start(lines: Sequence[Line], head: int, floor: int) -> int:
     return start if lines[start].starts(LEADING_LOCATION) else head
 
 
-def _entry_at(lines: Sequence[Line], head: int, end: int, floor: int) -> Entry:
+def _entry_at(lines: Sequence[GradedLine], head: int, end: int, floor: int) -> Entry:
     """`floor` is where the entry before it ended."""
     level = lines[head].level
     start = _entry_start(lines, head, floor) if level == FAILED_TEST and end == head + 1 else head
@@ -3117,7 +3121,7 @@ def _entry_at(lines: Sequence[Line], head: int, end: int, floor: int) -> Entry:
     return Entry(start, end, name, messages, frames, _values_in(lines, head, body, frames))
 
 
-def entries_in(lines: Sequence[Line]) -> Iterator[tuple[int, Entry]]:
+def entries_in(lines: Sequence[GradedLine]) -> Iterator[tuple[int, Entry]]:
     """Each entry, with its level."""
     at = floor = 0
     while at < len(lines):
@@ -3147,12 +3151,12 @@ class Cause(Record):
         return self.level >= FAILED_TEST and self.example.end - self.example.start == 1
 
 
-def _innermost_place(lines: Sequence[Line], entry: Entry) -> str:
+def _innermost_place(lines: Sequence[GradedLine], entry: Entry) -> str:
     place = PLACE.search(lines[entry.frames[0]].text, 0, SIGNAL_CHARS) if entry.frames else None
     return place[0] if place else ""
 
 
-def _cause_key(lines: Sequence[Line], level: int, entry: Entry) -> tuple[object, ...]:
+def _cause_key(lines: Sequence[GradedLine], level: int, entry: Entry) -> tuple[object, ...]:
     message = lines[entry.messages[-1]]
     if level == WARNING or lines[entry.messages[0]].is_stamped:
         return level, lines[entry.messages[0]].shape, message.shape
@@ -3164,14 +3168,14 @@ def _cause_key(lines: Sequence[Line], level: int, entry: Entry) -> tuple[object,
     return min(level, ERROR), ADDRESS.sub("", text).translate(WITHOUT_DIGITS), place, first and first[1]
 
 
-def _grouped_by(lines: Sequence[Line], cause: Cause, trait: Callable[[str], object]) -> list[Cause]:
+def _grouped_by(lines: Sequence[GradedLine], cause: Cause, trait: Callable[[str], object]) -> list[Cause]:
     groups: dict[object, list[Entry]] = {}
     for entry in cause.entries:
         groups.setdefault(trait(lines[entry.messages[-1]].text), []).append(entry)
     return [cause.but(entries=entries) for entries in groups.values()]
 
 
-def _with_odd_ones_apart(lines: Sequence[Line], cause: Cause) -> list[Cause]:
+def _with_odd_ones_apart(lines: Sequence[GradedLine], cause: Cause) -> list[Cause]:
     """Splits a cause whose messages have only a few numbers between them, such as ten of 401 and twenty of 503.
 
     Numbers that keep changing are ids, times and sizes, and do not tell causes apart.
@@ -3183,7 +3187,7 @@ def _with_odd_ones_apart(lines: Sequence[Line], cause: Cause) -> list[Cause]:
     return [cause]
 
 
-def _rule_of(lines: Sequence[Line], level: int, entry: Entry) -> str:
+def _rule_of(lines: Sequence[GradedLine], level: int, entry: Entry) -> str:
     """The rule that a linter's finding names, such as "no-unused-vars" or "E501"; "" for any other entry."""
     message = lines[entry.messages[0]]
     is_placed = level == WARNING or bool(entry.frames or entry.name)
@@ -3192,7 +3196,7 @@ def _rule_of(lines: Sequence[Line], level: int, entry: Entry) -> str:
     return found[0] if found and not found[0].isdigit() else ""
 
 
-def causes_in(lines: Sequence[Line]) -> list[Cause]:
+def causes_in(lines: Sequence[GradedLine]) -> list[Cause]:
     """The entries, grouped by their message and place. A linter's notes are grouped by their rule."""
     entries = [(level, entry, _rule_of(lines, level, entry)) for level, entry in entries_in(lines)]
     counts = Counter((level, rule) for level, _, rule in entries)
@@ -3279,7 +3283,7 @@ ADVICE = regex(
 )
 
 
-class Run:
+class GradedOutput:
     """An output, as the signals see it."""
 
     def __init__(self, sample: Sample, structure: str, failed: bool, room: int) -> None:
@@ -3410,157 +3414,159 @@ if TYPE_CHECKING:
     Strengths = Iterator[tuple[int, float]]  # a place in the run's lines, and how strongly it shows a signal
 
 
-def _messages(run: Run) -> Strengths:
-    for cause in run.shown:
+def _messages(graded: GradedOutput) -> Strengths:
+    for cause in graded.shown:
         yield from ((at, cause.worth) for at in {*cause.example.name, *cause.example.messages})
 
 
-def _frames(run: Run) -> Strengths:
-    for cause in run.shown:
+def _frames(graded: GradedOutput) -> Strengths:
+    for cause in graded.shown:
         yield from ((at, cause.worth / (1 + rank)) for rank, at in enumerate(cause.example.frames))
 
 
-def _values(run: Run) -> Strengths:
-    for cause in run.shown:
+def _values(graded: GradedOutput) -> Strengths:
+    for cause in graded.shown:
         yield from ((at, cause.worth * VALUE_DECAY**rank) for rank, at in enumerate(cause.example.values))
 
 
-def _block(run: Run) -> Strengths:
+def _block(graded: GradedOutput) -> Strengths:
     """The rest of a failure's lines, and those round it."""
-    if not run.failed:
+    if not graded.failed:
         return
-    for cause in run.shown:
+    for cause in graded.shown:
         entry = cause.example
-        for at in range(max(0, entry.start - NEAR_LINES), min(len(run.lines), entry.end + NEAR_LINES)):
+        for at in range(max(0, entry.start - NEAR_LINES), min(len(graded.lines), entry.end + NEAR_LINES)):
             outside = max(entry.start - at, at - entry.end + 1, 0)
             distance = min(abs(at - anchor) for anchor in (entry.start, *entry.messages))
             yield at, cause.worth**2 * BLOCK_DECAY**distance * NEAR_DECAY**outside
 
 
-def _further_examples(run: Run) -> Strengths:
+def _further_examples(graded: GradedOutput) -> Strengths:
     """The other errors of each cause, which differ in a name or a place."""
-    if not run.failed:
+    if not graded.failed:
         return
-    for cause in run.shown:
-        if not run.is_note(cause):
+    for cause in graded.shown:
+        if not graded.is_note(cause):
             for rank, entry in enumerate(cause.entries[1:MINORITY_ROWS], 1):
                 yield from ((at, cause.worth / rank**EXAMPLE_POWER) for at in {*entry.name, *entry.messages})
 
 
-def _names(run: Run) -> Strengths:
+def _names(graded: GradedOutput) -> Strengths:
     """The name of each failed test: from a closing list of them if there is one, and else from its report."""
-    reports = [entry for cause in run.failed_tests if not cause.is_mention for entry in cause.entries]
+    reports = [entry for cause in graded.failed_tests if not cause.is_mention for entry in cause.entries]
     last_report = max((entry.start for entry in reports), default=0)
-    mentions = [entry for cause in run.failed_tests if cause.is_mention for entry in cause.entries]
+    mentions = [entry for cause in graded.failed_tests if cause.is_mention for entry in cause.entries]
     closing = [entry for entry in mentions if entry.start > last_report]
     for rank, entry in enumerate(sorted(closing or reports, key=lambda entry: entry.start)[:MAX_NAMES]):
         yield from ((at, NAME_DECAY**rank) for at in entry.name)
 
 
-def _last_errors(run: Run) -> Strengths:
+def _last_errors(graded: GradedOutput) -> Strengths:
     """The errors in the ending. However many came before, these are what stopped the run."""
-    for at, strength in _ending(run):
-        if at in run.owners and run.owners[at][0].level >= ERROR and run.lines[at].level >= ERROR:
-            yield at, strength * _kept_share(run, at)
+    for at, strength in _ending(graded):
+        if at in graded.owners and graded.owners[at][0].level >= ERROR and graded.lines[at].level >= ERROR:
+            yield at, strength * _kept_share(graded, at)
 
 
-def _trouble(run: Run) -> Strengths:
+def _trouble(graded: GradedOutput) -> Strengths:
     """Lines that only sound bad, if they are few or the run failed. The rarer, the stronger."""
-    troubled = [at for at in run.worded if run.lines[at].level == TROUBLE]
-    if run.stands_out or len(troubled) <= MINORITY_ROWS:
-        yield from ((at, run.shapes[run.rough[at]] ** -0.5) for at in troubled)
+    troubled = [at for at in graded.worded if graded.lines[at].level == TROUBLE]
+    if graded.stands_out or len(troubled) <= MINORITY_ROWS:
+        yield from ((at, graded.shapes[graded.rough[at]] ** -0.5) for at in troubled)
 
 
-def _streams(run: Run) -> list[list[int]]:
+def _streams(graded: GradedOutput) -> list[list[int]]:
     """The worded lines of standard output, and of standard error."""
-    split = next((at for at, place in enumerate(run.worded) if run.lines[place].text == STDERR_MARK), len(run.worded))
-    return [run.worded[:split], run.worded[split:]]
+    split = next(
+        (at for at, place in enumerate(graded.worded) if graded.lines[place].text == STDERR_MARK), len(graded.worded)
+    )
+    return [graded.worded[:split], graded.worded[split:]]
 
 
-def _tally(run: Run) -> Strengths:
+def _tally(graded: GradedOutput) -> Strengths:
     """The last line, the tallies near it, and the last ones with failures wherever they stand."""
-    for stream in filter(None, _streams(run)):
-        tallies = [at for at in reversed(stream) if run.lines[at].level != PASSING and run.lines[at].is_tally]
+    for stream in filter(None, _streams(graded)):
+        tallies = [at for at in reversed(stream) if graded.lines[at].level != PASSING and graded.lines[at].is_tally]
         closing = [at for at in tallies if stream[-1] - at < TALLY_REACH][:MAX_TALLIES]
-        failing = [at for at in tallies if run.lines[at].has(FAILING_TALLY)][:2]
+        failing = [at for at in tallies if graded.lines[at].has(FAILING_TALLY)][:2]
         beside = [at for at in tallies if failing and abs(at - failing[0]) <= 2]
         yield from ((at, 1) for at in {stream[-1], *closing, *failing, *beside})
 
 
-def _standard_error(run: Run) -> Strengths:
-    errors = _streams(run)[1]
-    if sum(len(run.lines[at].text) for at in errors) >= LEAD_MESSAGE_BYTES:
+def _standard_error(graded: GradedOutput) -> Strengths:
+    errors = _streams(graded)[1]
+    if sum(len(graded.lines[at].text) for at in errors) >= LEAD_MESSAGE_BYTES:
         errors = errors[:2]
     yield from ((at, 1) for at in errors)
 
 
-def _ending(run: Run) -> Strengths:
+def _ending(graded: GradedOutput) -> Strengths:
     """A cause with no word of alarm is most often just above the last verdict."""
-    if not run.failed:
+    if not graded.failed:
         return
-    for stream in _streams(run):
+    for stream in _streams(graded):
         distance = 0.0
         for at in reversed(stream[-SAMPLE_EDGE_LINES:]):
             yield at, 0.5 ** (distance / ENDING_HALF_BYTES)
-            share = _kept_share(run, at)
+            share = _kept_share(graded, at)
             counted_share = 1 if share > COMMON_SHARE else share * NOISE_DISTANCE
-            distance += min(LINE_BYTES, len(run.lines[at].text)) * counted_share
+            distance += min(LINE_BYTES, len(graded.lines[at].text)) * counted_share
 
 
-def _edges(run: Run) -> Strengths:
+def _edges(graded: GradedOutput) -> Strengths:
     """Where nothing stands out, the first 60% and the last 40%. Both ends advance together."""
-    is_uniform = bool(run.structure) or sum(line.level == PASSING for line in run.lines) > len(run.lines) / 3
-    room = run.room
-    if room <= CAUSES_BYTES and (run.stands_out or is_uniform):
+    is_uniform = bool(graded.structure) or sum(line.level == PASSING for line in graded.lines) > len(graded.lines) / 3
+    room = graded.room
+    if room <= CAUSES_BYTES and (graded.stands_out or is_uniform):
         room = GLIMPSE_BYTES
-    for share, places in (HEAD_SHARE, run.worded), (1 - HEAD_SHARE, run.worded[::-1]):
+    for share, places in (HEAD_SHARE, graded.worded), (1 - HEAD_SHARE, graded.worded[::-1]):
         used = 0
         for at in takewhile(lambda _: used < room * share, places):  # noqa: B023
             yield at, 1 - 0.8 * used / (room * share)
-            used += min(LINE_BYTES, byte_size(run.lines[at].text)) + len(str(run.lines[at].number)) + 3
+            used += min(LINE_BYTES, byte_size(graded.lines[at].text)) + len(str(graded.lines[at].number)) + 3
 
 
-def _patterns_in(run: Run, total: float) -> list[list[tuple[int, float]]]:
+def _patterns_in(graded: GradedOutput, total: float) -> list[list[tuple[int, float]]]:
     """Lines with the same common words: the first of each shape, with how many it stands for."""
     firsts: dict[bytes, int] = {}
     weights: dict[int, float] = {}
-    for at in run.worded:
-        if run.lines[at].level != PASSING:
-            first = firsts.setdefault(run.rough[at], at)
-            weights[first] = weights.get(first, 0) + run.lines[at].weight
+    for at in graded.worded:
+        if graded.lines[at].level != PASSING:
+            first = firsts.setdefault(graded.rough[at], at)
+            weights[first] = weights.get(first, 0) + graded.lines[at].weight
     spread: Counter[str] = Counter()
     for at, weight in weights.items():
-        spread.update(dict.fromkeys(run.lines[at].shape, round(weight)))
+        spread.update(dict.fromkeys(graded.lines[at].shape, round(weight)))
     patterns: dict[tuple[str, ...], list[tuple[int, float]]] = {}
     for at, weight in weights.items():
-        shape = run.lines[at].shape
+        shape = graded.lines[at].shape
         common = tuple(word for word in shape if spread[word] >= max(RARE_LINES, total * COMMON_WORD_SHARE))
         patterns.setdefault(common or ("", *shape[:1]), []).append((at, weight))
     return list(patterns.values())
 
 
-def _rare(run: Run) -> Strengths:
+def _rare(graded: GradedOutput) -> Strengths:
     """In repetitive output, the few lines that fit none of its patterns, and one of each main pattern."""
-    if run.structure in ("json", "xml", "table"):
+    if graded.structure in ("json", "xml", "table"):
         return
-    total = sum(line.weight for line in run.lines)
-    sized = [(sum(weight for _, weight in members), members) for members in _patterns_in(run, total)]
+    total = sum(line.weight for line in graded.lines)
+    sized = [(sum(weight for _, weight in members), members) for members in _patterns_in(graded, total)]
     rare = [(size, members) for size, members in sized if size <= max(RARE_LINES - 1, total * RARE_PATTERN_SHARE)]
     if not rare or sum(len(members) for _, members in rare) > max(MINORITY_ROWS, total * MOST_RARE_SHARE):
         return
     for size, members in rare:
         for rank, (at, _) in enumerate(members[:RARE_LINES]):
-            if run.lines[at].shape and not run.lines[at].starts(EXCERPT):
+            if graded.lines[at].shape and not graded.lines[at].starts(EXCERPT):
                 yield at, NEAR_DECAY**rank / size**0.1
-    if not run.failed:
+    if not graded.failed:
         yield from ((members[0][0], 1) for size, members in sized if size > total * MAIN_PATTERN_SHARE)
 
 
-def _tables_in(run: Run) -> list[dict[int, list[str]]]:
+def _tables_in(graded: GradedOutput) -> list[dict[int, list[str]]]:
     """The cells of each large set of outermost lines that start alike."""
     tables: dict[tuple[int, str], dict[int, list[str]]] = {}
-    for at in run.worded:
-        line = run.lines[at]
+    for at in graded.worded:
+        line = graded.lines[at]
         if line.level == PASSING or line.starts(EXCERPT) or (at == 0 and line.text.isupper()):
             continue
         text = line.text[:SIGNAL_CHARS].strip()
@@ -3594,12 +3600,12 @@ def _rare_values(rows: Mapping[int, list[str]], column: int) -> dict[str, list[i
     return {value: places for value, places in rare.items() if _is_kind(value, rows[places[0]], usual_cells)}
 
 
-def minorities_in(run: Run) -> list[tuple[str, list[int]]]:
+def minorities_in(graded: GradedOutput) -> list[tuple[str, list[int]]]:
     """In a table, a plan or a status list: each rare value of a column that has few, with its rows."""
-    if run.is_log or run.structure in ("json", "jsonl", "xml") or (run.failed and run.causes):
+    if graded.is_log or graded.structure in ("json", "jsonl", "xml") or (graded.failed and graded.causes):
         return []
     found: dict[tuple[int, ...], str] = {}
-    for rows in _tables_in(run):
+    for rows in _tables_in(graded):
         for column in (*range(FEW_VALUES), -1):
             for value, places in _rare_values(rows, column).items():
                 word = value if " " in value else value.strip("()[]{},")
@@ -3607,37 +3613,37 @@ def minorities_in(run: Run) -> list[tuple[str, list[int]]]:
     return sorted(((value, list(places)) for places, value in found.items()), key=lambda pair: len(pair[1]))
 
 
-def _minority(run: Run) -> Strengths:
+def _minority(graded: GradedOutput) -> Strengths:
     """The table's header, and one row of each rare value, come before any second row."""
-    if run.minorities and run.lines[0].text.isupper():
+    if graded.minorities and graded.lines[0].text.isupper():
         yield 0, 1
-    for _, places in run.minorities:
+    for _, places in graded.minorities:
         yield places[0], 1
         yield from (
             (at, FURTHER_ROW_STRENGTH * VALUE_DECAY**rank) for rank, at in enumerate(places[1:MINORITY_ROWS], 1)
         )
 
 
-def _intent(run: Run) -> Strengths:
-    if not run.words:
+def _intent(graded: GradedOutput) -> Strengths:
+    if not graded.words:
         return
-    folded = [searchable(line.text).lower() for line in run.lines]
-    patterns = [re.compile(rf"(?<!\d){word}(?!\d)" if word.isdigit() else re.escape(word)) for word in run.words]
+    folded = [searchable(line.text).lower() for line in graded.lines]
+    patterns = [re.compile(rf"(?<!\d){word}(?!\d)" if word.isdigit() else re.escape(word)) for word in graded.words]
     holders = [at for at, text in enumerate(folded) if any(pattern.search(text) for pattern in patterns)]
     # A line is scored by the words that it holds, also inside longer ones.
     held = [
-        " ".join(word for word, pattern in zip(run.words, patterns) if pattern.search(folded[at])) for at in holders
+        " ".join(word for word, pattern in zip(graded.words, patterns) if pattern.search(folded[at])) for at in holders
     ]
-    ranked = sorted(zip(relevance(" ".join(run.words), held), holders), key=lambda pair: -pair[0])
+    ranked = sorted(zip(relevance(" ".join(graded.words), held), holders), key=lambda pair: -pair[0])
     for rank, (_, at) in enumerate(ranked[:INTENT_LINES]):
         yield at, (1 if rank < LEADING_MATCHES else 0.5) * VALUE_DECAY**rank
         if rank < LEADING_MATCHES:
-            yield from ((near, NEIGHBOUR_STRENGTH) for near in range(max(0, at - 1), min(len(run.lines), at + 3)))
+            yield from ((near, NEIGHBOUR_STRENGTH) for near in range(max(0, at - 1), min(len(graded.lines), at + 3)))
 
 
 class Signal(Record):
     weight: float
-    strengths: Callable[[Run], Strengths]
+    strengths: Callable[[GradedOutput], Strengths]
     is_core: bool = False  # it may take a digest past its aim, and holds for any kind of line
 
 
@@ -3662,31 +3668,31 @@ SIGNALS = {
 FURTHER_SIGNAL_SHARE = 0.2
 
 
-def _kept_share(run: Run, at: int) -> float:
-    line = run.lines[at]
-    if not run.stands_out:
+def _kept_share(graded: GradedOutput, at: int) -> float:
+    line = graded.lines[at]
+    if not graded.stands_out:
         return 1
     if line.level == PASSING or line.starts(PROGRESS_LINE):
         return ROUTINE_SHARE
-    if run.is_explained and at in run.owners and run.is_note(run.owners[at][0]):
+    if graded.is_explained and at in graded.owners and graded.is_note(graded.owners[at][0]):
         return NOTE_SHARE
-    if line.has(LIBRARY) and not line.starts(FRAME_PACKAGE):  # a JVM's trace has no paths to sort its frames by
+    if line.has(LIBRARY_PLACE) and not line.starts(FRAME_PACKAGE):  # a JVM's trace has no paths to sort its frames by
         return LIBRARY_SHARE
-    is_in_list = at >= 2 and len({item.shape[:2] for item in run.lines[at - 2 : at + 1]}) == 1
-    is_common = (is_in_list or run.shapes[run.rough[at]] > COMMON_REPEATS) and not line.starts(FRAME)
+    is_in_list = at >= 2 and len({item.shape[:2] for item in graded.lines[at - 2 : at + 1]}) == 1
+    is_common = (is_in_list or graded.shapes[graded.rough[at]] > COMMON_REPEATS) and not line.starts(FRAME)
     return COMMON_SHARE if is_common or line.has(ADVICE) else 1
 
 
-def _worths(run: Run, signals: Iterable[Signal]) -> tuple[dict[int, float], dict[int, float]]:
+def _worths(graded: GradedOutput, signals: Iterable[Signal]) -> tuple[dict[int, float], dict[int, float]]:
     """For each line that shows any signal: its worth, and what the core signals alone give it."""
     parts: dict[int, list[float]] = {}
     core: dict[int, float] = {}
     for signal in signals:
         strongest: dict[int, float] = {}
-        for at, strength in signal.strengths(run):
+        for at, strength in signal.strengths(graded):
             strongest[at] = max(strongest.get(at, 0), strength)
         for at, strength in strongest.items():
-            worth = signal.weight * strength * (1 if signal.is_core else _kept_share(run, at))
+            worth = signal.weight * strength * (1 if signal.is_core else _kept_share(graded, at))
             parts.setdefault(at, []).append(worth)
             if signal.is_core:
                 core[at] = max(core.get(at, 0), worth)
@@ -3694,7 +3700,7 @@ def _worths(run: Run, signals: Iterable[Signal]) -> tuple[dict[int, float], dict
     return worths, core
 
 
-def _quoted(line: Line, width: int, words: Sequence[str]) -> str:
+def _quoted(line: GradedLine, width: int, words: Sequence[str]) -> str:
     """A numbered line, word for word. An ellipsis marks where a long one is cut, round what matters in it."""
     text, focus = line.printed, 0
     names_its_step = "\t" in line.margin and line.level >= ERROR
@@ -3720,10 +3726,10 @@ def _quoted(line: Line, width: int, words: Sequence[str]) -> str:
 class Selection:
     """The lines chosen so far, and the size that they come to with their gaps."""
 
-    def __init__(self, run: Run, last: int) -> None:
+    def __init__(self, graded: GradedOutput, last: int) -> None:
         self.quotes = {0: ""}  # by line number
         self.numbers = [0, last + 1]
-        self.blank = {line.number for line in run.lines if not line.is_worded and len(line.text.strip()) != 1}
+        self.blank = {line.number for line in graded.lines if not line.is_worded and len(line.text.strip()) != 1}
         self.size = byte_size(self._gap(0, last + 1))
 
     def _gap(self, before: int, after: int) -> str:
@@ -3754,62 +3760,64 @@ class Selection:
         return "".join(self.quotes[number] + self._gap(number, after) for number, after in pairs)
 
 
-def _notes_of(run: Run) -> dict[int, str]:
+def _notes_of(graded: GradedOutput) -> dict[int, str]:
     """What goes under some lines: how many others they stand for."""
-    notes = {cause.example.messages[-1]: f"×{cause.count:,} like it" for cause in run.shown if cause.count > 1}
-    if not run.about:  # a sample's rows say nothing of how many there are
-        rarest_last = [(value, places) for value, places in reversed(run.minorities) if len(places) > 1]
+    notes = {cause.example.messages[-1]: f"×{cause.count:,} like it" for cause in graded.shown if cause.count > 1}
+    if not graded.about:  # a sample's rows say nothing of how many there are
+        rarest_last = [(value, places) for value, places in reversed(graded.minorities) if len(places) > 1]
         notes |= {places[0]: f"×{len(places):,} with {clip(value, 40)}" for value, places in rarest_last}
-    return {at: f"\n  ({run.about}{note})" for at, note in notes.items()}
+    return {at: f"\n  ({graded.about}{note})" for at, note in notes.items()}
 
 
-def _spend(run: Run, selection: Selection, signals: Iterable[Signal], aim: int, limit: int) -> None:
+def _spend(graded: GradedOutput, selection: Selection, signals: Iterable[Signal], aim: int, limit: int) -> None:
     """Adds lines to the selection in order of worth, each with its headings, until room or worth runs out.
 
     Essential lines come first, and may take the digest past its `aim`, up to the `limit`.
     """
-    worths, core = _worths(run, signals)
+    worths, core = _worths(graded, signals)
     essential = {at: worth for at, worth in core.items() if worth > ESSENTIAL_WORTH}
     others = [at for at in worths if at not in essential]
-    notes = _notes_of(run)
+    notes = _notes_of(graded)
     widths = dict.fromkeys(core, MESSAGE_BYTES)
-    widths |= {at: LEAD_MESSAGE_BYTES for cause in run.shown[:LEADING_CAUSES] for at in cause.example.messages}
-    usual_width = max(LINE_BYTES, aim // (len(run.lines) + 1))  # a few long lines share the room
+    widths |= {at: LEAD_MESSAGE_BYTES for cause in graded.shown[:LEADING_CAUSES] for at in cause.example.messages}
+    usual_width = max(LINE_BYTES, aim // (len(graded.lines) + 1))  # a few long lines share the room
     said: set[str] = set()
 
     def add(at: int, room: int) -> None:
         quotes = {}
-        for place in [*run.headings_of(at), at]:
-            line, width = run.lines[place], min(max(usual_width, widths.get(place, 0)), limit // 2)
+        for place in [*graded.headings_of(at), at]:
+            line, width = graded.lines[place], min(max(usual_width, widths.get(place, 0)), limit // 2)
             if line.number not in selection.quotes:
-                quotes[line.number] = _quoted(line, width, run.words) + notes.get(place, "")
-        if run.lines[at].is_worded and selection.add(quotes, room):
-            said.add(run.lines[at].text.strip())
+                quotes[line.number] = _quoted(line, width, graded.words) + notes.get(place, "")
+        if graded.lines[at].is_worded and selection.add(quotes, room):
+            said.add(graded.lines[at].text.strip())
 
     for at in sorted(essential, key=lambda at: (-essential[at], at)):
         add(at, limit)
-    if run.failed and len(run.shown) > 1:
+    if graded.failed and len(graded.shown) > 1:
         aim = min(limit, max(aim, selection.size + SURROUNDINGS_BYTES))
-    stops_early = run.is_explained and run.room <= CAUSES_BYTES  # and not where a larger digest was asked for
+    stops_early = graded.is_explained and graded.room <= CAUSES_BYTES  # and not where a larger digest was asked for
     for at in sorted(others, key=lambda at: (-worths[at], at)):
         least = EXPLAINED_WORTH if stops_early and at not in core else LEAST_WORTH
-        is_repeat = run.stands_out and run.lines[at].text.strip() in said
+        is_repeat = graded.stands_out and graded.lines[at].text.strip() in said
         if worths[at] >= least and not is_repeat:
             add(at, aim)
 
 
-def _left_out(run: Run, selection: Selection, old: Sequence[Cause]) -> str:
+def _left_out(graded: GradedOutput, selection: Selection, old: Sequence[Cause]) -> str:
     """Counts the errors of which no line is quoted, apart from the `old` ones that the reader has."""
     known = set(map(id, old))
 
     def is_hidden(cause: Cause) -> bool:
         telling = cause.example.messages + (cause.example.name if cause.level >= FAILED_TEST else [])
-        return id(cause) not in known and not any(run.lines[at].number in selection.quotes for at in telling)
+        return id(cause) not in known and not any(graded.lines[at].number in selection.quotes for at in telling)
 
-    errors = (cause for cause in run.causes if cause.level >= ERROR and not (cause.is_mention and run.has_reports))
+    errors = (
+        cause for cause in graded.causes if cause.level >= ERROR and not (cause.is_mention and graded.has_reports)
+    )
     hidden = list(filter(is_hidden, errors))
     count = sum(cause.count for cause in hidden)
-    return f"Not shown: {run.about}{counted(count, 'more error')}" if hidden else ""
+    return f"Not shown: {graded.about}{counted(count, 'more error')}" if hidden else ""
 
 
 def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
@@ -3822,22 +3830,22 @@ def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
     return sorted(words, key=lambda word: -min(spread[word], 4) * min(len(word), 12))[:most]
 
 
-class Outcome(Record):
+class RunFailures(Record):
     """What a run's failures were, to compare the next run of the same command with."""
 
     label: str
-    failures: dict[str, str]  # a name for each, by what identifies it
+    names: dict[str, str]  # a name for each, by what identifies it
     causes: dict[str, int]  # by its wording: the checksum of the title of the digest that brought it
     are_tests: bool = False
     test_names: Mapping[str, str] = {}  # noqa: RUF012 - of the failures that a later pass of that name would mend
 
 
-class Rerun(Record):
-    earlier: Outcome
+class EarlierRun(Record):
+    failures: RunFailures
     titles: Container[int] = ()  # of the digests that the agent still has
 
 
-def _name_on(line: Line) -> str:
+def _name_on(line: GradedLine) -> str:
     """The test's name on a line such as "--- FAIL: TestTax (0.01s)"."""
     return ROUND_A_NAME.sub("", RUN_TIME.sub("", line.text[:SIGNAL_CHARS]).rstrip()).strip()
 
@@ -3846,50 +3854,50 @@ def _telling_places(entry: Entry) -> list[int]:
     return [*entry.messages, *entry.frames[:1], *entry.values]
 
 
-def _wording(run: Run, cause: Cause) -> str:
+def _wording(graded: GradedOutput, cause: Cause) -> str:
     """The same only for a cause whose every message and value is the same, to the last character."""
     texts = []
     for entry in cause.entries:
         for at in _telling_places(entry):
-            is_name = at in entry.name and cause.level >= FAILED_TEST and len(run.lines[at].text) < SIGNAL_CHARS
-            texts.append(_name_on(run.lines[at]) if is_name else OBJECT_ADDRESS.sub("", run.lines[at].text))
-    names = [_name_on(run.lines[at]) for at in cause.example.name if cause.count == 1]
+            is_name = at in entry.name and cause.level >= FAILED_TEST and len(graded.lines[at].text) < SIGNAL_CHARS
+            texts.append(_name_on(graded.lines[at]) if is_name else OBJECT_ADDRESS.sub("", graded.lines[at].text))
+    names = [_name_on(graded.lines[at]) for at in cause.example.name if cause.count == 1]
     return fingerprint("\n".join([*dict.fromkeys(texts), *names]))
 
 
-def _failures_among(run: Run, causes: Iterable[Cause]) -> list[str]:
+def _failures_among(graded: GradedOutput, causes: Iterable[Cause]) -> list[str]:
     """A name for each entry. An error is known by its message, wherever in its file that now stands."""
     names = []
     for cause in causes:
         for entry in cause.entries:
             if cause.level >= FAILED_TEST:
-                name = " ".join(_name_on(run.lines[at]) for at in entry.name)
+                name = " ".join(_name_on(graded.lines[at]) for at in entry.name)
                 names.append(name.partition(" - ")[0] if "::" in name else name)  # pytest's summary adds the message
             else:
-                texts = (run.lines[at].text[:SIGNAL_CHARS] for at in [*entry.name, entry.messages[0]])
+                texts = (graded.lines[at].text[:SIGNAL_CHARS] for at in [*entry.name, entry.messages[0]])
                 names.append(" ".join(POSITION.sub("", text).strip() for text in texts))
     return names
 
 
-def _counts_of_failures(run: Run) -> set[int]:
+def _counts_of_failures(graded: GradedOutput) -> set[int]:
     """How many failures the run's own tallies may mean: {2, 1, 3} for "2 failed, 1 error"."""
     counts = set()
-    for line in (line for line in run.lines if line.is_tally and line.level != PASSING):
+    for line in (line for line in graded.lines if line.is_tally and line.level != PASSING):
         numbers = [int(one or other) for one, other in FAILURE_COUNT.findall(line.text, 0, SIGNAL_CHARS)]
         counts |= {*numbers, sum(numbers)}
     return counts - {0}
 
 
-def _failures_of(run: Run) -> list[str]:
+def _failure_names(graded: GradedOutput) -> list[str]:
     """The name of each failure, or none unless the list is sure to be whole and to tell them apart.
 
     It is whole if the run's own tally agrees, or if a runner with no tally has marked each failed test.
     """
-    reported = _failures_among(run, (cause for cause in run.failed_tests if not cause.is_mention))
-    mentioned = _failures_among(run, (cause for cause in run.failed_tests if cause.is_mention))
-    counts = _counts_of_failures(run)
-    if not run.failed_tests:
-        candidates = [_failures_among(run, (cause for cause in run.causes if cause.level >= ERROR))]
+    reported = _failures_among(graded, (cause for cause in graded.failed_tests if not cause.is_mention))
+    mentioned = _failures_among(graded, (cause for cause in graded.failed_tests if cause.is_mention))
+    counts = _counts_of_failures(graded)
+    if not graded.failed_tests:
+        candidates = [_failures_among(graded, (cause for cause in graded.causes if cause.level >= ERROR))]
     elif counts:  # a closing list of names also says which file each is in
         candidates = [list(dict.fromkeys(mentioned)), reported, reported + mentioned]
     else:
@@ -3902,39 +3910,41 @@ def _name_parts(name: str) -> str:
     return " " + " ".join(re.split(r"::|[.\s›>]+", name.strip()))
 
 
-def _passes_in(run: Run) -> set[str]:
+def _passes_in(graded: GradedOutput) -> set[str]:
     """The name of each test that the runner marks as passed, and each ending of such a name."""
-    marks = runners_marks([line.text for line in run.lines])
-    hollow = {found[1] for line in run.lines if (found := SKIPPED_SUBTEST.match(line.text))}
+    marks = runners_marks([line.text for line in graded.lines])
+    hollow = {found[1] for line in graded.lines if (found := SKIPPED_SUBTEST.match(line.text))}
     names = {_name_parts(name) for says, name in marks if says == PASSES and name and name not in hollow}
     return {name[gap.start() :] for name in names for gap in re.finditer(" ", name)}
 
 
-def _changes(earlier: Outcome, outcome: Outcome, passes: Container[str]) -> str:
+def _changes(earlier: RunFailures, failures: RunFailures, passes: Container[str]) -> str:
     """A line on what has changed. A test that is merely no longer among the failures may have been skipped."""
-    gone = {key: name for key, name in earlier.failures.items() if key not in outcome.failures}
-    fixed = [name for key, name in gone.items() if earlier.test_names.get(key, "") in passes]
+    gone = {key: name for key, name in earlier.names.items() if key not in failures.names}
+    frame_bytes = [name for key, name in gone.items() if earlier.test_names.get(key, "") in passes]
     unseen = [name for key, name in gone.items() if earlier.test_names.get(key, "") not in passes]
-    new = [name for key, name in outcome.failures.items() if key not in earlier.failures]
+    new = [name for key, name in failures.names.items() if key not in earlier.names]
     parts = []
-    for state, names in ("fixed", fixed), ("no longer reported but not seen to pass", unseen), ("new", new):
+    for state, names in ("fixed", frame_bytes), ("no longer reported but not seen to pass", unseen), ("new", new):
         if names:
             parts.append(f"{len(names):,} {state} ({some_of(names, NAMED_IN_RERUN)})")
         elif names is not unseen:
             parts.append(f"0 {state}")
-    still = len(outcome.failures) - len(new)
+    still = len(failures.names) - len(new)
     return f'Since source="{earlier.label}": {", ".join(parts)}, {still:,} still failing.'
 
 
-def _remind(run: Run, selection: Selection, old: Sequence[Cause]) -> None:
+def _remind(graded: GradedOutput, selection: Selection, old: Sequence[Cause]) -> None:
     """One line for each cause that the agent still has, as far as there is room."""
     limit = selection.size + min(RERUN_BYTES, 100 * len(old) + 50)
     for cause in sorted(old, key=lambda cause: -cause.worth):
         if cause.worth > ESSENTIAL_WORTH:
             entry = cause.example
-            line = run.lines[entry.name[-1] if cause.level >= FAILED_TEST and cause.count == 1 else entry.messages[-1]]
+            line = graded.lines[
+                entry.name[-1] if cause.level >= FAILED_TEST and cause.count == 1 else entry.messages[-1]
+            ]
             count = f" (×{cause.count:,})" if cause.count > 1 else ""
-            quote = _quoted(line.but(printed=RULE.sub(r"\1\1\1", line.text)), 100, ())
+            quote = _quoted(line.but(printed=RULED_LINE.sub(r"\1\1\1", line.text)), 100, ())
             selection.add({line.number: quote + count}, limit)
 
 
@@ -3945,68 +3955,76 @@ class DigestRequest(Record):
     budget: int = 0  # raises its size
     cap: int = MAX_REPLY_BYTES  # lowers it
     label: str = ""  # of the stored output
-    rerun: Rerun | None = None
+    rerun: EarlierRun | None = None
 
 
-def _outcome_of_run(run: Run, label: str, passes: Container[str]) -> Outcome:
-    names = {fingerprint(f"{name} 1"): name for name in _failures_of(run)[:MAX_COMPARED_FAILURES]}
+def _failures_of_run(graded: GradedOutput, label: str, passes: Container[str]) -> RunFailures:
+    names = {fingerprint(f"{name} 1"): name for name in _failure_names(graded)[:MAX_COMPARED_FAILURES]}
     if len(names) == MAX_COMPARED_FAILURES:
         names = {}
-    outcome = Outcome(label, {key: both_ends(name, 60) for key, name in names.items()}, {}, bool(run.failed_tests))
-    if run.failed_tests:  # a name under which a test passes even now belongs to two tests
-        outcome.test_names = {key: _name_parts(name) for key, name in names.items() if _name_parts(name) not in passes}
-    return outcome
+    failures = RunFailures(
+        label, {key: both_ends(name, 60) for key, name in names.items()}, {}, bool(graded.failed_tests)
+    )
+    if graded.failed_tests:  # a name under which a test passes even now belongs to two tests
+        failures.test_names = {key: _name_parts(name) for key, name in names.items() if _name_parts(name) not in passes}
+    return failures
 
 
-def _compare(run: Run, request: DigestRequest, title: str) -> tuple[Outcome, list[Cause], str]:
+def _compare(graded: GradedOutput, request: DigestRequest, title: str) -> tuple[RunFailures, list[Cause], str]:
     """This run's outcome, the causes that its reader still has, and a line on what has changed."""
-    if not run.failed or run.about:
-        return Outcome(request.label, {}, {}), [], ""
-    passes = _passes_in(run)
-    outcome = _outcome_of_run(run, request.label, passes)
-    rerun = request.rerun or Rerun(Outcome("", {}, {}))
-    earlier, old = rerun.earlier, []
-    for cause in run.shown:
-        wording = _wording(run, cause)
+    if not graded.failed or graded.about:
+        return RunFailures(request.label, {}, {}), [], ""
+    passes = _passes_in(graded)
+    failures = _failures_of_run(graded, request.label, passes)
+    rerun = request.rerun or EarlierRun(RunFailures("", {}, {}))
+    earlier, old = rerun.failures, []
+    for cause in graded.shown:
+        wording = _wording(graded, cause)
         if earlier.causes and wording not in earlier.causes and cause.worth > ESSENTIAL_WORTH:
             cause.worth = NEW_CAUSE_WORTH + cause.worth / 10
-        outcome.causes[wording] = checksums([title])[0]
+        failures.causes[wording] = checksums([title])[0]
         if earlier.causes.get(wording, NO_LINE) in rerun.titles and not request.budget:
-            outcome.causes[wording] = earlier.causes[wording]
+            failures.causes[wording] = earlier.causes[wording]
             old.append(cause)
-    changes = _changes(earlier, outcome, passes) if earlier.failures and outcome.failures else ""
-    least = FAILED_TEST if run.failed_tests else ERROR
+    changes = _changes(earlier, failures, passes) if earlier.names and failures.names else ""
+    least = FAILED_TEST if graded.failed_tests else ERROR
     if not any(cause.level >= least for cause in old):
-        return outcome, [], changes
+        return failures, [], changes
     changes = changes or f'It failed before, in source="{earlier.label}".'
-    return outcome, old, f"{changes} {SEEN_CAUSES}"
+    return failures, old, f"{changes} {SEEN_CAUSES}"
 
 
-def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequest) -> tuple[str, Outcome]:
+def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequest) -> tuple[str, RunFailures]:
     """The title, then the lines that matter. `title_for` is told whether the output reports failures."""
     start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
     structure, described = structure_of(start, sample.complete)
-    run = Run(sample, structure, request.failed, max(DIGEST_AIM_BYTES, request.budget))
-    sizes = (FAILURE_BYTES, CAUSES_BYTES) if run.failed else (DIGEST_AIM_BYTES, FAILURE_BYTES)
+    graded = GradedOutput(sample, structure, request.failed, max(DIGEST_AIM_BYTES, request.budget))
+    sizes = (FAILURE_BYTES, CAUSES_BYTES) if graded.failed else (DIGEST_AIM_BYTES, FAILURE_BYTES)
     aim, limit = (min(max(size, request.budget), request.cap) for size in sizes)
-    title = title_for(run.failed)
-    outcome, old, changes = _compare(run, request, title)
+    title = title_for(graded.failed)
+    failures, old, changes = _compare(graded, request, title)
     top = [title, changes, *(mask_secrets(well_formed(line)) for line in described)]
-    words = distinctive_words((line.text for line in run.lines), SEARCH_WORDS) if run.words else []
+    words = distinctive_words((line.text for line in graded.lines), SEARCH_WORDS) if graded.words else []
     bottom = f"Words to search for: {', '.join(words)}" if words else ""
-    fixed = byte_size("\n".join(filter(None, [*top, bottom]))) + 1
-    if run.causes:
-        fixed += FOOTER_BYTES
-    selection, signals = Selection(run, sample.line_count), list(SIGNALS.values())
+    frame_bytes = byte_size("\n".join(filter(None, [*top, bottom]))) + 1
+    if graded.causes:
+        frame_bytes += FOOTER_BYTES
+    selection, signals = Selection(graded, sample.line_count), list(SIGNALS.values())
     if old:
-        _remind(run, selection, old)
+        _remind(graded, selection, old)
         known = set(map(id, old))
-        run.shown = [cause for cause in run.shown if id(cause) not in known]
+        graded.shown = [cause for cause in graded.shown if id(cause) not in known]
         signals = [signal for signal in signals if signal.is_core or signal.strengths is _block]
         signals = [signal for signal in signals if signal.strengths not in (_names, _last_errors)]
-    _spend(run, selection, signals, max(aim - fixed, min(LEAST_BODY_BYTES, limit - fixed)), limit - fixed)
-    left_out = _left_out(run, selection, old)
-    return "\n".join(filter(None, [*top, selection.text().rstrip("\n"), left_out, bottom])), outcome
+    _spend(
+        graded,
+        selection,
+        signals,
+        max(aim - frame_bytes, min(LEAST_BODY_BYTES, limit - frame_bytes)),
+        limit - frame_bytes,
+    )
+    left_out = _left_out(graded, selection, old)
+    return "\n".join(filter(None, [*top, selection.text().rstrip("\n"), left_out, bottom])), failures
 
 
 def failure_lines(text: str, room: int) -> list[str]:
@@ -4014,17 +4032,17 @@ def failure_lines(text: str, room: int) -> list[str]:
     sample = Sample()
     for _ in sample.watch(as_blocks(slices(text))):
         continue
-    run = Run(sample, "", True, room)
+    graded = GradedOutput(sample, "", True, room)
     places: set[int] = set()
-    for cause in [cause for cause in run.shown if cause.level >= FAILED_TEST] or run.shown:
+    for cause in [cause for cause in graded.shown if cause.level >= FAILED_TEST] or graded.shown:
         entry = cause.example
         lines = [*entry.name[-2:], *entry.messages[:2], *entry.messages[-1:], *entry.values[:2], *entry.frames[:1]]
         for at in (at for at in dict.fromkeys(lines) if at not in places):
-            room -= min(byte_size(run.lines[at].text), FAILURE_LINE_BYTES) + 1
+            room -= min(byte_size(graded.lines[at].text), FAILURE_LINE_BYTES) + 1
             if room >= 0 or len(places) < 2:
                 places.add(at)
-    lines_kept = [run.lines[at].text for at in sorted(places)] or [failure_line(text)]
-    return [clip(RULE.sub(r"\1\1\1", line.strip()), FAILURE_LINE_BYTES) for line in lines_kept]
+    lines_kept = [graded.lines[at].text for at in sorted(places)] or [failure_line(text)]
+    return [clip(RULED_LINE.sub(r"\1\1\1", line.strip()), FAILURE_LINE_BYTES) for line in lines_kept]
 
 
 # -- Kinds --
@@ -4032,7 +4050,7 @@ def failure_lines(text: str, room: int) -> list[str]:
 # builds, installs, logs and bulk data. The text decides, the call only hints, and in doubt it is reading.
 
 PROSE_EXTENSIONS = word_set(".md .mdx .markdown .txt .rst .adoc .org .tex")
-SOURCE_EXTENSIONS = word_set(
+CODE_EXTENSIONS = word_set(
     ".py .pyi .js .jsx .mjs .cjs .ts .tsx .mts .go .rs .rb .php .pl .pm .r .ex .exs .erl .java .kt .kts .scala "
     ".swift .c .h .cc .cpp .hpp .cs .m .lua .dart .zig .hs .ml .clj .jl .sh .bash .zsh .ps1 .sql .css .scss "
     ".html .vue .svelte .proto .graphql .tf .gradle .cmake .mk .nix .yaml .yml .toml .ini .cfg .diff .patch "
@@ -4095,7 +4113,7 @@ JSON_KEY = regex(r'"([^"\\\n]{1,100})": ?')
 LOG_FIELD = regex(r'(?i)"(?:level|severity|lvl|@?timestamp|time|ts)": ?')
 
 
-class Search(Record):
+class FileSearch(Record):
     """A search that prints a file's name before each hit, and which names those can be."""
 
     files: tuple[str, ...] = ()  # that were named one by one
@@ -4109,19 +4127,19 @@ class Hint(Record):
 
     # Any of: source, range (one that the agent chose), diff, hits, listing, text (history or help), file (of
     # a type that says nothing), screen (a terminal's), data and work. The last four leave the question to the text.
-    parts: frozenset[str] = frozenset({"work"})
+    contents: frozenset[str] = frozenset({"work"})
     adds_numbers: bool = False  # to the lines of a file
     patterns: tuple[str, ...] = ()  # that were searched for
     is_scratch: bool = False  # a file is named as saved output often is
-    searches: tuple[Search, ...] = ()  # without one, the start of a line is never taken for a file's name
+    searches: tuple[FileSearch, ...] = ()  # without one, the start of a line is never taken for a file's name
 
     @property
     def only_reads(self) -> bool:
-        return not self.parts & {"screen", "file", "data", "work"}
+        return not self.contents & {"screen", "file", "data", "work"}
 
     @property
     def prints_files(self) -> bool:
-        return bool(self.parts & {"source", "range", "file"})
+        return bool(self.contents & {"code", "range", "file"})
 
 
 def is_data_file(path: str) -> bool:
@@ -4129,14 +4147,14 @@ def is_data_file(path: str) -> bool:
     return extension(name) in DATA_EXTENSIONS or bool(re.search(r"\.log\.[\d-]+$|-lock\.(?:ya?ml|json)$", name))
 
 
-def _file_part(paths: Sequence[str]) -> str:
-    written = (SOURCE_EXTENSIONS | PROSE_EXTENSIONS) - {".txt"}
+def _content_of_files(paths: Sequence[str]) -> str:
+    written = (CODE_EXTENSIONS | PROSE_EXTENSIONS) - {".txt"}
     if any(extension(path) in written and not is_data_file(path) for path in paths):
-        return "source"
+        return "code"
     return "data" if any(map(is_data_file, paths)) else "file"
 
 
-def _picks_a_range(command: Command) -> bool:
+def _picks_a_range(command: ShellCommand) -> bool:
     """Whether the agent has said which lines it wants, or how many hits."""
     source = command.piped_from
     if source and {source.program, command.program} == {"head", "tail"}:
@@ -4148,13 +4166,13 @@ def _picks_a_range(command: Command) -> bool:
     return command.program == "awk" and any(re.match(r"NR ?>=? ?\d+ ?&&", word) for word in command.operands)
 
 
-def _git_part(action: Sequence[str]) -> str:
+def _content_of_git(action: Sequence[str]) -> str:
     if action[0] in ("show", "cat-file") and ":" in action[-1]:
-        return _file_part([action[-1].partition(":")[2]])
+        return _content_of_files([action[-1].partition(":")[2]])
     return next((part for part, actions in GIT_PRINTS.items() if action[0] in actions), "work")
 
 
-def _part_by_name(command: Command) -> str:
+def _content_by_name(command: ShellCommand) -> str:
     """What a program prints whatever it is given, or "" for one that passes on its input or its files."""
     program, words = command.program, command.words
     asks_for_help = "--help" in words or (
@@ -4166,7 +4184,7 @@ def _part_by_name(command: Command) -> str:
     if os.path.basename("".join(own[:1])) in (NAME, "context_mode.py") and own[1:2] in (["read"], ["search"]):
         return "range"
     if action := git_action(command):
-        return _git_part(action)
+        return _content_of_git(action)
     if program in DIFFERS or "--diff" in words or (program in FORGES and "diff" in words):
         return "diff"
     if program in FORGES and "view" in words and not {"run", "--json"} & set(words):
@@ -4180,26 +4198,26 @@ def _part_by_name(command: Command) -> str:
     return "" if program in FILTERS else "work"
 
 
-def _part_printed_by(command: Command) -> str:
+def _content_printed_by(command: ShellCommand) -> str:
     """One of the parts of a Hint, or "nothing"."""
     words = command.words
     if command.program in RELAYS and (inner := FILE_PRINTERS.intersection(words)):
-        return _part_printed_by(command.but(words=words[min(map(words.index, inner)) :]))
-    if part := _part_by_name(command):
+        return _content_printed_by(command.but(words=words[min(map(words.index, inner)) :]))
+    if part := _content_by_name(command):
         return part
-    piped = _part_printed_by(command.piped_from) if command.piped_from else "nothing"
+    piped = _content_printed_by(command.piped_from) if command.piped_from else "nothing"
     if piped not in ("nothing", "listing") or (piped == "listing" and not command.gets_arguments):
         is_chosen = piped in ("file", "data") and _picks_a_range(command)
         return "range" if is_chosen else piped
     files = files_read_by(command) or command.operands
     if command.program not in FILE_SEARCHERS:
-        return "range" if _picks_a_range(command) else _file_part(files)
+        return "range" if _picks_a_range(command) else _content_of_files(files)
     if {"-l", "--files", "--files-with-matches"} & set(words):
         return "listing"
     return "data" if files and all(map(is_data_file, files)) else "hits"
 
 
-def _search_by(command: Command) -> Search | None:
+def _search_by(command: ShellCommand) -> FileSearch | None:
     """Which files' names a command like grep prints before its hits, or None if it prints none."""
     words = git_action(command) or command.words
     letters = "".join(word[1:] for word in words if re.fullmatch(r"-[A-Za-z\d]+", word))
@@ -4210,7 +4228,7 @@ def _search_by(command: Command) -> Search | None:
     always_names = "H" in letters or "--with-filename" in words or len(paths) > 1
     is_numbered = "n" in letters or bool({"--line-number", "--vimgrep"} & set(words)) or command.program == "ag"
     has_context = any(re.match(r"-[A-Za-z]*[ABC]|-\d|--(?:after-|before-)?context", word) for word in words)
-    search = Search(is_numbered=is_numbered, has_context=has_context)
+    search = FileSearch(is_numbered=is_numbered, has_context=has_context)
     if hides_names:
         return None
     if command.program == "git":  # a revision stands before the path
@@ -4224,7 +4242,7 @@ def _search_by(command: Command) -> Search | None:
     return search.but(files=tuple(files), starts=tuple(starts)) if files or starts else None
 
 
-def _searches_among(commands: Sequence[Command], is_all_hits: bool) -> tuple[Search, ...]:
+def _searches_among(commands: Sequence[ShellCommand], is_all_hits: bool) -> tuple[FileSearch, ...]:
     """Beside other output, a line with neither a number nor a known start may be anything: "org.junit:api"."""
     reading = [command for command in commands if command.gets_arguments or not command.piped_from]
     found = [_search_by(command) for command in reading]
@@ -4241,7 +4259,7 @@ def hint_from_command(line: str) -> Hint:
         commands = shell_commands(line)
     except Problem:  # nested too deeply to follow
         return Hint()
-    parts = {_part_printed_by(command) for command in commands if command.prints}
+    parts = {_content_printed_by(command) for command in commands if command.prints}
     adds_numbers = any(item.program == "nl" or (item.program == "cat" and "-n" in item.words) for item in commands)
     searching = [item for item in commands if item.program in FILE_SEARCHERS or git_action(item)[:1] == ["grep"]]
     is_scratch = any(SCRATCH_NAME.search(path) for command in commands for path in files_read_by(command))
@@ -4254,11 +4272,11 @@ def hint_from_tool(tool: str, args: Json) -> Hint:
     """For another server's tool."""
     words = set(words_of(tool.rpartition("__")[2]))
     if "grep" in words or ("search" in words and words & SEARCHING_WORDS):
-        return Hint(frozenset({"hits"}), patterns=(dig_text(args, "pattern", "query"),), searches=(Search(),))
+        return Hint(frozenset({"hits"}), patterns=(dig_text(args, "pattern", "query"),), searches=(FileSearch(),))
     if not words & READING_WORDS:
         return Hint()
     named = (as_items(args.get(key)) for key in ("path", "paths", "file_path", "filePath", "relative_path", "file"))
-    return Hint(frozenset({_file_part([path for path in chain.from_iterable(named) if isinstance(path, str)])}))
+    return Hint(frozenset({_content_of_files([path for path in chain.from_iterable(named) if isinstance(path, str)])}))
 
 
 def _line_kind(line: str) -> str:
@@ -4315,9 +4333,9 @@ def is_snapshot(lines: Sequence[str]) -> bool:
 
 
 def _is_machine_json(text: str, structure: str, hint: Hint, fits: bool) -> bool:
-    if structure != "json" and ("data" in hint.parts or LOG_FIELD.search(text.partition("\n")[0], 0, SIGNAL_CHARS)):
+    if structure != "json" and ("data" in hint.contents or LOG_FIELD.search(text.partition("\n")[0], 0, SIGNAL_CHARS)):
         return True
-    if hint.parts == {"file"} and structure == "json" and not _is_bulk_json(text, fits and not hint.is_scratch):
+    if hint.contents == {"file"} and structure == "json" and not _is_bulk_json(text, fits and not hint.is_scratch):
         return False
     return not _holds_prose(text, fits)
 
@@ -4326,7 +4344,11 @@ def _is_machine_text(lines: Sequence[str], sample: Sequence[tuple[str, bool]], h
     """By the kinds of its lines; None if they do not say."""
     share = _shares(sample)
     written, found = share["code"] + share["prose"], share["diff"] + share["found"]
-    if hint.parts - {"file", "data", "work"}:  # a digest would drop what was asked for, so a run must all but fill it
+    if hint.contents - {
+        "file",
+        "data",
+        "work",
+    }:  # a digest would drop what was asked for, so a run must all but fill it
         return share["report"] > MOST and written + found < SOME
     if reports_failures(lines) and written < MOSTLY:
         return True
@@ -4340,7 +4362,7 @@ def _is_machine_text(lines: Sequence[str], sample: Sequence[tuple[str, bool]], h
 
 def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: bool = True, fits: bool = True) -> bool:
     """If the text is not `complete`, it is only the start. Text of no kind is reading only if it `fits` the host."""
-    if hint.only_reads and hint.parts != {"hits"}:
+    if hint.only_reads and hint.contents != {"hits"}:
         return False
     lines = text.split("\n")
     step = max(1, len(lines) // KIND_SAMPLE_LINES)
@@ -4354,19 +4376,19 @@ def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: boo
         return _is_machine_json(text, structure, hint, fits)
     if structure == "xml":
         return True
-    if fits and not failed and "data" not in hint.parts and _is_conversation([line for line, _ in sample]):
+    if fits and not failed and "data" not in hint.contents and is_chat_log([line for line, _ in sample]):
         return False
     if structure == "table" or not sample:
         return True
     if not failed and _holds_paragraphs(lines):
         return False
-    if hint.parts == {"file"} and fits and not (failed or hint.is_scratch) and _may_be_hand_written(lines):
+    if hint.contents == {"file"} and fits and not (failed or hint.is_scratch) and _may_be_hand_written(lines):
         return False
     verdict = _is_machine_text(lines, sample, hint, failed)
     if verdict is not None:
         return verdict
     is_repetitive = len({shape_of(line) for line, _ in sample}) < FEW_SHAPES * len(sample)
-    return is_repetitive or len(text) > LONGEST_WRITTEN_LINE * len(lines) or not fits or "data" in hint.parts
+    return is_repetitive or len(text) > LONGEST_WRITTEN_LINE * len(lines) or not fits or "data" in hint.contents
 
 
 def _is_from_a_run(line: str) -> bool:
@@ -4382,7 +4404,7 @@ def _may_be_hand_written(lines: Sequence[str]) -> bool:
     return not (is_minified or reports_failures(lines)) and made <= SOME * len(lines)
 
 
-def _is_conversation(lines: Sequence[str]) -> bool:
+def is_chat_log(lines: Sequence[str]) -> bool:
     """A program repeats its sentences; people do not, though their lines may have a time or stand in a table."""
     sentences = (line for line in lines if SENTENCE.search(line, 0, SIGNAL_CHARS) and not _is_from_a_run(line))
     return len(set(map(shape_of, sentences))) > MOSTLY * len(lines) and not reports_failures(lines)
@@ -4406,7 +4428,7 @@ def _shares(sample: Sequence[tuple[str, bool]]) -> dict[str, float]:
     return {kind: kinds[kind] / len(sample) for kind in ("diff", "found", "code", "prose", "report")}
 
 
-def unwrapped(text: str) -> str:
+def text_inside_json(text: str) -> str:
     """The lines of a text that came as one string in a JSON object, as `structuredContent` does."""
     fields = embedded_json(text) if text.startswith("{") and "\n" not in text else {}
     for name, value in fields.items():
@@ -4432,10 +4454,10 @@ HIT_NUMBER = regex(r"\A:(\d{1,9}):")
 UNDER_A_FILE = regex(r"\A(?:\d{1,9}[:-]|:)")
 UNDER_A_FOLDER = regex(r"""\A  [^\s:/"'<>|=]+/?\Z""")
 STARTS_WITH_PATH = regex(r"\A(?!\d{1,9}[:-])[\w.@][^\s:]*(?::|\Z)")
-LISTING_PARTS = frozenset({"listing", "diff", "text"})  # of a call, which can print a path on each line
+LISTING_CONTENTS = frozenset({"listing", "diff", "text"})  # of a call, which can print a path on each line
 
 
-def _may_name(search: Search, path: str) -> bool:
+def _may_name(search: FileSearch, path: str) -> bool:
     """Whether this search can have printed the path as a file's name."""
     if path in search.files:
         return True
@@ -4446,7 +4468,7 @@ def _may_name(search: Search, path: str) -> bool:
     return False
 
 
-def hit_place(line: str, searches: Sequence[Search]) -> tuple[str, int]:
+def hit_place(line: str, searches: Sequence[FileSearch]) -> tuple[str, int]:
     """The file and the line number that a hit starts with, as ("a.py", 12) for "a.py:12:x"; or ("", 0)."""
     for search in searches:
         paths = [path for path in search.files if line.startswith(path + ":")]
@@ -4459,7 +4481,7 @@ def hit_place(line: str, searches: Sequence[Search]) -> tuple[str, int]:
     return "", 0
 
 
-def _places_of_hits(lines: Sequence[str], searches: Sequence[Search]) -> list[tuple[str, int]]:
+def _places_of_hits(lines: Sequence[str], searches: Sequence[FileSearch]) -> list[tuple[str, int]]:
     """The place of each line. Context, as in "a.py-11-x", counts only where its number runs on from a hit's."""
     places = [hit_place(line, searches) for line in lines]
     if not any(search.has_context for search in searches):
@@ -4523,7 +4545,7 @@ def _folder_of(line: str) -> str:
 
 def group_paths(lines: Sequence[str], hint: Hint) -> list[str]:
     """Paths go under their folder, indented."""
-    if not hint.parts & LISTING_PARTS:
+    if not hint.contents & LISTING_CONTENTS:
         return list(lines)
     tidied: list[str] = []
     for folder, members in groupby(lines, _folder_of):
@@ -4541,7 +4563,7 @@ def ungroup_paths(lines: Sequence[str], hint: Hint) -> list[str]:
         if folder and UNDER_A_FOLDER.match(line):
             restored.append(folder + line[2:])
             continue
-        is_heading = line.endswith("/") and UNDER_A_FOLDER.match(following) and hint.parts & LISTING_PARTS
+        is_heading = line.endswith("/") and UNDER_A_FOLDER.match(following) and hint.contents & LISTING_CONTENTS
         folder = line if is_heading else ""
         if not is_heading:
             restored.append(line)
@@ -4607,7 +4629,7 @@ def tidy(text: str, hint: Hint, root: str) -> str:
     steps = [partial(step, hint=hint) for step in (unpad_numbers, group_hits, group_paths)]
     if hint.prints_files:  # a path in a file's text is a value
         steps = steps[:2]
-    elif (hint.searches or "listing" in hint.parts) and len(root) > 1:
+    elif (hint.searches or "listing" in hint.contents) and len(root) > 1:
         steps.insert(1, partial(without_root_in_context, hint=hint, root=root))
         steps.append(partial(without_root, root=root))
     tidied = text
@@ -4673,11 +4695,11 @@ def _literals_in(patterns: Iterable[str]) -> list[str]:
 
 def narrow_hit(line: str, hint: Hint) -> str:
     """Of a hit in a minified or generated file, only what stands round the matches."""
-    if len(line) <= LONGEST_WRITTEN_LINE or "hits" not in hint.parts:
+    if len(line) <= LONGEST_WRITTEN_LINE or "hits" not in hint.contents:
         return line
     hit, literals = NUMBERED_HIT.match(line) or HIT.match(line, 0, SIGNAL_CHARS), _literals_in(hint.patterns)
     sought = re.compile("|".join(map(re.escape, literals)), re.I)
-    is_hit = (hit and hit[2]) or ((hit or hint.parts == {"hits"}) and sought.search(line))
+    is_hit = (hit and hit[2]) or ((hit or hint.contents == {"hits"}) and sought.search(line))
     is_prose = extension(hit[1]) in PROSE_EXTENSIONS if hit else line.count(" ") > len(line) / 10
     if not (literals and is_hit) or is_prose:
         return line
@@ -4710,11 +4732,11 @@ TEXT_REF = regex(
 SNAPSHOT_LEGEND = "[Empty wrappers are left out, and each link's URL follows its →]"
 
 
-class Node(Record):
+class SnapshotNode(Record):
     """One line of a snapshot, without its indent and dash."""
 
     text: str
-    children: list[Node]
+    children: list[SnapshotNode]
 
     @property
     def role(self) -> str:
@@ -4725,7 +4747,7 @@ class Node(Record):
         return self.role in WRAPPER_ROLES and bool(BARE_NODE.fullmatch(self.text))
 
 
-def _is_data_table(table: Node) -> bool:
+def _is_data_table(table: SnapshotNode) -> bool:
     """Whether a cell's place in its row means something. In a table for layout, rows differ in their lengths."""
     rows = [row for part in table.children for row in (part.children if part.role == "rowgroup" else [part])]
     has_headers = any(cell.role == "columnheader" for row in rows for cell in row.children)
@@ -4734,7 +4756,7 @@ def _is_data_table(table: Node) -> bool:
     )
 
 
-def _slim_lines(node: Node, in_data_table: bool = False) -> list[str]:
+def _slim_lines(node: SnapshotNode, in_data_table: bool = False) -> list[str]:
     """A node's lines, indented by one space for each level. A wrapper stays where it sets a group apart."""
     text = CONTROL_POINTER.sub(r"\1", node.text)
     if node.role == "text":  # in quotes, so that it cannot pass for a control
@@ -4759,7 +4781,7 @@ def _slim_lines(node: Node, in_data_table: bool = False) -> list[str]:
 def slim_snapshot(lines: Sequence[str]) -> list[str]:
     """A snapshot without its empty wrappers. Lines that are no part of the tree stay as they are."""
     slim = [SNAPSHOT_LEGEND]
-    stack: list[tuple[int, Node]] = []
+    stack: list[tuple[int, SnapshotNode]] = []
     for line in [*lines, ""]:
         found = NODE_LINE.fullmatch(line)
         indent = len(found[1]) if found else 0
@@ -4770,7 +4792,7 @@ def slim_snapshot(lines: Sequence[str]) -> list[str]:
         if not found or not (stack or SNAPSHOT_LINE.match(line)):
             slim.append(line)
             continue
-        node = Node(found[2], [])
+        node = SnapshotNode(found[2], [])
         if stack:
             stack[-1][1].children.append(node)
         stack.append((indent, node))
@@ -4830,7 +4852,7 @@ class Repeat(Record):
         return Repeat(start, end, self.passage, self.offset + start - self.start)
 
 
-class Row(Record):
+class ResultLine(Record):
     """A line of a result, without its number or its diff mark."""
 
     at: int
@@ -4840,7 +4862,7 @@ class Row(Record):
     text: str
 
 
-def _rows_of(lines: Sequence[str], name: str, hint: Hint) -> Iterator[Row]:
+def _rows_of(lines: Sequence[str], name: str, hint: Hint) -> Iterator[ResultLine]:
     number, side = 0, f"the new side of {name}"
     for at, (line, in_diff) in enumerate(zip(lines, diff_flags(lines))):
         if line.startswith("+++ ") and at and lines[at - 1].startswith("--- "):
@@ -4849,18 +4871,18 @@ def _rows_of(lines: Sequence[str], name: str, hint: Hint) -> Iterator[Row]:
             number = int(hunk[1]) - 1
         elif in_diff and not line.startswith(("-", "\\")):
             number += 1
-            yield Row(at, "diff", side, number, line[1:])
+            yield ResultLine(at, "diff", side, number, line[1:])
         elif in_diff:
             continue
         elif hint.adds_numbers and (found := FILE_LINE.match(line)):
-            yield Row(at, "numbered", name, int(found[1]), line[found.end() :])
-        elif "hits" in hint.parts and (found := NUMBERED.match(line)):
-            yield Row(at, "hits", name, int(found[1]), line[found.end() :])
+            yield ResultLine(at, "numbered", name, int(found[1]), line[found.end() :])
+        elif "hits" in hint.contents and (found := NUMBERED.match(line)):
+            yield ResultLine(at, "hits", name, int(found[1]), line[found.end() :])
         else:
-            yield Row(at, "plain", name, at + 1, line)
+            yield ResultLine(at, "plain", name, at + 1, line)
 
 
-def stretches(lines: Sequence[str], name: str, hint: Hint) -> Iterator[tuple[Row, Passage]]:
+def passages_in(lines: Sequence[str], name: str, hint: Hint) -> Iterator[tuple[ResultLine, Passage]]:
     """A result as passages, each with its first row. In one passage, the numbers go up with the rows."""
     rows = enumerate(_rows_of(lines, name, hint))
     for _, members in groupby(rows, lambda pair: (pair[1].kind, pair[1].name, pair[1].number - pair[0])):
@@ -4961,13 +4983,13 @@ def without_repeats(text: str, name: str, known: Sequence[Passage], hint: Hint) 
     lines = text.removesuffix("\n").split("\n")
     shown: list[str] = []
     passages, done = [], 0
-    for first, passage in stretches(lines, name, hint):
+    for first, passage in passages_in(lines, name, hint):
         start, kind = first.at, first.kind
         passages.append(passage)
         if kind == "diff":
             continue
         sought = _less_hits(passage, lines[start:]) if kind == "hits" else passage
-        for repeat in spare_parts(sought, known, "range" in hint.parts):
+        for repeat in spare_parts(sought, known, "range" in hint.contents):
             left_out = lines[start + repeat.start : start + repeat.end]
             stand_in = _stand_in(repeat, passage, left_out)
             if len("".join(left_out)) > 2 * len("".join(stand_in)):
@@ -5063,7 +5085,7 @@ def after_edits(passages: Sequence[Passage], edits: Sequence[tuple[str, str]], i
 class Delivery(Record):
     """One result, or one piece of writing, in an agent's history."""
 
-    call: str  # the host's id for it
+    call_id: str  # the host's id for it
     size: int
     passages: list[Passage]
     files: Sequence[str] = ()  # that it shows
@@ -5091,7 +5113,7 @@ def _outdates(new: Delivery, old: Delivery) -> bool:
     return is_same_file and any(_contradicts(one, other) for one in new.passages for other in old.passages)
 
 
-class History(Record):
+class HistoryUpdate(Record):
     """What a host shows of an agent's history, since its last cursor."""
 
     cursor: str
@@ -5102,32 +5124,32 @@ class History(Record):
     cleared: Container[str] = ()  # the calls whose results the host has taken out of the context
 
 
-class Given:
+class GivenResults:
     """What one agent still has in its context."""
 
     def __init__(self, deliveries: list[Delivery], cursor: str = "", seen: float = 0) -> None:
         self.deliveries, self.cursor, self.seen = deliveries, cursor, seen
 
     @staticmethod
-    def loaded(text: str) -> Given:
+    def loaded(text: str) -> GivenResults:
         cursor, seen, rows = parse_json(text)
         deliveries = [
             Delivery(call, size, [Passage(*row) for row in found], *rest) for call, size, found, *rest in rows
         ]
-        return Given(deliveries, cursor, seen)
+        return GivenResults(deliveries, cursor, seen)
 
     def saved(self) -> str:
         return json.dumps([self.cursor, self.seen, self.deliveries], default=Record.as_row, separators=(",", ":"))
 
-    def follow(self, history: History, now: float) -> None:
+    def follow(self, history: HistoryUpdate, now: float) -> None:
         if history.is_cut or not 0 <= now - self.seen < IDLE_SECONDS:
             self.deliveries = []
         self.cursor, self.seen = history.cursor, now
-        self.deliveries = [delivery for delivery in self.deliveries if delivery.call not in history.cleared]
+        self.deliveries = [delivery for delivery in self.deliveries if delivery.call_id not in history.cleared]
         for delivery in self.deliveries:
-            if not delivery.has_arrived and (history.is_new_turn or delivery.call in history.sizes):
+            if not delivery.has_arrived and (history.is_new_turn or delivery.call_id in history.sizes):
                 delivery.has_arrived = True
-                if history.sizes.get(delivery.call, delivery.size) < ARRIVED_SHARE * delivery.size:
+                if history.sizes.get(delivery.call_id, delivery.size) < ARRIVED_SHARE * delivery.size:
                     delivery.passages, delivery.title = [], NO_LINE  # the host, or another hook, cut it
 
     def known(self, arrived: bool = True) -> list[Passage]:
@@ -5201,7 +5223,7 @@ class Output(Record):
     cap: int = MAX_REPLY_BYTES  # lowers it, and the size from which there is one
 
 
-class Reader(Record):
+class Recipient(Record):
     """Who gets a result."""
 
     whole_bytes: int  # the most that its host delivers as it is
@@ -5212,13 +5234,13 @@ class Reader(Record):
     known: Sequence[Passage] = ()
     shortened: Container[str] = ()  # of the results and the calls that last came with repeats left out
     can_read_store: Callable[[], bool] | None = None  # asked only when it matters; None means yes
-    rerun: Callable[[], Rerun | None] | None = None  # finds its last run of the same command
+    rerun: Callable[[], EarlierRun | None] | None = None  # finds its last run of the same command
 
     def allows_storing(self) -> bool:
         return "digests" in self.steps and (self.can_read_store is None or self.can_read_store())
 
 
-class Shrunk(Record):
+class ShrunkOutput(Record):
     text: str
     saved: dict[str, int]  # bytes, by step
     passages: Sequence[Passage] = ()  # what the text delivers
@@ -5227,7 +5249,7 @@ class Shrunk(Record):
     first_line: int = 0  # of a file read; 0 if the text is only a note
     note: str = ""  # to go beside a file read
     fingerprint: str = ""  # of the result before repeats were left out
-    outcome: Outcome | None = None  # of a digest
+    failures: RunFailures | None = None  # of a digest
     is_only_start: bool = False  # of a long text that is to stay as it is
 
 
@@ -5239,7 +5261,7 @@ def text_output(text: str, hint: Hint) -> Output:
     """Colours and redrawn lines go. The text of files stays as it is, line ends included: the agent may quote it."""
     text = well_formed(text)
     is_terminal = "\x1b" in text or "\b" in text or "\0" in text or text.count("\r", 0, -1) > text.count("\r\n")
-    if is_terminal and not hint.parts & {"source", "range", "diff", "hits", "listing"}:
+    if is_terminal and not hint.contents & {"code", "range", "diff", "hits", "listing"}:
         return Output(lambda: map(clean_terminal, as_blocks(slices(text))), "", hint=hint)
     return Output(lambda: as_blocks(slices(text)), "", hint=hint)
 
@@ -5263,7 +5285,7 @@ def _title(output: Output, lines: int, size: int, label: str, way: str) -> str:
     return " · ".join(filter(None, [output.status, f"{counted(lines, 'line')}, {human_size(size)}", handle]))
 
 
-def _digested(output: Output, reader: Reader, save: Saver) -> Shrunk:
+def _digested(output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput:
     sample = Sample(output.intent)
     label = save(sample.watch(mask_blocks(block.replace("\r\n", "\n") for block in output.blocks())))
 
@@ -5272,9 +5294,11 @@ def _digested(output: Output, reader: Reader, save: Saver) -> Shrunk:
         status = "failures reported, though the last command exited 0" if is_belied else output.status
         return _title(output.but(status=status), sample.line_count, sample.size, label, THE_REST)
 
-    rerun = reader.rerun() if reader.rerun else None
-    text, outcome = digest(sample, title_for, DigestRequest(output.failed, output.budget, output.cap, label, rerun))
-    return Shrunk(text, {"digests": sample.size - byte_size(text)}, label=label, has_status=True, outcome=outcome)
+    rerun = recipient.rerun() if recipient.rerun else None
+    text, failures = digest(sample, title_for, DigestRequest(output.failed, output.budget, output.cap, label, rerun))
+    return ShrunkOutput(
+        text, {"digests": sample.size - byte_size(text)}, label=label, has_status=True, failures=failures
+    )
 
 
 class Pager:
@@ -5294,7 +5318,7 @@ class Pager:
             self.size += byte_size(block)
             self.newlines += block.count("\n")
             *lines, unfinished = (self.unfinished + block).split("\n")
-            is_wanted = "hits" in self.hint.parts and not self.is_full
+            is_wanted = "hits" in self.hint.contents and not self.is_full
             self.unfinished = unfinished[: MAX_STRUCTURED_CHARS if is_wanted else KIND_CHARS]
             self._take(lines)
             yield block
@@ -5317,7 +5341,7 @@ class Pager:
             self.hits.update(path for line in lines if (path := hit_place(line, self.hint.searches)[0]))
 
 
-def _longest_list(document: JsonText) -> list[Member]:
+def _longest_list(document: JsonText) -> list[JsonMember]:
     """The items of a JSON document's list, which may lie under a few keys."""
     at = document.root
     for _ in range(LIST_DEPTH):
@@ -5357,8 +5381,10 @@ def further_items(text: str, shown_chars: int) -> str:
     return "\n".join([f"The other {counted(len(items), 'item')}:", *lines, *rest]) if lines else ""
 
 
-def _first_page(output: Output, reader: Reader, start: str, save: Saver) -> Shrunk:
-    room = min(reader.page_bytes, max(reader.most_bytes - COUNTED_FILES_BYTES - 2 * KB, reader.most_bytes // 2))
+def _first_page(output: Output, recipient: Recipient, start: str, save: Saver) -> ShrunkOutput:
+    room = min(
+        recipient.page_bytes, max(recipient.most_bytes - COUNTED_FILES_BYTES - 2 * KB, recipient.most_bytes // 2)
+    )
     pager = Pager(room, output.hint)
     label = save(pager.watch(mask_blocks(output.blocks())))
     total = pager.newlines + bool(pager.unfinished)
@@ -5366,64 +5392,67 @@ def _first_page(output: Output, reader: Reader, start: str, save: Saver) -> Shru
     if not pager.page:  # its first line is longer than a page
         body = clip(mask_secrets(start[:BLOCK_CHARS]), room)
         onward = f'lines="1-{total}" offset={len(body) - 1}'
-    elif "tidying" in reader.steps:
-        body = tidy(body, output.hint, reader.root)
+    elif "tidying" in recipient.steps:
+        body = tidy(body, output.hint, recipient.root)
     parts = [_title(output, total, pager.size, label, "(the first page)" if pager.is_full else THE_REST), body]
     if label and len(pager.page) < total:
         parts.append(f'[… go on with ctx_read source="{label}" {onward}]')
     if label and start.lstrip().startswith(("{", "[")) and pager.size <= MAX_STRUCTURED_CHARS:
         items = further_items("".join(mask_blocks(output.blocks())), len("\n".join(pager.page) or body))
-        if items and byte_size("\n".join([*parts, items])) < reader.most_bytes - KB:
+        if items and byte_size("\n".join([*parts, items])) < recipient.most_bytes - KB:
             parts.append(items)
     if pager.hits:
         counts = ", ".join(
-            f"{below(reader.root, path) if reader.root else path} {count}" for path, count in pager.hits.items()
+            f"{path_below(recipient.root, path) if recipient.root else path} {count}"
+            for path, count in pager.hits.items()
         )
         files = counted(len(pager.hits), "file")
         parts.append(clip(f"Further hits, in {files}: {counts}", min(COUNTED_FILES_BYTES, room)))
     text = "\n".join([*parts, pager.errors or ""]).rstrip("\n")
-    return Shrunk(text, {"digests": pager.size - byte_size(text)}, label=label, has_status=True)
+    return ShrunkOutput(text, {"digests": pager.size - byte_size(text)}, label=label, has_status=True)
 
 
 def _tidier_forms(text: str, output: Output, root: str) -> tuple[str, str]:
     """The text with nothing lost, and with what is routine or generated cut down as well."""
     hint = output.hint
-    if "[ref=" in text and "work" in hint.parts and is_snapshot(lines := text.split("\n")):
+    if "[ref=" in text and "work" in hint.contents and is_snapshot(lines := text.split("\n")):
         return text, "\n".join(slim_snapshot(lines))
     tidied = tidy(text, hint, root)
-    if "hits" in hint.parts and len(text) > WHOLE_BYTES:
+    if "hits" in hint.contents and len(text) > WHOLE_BYTES:
         narrowed = "\n".join(narrow_hit(line, hint) for line in text.split("\n"))
         if narrowed != text:
             return tidied, tidy(narrowed, hint, root)
-    has_a_run = "work" in hint.parts and not hint.prints_files
-    if has_a_run and (len(hint.parts) > 1 or is_machine_output(text, hint, output.failed)):
+    has_a_run = "work" in hint.contents and not hint.prints_files
+    if has_a_run and (len(hint.contents) > 1 or is_machine_output(text, hint, output.failed)):
         return tidied, "\n".join(fold_routine(tidied.split("\n")))
     return tidied, tidied
 
 
-def _tidied(text: str, output: Output, reader: Reader, save: Saver) -> Shrunk:
+def _tidied(text: str, output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput:
     size = byte_size(text)
-    if "tidying" not in reader.steps or size < 2 * WORTHWHILE_BYTES or output.first_line:
-        return Shrunk(text, {})
-    tidied, folded = _tidier_forms(text, output, reader.root)
+    if "tidying" not in recipient.steps or size < 2 * WORTHWHILE_BYTES or output.first_line:
+        return ShrunkOutput(text, {})
+    tidied, folded = _tidier_forms(text, output, recipient.root)
     label = ""
-    if len(tidied) - len(folded) > 2 * WORTHWHILE_BYTES and reader.allows_storing():  # it adds the way to the rest
+    if len(tidied) - len(folded) > 2 * WORTHWHILE_BYTES and recipient.allows_storing():  # it adds the way to the rest
         label = save(mask_blocks(output.blocks()))
     if label:
         tidied = f'{folded.rstrip()}\n[All of it: ctx_read source="{label}"]'
     elif size - byte_size(tidied) < WORTHWHILE_BYTES:
-        return Shrunk(text, {})
-    return Shrunk(tidied, {"tidying": size - byte_size(tidied)}, label=label)
+        return ShrunkOutput(text, {})
+    return ShrunkOutput(tidied, {"tidying": size - byte_size(tidied)}, label=label)
 
 
-def _less_repeats(shrunk: Shrunk, output: Output, reader: Reader) -> Shrunk:
-    parts = output.hint.parts
+def _less_repeats(shrunk: ShrunkOutput, output: Output, recipient: Recipient) -> ShrunkOutput:
+    parts = output.hint.contents
     mark = fingerprint(str(checksums([shrunk.text])[0]))
     # A program seldom prints just the same twice, so for a shell's command the same call is enough.
-    is_asked_again = mark in reader.shortened or ("work" in parts and fingerprint(output.origin) in reader.shortened)
+    is_asked_again = mark in recipient.shortened or (
+        "work" in parts and fingerprint(output.origin) in recipient.shortened
+    )
     # A diff is asked for in order to be reviewed, and a failure must be in plain sight.
     stays = ("diff" in parts and not output.hint.prints_files) or (output.failed and not output.hint.only_reads)
-    known = () if stays or is_asked_again else reader.known
+    known = () if stays or is_asked_again else recipient.known
     short = _cut_repeats(shrunk, output, known)
     saved = byte_size(shrunk.text) - byte_size(short.text + short.note)
     if saved >= WORTHWHILE_BYTES:
@@ -5431,42 +5460,44 @@ def _less_repeats(shrunk: Shrunk, output: Output, reader: Reader) -> Shrunk:
     return (short if short.text == shrunk.text else _cut_repeats(shrunk, output, ())).but(fingerprint=mark)
 
 
-def _cut_repeats(shrunk: Shrunk, output: Output, known: Sequence[Passage]) -> Shrunk:
+def _cut_repeats(shrunk: ShrunkOutput, output: Output, known: Sequence[Passage]) -> ShrunkOutput:
     if not output.first_line:
         text, passages = without_repeats(shrunk.text, output.name, known, output.hint)
         return shrunk.but(text=text, passages=passages)
     lines = shrunk.text.removesuffix("\n").split("\n")
     whole = Passage(output.name, output.first_line, checksums(lines), numbered=True)
-    text, first_line, note = without_known_ends(shrunk.text, whole, known, "range" in output.hint.parts)
+    text, first_line, note = without_known_ends(shrunk.text, whole, known, "range" in output.hint.contents)
     if not text:
         return shrunk.but(text=f"[{note}]", passages=[])
     return shrunk.but(text=text, first_line=first_line, note=note, passages=[whole])
 
 
-def shrink(output: Output, reader: Reader, save: Saver) -> Shrunk:
+def shrink(output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput:
     """What the reader is to get of an output. With nothing `saved`, that is its text as it is."""
     start, is_complete = _start_of(output)
-    size, unchanged = byte_size(start), Shrunk(start, {}, is_only_start=not is_complete)
+    size, unchanged = byte_size(start), ShrunkOutput(start, {}, is_only_start=not is_complete)
     small = min(max(WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES, output.budget), output.cap)
-    if size > min(small, reader.whole_bytes):
+    if size > min(small, recipient.whole_bytes):
         wants_less = bool(output.intent) and size > small
-        if wants_less or is_machine_output(start, output.hint, output.failed, is_complete, size <= reader.whole_bytes):
-            return _digested(output, reader, save) if reader.allows_storing() else unchanged
-    if not is_complete and reader.whole_bytes == NO_LIMIT:
+        if wants_less or is_machine_output(
+            start, output.hint, output.failed, is_complete, size <= recipient.whole_bytes
+        ):
+            return _digested(output, recipient, save) if recipient.allows_storing() else unchanged
+    if not is_complete and recipient.whole_bytes == NO_LIMIT:
         return unchanged
-    shrunk = _tidied(start, output, reader, save) if is_complete else unchanged
-    if shrunk.text.startswith(SNAPSHOT_LEGEND) and byte_size(shrunk.text) > reader.whole_bytes:
+    shrunk = _tidied(start, output, recipient, save) if is_complete else unchanged
+    if shrunk.text.startswith(SNAPSHOT_LEGEND) and byte_size(shrunk.text) > recipient.whole_bytes:
         text = TEXT_REF.sub(r"\1", shrunk.text).replace("wrappers", "wrappers and the refs of mere text", 1)
         shrunk = shrunk.but(text=text, saved={"tidying": size - byte_size(text)})
         output = output.but(blocks=lambda: as_blocks(slices(text)))
-        reader = reader.but(page_bytes=min(reader.whole_bytes, reader.most_bytes) - KB)
-    if not is_complete or byte_size(shrunk.text) > reader.whole_bytes:
-        has_room = reader.page_bytes <= reader.most_bytes or reader.whole_bytes <= reader.most_bytes
-        return _first_page(output, reader, start, save) if has_room and reader.allows_storing() else unchanged
-    if "repeats" in reader.steps:
-        shrunk = _less_repeats(shrunk, output, reader)
-    if shrunk.saved and byte_size(shrunk.text) > reader.most_bytes:
-        return _less_repeats(Shrunk(start, {}), output, reader.but(known=()))
+        recipient = recipient.but(page_bytes=min(recipient.whole_bytes, recipient.most_bytes) - KB)
+    if not is_complete or byte_size(shrunk.text) > recipient.whole_bytes:
+        has_room = recipient.page_bytes <= recipient.most_bytes or recipient.whole_bytes <= recipient.most_bytes
+        return _first_page(output, recipient, start, save) if has_room and recipient.allows_storing() else unchanged
+    if "repeats" in recipient.steps:
+        shrunk = _less_repeats(shrunk, output, recipient)
+    if shrunk.saved and byte_size(shrunk.text) > recipient.most_bytes:
+        return _less_repeats(ShrunkOutput(start, {}), output, recipient.but(known=()))
     return shrunk
 
 
@@ -5493,7 +5524,7 @@ class Chunk(Record):
     is_code: bool
 
 
-def _cuts(text: str, start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
+def cut_ranges(text: str, start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
     """Ranges of at most `size`, cut at a blank line, a line's end or a space if there is one."""
     while start < end:
         cut = min(start + size, end)
@@ -5505,7 +5536,7 @@ def _cuts(text: str, start: int, end: int, size: int) -> Iterator[tuple[int, int
 
 
 def chunk_lines(text: str, is_code: bool) -> Iterator[Chunk]:
-    return (Chunk(start, end, "", is_code) for start, end in _cuts(text, 0, len(text), CHUNK_CHARS))
+    return (Chunk(start, end, "", is_code) for start, end in cut_ranges(text, 0, len(text), CHUNK_CHARS))
 
 
 # -- Chunks of source --
@@ -5599,12 +5630,12 @@ def definition_from(text: str, at: int, limit: int) -> Definition | None:
     return Definition(found[form], start, found.start(), end, form, found["receiver"] or found["scope"] or "")
 
 
-def chunk_source(text: str, at: int = 0, limit: int = -1, outer: str = "") -> Iterator[Chunk]:
+def chunk_code(text: str, at: int = 0, limit: int = -1, outer: str = "") -> Iterator[Chunk]:
     """A chunk for each function, and for what stands between them. Its title names the definitions that it is in."""
     limit = len(text) if limit < 0 else limit
 
     def pieces(start: int, end: int, title: str, size: int) -> Iterator[Chunk]:
-        return (Chunk(*cut, title, True) for cut in _cuts(text, start, end, size) if text[cut[0] : cut[1]].strip())
+        return (Chunk(*cut, title, True) for cut in cut_ranges(text, start, end, size) if text[cut[0] : cut[1]].strip())
 
     own = DEFINITION.search(text, at, limit) if outer else None
     looked_to = own.end() if own else at
@@ -5612,7 +5643,7 @@ def chunk_source(text: str, at: int = 0, limit: int = -1, outer: str = "") -> It
         yield from pieces(at, found.start, outer, CHUNK_CHARS)
         title = " > ".join(filter(None, [outer, found.owner, found.name]))
         if (found.is_holder or found.end - found.start > DEFINITION_CHARS) and title.count(">") < NESTED_TITLES:
-            yield from chunk_source(text, found.start, found.end, title)
+            yield from chunk_code(text, found.start, found.end, title)
         else:
             yield from pieces(found.start, found.end, title, DEFINITION_CHARS)
         at = looked_to = found.end
@@ -5642,7 +5673,7 @@ RST_ROLE = regex(r":[\w:]{1,40}:`[~.]?")
 OBJECT_LEVEL = 99
 
 
-class Block(Record):
+class MarkupBlock(Record):
     """A paragraph, a heading or a block of code, by its offsets in the text."""
 
     start: int
@@ -5691,29 +5722,29 @@ def _plain_title(title: str) -> str:
     return one_line(re.sub(r"\]\[[^\]]*\]|[\[\]`]", "", MARKDOWN_LINK.sub("", title[:1000])), 150)
 
 
-def markdown_blocks(text: str) -> Iterator[Block]:
+def markdown_blocks(text: str) -> Iterator[MarkupBlock]:
     for start, end, is_fence in _markdown_ranges(text):
         first, _, rest = text[start:end].rstrip("\n").partition("\n")
         if is_fence or end - start > HEADING_CHARS:
-            yield Block(start, end, is_fence)
+            yield MarkupBlock(start, end, is_fence)
         elif found := HEADING.match(first):
-            yield Block(start, end, False, len(found[1]), _plain_title(found[2].rstrip("# \t")))
+            yield MarkupBlock(start, end, False, len(found[1]), _plain_title(found[2].rstrip("# \t")))
         elif UNDERLINE.match(rest) and not UNDERLINE.match(first):
-            yield Block(start, end, False, 1 if rest[0] == "=" else 2, _plain_title(first))
+            yield MarkupBlock(start, end, False, 1 if rest[0] == "=" else 2, _plain_title(first))
         else:
-            yield Block(start, end)
+            yield MarkupBlock(start, end)
 
 
-def rst_blocks(text: str) -> Iterator[Block]:
+def rst_blocks(text: str) -> Iterator[MarkupBlock]:
     """In reStructuredText, a heading's level is the order in which its kind of underline first came."""
     styles: list[tuple[bool, str]] = []
-    code: Block | None = None
+    code: MarkupBlock | None = None
     code_under: int | None = None  # the indent of a paragraph that has just introduced code
     for paragraph in PARAGRAPH_LINES.finditer(text):
         start, end = paragraph.span()
         indent = indent_of(paragraph[0])
         if code_under is not None and indent > code_under:
-            code = Block(code.start if code else start, end, True)
+            code = MarkupBlock(code.start if code else start, end, True)
             continue
         if code:
             yield code
@@ -5723,32 +5754,34 @@ def rst_blocks(text: str) -> Iterator[Block]:
             if style not in styles:
                 styles.append(style)
             title = _plain_title(RST_ROLE.sub("", heading[3]))
-            yield Block(start, start + heading.end(), False, styles.index(style) + 1, title)
+            yield MarkupBlock(start, start + heading.end(), False, styles.index(style) + 1, title)
             start += heading.end()
         elif documented := RST_OBJECT.match(paragraph[0]):
-            yield Block(start, start + documented.end(), False, OBJECT_LEVEL, _plain_title(documented[1]))
+            yield MarkupBlock(start, start + documented.end(), False, OBJECT_LEVEL, _plain_title(documented[1]))
             start += documented.end()
         if text[start:end].strip():
-            yield Block(start + text.startswith("\n", start), end)
+            yield MarkupBlock(start + text.startswith("\n", start), end)
     if code:
         yield code
 
 
-def _marked_blocks(parts: re.Pattern[str], text: str) -> Iterator[Block]:
+def _marked_blocks(parts: re.Pattern[str], text: str) -> Iterator[MarkupBlock]:
     """For a markup whose headings start with a run of one mark. `parts` finds those, and blocks of code."""
     at = 0
     for part in chain(parts.finditer(text), [None]):
         between = PARAGRAPH_LINES.finditer(text, at, part.start() if part else len(text))
-        yield from (Block(*paragraph.span()) for paragraph in between)
+        yield from (MarkupBlock(*paragraph.span()) for paragraph in between)
         if part:
-            yield Block(*part.span(), not part["marks"], len(part["marks"] or ""), _plain_title(part["title"] or ""))
+            yield MarkupBlock(
+                *part.span(), not part["marks"], len(part["marks"] or ""), _plain_title(part["title"] or "")
+            )
             at = part.end()
 
 
 ASCIIDOC_PART = regex(r"(?m)^(?:(?P<marks>={1,6}) (?P<title>\S.*)|(-{4}|\.{4})\n(?:(?!\3$).*+\n)*+.*)\n?")
 ORG_PART = regex(r"(?mi)^(?:(?P<marks>\*{1,6}) (?P<title>\S.*)|#\+begin_(?:src|example)(?:(?!#\+end_).*+\n)*+.*)\n?")
 # The formats of documents, each with the function that gives its blocks.
-MARKUPS: dict[str, Callable[[str], Iterator[Block]]] = {
+MARKUPS: dict[str, Callable[[str], Iterator[MarkupBlock]]] = {
     "markdown": markdown_blocks,
     "rst": rst_blocks,
     "asciidoc": partial(_marked_blocks, ASCIIDOC_PART),
@@ -5771,7 +5804,7 @@ def chunk_document(text: str, markup: str) -> Iterator[Chunk]:
             current = Chunk(current.start if joins else block.start, block.end, " > ".join(trail.values()), False)
             has_body = False
             continue
-        for start, end in _cuts(text, block.start, block.end, FENCE_CHARS if block.is_code else SECTION_CHARS):
+        for start, end in cut_ranges(text, block.start, block.end, FENCE_CHARS if block.is_code else SECTION_CHARS):
             is_full = has_body and end - current.start > SECTION_CHARS
             is_first_code = block.is_code and start == block.start and start - current.start <= SECTION_CHARS
             if is_full and not (is_first_code and introduces_code(text[current.start : start])):
@@ -5792,15 +5825,15 @@ def introduces_code(text: str) -> bool:
 
 def _chunk_value(document: JsonText, at: int, path: str, depth: int) -> Iterator[Chunk]:
     """Runs of small members share a chunk; a large member is cut by its own members."""
-    run: list[Member] = []
+    run: list[JsonMember] = []
 
-    def name(member: Member) -> str:
+    def name(member: JsonMember) -> str:
         return f"{path}[{member.key}]" if isinstance(member.key, int) else f"{path}.{member.key}".lstrip(".")
 
     def flush() -> Iterator[Chunk]:
         if run:
             title = name(run[0]) + (f" … {run[-1].key}" if len(run) > 1 else "")
-            for start, end in _cuts(document.text, run[0].start, run[-1].end, CHUNK_CHARS):
+            for start, end in cut_ranges(document.text, run[0].start, run[-1].end, CHUNK_CHARS):
                 yield Chunk(start, end, one_line(title, 200), True)
         run.clear()
 
@@ -5895,18 +5928,18 @@ class Element(Record):
             pending += [child for child in reversed(element.children) if isinstance(child, Element)]
 
 
-def _close(stack: list[Element], depth: int) -> None:
+def _close_elements(stack: list[Element], depth: int) -> None:
     while len(stack) > depth:
         closed = stack.pop()
         stack[-1].size += 0 if closed.tag in UNSEEN_TAGS else closed.size
 
 
-def _open(stack: list[Element], tag: str, attributes: str) -> Element:
+def _open_element(stack: list[Element], tag: str, attributes: str) -> Element:
     from html import unescape
 
     implied = [*CLOSED_BY.get(tag, ()), *(["p"] if tag in BLOCK_TAGS or tag in CLOSED_BY else [])]
     while stack[-1].tag in implied or (stack[-1].tag == "head" and tag == "body"):
-        _close(stack, len(stack) - 1)
+        _close_elements(stack, len(stack) - 1)
     pairs = HTML_ATTRIBUTE.findall(attributes)
     element = Element(tag, {name.lower(): unescape("".join(value)) for name, *value in pairs}, [])
     stack[-1].children.append(element)
@@ -6034,9 +6067,9 @@ def parse_html(text: str) -> Element:
         if token[0] in SUSPENSE_MARKS:
             stack[-1].children.append(Element(token[0], {}, []))
         elif token[1]:
-            _close(stack, next((n for n in range(len(stack) - 1, 0, -1) if stack[n].tag == tag), len(stack)))
+            _close_elements(stack, next((n for n in range(len(stack) - 1, 0, -1) if stack[n].tag == tag), len(stack)))
         elif tag:
-            element, closes_itself = _open(stack, tag, token[3]), token[3].endswith("/") and tag != "a"
+            element, closes_itself = _open_element(stack, tag, token[3]), token[3].endswith("/") and tag != "a"
             if tag in RAW_TAGS and not closes_itself:
                 closer = re.compile(f"(?i)</{tag}").search(text, at)
                 end = closer.start() if closer else len(text)
@@ -6044,7 +6077,7 @@ def parse_html(text: str) -> Element:
                 at = end
             elif tag not in VOID_TAGS and not closes_itself and len(stack) < MAX_NESTING:
                 stack.append(element)
-    _close(stack, 1)
+    _close_elements(stack, 1)
     _put_streamed_in_place(stack[0])
     return stack[0]
 
@@ -6273,7 +6306,7 @@ SQLITE_CORRUPT, SQLITE_NOTADB = 11, 26
 NEEDS_FTS5 = "Search needs SQLite 3.34 or later with FTS5; use a Python from python.org or uv."
 
 
-class Damaged(Problem):
+class DatabaseDamaged(Problem):
     """A database was found damaged and has been set aside; the work can be tried again."""
 
 
@@ -6305,7 +6338,7 @@ class Database:
                 break
             except BaseException as error:
                 failure = self._failure(error)
-                if is_retry or not isinstance(failure, Damaged):
+                if is_retry or not isinstance(failure, DatabaseDamaged):
                     raise failure from None
         return self
 
@@ -6346,7 +6379,7 @@ class Database:
                 leave_notice(message)
         except OSError as error:
             return StoreError(f"The {self.schema.name} at {self.path} is damaged and cannot be moved: {error}.")
-        return Damaged(message)
+        return DatabaseDamaged(message)
 
     def _open(self) -> None:
         import sqlite3
@@ -6470,7 +6503,7 @@ def despite_damage(work: Callable[[], T]) -> T:
     """Does the work again if a damaged database was set aside in the middle of it."""
     try:
         return work()
-    except Damaged:
+    except DatabaseDamaged:
         return work()
 
 
@@ -6502,7 +6535,7 @@ ARCHIVE_LABEL = "conversation:"  # then its id, and after a slash a subagent's
 RESERVE_BYTES = 10 * MB  # of a disk, that large text leaves free
 BLOCKS_PER_COMMIT = 32  # about 2 MB, so that no other writer waits long
 MATCH_CHARS, MATCH_LEAD_CHARS = 600, 200
-FRAME_BYTES = 200  # for a page's title and its last line
+PAGE_TITLE_BYTES = 200  # for a page's title and its last line
 
 
 class Source(Record):
@@ -6615,7 +6648,7 @@ def store_with_handle(label: str) -> str:
             with Database(path, STORE, 1) as store:
                 if select_sources(store, "label = ? AND kind IN ('output', 'conversation')", label):
                     return path
-        except (StoreError, Damaged):
+        except (StoreError, DatabaseDamaged):
             continue
     return ""
 
@@ -6796,7 +6829,7 @@ def _matches(
 def grep_lines(store: Database, source: Source, pattern: str, context: int, wanted: str, limit: int) -> str:
     first, last = line_range(wanted, source.lines)
     pieces = takewhile(lambda piece: piece[0] <= last, line_pieces(store, source, first))
-    room, more = limit - byte_size(source.label) - FRAME_BYTES, ""
+    room, more = limit - byte_size(source.label) - PAGE_TITLE_BYTES, ""
     width = room // 4
     shown: list[str] = []
     matches = previous = 0
@@ -6876,7 +6909,7 @@ def _index_forms(text: str) -> tuple[str, list[str]]:
     return "\n".join([text, *parts]), sorted({joined for joined, _ in forms if joined})
 
 
-def _passages(
+def _next_chunks(
     store: Database, source: Source, start: int, most: int = 0
 ) -> tuple[list[tuple[Chunk, int, str]], int, bool]:
     """The next chunks with their first line and text, the offset reached, and whether that is the end."""
@@ -6889,7 +6922,7 @@ def _passages(
     if is_small and source.format in MARKUPS:
         chunks = chunk_document(text, source.format)
     elif is_small and source.format == "code":
-        chunks = chunk_source(text)
+        chunks = chunk_code(text)
     elif is_small and is_json:
         chunks = chunk_json(text)
     else:
@@ -6903,7 +6936,7 @@ def _passages(
     return passages, start + len(text), len(blocks) < count
 
 
-def _add_passages(
+def _add_chunks(
     index: Database, source: Source, passages: Iterable[tuple[Chunk, int, str]], spread: Counter[str]
 ) -> None:
     porter_rows, trigram_rows = [], []
@@ -6924,8 +6957,8 @@ def _index_batch(store: Database, index: Database, source: Source, spread: Count
     start, done = (index.all("SELECT reached, done FROM progress WHERE uid = ?", source.uid) or [(0, 0)])[0]
     if done:
         return True
-    passages, reached, done = _passages(store, source, start)
-    _add_passages(index, source, passages, spread)
+    passages, reached, done = _next_chunks(store, source, start)
+    _add_chunks(index, source, passages, spread)
     index.run("INSERT OR REPLACE INTO progress VALUES (?, ?, ?)", source.uid, reached, done)
     return bool(done)
 
@@ -7473,28 +7506,28 @@ def _sentence_groups(text: str, start: int, end: int) -> Iterator[tuple[int, int
     last = start
     for cut in chain((found.end() for found in SENTENCE_BREAK.finditer(text, start, end)), [end]):
         if cut - start > PROSE_UNIT_CHARS and last > start:
-            yield from _cuts(text, start, last, LINE_UNIT_CHARS)
+            yield from cut_ranges(text, start, last, LINE_UNIT_CHARS)
             start = last
         last = cut
-    yield from _cuts(text, start, end, LINE_UNIT_CHARS)
+    yield from cut_ranges(text, start, end, LINE_UNIT_CHARS)
 
 
-def _units(hit: Hit) -> list[Block]:
+def _units(hit: Hit) -> list[MarkupBlock]:
     """What a snippet is made of: headings, short paragraphs and whole code blocks; or else lines."""
     text, is_prose = hit.text, hit.source.format in MARKUPS
     units = []
-    for block in MARKUPS[hit.source.format](text) if is_prose else [Block(0, len(text), True)]:
+    for block in MARKUPS[hit.source.format](text) if is_prose else [MarkupBlock(0, len(text), True)]:
         if block.level or (is_prose and block.is_code and block.end - block.start <= CODE_BLOCK_BYTES):
             units.append(block)
         elif not block.is_code:
-            units += [Block(*cut) for cut in _sentence_groups(text, block.start, block.end)]
+            units += [MarkupBlock(*cut) for cut in _sentence_groups(text, block.start, block.end)]
         else:
             for line in re.compile(r".+\n?").finditer(text, block.start, block.end):
-                units += [Block(*cut) for cut in _cuts(text, *line.span(), LINE_UNIT_CHARS)]
+                units += [MarkupBlock(*cut) for cut in cut_ranges(text, *line.span(), LINE_UNIT_CHARS)]
     return units
 
 
-def _unit_scores(hit: Hit, terms: Sequence[Term], units: Sequence[Block]) -> dict[int, float]:
+def _unit_scores(hit: Hit, terms: Sequence[Term], units: Sequence[MarkupBlock]) -> dict[int, float]:
     """How well each unit matches. In prose, a term that most of the section has says little about where to look."""
     texts = [hit.text[unit.start : unit.end] for unit in units]
     if hit.source.format not in MARKUPS:
@@ -7623,7 +7656,7 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
 
 QUICK_INDEX_BYTES = 2 * MB  # up to here, indexing takes no longer than a reply may
 SCANNED_CHARS = 2 * MB  # of the best blocks, which are cut into passages
-SCANNED_PASSAGES = 120
+SCANNED_CHUNKS = 120
 SCANNED_TERMS = 24
 INDEX_DELAY_SECONDS = 0.2
 
@@ -7644,7 +7677,7 @@ def needles_of(query: str) -> list[re.Pattern[str]]:
     return [re.compile(pattern) for pattern in patterns[:SCANNED_TERMS]]
 
 
-def _held(needles: Sequence[re.Pattern[str]], text: str) -> tuple[bool, ...]:
+def _needles_held(needles: Sequence[re.Pattern[str]], text: str) -> tuple[bool, ...]:
     text = searchable(text).lower()
     return tuple(needle.search(text) is not None for needle in needles)
 
@@ -7665,9 +7698,9 @@ def _is_cut_whole(source: Source) -> bool:
     return source.format != "lines" and source.size <= SCANNED_CHARS / 4
 
 
-def _passages_at(store: Database, source: Source, start: int) -> list[tuple[Chunk, int, str]]:
+def _chunks_at(store: Database, source: Source, start: int) -> list[tuple[Chunk, int, str]]:
     """Those of the block at this offset, or of all the text."""
-    return _passages(store, source, 0)[0] if _is_cut_whole(source) else _passages(store, source, start, 1)[0]
+    return _next_chunks(store, source, 0)[0] if _is_cut_whole(source) else _next_chunks(store, source, start, 1)[0]
 
 
 def scan_into(
@@ -7676,7 +7709,7 @@ def scan_into(
     sources: Iterable[Source],
     needles: Sequence[re.Pattern[str]],
     check: Callable[[], None],
-    passages_at: Callable[[Database, Source, int], list[tuple[Chunk, int, str]]] = _passages_at,
+    passages_at: Callable[[Database, Source, int], list[tuple[Chunk, int, str]]] = _chunks_at,
 ) -> list[Source]:
     """Indexes the passages that hold the rarest of the needles, and gives the sources that were scanned."""
     scanned, places, held = [], [], []
@@ -7687,7 +7720,7 @@ def scan_into(
             if line > source.lines:
                 break
             places.append((source, start))
-            held.append(_held(needles, text))
+            held.append(_needles_held(needles, text))
     passages: dict[tuple[str, int], tuple[Source, tuple[Chunk, int, str]]] = {}
     room, cut = SCANNED_CHARS, set()
     for source, start in (places[at] for at in _rarest_first(held)):
@@ -7699,9 +7732,9 @@ def scan_into(
             cut.add(source.uid)
         room -= sum(len(body) for _, _, body in found)
     found_in_all = list(passages.values())
-    order = _rarest_first([_held(needles, f"{chunk.title} {body}") for _, (chunk, _, body) in found_in_all])
-    for source, passage in (found_in_all[at] for at in order[:SCANNED_PASSAGES]):
-        _add_passages(index, source, [passage], Counter())
+    order = _rarest_first([_needles_held(needles, f"{chunk.title} {body}") for _, (chunk, _, body) in found_in_all])
+    for source, passage in (found_in_all[at] for at in order[:SCANNED_CHUNKS]):
+        _add_chunks(index, source, [passage], Counter())
     return scanned
 
 
@@ -7718,7 +7751,7 @@ def index_behind(store_path: str, index_path: str, sources: Sequence[Source]) ->
 
 # -- Files --
 
-DEFAULT_EXTENSIONS = (PROSE_EXTENSIONS | SOURCE_EXTENSIONS | {".json"}) - {".diff", ".patch"}
+DEFAULT_EXTENSIONS = (PROSE_EXTENSIONS | CODE_EXTENSIONS | {".json"}) - {".diff", ".patch"}
 SKIPPED_FOLDERS = word_set(".git node_modules dist build .next coverage .venv venv __pycache__ target .tox")
 MARKUP_BY_EXTENSION = {
     **dict.fromkeys((".md", ".mdx", ".markdown", ".html", ".htm"), "markdown"),  # a page is stored as Markdown
@@ -7746,10 +7779,10 @@ def format_of(name: str, text: str) -> str:
     if suffix in MARKUP_BY_EXTENSION:
         return MARKUP_BY_EXTENSION[suffix]
     if suffix in (".json", ".jsonc", ".json5") or (
-        suffix not in SOURCE_EXTENSIONS and re.match(r'\s*(?:\{\s*"|\[\s*[\["{])', text)
+        suffix not in CODE_EXTENSIONS and re.match(r'\s*(?:\{\s*"|\[\s*[\["{])', text)
     ):
         return "json"
-    if suffix in SOURCE_EXTENSIONS:
+    if suffix in CODE_EXTENSIONS:
         return "code"
     if re.search(r"(?m)^\.\. (?:_[\w-]+:$|[\w:-]+::)", text[:BLOCK_CHARS]) and "\n```" not in text[:BLOCK_CHARS]:
         return "rst"
@@ -7781,7 +7814,7 @@ def refresh_files(store: Database, sources: Iterable[Source], allowed: Callable[
         elif allowed(source.origin):
             try:
                 current.append(source if file_stamp(source.origin) == source.stamp else store_file(store, source))
-            except (Damaged, StoreError):
+            except (DatabaseDamaged, StoreError):
                 raise
             except (Problem, OSError):  # it may be back after the next change of branch
                 continue
@@ -7889,7 +7922,7 @@ def store_member(store: Database, folder: Source, path: str) -> Source | str:
     """Stores one of a folder's files, or gives the reason to skip it."""
     try:
         return store_file(store, Source(_label_prefix(folder) + path, origin=path, session=folder.session))
-    except (Damaged, StoreError):
+    except (DatabaseDamaged, StoreError):
         raise
     except Problem:
         return "binary"
@@ -7925,7 +7958,7 @@ def list_sources(store: Database, sources: Sequence[Source], most: int) -> str:
 MAX_REDIRECTS = 10
 REDIRECT_CODES = (301, 302, 303, 307, 308)
 NOT_WEB = "only http:// and https:// URLs are fetched; for a file use ctx_index"
-TOO_LARGE = f"larger than the limit of {human_size(MAX_PAGE_BYTES)}; filter it with ctx_execute"
+TOO_LARGE = f"larger than the limit of {human_size(MAX_DOWNLOAD_BYTES)}; filter it with ctx_execute"
 INCOMPLETE = "the connection closed before the page was complete"
 UNKNOWN_ISSUER = 20  # OpenSSL's code
 NO_ROOTS = (
@@ -8005,8 +8038,8 @@ def _unpacked(data: bytes) -> bytes:
     body = bytearray()
     while data.strip(b"\0"):
         unpacker = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
-        body += unpacker.decompress(data, MAX_PAGE_BYTES + 1 - len(body))
-        if len(body) > MAX_PAGE_BYTES:
+        body += unpacker.decompress(data, MAX_DOWNLOAD_BYTES + 1 - len(body))
+        if len(body) > MAX_DOWNLOAD_BYTES:
             raise Problem(TOO_LARGE)
         if not unpacker.eof:
             raise Problem(INCOMPLETE)
@@ -8145,11 +8178,11 @@ class Download:
         if packing not in ("identity", "gzip", "x-gzip", "deflate"):
             raise Problem(f"the server sent it packed with {packing}, which was not asked for")
         body = bytearray()
-        while len(body) + (response.length or 0) <= MAX_PAGE_BYTES and (piece := response.read1(BLOCK_CHARS)):
+        while len(body) + (response.length or 0) <= MAX_DOWNLOAD_BYTES and (piece := response.read1(BLOCK_CHARS)):
             body += piece
             if time.monotonic() > self.deadline:
                 raise TimeoutError
-        if len(body) + (response.length or 0) > MAX_PAGE_BYTES:
+        if len(body) + (response.length or 0) > MAX_DOWNLOAD_BYTES:
             raise Problem(TOO_LARGE)
         if response.length:
             raise Problem(INCOMPLETE)
@@ -8246,8 +8279,8 @@ CHECKED_FILES = 20_000  # under one folder that a command searches
 BACKTICKS = regex(r"`([^`]{1,4000})`|(?:%x|\bqx)[({\[]([^)}\]]{1,4000})")
 
 
-class Rule(Record):
-    verdict: str  # deny or ask
+class PermissionRule(Record):
+    effect: str  # deny or ask
     tool: str
     pattern: str  # "" matches everything
     file: str
@@ -8272,7 +8305,7 @@ def _settings_files(folder: str, root: str, repository: str) -> dict[str, str]:
     return files
 
 
-def load_rules(project: Project) -> list[Rule]:
+def load_rules(project: Project) -> list[PermissionRule]:
     """Deny rules first. An unreadable file raises, as its rules might forbid the call."""
     files = _settings_files(project.folder, project.root, project.repository)
     if exists(more := MANAGED_FOLDER + "/managed-settings.d"):
@@ -8280,11 +8313,11 @@ def load_rules(project: Project) -> list[Rule]:
     rules = []
     for path, anchor in files.items():
         permissions = as_dict(read_json(path).get("permissions")) if exists(path) else {}
-        for verdict in "deny", "ask":
-            for entry in as_list(permissions.get(verdict)):
+        for effect in "deny", "ask":
+            for entry in as_list(permissions.get(effect)):
                 tool, _, pattern = str(entry).strip().partition("(")
-                rules.append(Rule(verdict, tool, pattern.removesuffix(")"), path, anchor))
-    return sorted(rules, key=lambda rule: rule.verdict != "deny")
+                rules.append(PermissionRule(effect, tool, pattern.removesuffix(")"), path, anchor))
+    return sorted(rules, key=lambda rule: rule.effect != "deny")
 
 
 def allow_rules(project: Project) -> list[str]:
@@ -8316,14 +8349,14 @@ def host_sandbox(project: Project) -> HostSandbox | None:
     return HostSandbox(writable, paths("sandbox.filesystem.denyWrite"))
 
 
-def command_matches(pattern: str, command: Command) -> bool:
+def command_matches(pattern: str, command: ShellCommand) -> bool:
     pattern = " ".join(re.sub(r":\*$", " *", pattern).split())
     spellings = (command.words, [command.program, *command.words[1:]], ["git", *git_action(command)])
     lines = (" ".join(words) for words in spellings[: 3 if command.program == "git" else 2])
     return any(wildcard_match(pattern, line) or f"{line} *" == pattern for line in lines)
 
 
-def _path_matches(rule: Rule, path: str, project: Project) -> bool:
+def _path_matches(rule: PermissionRule, path: str, project: Project) -> bool:
     starts = (("//", os.path.abspath(os.sep)), ("~/", home()), ("./", project.folder), ("/", rule.anchor))
     start, base = next((item for item in starts if rule.pattern.startswith(item[0])), ("", project.folder))
     glob = ("/" if start not in ("", "./") else "") + rule.pattern[len(start) :].lower()
@@ -8343,12 +8376,12 @@ def _path_matches(rule: Rule, path: str, project: Project) -> bool:
     return False
 
 
-def rule_for_path(rules: Sequence[Rule], path: str, project: Project) -> Rule | None:
+def rule_for_path(rules: Sequence[PermissionRule], path: str, project: Project) -> PermissionRule | None:
     reads = (rule for rule in rules if rule.tool == "Read")
     return next((rule for rule in reads if not rule.pattern or _path_matches(rule, path, project)), None)
 
 
-def rule_for_url(rules: Sequence[Rule], url: str) -> Rule | None:
+def rule_for_url(rules: Sequence[PermissionRule], url: str) -> PermissionRule | None:
     from urllib.parse import urlsplit
 
     try:
@@ -8404,7 +8437,7 @@ def _paths_searched(top: str, words: Sequence[str]) -> Iterator[str]:
                 yield os.path.join(place, name)
 
 
-def _paths_read(command: Command, folder: str) -> Iterator[str]:
+def _paths_read(command: ShellCommand, folder: str) -> Iterator[str]:
     words, action = files_read_by(command), git_action(command)
     if command.program in FILE_READERS or (command.program == "yq" and len(command.operands) == 1):
         words = words + command.operands
@@ -8426,7 +8459,7 @@ def _paths_read(command: Command, folder: str) -> Iterator[str]:
             yield os.path.join(path, ANY_FILE)
 
 
-def _paths_changed(command: Command, folder: str) -> Iterator[str]:
+def _paths_changed(command: ShellCommand, folder: str) -> Iterator[str]:
     words, operands = words_changed_by(command), command.operands
     if command.program in FILE_MAKERS:
         words += operands[-1:] if command.program in ("ln", "install") else operands
@@ -8438,14 +8471,16 @@ def _paths_changed(command: Command, folder: str) -> Iterator[str]:
             yield os.path.join(path, ANY_FILE)
 
 
-def _covers_command(rule: Rule, scripts: Sequence[str], commands: Sequence[Command]) -> bool:
+def _covers_command(rule: PermissionRule, scripts: Sequence[str], commands: Sequence[ShellCommand]) -> bool:
     spans_commands = any(mark in rule.pattern for mark in "|;&>")
     if spans_commands and any(wildcard_match(rule.pattern, script.strip()) for script in scripts):
         return True
     return any(command_matches(rule.pattern or "*", command) for command in commands)
 
 
-def rule_for_code(rules: Sequence[Rule], language: str, code: str, project: Project, cwd: str) -> Rule | None:
+def rule_for_code(
+    rules: Sequence[PermissionRule], language: str, code: str, project: Project, cwd: str
+) -> PermissionRule | None:
     is_powershell = language in POWERSHELLS
     scripts = [code] if language == "shell" or is_powershell else embedded_shell(language, code)
     commands = [command for script in scripts for command in shell_commands(script, wrappers=True)]
@@ -8461,13 +8496,13 @@ def rule_for_code(rules: Sequence[Rule], language: str, code: str, project: Proj
             lowered = shell_commands(code.lower().replace("\\", "/"), wrappers=True)
             if _covers_command(rule.but(pattern=rule.pattern.lower().replace("\\", "/")), [code.lower()], lowered):
                 return rule
-        named = paths.get(rule.tool, []) + (paths["Edit"] if rule.tool == "Read" and rule.verdict == "deny" else [])
+        named = paths.get(rule.tool, []) + (paths["Edit"] if rule.tool == "Read" and rule.effect == "deny" else [])
         if rule.pattern and any(_path_matches(rule, path, project) for path in named):
             return rule
     return None
 
 
-def rule_for_call(rules: Sequence[Rule], args: Json, project: Project) -> Rule | None:
+def rule_for_call(rules: Sequence[PermissionRule], args: Json, project: Project) -> PermissionRule | None:
     """The strictest rule that the arguments of one of our tools meet."""
     if not rules:
         return None
@@ -8481,7 +8516,7 @@ def rule_for_call(rules: Sequence[Rule], args: Json, project: Project) -> Rule |
         found.append(rule_for_path(rules, project.path(path), project))
     for item in as_items(args.get("requests")) or as_items(args.get("url")):
         found.append(rule_for_url(rules, item_text(item, "url")))
-    return min(filter(None, found), key=lambda rule: rule.verdict != "deny", default=None)
+    return min(filter(None, found), key=lambda rule: rule.effect != "deny", default=None)
 
 
 def approval_key(args: Json) -> str:
@@ -8489,8 +8524,8 @@ def approval_key(args: Json) -> str:
     return fingerprint(json.dumps(args, sort_keys=True))
 
 
-def refusal(rule: Rule) -> Problem:
-    if rule.verdict == "deny":
+def refusal(rule: PermissionRule) -> Problem:
+    if rule.effect == "deny":
         return Problem(f"Denied by the user's rule {rule} in {rule.file}. Nothing was run or read.")
     return Problem(
         f"The user's rule {rule} in {rule.file} needs their approval, which cannot be asked for here. "
@@ -8507,7 +8542,7 @@ TEMP_NAME = regex(r"\.ctx-\w{8,12}")
 SPOOL_FILES = (".stdout", ".stderr")
 STARTING_JOB_SECONDS = 120
 STRAGGLER_SECONDS = 0.3  # for a child that still holds a pipe after its script has ended
-RUN_MARK = "CONTEXT_MODE_RUN"  # in the environment of all that a run starts, so that strays can be found
+JOB_TAG_VARIABLE = "CONTEXT_MODE_RUN"  # in the environment of all that a run starts, so that strays can be found
 STARTUP_CODE_VARIABLES = word_set(  # they would run code of their own before a script, or make it interactive
     "BASH_ENV BASHOPTS SHELLOPTS BASH_XTRACEFD PS4 PROMPT_COMMAND CDPATH LD_PRELOAD LD_AUDIT DYLD_INSERT_LIBRARIES "
     "PYTHONSTARTUP PYTHONINSPECT PYTHONBREAKPOINT PERL5DB DOTNET_STARTUP_HOOKS"
@@ -8730,10 +8765,10 @@ class Spool:
         return iter([f"[{kind}, {human_size(self.size)}: not text, so not shown. Send it to a file to keep it.]\n"])
 
 
-def kill_marked(mark: str) -> None:
+def kill_tagged(tag: str) -> None:
     """Ends the processes that left their group, as `setsid` does. Only Linux can find them."""
     if sys.platform == "linux":
-        wanted = f"{RUN_MARK}={mark}".encode()
+        wanted = f"{JOB_TAG_VARIABLE}={tag}".encode()
         for process in (path for path in list_folder("/proc") if path[6:].isdigit()):
             try:
                 if wanted in read_bytes(f"{process}/environ"):
@@ -8830,10 +8865,10 @@ def readable(pipes: Sequence[IO[bytes]], seconds: float) -> list[IO[bytes]]:
 class Job:
     """A program in its own process group, with its own temp folder, and what it prints."""
 
-    def __init__(self, project: Project, folder: str, mark: str) -> None:
+    def __init__(self, project: Project, folder: str, tag: str) -> None:
         import threading
 
-        self.project, self.folder, self.mark = project, folder, mark
+        self.project, self.folder, self.tag = project, folder, tag
         self.cwd = project.folder
         self.variables: dict[str, str] = {}  # beside those that it inherits
         self.timed_out = False
@@ -8850,16 +8885,16 @@ class Job:
         self.stored: tuple[int, str] = (-1, "")  # the size and status that this source shows
         self.storing = threading.Lock()
         self.keep_output: Callable[[], None] = lambda: None  # stores it, for one in the background
-        self.code: int | None = None  # set once it has ended and all its output is in
+        self.exit_code: int | None = None  # set once it has ended and all its output is in
         self._pipes: dict[IO[bytes], Spool] = {}
 
     def start(self, argv: Sequence[str], stdin: str | None) -> None:
         """`stdin` is a file, or None for our own."""
         import subprocess
 
-        self.code = None
+        self.exit_code = None
         temp = dict.fromkeys(("TMPDIR", "TEMP", "TMP") if sys.platform == "win32" else ("TMPDIR",), self.folder)
-        variables = {**script_environment(), **temp, **self.variables, RUN_MARK: self.mark}
+        variables = {**script_environment(), **temp, **self.variables, JOB_TAG_VARIABLE: self.tag}
         source = os.open(stdin, os.O_RDONLY) if stdin else None
         try:
             self.process = start_in_group(
@@ -8926,13 +8961,13 @@ class Job:
                 self._take(POLL_SECONDS)
             else:
                 time.sleep(pause := min(2 * pause, POLL_SECONDS))
-        if self.code is None:
+        if self.exit_code is None:
             self._drain()
             self.left_children = not (self.background or self.is_users) and signal_tree(self.process)
             if self.is_users and sys.platform != "win32":
                 self._hand_over_pipes()
             self.close_pipes()
-            self.code = self.process.returncode
+            self.exit_code = self.process.returncode
         return True
 
     def reap(self) -> None:
@@ -8950,7 +8985,7 @@ class Job:
             signal_tree(self.process, 15)  # a moment for its own clean-up
             self.reap()
             signal_tree(self.process)
-            kill_marked(self.mark)
+            kill_tagged(self.tag)
 
     @property
     def size(self) -> int:
@@ -8958,10 +8993,10 @@ class Job:
 
     @property
     def status(self) -> str:
-        if self.stopped or self.code is None:
+        if self.stopped or self.exit_code is None:
             return self.stopped or "still running"
         note = " (children left running were ended; `background` keeps them)" if self.left_children else ""
-        return describe_exit(self.code) + note
+        return describe_exit(self.exit_code) + note
 
     def blocks(self, has_ended: Callable[[], bool] | None = None) -> Iterator[str]:
         """Standard output, then standard error under its mark. `has_ended` waits for more of a run under way."""
@@ -8973,7 +9008,7 @@ class Job:
             yield from self.stderr.blocks()
 
     def output(self) -> Output:
-        return Output(self.blocks, self.status, bool(self.stopped or self.code))
+        return Output(self.blocks, self.status, bool(self.stopped or self.exit_code))
 
 
 class Jobs:
@@ -8982,7 +9017,7 @@ class Jobs:
     def __init__(self) -> None:
         import threading
 
-        self.mark = os.urandom(8).hex()
+        self.tag = os.urandom(8).hex()
         self.running: list[Job] = []
         self.programs: dict[str, str] = {}  # by language, once found
         self.closed = False
@@ -8993,7 +9028,7 @@ class Jobs:
         with self._lock:
             if self.closed:
                 raise Cancelled
-            job = Job(project, make_temp_folder(project, files), f"{self.mark}.{os.urandom(4).hex()}")
+            job = Job(project, make_temp_folder(project, files), f"{self.tag}.{os.urandom(4).hex()}")
             self.running.append(job)
             self.used = True
             return job
@@ -9017,7 +9052,7 @@ class Jobs:
                 in_parallel(confined, [None], 1)  # the restriction ends with this thread
 
     def release(self, job: Job) -> None:
-        if job.code is None or (job.background and job.has_children()):
+        if job.exit_code is None or (job.background and job.has_children()):
             job.stop("stopped, as the server ended" if job.label else "cancelled")
         job.reap()
         job.keep_output()
@@ -9033,7 +9068,7 @@ class Jobs:
         for job in self.running:
             self.release(job)
         if self.used:
-            kill_marked(self.mark)
+            kill_tagged(self.tag)
 
 
 # -- Runtimes --
@@ -9070,7 +9105,7 @@ PYTHON_STARTER = (
 )
 
 
-class Script(Record):
+class RunPlan(Record):
     """What to write and run. In `steps`, {} stands for the temp folder."""
 
     files: dict[str, str]
@@ -9078,29 +9113,29 @@ class Script(Record):
     stdin: str = ""  # the name of a file to feed to the last step
 
 
-class Runtime(Record):
+class Language(Record):
     """One language. A new one is a row: `prepare` gets the program, the code and the file prelude."""
 
     name: str
     aliases: tuple[str, ...]
     programs: tuple[str, ...]  # in order of preference
     install: str
-    prepare: Callable[[str, str, str], Script]
+    prepare: Callable[[str, str, str], RunPlan]
     # For ctx_execute_file: code that defines the path's two names, and code that defines the content.
     path_prelude: str = ""
     content_prelude: str = ""
 
 
-def _interpreted(name: str, *options: str) -> Callable[[str, str, str], Script]:
+def _interpreted(name: str, *options: str) -> Callable[[str, str, str], RunPlan]:
     """The prelude shares the first line, so that errors keep their line numbers."""
-    return lambda program, code, prelude: Script({name: prelude + code + "\n"}, [[program, *options, "{}/" + name]])
+    return lambda program, code, prelude: RunPlan({name: prelude + code + "\n"}, [[program, *options, "{}/" + name]])
 
 
 def _program_name(program: str) -> str:
     return os.path.splitext(os.path.basename(program))[0].lower()
 
 
-def _prepare_powershell(program: str, code: str, prelude: str) -> Script:
+def _prepare_powershell(program: str, code: str, prelude: str) -> RunPlan:
     """The code is a file of its own, as `using` and `param` must come first in it."""
     ending = "\nif (-not $?) { exit $(if ($LASTEXITCODE) { $LASTEXITCODE } else { 1 }) }; exit $LASTEXITCODE"
     start = ["[Console]::OutputEncoding = [Text.Encoding]::UTF8"]
@@ -9110,10 +9145,10 @@ def _prepare_powershell(program: str, code: str, prelude: str) -> Script:
     start.append(f'& "$PSScriptRoot/script.ps1"{ending}')
     options = ("-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File")
     files = {"start.ps1": "\n".join(start), "script.ps1": f"\ufeff{code}{ending}"}
-    return Script(files, [[program, *options, "{}/start.ps1"]])
+    return RunPlan(files, [[program, *options, "{}/start.ps1"]])
 
 
-def _prepare_shell(program: str, code: str, prelude: str) -> Script:
+def _prepare_shell(program: str, code: str, prelude: str) -> RunPlan:
     if _program_name(program) in POWERSHELLS:
         return _prepare_powershell(program, code, prelude)
     shebang = SHEBANG.match(code)
@@ -9121,15 +9156,15 @@ def _prepare_shell(program: str, code: str, prelude: str) -> Script:
     return _interpreted("script.sh", *options)(program, code, prelude)
 
 
-def _prepare_python(program: str, code: str, prelude: str) -> Script:
+def _prepare_python(program: str, code: str, prelude: str) -> RunPlan:
     # With -c the project is importable, as it is from a shell.
-    return Script({"script.py": code}, [[program, "-c", prelude + PYTHON_STARTER, "{}/script.py"]])
+    return RunPlan({"script.py": code}, [[program, "-c", prelude + PYTHON_STARTER, "{}/script.py"]])
 
 
-def _javascript(typed: bool) -> Callable[[str, str, str], Script]:
+def _javascript(typed: bool) -> Callable[[str, str, str], RunPlan]:
     """Code comes on standard input, so that imports resolve from the project and not the temp folder."""
 
-    def prepare(program: str, code: str, _: str) -> Script:
+    def prepare(program: str, code: str, _: str) -> RunPlan:
         is_module = bool(ES_MODULE.search("``".join(code.split("`")[::2])))  # not within a template string
         code = "//" + code if code.startswith("#!") else code
         if not is_module and "require.main" in code:
@@ -9146,17 +9181,17 @@ def _javascript(typed: bool) -> Callable[[str, str, str], Script]:
             "ts-node": ["--transpile-only", *preload],
             "node": [*preload, f"--input-type={kind}", *(["--no-warnings"] if typed else [])],
         }.get(name, [*preload, f"--input-type={kind}"])
-        return Script({"prelude.cjs": JAVASCRIPT_PRELUDE, "script": code}, [[program, *arguments]], "script")
+        return RunPlan({"prelude.cjs": JAVASCRIPT_PRELUDE, "script": code}, [[program, *arguments]], "script")
 
     return prepare
 
 
-def _prepare_php(program: str, code: str, prelude: str) -> Script:
+def _prepare_php(program: str, code: str, prelude: str) -> RunPlan:
     files = {
         "prelude.php": "<?php " + prelude,
         "script.php": code.lstrip() if "<?php" in code or code.lstrip().startswith("<?=") else "<?php " + code,
     }
-    return Script(files, [[program, "-d", 'auto_prepend_file="{}/prelude.php"', "{}/script.php"]])
+    return RunPlan(files, [[program, "-d", 'auto_prepend_file="{}/prelude.php"', "{}/script.php"]])
 
 
 def _go_program(code: str) -> str:
@@ -9172,30 +9207,30 @@ def _go_program(code: str) -> str:
     return "; ".join([*filter(None, header), body]) + uses + "\n"
 
 
-def _prepare_go(program: str, code: str, prelude: str) -> Script:
+def _prepare_go(program: str, code: str, prelude: str) -> RunPlan:
     files = {"main.go": code if re.search(r"(?m)^[ \t]*package \w", code) else _go_program(code)}
     if prelude:
         files["file.go"] = f'package main; import "os"; {prelude}'
     # `go run` would turn every exit code into 1.
-    return Script(files, [[program, "build", "-o", "{}/main.exe", *("{}/" + name for name in files)], ["{}/main.exe"]])
+    return RunPlan(files, [[program, "build", "-o", "{}/main.exe", *("{}/" + name for name in files)], ["{}/main.exe"]])
 
 
-def _prepare_rust(program: str, code: str, prelude: str) -> Script:
+def _prepare_rust(program: str, code: str, prelude: str) -> RunPlan:
     main = RUST_MAIN.search(code)
     code = code[: main.end()] + prelude + code[main.end() :] if main else f"fn main() {{{prelude}{code}\n}}"
     build = [program, "--edition=2021", "-A", "unused", "-o", "{}/main.exe", "{}/main.rs"]
-    return Script({"main.rs": code}, [build, ["{}/main.exe"]])
+    return RunPlan({"main.rs": code}, [build, ["{}/main.exe"]])
 
 
-def _prepare_elixir(program: str, code: str, prelude: str) -> Script:
+def _prepare_elixir(program: str, code: str, prelude: str) -> RunPlan:
     libraries = 'Enum.each(Path.wildcard("_build/dev/lib/*/ebin"), &Code.prepend_path/1)'
     return _interpreted("script.exs", "-e", libraries, "-r")(program, code, prelude)
 
 
-RUNTIMES = (
-    Runtime("javascript", ("js", "node", "nodejs", "mjs"), ("bun", "node"), "Node.js or Bun", _javascript(False)),
-    Runtime("typescript", ("ts",), ("bun", "tsx", "ts-node", "node"), "Bun, tsx or Node.js 22.18+", _javascript(True)),
-    Runtime(
+LANGUAGES = (
+    Language("javascript", ("js", "node", "nodejs", "mjs"), ("bun", "node"), "Node.js or Bun", _javascript(False)),
+    Language("typescript", ("ts",), ("bun", "tsx", "ts-node", "node"), "Bun, tsx or Node.js 22.18+", _javascript(True)),
+    Language(
         "python",
         ("py", "python3"),
         ("python", "py") if sys.platform == "win32" else ("python3", "python"),
@@ -9204,7 +9239,7 @@ RUNTIMES = (
         "import os; FILE_CONTENT_PATH = file_path = os.environ['CONTEXT_MODE_FILE']; ",
         "FILE_CONTENT = open(os.environ['CONTEXT_MODE_READ_FILE'], encoding='utf-8').read(); ",
     ),
-    Runtime(
+    Language(
         "shell",
         ("bash", "sh", "zsh"),
         ("bash", "sh", "pwsh", "powershell"),
@@ -9213,8 +9248,8 @@ RUNTIMES = (
         "FILE_CONTENT_PATH=$CONTEXT_MODE_FILE; file_path=$CONTEXT_MODE_FILE; ",
         'FILE_CONTENT=$(cat "$CONTEXT_MODE_READ_FILE"); ',
     ),
-    Runtime("powershell", POWERSHELLS[1:], ("pwsh", "powershell"), "PowerShell", _prepare_powershell, " "),
-    Runtime(
+    Language("powershell", POWERSHELLS[1:], ("pwsh", "powershell"), "PowerShell", _prepare_powershell, " "),
+    Language(
         "ruby",
         ("rb",),
         ("ruby",),
@@ -9223,7 +9258,7 @@ RUNTIMES = (
         "FILE_CONTENT_PATH = file_path = ENV['CONTEXT_MODE_FILE']; ",
         "FILE_CONTENT = File.read(ENV['CONTEXT_MODE_READ_FILE'], encoding: 'utf-8'); ",
     ),
-    Runtime(
+    Language(
         "go",
         ("golang",),
         ("go",),
@@ -9232,7 +9267,7 @@ RUNTIMES = (
         'var FILE_CONTENT_PATH = os.Getenv("CONTEXT_MODE_FILE"); var file_path = FILE_CONTENT_PATH; ',
         'var fileBytes, _ = os.ReadFile(os.Getenv("CONTEXT_MODE_READ_FILE")); var FILE_CONTENT = string(fileBytes)',
     ),
-    Runtime(
+    Language(
         "rust",
         ("rs",),
         ("rustc",),
@@ -9241,7 +9276,7 @@ RUNTIMES = (
         'let file_path = std::env::var("CONTEXT_MODE_FILE").unwrap(); let file_content_path = file_path.clone(); ',
         'let file_content = std::fs::read_to_string(std::env::var("CONTEXT_MODE_READ_FILE").unwrap()).unwrap(); ',
     ),
-    Runtime(
+    Language(
         "php",
         (),
         ("php",),
@@ -9250,7 +9285,7 @@ RUNTIMES = (
         "$FILE_CONTENT_PATH = $file_path = getenv('CONTEXT_MODE_FILE'); ",
         "$FILE_CONTENT = file_get_contents(getenv('CONTEXT_MODE_READ_FILE')); ",
     ),
-    Runtime(
+    Language(
         "perl",
         ("pl",),
         ("perl",),
@@ -9259,7 +9294,7 @@ RUNTIMES = (
         "my $file_path = $ENV{CONTEXT_MODE_FILE}; my $FILE_CONTENT_PATH = $file_path; ",
         "my $FILE_CONTENT = do { open my $in, '<', $ENV{CONTEXT_MODE_READ_FILE} or die $!; local $/; <$in> }; ",
     ),
-    Runtime(
+    Language(
         "r",
         ("rscript",),
         ("Rscript",),
@@ -9269,7 +9304,7 @@ RUNTIMES = (
         'FILE_CONTENT <- paste(readLines(Sys.getenv("CONTEXT_MODE_READ_FILE"), warn = FALSE, encoding = "UTF-8"), '
         'collapse = "\\n"); ',
     ),
-    Runtime(
+    Language(
         "elixir",
         ("ex", "exs"),
         ("elixir",),
@@ -9278,12 +9313,12 @@ RUNTIMES = (
         'file_path = System.get_env("CONTEXT_MODE_FILE"); file_content_path = file_path; _ = file_content_path; ',
         'file_content = File.read!(System.get_env("CONTEXT_MODE_READ_FILE")); _ = file_content; ',
     ),
-    Runtime(
+    Language(
         "csharp",
         ("cs", "c#"),
         ("dotnet-script",),
         ".NET and `dotnet tool install -g dotnet-script`",
-        lambda program, code, prelude: Script(
+        lambda program, code, prelude: RunPlan(
             {"script.csx": _after_usings(code, prelude)}, [[program, "{}/script.csx"]]
         ),
         'var file_path = Environment.GetEnvironmentVariable("CONTEXT_MODE_FILE"); var FILE_CONTENT_PATH = file_path; ',
@@ -9298,24 +9333,24 @@ def _after_usings(code: str, prelude: str) -> str:
     return code[:at] + prelude + code[at:]
 
 
-def runtime_named(language: str) -> Runtime:
-    for runtime in RUNTIMES:
+def language_named(language: str) -> Language:
+    for runtime in LANGUAGES:
         if language.strip().lower() in (runtime.name, *runtime.aliases):
             return runtime
-    raise Problem(f'Unknown language "{clip(language, 40)}". Choose from: {", ".join(row.name for row in RUNTIMES)}.')
+    raise Problem(f'Unknown language "{clip(language, 40)}". Choose from: {", ".join(row.name for row in LANGUAGES)}.')
 
 
-def find_program(runtime: Runtime) -> str:
-    names = list(runtime.programs)
-    if runtime.name == "shell" and _program_name(os.environ.get("SHELL", "")) in ("bash", "zsh"):
+def find_program(row: Language) -> str:
+    names = list(row.programs)
+    if row.name == "shell" and _program_name(os.environ.get("SHELL", "")) in ("bash", "zsh"):
         names.insert(0, os.environ["SHELL"])
-    if sys.platform == "win32" and runtime.name == "shell" and (git := program_on_path("git")):
+    if sys.platform == "win32" and row.name == "shell" and (git := program_on_path("git")):
         names.insert(0, os.path.join(os.path.dirname(os.path.dirname(git)), "bin", "bash.exe"))
     # System32's bash is the door to WSL, and WindowsApps holds stubs that open the Store.
     found = (
         path for path in map(program_on_path, names) if path and not re.search(r"(?i)system32.bash|windowsapps", path)
     )
-    return next(found, sys.executable if runtime.name == "python" else "")
+    return next(found, sys.executable if row.name == "python" else "")
 
 
 def _shell_asked_for(language: str, code: str, usual: str) -> str:
@@ -9345,7 +9380,7 @@ def _readable_copy(path: str, folder: str) -> str:
 
 def environment_advice(job: Job, code: str, shown: str) -> str:
     """For a failure that may come from where the code ran: another shell, or outside the virtual environment."""
-    if not job.code:
+    if not job.exit_code:
         return ""
     if job.lacks_bash:
         return "\nNo bash was found, so this ran in PowerShell."
@@ -9366,38 +9401,38 @@ def environment_advice(job: Job, code: str, shown: str) -> str:
     return ""
 
 
-def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path: str = "") -> tuple[Job, Script]:
+def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path: str = "") -> tuple[Job, RunPlan]:
     """A job with the script's files in its folder. `path` is the file for ctx_execute_file."""
-    runtime = runtime_named(language)
-    program = jobs.programs.get(runtime.name, "")
+    row = language_named(language)
+    program = jobs.programs.get(row.name, "")
     if not os.path.exists(program):
-        program = jobs.programs[runtime.name] = find_program(runtime)
-    if runtime.name == "shell" and sys.platform != "win32":
+        program = jobs.programs[row.name] = find_program(row)
+    if row.name == "shell" and sys.platform != "win32":
         program = _shell_asked_for(language, code, program)
     if not program:
-        looked = ", ".join(runtime.programs)
-        raise Problem(f"No {runtime.name} runtime is on PATH (looked for {looked}). Install {runtime.install}.")
+        looked = ", ".join(row.programs)
+        raise Problem(f"No {row.name} runtime is on PATH (looked for {looked}). Install {row.install}.")
     wants_content = bool(path and re.search(r"(?i)file_content\b", code))
-    prelude = (runtime.path_prelude if path else "") + (runtime.content_prelude if wants_content else "")
-    script = runtime.prepare(program, code, prelude)
+    prelude = (row.path_prelude if path else "") + (row.content_prelude if wants_content else "")
+    script = row.prepare(program, code, prelude)
     job = jobs.create(project, script.files)
     try:
         content = _readable_copy(path, job.folder) if wants_content else ""
     except OSError:
         jobs.release(job)
         raise
-    job.lacks_bash = runtime.name == "shell" and _program_name(program) in POWERSHELLS
+    job.lacks_bash = row.name == "shell" and _program_name(program) in POWERSHELLS
     job.variables = {FILE_VARIABLE: path, "CONTEXT_MODE_READ_FILE": content}
     return job, script
 
 
-def start_script(jobs: Jobs, job: Job, script: Script, settings: Settings, check: Callable[[], None]) -> None:
+def start_script(jobs: Jobs, job: Job, script: RunPlan, settings: Settings, check: Callable[[], None]) -> None:
     """Builds if the language needs it, then starts. A failed build is the job's result."""
     stdin = os.path.join(job.folder, script.stdin) if script.stdin else os.devnull
     for step in script.steps:
         jobs.start(job, [word.replace("{}/", job.folder + os.sep) for word in step], settings, stdin)
-        if step is not script.steps[-1] and (not job.wait(BUILD_SECONDS, check) or job.code):
-            job.stopped = f"the build failed, {job.status}" if job.code else ""
+        if step is not script.steps[-1] and (not job.wait(BUILD_SECONDS, check) or job.exit_code):
+            job.stopped = f"the build failed, {job.status}" if job.exit_code else ""
             return
 
 
@@ -9505,17 +9540,17 @@ WORKED_IN = "worked in"  # a repository below the project, where the host starte
 LASTING_MARKS = (TOLD, TRANSCRIBED, TIMED, WORKED_IN)  # the others expire after a day
 
 
-class Result(Record):
+class ToolResult(Record):
     """What a tool returned, as a hook sees it."""
 
     text: str = ""
-    code: int | None = None  # a shell's exit code, where the host gives it
+    exit_code: int | None = None  # a shell's exit code, where the host gives it
     failed: bool = False
     status: str = ""  # the host's own words for an end that is no exit code
     overflow: str = ""  # a file in which the host saved all of it
     cut: bool = False  # the host does not deliver all of it
     delivered: int = 0  # bytes that the model would get, if that is not all of `text`
-    fixed: bool = False  # it cannot be replaced, or not without loss
+    must_stay: bool = False  # it cannot be replaced, or not without loss
     unfinished: bool = False  # still running, or interrupted
     first_line: int = 0  # of a file read whose lines the host numbers
     is_numbered: bool = False  # a file read with the numbers in its text
@@ -9531,16 +9566,16 @@ class Event(Record):
     project: Project
     payload: Json
     args: Json
-    result: Result
+    result: ToolResult
     name: str = ""  # the host's name for the event
     tool: str = ""
     role: str = ""  # what the tool does: a key of EXTRACTORS
     prompt: str = ""
-    source: str = ""  # why a conversation starts
-    agent: str = ""  # the type of a subagent
+    start_reason: str = ""  # why a conversation starts
+    agent_type: str = ""  # the type of a subagent
     cwd: str = ""
-    call: str = ""  # the host's id for a tool call
-    reader: str = ""  # names the agent, among all of the project's conversations
+    call_id: str = ""  # the host's id for a tool call
+    agent_key: str = ""  # names the agent, among all of the project's conversations
     command: str = ""  # what the host's shell is to run
     path: str = ""  # the file that a tool reads or edits
     process: str = ""  # the host's, where it is known
@@ -9550,7 +9585,7 @@ class Event(Record):
     transcript: str = ""  # the path of this agent's, where we can read it
 
     @property
-    def code(self) -> str:
+    def script(self) -> str:
         """What the shell, or one of our tools, is to run."""
         return dig_text(self.args, "code") if self.role == "ours" else self.command
 
@@ -9598,7 +9633,9 @@ COMMAND_NAME = regex(r"<command-name>([^<]{1,200})</command-name>")
 TAGS_ROUND_OUTPUT = regex(r"bash-|local-command-|user_shell|.*notification$")  # what they hold may hold their closer
 FENCED = regex(r"(?ms)^[ \t]*```.*?^[ \t]*```[^\n]*")
 LIST_ITEM = regex(r"\s*(?:[-*•]|\d{1,2}[.)]) ")
-RULE_FILES = word_set("CLAUDE.md CLAUDE.local.md AGENTS.md GEMINI.md .cursorrules .rules copilot-instructions.md")
+INSTRUCTION_FILES = word_set(
+    "CLAUDE.md CLAUDE.local.md AGENTS.md GEMINI.md .cursorrules .rules copilot-instructions.md"
+)
 PATCHED_FILE = regex(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$")
 QUIET_PROGRAMS = (
     FILE_PRINTERS
@@ -9713,7 +9750,7 @@ def edits_in(event: Event) -> Iterator[tuple[str, str, str]]:
         yield event.path, old, dig_text(change, "new_string", "newString", "newText", "content")
 
 
-def files_shown(event: Event, files_of: Callable[[Command], list[str]] = files_read_by) -> list[str]:
+def files_shown(event: Event, files_of: Callable[[ShellCommand], list[str]] = files_read_by) -> list[str]:
     """Those that a call prints or searches."""
     if event.role == "read":
         return [event.absolute(event.path)]
@@ -9725,7 +9762,7 @@ def files_shown(event: Event, files_of: Callable[[Command], list[str]] = files_r
 
 def files_printed(event: Event) -> list[str]:
     if event.role == "ours" and dig_text(event.args, "language") in ("shell", "bash", "sh"):
-        event = event.but(command=event.code)
+        event = event.but(command=event.script)
     return files_shown(event, files_printed_by)
 
 
@@ -9733,7 +9770,7 @@ def _prompt_facts(event: Event) -> Iterator[Fact]:
     if event.ended_job:
         yield Fact("job", "", event.ended_job)
     yield from pickup_facts(event.prompt)
-    if (words := without_private(with_private_closed(without_recap(event.prompt)))) and not event.agent:
+    if (words := without_private(with_private_closed(without_recap(event.prompt)))) and not event.agent_type:
         text = mask_secrets(both_ends(words, 10 * PROMPT_BYTES))
         yield Fact("prompt", both_ends(without_bulk(text), PROMPT_BYTES) if byte_size(text) > PROMPT_BYTES else text)
 
@@ -9741,10 +9778,10 @@ def _prompt_facts(event: Event) -> Iterator[Fact]:
 def _file_facts(event: Event, kind: str, paths: Iterable[str]) -> Iterator[Fact]:
     for path in islice(filter(None, paths), 50):
         shown = event.in_project(path)
-        yield Fact("rules" if kind == "read" and os.path.basename(path) in RULE_FILES else kind, shown, shown)
+        yield Fact("rules" if kind == "read" and os.path.basename(path) in INSTRUCTION_FILES else kind, shown, shown)
 
 
-def _outcome_of(event: Event, doing: str, key: str) -> Fact:
+def _error_or_success(event: Event, doing: str, key: str) -> Fact:
     """An error, or the success that clears an earlier error of the same key."""
     if event.result.failed:
         return Fact("error", f"{doing}: {brief(event.result.text, 200)}", key)
@@ -9753,7 +9790,7 @@ def _outcome_of(event: Event, doing: str, key: str) -> Fact:
 
 def _read_facts(event: Event) -> Iterator[Fact]:
     for fact in _file_facts(event, "read", [event.path]):
-        yield _outcome_of(event, f"reading {fact.text}", f"read {fact.text}")
+        yield _error_or_success(event, f"reading {fact.text}", f"read {fact.text}")
         if not event.result.failed:
             yield fact
 
@@ -9762,12 +9799,12 @@ def _edit_facts(event: Event) -> Iterator[Fact]:
     several = (dig_text(item, "filePath") for item in as_list(event.args.get("replacements")))
     paths = [event.path, *several, *PATCHED_FILE.findall(event.patch)]
     for fact in _file_facts(event, "changed", paths):
-        yield _outcome_of(event, f"editing {fact.text}", f"edit {fact.text}")
+        yield _error_or_success(event, f"editing {fact.text}", f"edit {fact.text}")
         if not event.result.failed:
             yield fact
 
 
-def _checks_of(event: Event, placed: Iterable[tuple[Command, str]]) -> list[str]:
+def _checks_of(event: Event, placed: Iterable[tuple[ShellCommand, str]]) -> list[str]:
     """What a command line is there to do, each part spelled so that a later run is known as the same."""
     checks: list[str] = []
     chores: list[str] = []
@@ -9782,15 +9819,15 @@ def _checks_of(event: Event, placed: Iterable[tuple[Command, str]]) -> list[str]
         ]
         words += [word for word in command.words if SELECTING_OPTION.match(word) and words[0] not in CHORES]
         is_chore = command.program in CHORES or {"install", "ci"} & set(words[1:2])
-        (chores if is_chore else checks).append(f"{below(event.project.root, folder)}> {' '.join(words)[:200]}")
+        (chores if is_chore else checks).append(f"{path_below(event.project.root, folder)}> {' '.join(words)[:200]}")
     return (checks or chores)[:8]
 
 
-def has_passed(result: Result, line: str, placed: Sequence[tuple[Command, str]]) -> bool | None:
+def has_passed(result: ToolResult, line: str, placed: Sequence[tuple[ShellCommand, str]]) -> bool | None:
     """Whether the checks on a command line passed, or None if its result does not show that."""
     # With no exit code, or one from a later `tail` or `echo`, only the text shows how it went.
-    found_nothing = result.code == 1 and bool(placed) and placed[-1][0].program in FILE_SEARCHERS
-    is_hidden = result.code is None or any(mark in line for mark in "|;\n")
+    found_nothing = result.exit_code == 1 and bool(placed) and placed[-1][0].program in FILE_SEARCHERS
+    is_hidden = result.exit_code is None or any(mark in line for mark in "|;\n")
     ending = result.text[-2000:].lower().replace(" 0 fail", "").replace(" 0 error", "")
     sounds_bad = is_hidden and any(word in ending for word in ("fail", "error", "traceback"))
     if result.unfinished or found_nothing:
@@ -9800,17 +9837,17 @@ def has_passed(result: Result, line: str, placed: Sequence[tuple[Command, str]])
     return None if sounds_bad else True
 
 
-def _outcome_facts(event: Event, line: str, placed: Sequence[tuple[Command, str]]) -> Iterator[Fact]:
+def _check_facts(event: Event, line: str, placed: Sequence[tuple[ShellCommand, str]]) -> Iterator[Fact]:
     result, key = event.result, "\n".join(_checks_of(event, placed))
     verdict = has_passed(result, line, placed) if key else None
     if verdict:
         yield Fact("success", "", key)
     elif verdict is not None:
         why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
-        yield Fact("error", f"`{one_line(line, 120)}` → {why or describe_exit(result.code or 1)}", key)
+        yield Fact("error", f"`{one_line(line, 120)}` → {why or describe_exit(result.exit_code or 1)}", key)
 
 
-def _effect_facts(event: Event, command: Command) -> Iterator[Fact]:
+def _effect_facts(event: Event, command: ShellCommand) -> Iterator[Fact]:
     def is_file(path: str) -> bool:
         return os.path.isfile(os.path.join(event.cwd, path))
 
@@ -9831,7 +9868,7 @@ def _effect_facts(event: Event, command: Command) -> Iterator[Fact]:
 def command_facts(event: Event, line: str) -> Iterator[Fact]:
     line = mask_secrets(line[: 100 * KB])  # first, as a word alone no longer shows that it is a secret
     placed = list(in_folders(shell_commands(line), event.cwd))
-    yield from _outcome_facts(event, line, placed)
+    yield from _check_facts(event, line, placed)
     completed = placed[:-1] if event.result.failed else placed
     for command, folder in completed:
         yield from _effect_facts(event.but(cwd=folder), command)
@@ -9839,7 +9876,7 @@ def command_facts(event: Event, line: str) -> Iterator[Fact]:
 
 def _todo_facts(event: Event) -> Iterator[Fact]:
     items = dig(event.args, "todos", "plan", "todoList")
-    if isinstance(items, list) and not event.agent and not event.result.failed:
+    if isinstance(items, list) and not event.agent_type and not event.result.failed:
         still_open = []
         for item in items:
             title = brief(dig_text(item, "content", "description", "step", "title"), 150)
@@ -9891,7 +9928,7 @@ def _mcp_facts(event: Event) -> Iterator[Fact]:
         for name, value in event.args.items()
     )
     call = " ".join([event.tool, *arguments])
-    yield _outcome_of(event, f"{one_line(call, 120)} failed", f"call {event.tool}")
+    yield _error_or_success(event, f"{one_line(call, 120)} failed", f"call {event.tool}")
     if not event.result.failed:
         yield Fact("mcp", call)
 
@@ -9923,13 +9960,13 @@ def output_fact(label: str, output: Output) -> Fact:
 def facts_of(event: Event) -> Iterator[Fact]:
     if event.kind == "prompt":
         yield from _prompt_facts(event)
-    elif event.kind == "stop" and not event.agent:
+    elif event.kind == "stop" and not event.agent_type:
         yield Fact("said", both_ends(mask_secrets(without_private(event.message)), PROMPT_BYTES))
     elif event.kind == "post" and event.role in EXTRACTORS:
         yield from EXTRACTORS[event.role](event)
     if event.result.job:
         yield Fact("job", f"`{brief(event.command, 100)}` ({event.result.job})", event.result.job)
-    if event.command and not event.agent:
+    if event.command and not event.agent_type:
         folder = event.in_project(event.cwd)
         yield Fact("folder", "" if folder == "." else folder, "folder")
 
@@ -9944,7 +9981,7 @@ def _storable(fact: Fact) -> tuple[str, str, str]:
     return fact.kind, mask_secrets(well_formed(fact.key[:2000])), text
 
 
-def _covers(passed: str, failed: str) -> bool:
+def _check_covers(passed: str, failed: str) -> bool:
     """Whether a check is the same as one that failed, or wider, as a suite is than one test."""
     is_wider = failed.startswith((passed + " ", passed + "/", passed + ":"))
     return failed == passed or (is_wider and passed.rpartition("> ")[2] not in TASK_RUNNERS)
@@ -9952,10 +9989,10 @@ def _covers(passed: str, failed: str) -> bool:
 
 def _checks_left(failed: str, passed: Sequence[str]) -> str:
     """Those of the failed checks, one a line, that none of the passed ones covers."""
-    return "\n".join(check for check in failed.split("\n") if not any(_covers(done, check) for done in passed))
+    return "\n".join(check for check in failed.split("\n") if not any(_check_covers(done, check) for done in passed))
 
 
-def _mark_fixed(log: Database, session: str, succeeded: str) -> None:
+def _close_errors(log: Database, session: str, succeeded: str) -> None:
     """An error is fixed once each check on its line has passed since."""
     query = "SELECT id, key FROM events WHERE session = ? AND kind = 'error' ORDER BY id DESC LIMIT 200"
     passed = succeeded.split("\n")
@@ -9969,7 +10006,7 @@ def record_facts(log: Database, session: str, facts: Iterable[Fact], when: float
     """Adds facts inside the caller's transaction."""
     for kind, key, text in map(_storable, facts):
         if kind == "success":
-            _mark_fixed(log, session, key)
+            _close_errors(log, session, key)
             continue
         if kind == "finishing":
             log.run("UPDATE events SET kind = 'finished' WHERE session = ? AND key = ? AND key != ''", session, key)
@@ -10018,29 +10055,31 @@ def mark_owner(log: Database, purpose: str, session: str, key: str = "") -> str:
     return log.one("SELECT owner FROM marks WHERE purpose = ? AND session = ? AND key = ?", purpose, session, key) or ""
 
 
-def given_to(log: Database, reader: str) -> Given:
-    text = log.one("SELECT given FROM agents WHERE id = ?", reader)
-    return Given.loaded(text) if text else Given([])
+def given_to(log: Database, agent_key: str) -> GivenResults:
+    text = log.one("SELECT given FROM agents WHERE id = ?", agent_key)
+    return GivenResults.loaded(text) if text else GivenResults([])
 
 
-def save_given(log: Database, event: Event, given: Given) -> None:
-    log.run("INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?)", event.reader, event.session, given.seen, given.saved())
+def save_given(log: Database, event: Event, given: GivenResults) -> None:
+    log.run(
+        "INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?)", event.agent_key, event.session, given.seen, given.saved()
+    )
 
 
 class Caller(Record):
     """Who made a call that is under way. A hook notes it, as the server and the shell are not told."""
 
-    reader: str = ""  # "" where it is not known
+    agent_key: str = ""  # "" where it is not known
     stays_whole: bool = False  # it runs in the background, or its agent could not read the store
 
 
 def note_caller(log: Database, event: Event, call: str, stays_whole: bool) -> None:
-    values = (fingerprint(call), event.reader, event.session, stays_whole, time.time())
+    values = (fingerprint(call), event.agent_key, event.session, stays_whole, time.time())
     log.run("INSERT OR REPLACE INTO callers VALUES (?, ?, ?, ?, ?)", *values)
 
 
 def forget_caller(log: Database, event: Event, call: str) -> None:
-    log.run("DELETE FROM callers WHERE call = ? AND agent = ?", fingerprint(call), event.reader)
+    log.run("DELETE FROM callers WHERE call = ? AND agent = ?", fingerprint(call), event.agent_key)
 
 
 def caller_of(log: Database, session: str, call: str) -> Caller | None:
@@ -10050,17 +10089,17 @@ def caller_of(log: Database, session: str, call: str) -> Caller | None:
     return Caller(exact[0][0] if len(exact) == 1 else "", any(row[1] for row in exact or rows)) if rows else None
 
 
-def last_run(log: Database, reader: str, command: str) -> Rerun | None:
-    text = log.one("SELECT outcome FROM runs WHERE agent = ? AND command = ?", reader, fingerprint(command))
+def last_run(log: Database, agent_key: str, command: str) -> EarlierRun | None:
+    text = log.one("SELECT outcome FROM runs WHERE agent = ? AND command = ?", agent_key, fingerprint(command))
     if not text:
         return None
-    given = given_to(log, reader)
+    given = given_to(log, agent_key)
     is_fresh = 0 <= time.time() - given.seen < IDLE_SECONDS
-    return Rerun(Outcome(*parse_json(text)), given.titles() if is_fresh else ())
+    return EarlierRun(RunFailures(*parse_json(text)), given.titles() if is_fresh else ())
 
 
-def save_run(log: Database, reader: str, session: str, command: str, outcome: Outcome) -> None:
-    values = (reader, fingerprint(command), session, time.time(), to_json(outcome.as_row()))
+def save_run(log: Database, agent_key: str, session: str, command: str, outcome: RunFailures) -> None:
+    values = (agent_key, fingerprint(command), session, time.time(), to_json(outcome.as_row()))
     log.run("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", *values)
 
 
@@ -10143,7 +10182,7 @@ class Message(Record):
 
     kind: str
     text: str = ""
-    call: str = ""  # the host's id for the call that it belongs to
+    call_id: str = ""  # the host's id for the call that it belongs to
     tool: str = ""
     args: Json = {}  # noqa: RUF012 - never changed in place
     status: str = ""  # how a call ended: ok, failed, exit 1 and so on
@@ -10151,7 +10190,7 @@ class Message(Record):
     size: int = 0  # of a result, as the model got it
     spilled: str = ""  # the start of a result of which the model got only a preview
     time: float = 0
-    mark: str = ""  # the same each time that the transcript is read
+    identity: str = ""  # the same each time that the transcript is read
     folder: str = ""  # where a call was made, if the agent had left the folder that it started in
 
     @property
@@ -10163,7 +10202,7 @@ class Message(Record):
         return self.tool.endswith(RETRIEVAL_TOOLS)
 
 
-class Opening(Record):
+class TranscriptOpening(Record):
     """What the first lines of a transcript say about its conversation."""
 
     session: str = ""
@@ -10172,7 +10211,7 @@ class Opening(Record):
     is_scripted: bool = False  # it was started with no person at the prompt
 
 
-class Usage(Record):
+class TokenUsage(Record):
     """The host's own count of the tokens in one request to the model."""
 
     request: str  # the same on all lines that repeat this count
@@ -10185,15 +10224,15 @@ class TranscriptFormat(Record):
     """How to read one host's transcripts."""
 
     messages_in: Callable[[Json], Iterable[Message]]  # of one line
-    opening_in: Callable[[Json, str], Opening | None]  # of a line and the path; None if another host wrote it
+    opening_in: Callable[[Json, str], TranscriptOpening | None]  # of a line and the path; None if another host wrote it
     folders: Callable[[], list[str]]  # that hold those of all projects
     own_id: str = ""  # where lines form a tree, the field that names a line
     parent_id: str = ""  # and the one that names the line before it
     aside: str = ""  # the field that marks a subagent's line in the main transcript
     subagents: Callable[[str, str], str] | None = None  # from the main transcript's path and an id, a subagent's
     answers_in: Callable[[Message], Iterable[Message]] | None = None  # the user's words in a call's result
-    as_hooked: Callable[[Message], tuple[str, Json, Result]] | None = None  # a call as a hook would have seen it
-    usage_in: Callable[[Json], Usage | None] | None = None  # the counts of tokens on a line
+    as_hooked: Callable[[Message], tuple[str, Json, ToolResult]] | None = None  # a call as a hook would have seen it
+    usage_in: Callable[[Json], TokenUsage | None] | None = None  # the counts of tokens on a line
     counts_late: bool = False  # a request's counts stand after its reply, and not on that reply's first line
 
 
@@ -10259,7 +10298,7 @@ class Transcript:
         for message in self.form.messages_in(line):
             is_silent = False
             self.time = seconds_of(stamp) or self.time
-            message.mark = f"{message.kind} {stamp} {message.call} {len(message.text)} {message.text[:200]}"
+            message.identity = f"{message.kind} {stamp} {message.call_id} {len(message.text)} {message.text[:200]}"
             message.folder = folder if folder != self.first_folder else ""
             yield from self._take_message(message, parent)
         if own := dig_text(line, self.form.own_id):
@@ -10276,38 +10315,38 @@ class Transcript:
             yield from self._rewound(undone[0]) if undone else ()
         elif message.kind == "compaction":
             self.is_after_compaction = True
-            yield self._given(message.but(mark=""))
-        elif message.mark in self.seen:
+            yield self._given(message.but(identity=""))
+        elif message.identity in self.seen:
             if message.kind == "user" and parent not in (
                 "",
                 ROOT_LINE,
             ):  # going back to the copy is going back to the original
-                self.reached[parent] = self.seen[message.mark]
+                self.reached[parent] = self.seen[message.identity]
         elif message.kind == "call":
-            self.seen[message.mark] = self.count
-            first = next((calls[0].turn for calls in self.waiting.values()), message.call)
+            self.seen[message.identity] = self.count
+            first = next((calls[0].turn for calls in self.waiting.values()), message.call_id)
             message.turn = message.turn or first  # a reply's calls all precede their results
-            self.waiting.setdefault(message.call, []).append(message)
-            if message.call in self.early:
-                yield from self._completed(self.early.pop(message.call))
+            self.waiting.setdefault(message.call_id, []).append(message)
+            if message.call_id in self.early:
+                yield from self._completed(self.early.pop(message.call_id))
         else:
             yield from self._before_prompt(parent) if message.kind == "user" else ()
-            self.seen[message.mark] = self.count
+            self.seen[message.identity] = self.count
             yield self._given(message)
 
     def _given(self, message: Message) -> Message:
         self.count += 1
         message.time = self.time
-        message.mark = fingerprint(message.mark or f"{message.kind} {self.count}")
+        message.identity = fingerprint(message.identity or f"{message.kind} {self.count}")
         return message
 
     def _completed(self, result: Message) -> Iterator[Message]:
-        calls = self.waiting.get(result.call)
-        call = calls.pop(0) if calls else self.overdue.pop(result.call, None)
+        calls = self.waiting.get(result.call_id)
+        call = calls.pop(0) if calls else self.overdue.pop(result.call_id, None)
         if not calls:
-            self.waiting.pop(result.call, None)
+            self.waiting.pop(result.call_id, None)
         if not call:
-            self.early = dict([*self.early.items(), (result.call, result)][-EARLY_RESULTS:])
+            self.early = dict([*self.early.items(), (result.call_id, result)][-EARLY_RESULTS:])
             return
         result.kind, result.tool, result.args = "call", call.tool, call.args | result.args
         result.turn, result.folder = call.turn, call.folder
@@ -10319,7 +10358,7 @@ class Transcript:
 
     def _before_prompt(self, parent: str) -> Iterator[Message]:
         for call in chain.from_iterable(self.waiting.values()):
-            self.overdue[call.call] = call
+            self.overdue[call.call_id] = call
             yield self._given(call.but(status=NO_RESULT))
         self.waiting.clear()
         self.early.clear()
@@ -10379,11 +10418,11 @@ ARGUMENT = regex(r"(\w*)(:\n|: | = )")
 UNDATED = "undated"
 
 
-class Archived(Record):
+class ArchivedMessage(Record):
     """A message as its archive has it."""
 
     message: Message
-    source: str  # the archive's label
+    label: str  # the archive's label
     when: str
     first: int  # its heading's line
     last: int
@@ -10438,8 +10477,8 @@ def _argument_line(name: str, value: Any) -> str:
 def archive_text(message: Message) -> str:
     """A message as the archive holds it, though not yet masked."""
     fields = [message.kind, dated(message.time) if message.time else UNDATED]
-    if message.call or message.tool:
-        fields += [message.tool, message.status, message.call, *filter(None, [message.folder])]
+    if message.call_id or message.tool:
+        fields += [message.tool, message.status, message.call_id, *filter(None, [message.folder])]
     lines = [MESSAGE_MARK + " | ".join(one_line(well_formed(field), 200).replace("|", "/") for field in fields)]
     lines += [_argument_line(name, value) for name, value in message.args.items()]
     if message.args or message.kind == "call":
@@ -10467,10 +10506,10 @@ def _arguments_in(text: str) -> Json:
 def parse_heading(line: str) -> tuple[Message, str]:
     """The message that a heading announces, with no text yet, and its time."""
     kind, when, tool, status, call, folder = (line.removeprefix(MESSAGE_MARK).split(" | ") + [""] * 5)[:6]
-    return Message(kind, call=call, tool=tool, status=status, folder=folder), when
+    return Message(kind, call_id=call, tool=tool, status=status, folder=folder), when
 
 
-def parse_archive(text: str, label: str) -> list[Archived]:
+def parse_archive(text: str, label: str) -> list[ArchivedMessage]:
     """The inverse of `archive_text`, for all the messages in a text."""
     found, line = [], 1
     for part in ("\n" + text.removesuffix("\n")).split("\n" + MESSAGE_MARK)[1:]:
@@ -10481,12 +10520,12 @@ def parse_archive(text: str, label: str) -> list[Archived]:
             message.args = _arguments_in(fields)
         message.text = _unescaped_marks(body)
         last = line + part.count("\n")
-        found.append(Archived(message, label, when, line, last))
+        found.append(ArchivedMessage(message, label, when, line, last))
         line = last + 1
     return found
 
 
-def standing_messages(archived: Sequence[Archived]) -> list[Archived]:
+def without_rewound(archived: Sequence[ArchivedMessage]) -> list[ArchivedMessage]:
     """Without those that the user has taken back."""
     standing, at = [], len(archived) - 1
     while at >= 0:
@@ -10503,7 +10542,7 @@ def find_archive(store: Database, label: str) -> Source | None:
     return next(iter(select_sources(store, "label = ? AND kind = 'conversation'", label)), None)
 
 
-def read_archive(store: Database, archive: Source) -> list[Archived]:
+def read_archive(store: Database, archive: Source) -> list[ArchivedMessage]:
     return parse_archive("".join(text for _, _, text in stored_blocks(store, archive)), archive.label)
 
 
@@ -10547,7 +10586,7 @@ class Archiver:
                 return False
             if is_new:
                 size += self._add(message)
-            is_new = is_new or message.mark == self.state.mark
+            is_new = is_new or message.identity == self.state.mark
             if size > BLOCKS_PER_COMMIT * BLOCK_CHARS:
                 self._write()
                 size = 0
@@ -10571,7 +10610,7 @@ class Archiver:
         text = mask_secrets(text)
         self.unwritten.append(text)
         self.lines += text.count("\n")
-        self.state.mark = message.mark
+        self.state.mark = message.identity
         if message.kind == "compaction":
             self.state.left = self.lines
         return len(text)
@@ -10587,7 +10626,7 @@ class Archiver:
     def _append(self, store: Database) -> None:
         present = find_archive(store, self.recording.label)
         if present != self.archive:
-            raise Overtaken(f"{self.recording.label} was changed by another process; try again.")
+            raise ArchiveOvertaken(f"{self.recording.label} was changed by another process; try again.")
         archive = present or add_source(
             store, Source(self.recording.label, "conversation", session=self.recording.session)
         )
@@ -10596,7 +10635,7 @@ class Archiver:
         self.archive = find_archive(store, archive.label)
 
 
-class Overtaken(Problem):
+class ArchiveOvertaken(Problem):
     """Another process has written to an archive, or has purged it, since it was looked at."""
 
 
@@ -10613,8 +10652,8 @@ def call_fact(event: Event, delivered: str) -> Fact:
     """A call with its result, for a conversation whose host keeps no transcript that we can read."""
     result, args = event.result, event.args
     status = "failed" if result.failed else "ok"
-    if result.code is not None:
-        status = f"exit {result.code}"
+    if result.exit_code is not None:
+        status = f"exit {result.exit_code}"
     if result.unfinished:
         status = "unfinished"
     if number := dig(event.payload, "tool_response.task.id"):
@@ -10623,7 +10662,7 @@ def call_fact(event: Event, delivered: str) -> Fact:
         delivered = "\n".join(f"{at}\t{line}" for at, line in enumerate(result.text.split("\n"), result.first_line))
     text = both_ends(mask_secrets(without_private(delivered[:MB])), CALL_EVENT_BYTES)
     folder = "" if event.cwd == event.project.folder else event.cwd
-    return Fact("call", archive_text(Message("call", text, event.call, event.tool, args, status, folder=folder)))
+    return Fact("call", archive_text(Message("call", text, event.call_id, event.tool, args, status, folder=folder)))
 
 
 LOGGED_KINDS = {"prompt": "user", "assent": "user", "answer": "answer", "said": "agent"}
@@ -10632,11 +10671,11 @@ LOGGED_KINDS = {"prompt": "user", "assent": "user", "answer": "answer", "said": 
 def logged_messages(log: Database, session: str, was_purged: bool) -> Iterator[Message]:
     """A conversation as its hooks saw it."""
     if was_purged:
-        yield Message("gap", mark="purged")
+        yield Message("gap", identity="purged")
     for row, when, kind, key, text in log.all(
         "SELECT id, time, kind, key, text FROM events WHERE session = ? ORDER BY id", session
     ):
-        place = {"time": when, "mark": f"{row} {when}"}
+        place = {"time": when, "identity": f"{row} {when}"}
         if kind in LOGGED_KINDS:
             yield Message(LOGGED_KINDS[kind], text).but(**place)
         elif kind == "pickup":
@@ -10669,7 +10708,7 @@ def _heading_before(store: Database, archive: Source, start: int) -> str:
     return text.rpartition("\n" + MESSAGE_MARK)[2].partition("\n")[0]
 
 
-def _archive_passages(store: Database, archive: Source, start: int) -> list[tuple[Chunk, int, str]]:
+def _archive_chunks(store: Database, archive: Source, start: int) -> list[tuple[Chunk, int, str]]:
     """The passages of one block. None spans two messages, and its title says when and who."""
     _, line, text = next(stored_blocks(store, archive, start))
     passages = []
@@ -10678,7 +10717,7 @@ def _archive_passages(store: Database, archive: Source, start: int) -> list[tupl
         heading = part.partition("\n")[0] if is_headed else _heading_before(store, archive, start)
         message, when = parse_heading(heading)
         speaker = f"a call of {message.tool}" if message.kind == "call" else SPEAKERS.get(message.kind)
-        cuts = _cuts(part, len(heading) + 1 if is_headed else 0, len(part), CHUNK_CHARS)
+        cuts = cut_ranges(part, len(heading) + 1 if is_headed else 0, len(part), CHUNK_CHARS)
         for begin, end in cuts if speaker and not message.is_retrieval else ():
             chunk = Chunk(start + begin, start + end, f"{when} · {speaker}", message.kind == "call")
             passages.append((chunk, line + part.count("\n", 0, begin), part[begin:end]))
@@ -10698,7 +10737,7 @@ def _exact_snippet(hit: Hit, query: str) -> str:
     return f'[source="{hit.source.label}" lines {min(near)}-{max(near)} · {hit.chunk.title}]\n{_with_gaps_marked(near)}'
 
 
-class Recalled(Record):
+class ArchiveMatches(Record):
     """What archives hold for one query."""
 
     snippets: list[str]
@@ -10713,15 +10752,15 @@ def search_archives(
     rooms: Sequence[int],
     content_type: str,
     check: Callable[[], None],
-) -> Recalled:
+) -> ArchiveMatches:
     """A snippet for each of the `rooms`, from the first `lines` lines of each archive."""
     query = query.strip()
     exact = re.compile(re.escape(searchable(query).lower()))
     with Database(IN_MEMORY, INDEX) as index:
-        sources = scan_into(index, store, archives, [exact, *needles_of(query)], check, _archive_passages)
+        sources = scan_into(index, store, archives, [exact, *needles_of(query)], check, _archive_chunks)
         searcher = Searcher(store, index, sources, content_type)
         weighed = searcher.weigh(query)
-        hits = searcher.hits(weighed, SCANNED_PASSAGES // 2)
+        hits = searcher.hits(weighed, SCANNED_CHUNKS // 2)
     for hit in hits:
         hit.score += EXACT_BONUS * (query in hit.text) + SPEAKER_BONUS * (not hit.chunk.is_code)
     hits.sort(key=lambda hit: -hit.score)
@@ -10733,7 +10772,7 @@ def search_archives(
         if query in hit.text and query not in text.partition("\n")[2]:
             text = _exact_snippet(hit, query)
         snippets.setdefault(text.partition("\n")[2].translate(WITHOUT_DIGITS), text)
-    return Recalled(list(snippets.values()), list(weighed.nowhere), bool(hits) and query in hits[0].text)
+    return ArchiveMatches(list(snippets.values()), list(weighed.nowhere), bool(hits) and query in hits[0].text)
 
 
 # -- What a conversation has left open --
@@ -10748,20 +10787,20 @@ NOT_RUN = regex(r"(?<!\d)(\d{1,9}) (?:skipped|xfailed|deselected|ignored|pending
 STATUS_CODE = regex(r"exit (-?\d+)")
 
 
-class Called(Record):
+class ArchivedCall(Record):
     """An archived call, in the terms that a hook would have had it."""
 
     at: int  # its place among the conversation's messages
     event: Event
 
 
-def result_of(message: Message) -> Result:
+def result_of(message: Message) -> ToolResult:
     code = STATUS_CODE.match(message.status)
     is_unfinished = message.status in (NO_RESULT, REFUSED, "unfinished")
-    return Result(message.text, int(code[1]) if code else None, message.failed, unfinished=is_unfinished)
+    return ToolResult(message.text, int(code[1]) if code else None, message.failed, unfinished=is_unfinished)
 
 
-def open_tasks(calls: Iterable[Called]) -> list[str]:
+def open_tasks(calls: Iterable[ArchivedCall]) -> list[str]:
     """The items of the agent's own list that it has neither finished nor dropped.
 
     Where the host numbers them, each has its number and its state, as the agent needs both to go on.
@@ -10789,7 +10828,7 @@ def open_tasks(calls: Iterable[Called]) -> list[str]:
     return tasks
 
 
-def _shell_runs(event: Event) -> list[tuple[str, Result]]:
+def _shell_runs(event: Event) -> list[tuple[str, ToolResult]]:
     """Each line of shell code that a call ran, with how it ended. Our own tools say that in their text."""
     if event.command:
         return [(event.command, event.result)]
@@ -10798,17 +10837,19 @@ def _shell_runs(event: Event) -> list[tuple[str, Result]]:
     lines = [item_text(item, "command") for item in as_items(event.args.get("commands"))]
     text = event.result.text
     if dig_text(event.args, "language") in ("shell", "bash", "sh"):
-        lines, text = [event.code], f"## code: {text}"
+        lines, text = [event.script], f"## code: {text}"
     headings = list(BATCH_HEADING.finditer(text))
     if len(headings) != len(lines):
         return []
     ends = [heading.start() for heading in headings[1:]] + [len(text)]
     codes = [int(heading[1] or 1) for heading in headings]
-    results = [Result(text[heading.end() : end], code, bool(code)) for heading, end, code in zip(headings, ends, codes)]
+    results = [
+        ToolResult(text[heading.end() : end], code, bool(code)) for heading, end, code in zip(headings, ends, codes)
+    ]
     return list(zip(lines, results))
 
 
-def _placed_commands(event: Event, line: str) -> list[tuple[Command, str]]:
+def _placed_commands(event: Event, line: str) -> list[tuple[ShellCommand, str]]:
     try:
         return list(in_folders(shell_commands(line[: 100 * KB]), event.cwd))
     except Problem:  # it is nested too deeply to be followed
@@ -10832,7 +10873,7 @@ def _tests_not_run(output: str) -> int:
     return sum(map(int, NOT_RUN.findall(output[-2 * KB :])))
 
 
-def _still_failing(failing: Mapping[str, Called], passed: Sequence[str], output: str) -> dict[str, Called]:
+def _still_failing(failing: Mapping[str, ArchivedCall], passed: Sequence[str], output: str) -> dict[str, ArchivedCall]:
     """Those that these passed checks do not cover. A run that skips more tests may have skipped the failed one."""
     left = {}
     for key, call in failing.items():
@@ -10841,9 +10882,9 @@ def _still_failing(failing: Mapping[str, Called], passed: Sequence[str], output:
     return {key: call for key, call in left.items() if key}
 
 
-def open_failures(calls: Sequence[Called]) -> list[Called]:
+def open_failures(calls: Sequence[ArchivedCall]) -> list[ArchivedCall]:
     """The latest calls that failed a check which has not been seen to pass since."""
-    failing: dict[str, Called] = {}  # by the checks on its line
+    failing: dict[str, ArchivedCall] = {}  # by the checks on its line
     for call in calls:
         for line, result in _shell_runs(call.event):
             checks = _checks_of(call.event, placed := _placed_commands(call.event, line))
@@ -10862,7 +10903,7 @@ def changes_of(event: Event) -> list[tuple[str, str, str]]:
     if event.result.unfinished:
         return []
     try:
-        return [(below(event.project.root, event.absolute(path)), old, new) for path, old, new in edits_in(event)]
+        return [(path_below(event.project.root, event.absolute(path)), old, new) for path, old, new in edits_in(event)]
     except Problem:
         return []
 
@@ -10877,13 +10918,13 @@ def may_have_changed(event: Event) -> Callable[[str], bool]:
     actions = [git_action(command) for command, _ in _placed_commands(event, event.command)]
     if any(action and action[0] in GIT_REWRITES and not {"-b", "-c", "list"} & set(action) for action in actions):
         return lambda _: True
-    return {path for path, _, _ in changes_of(event.but(result=Result()))}.__contains__
+    return {path for path, _, _ in changes_of(event.but(result=ToolResult()))}.__contains__
 
 
 def paths_shown_by(event: Event) -> list[str]:
     """As `files_shown`, named likewise."""
     try:
-        return [below(event.project.root, path) for path in files_shown(event)]
+        return [path_below(event.project.root, path) for path in files_shown(event)]
     except Problem:
         return []
 
@@ -10904,7 +10945,7 @@ if TYPE_CHECKING:
     Window = tuple[str, int, int]  # a file, the place of one of its stretches, and a line in that
 
 
-class Stretch(Record):
+class KnownLines(Record):
     """Consecutive lines of a file, as they were last known."""
 
     first: int  # the number of the first, or 0 if it is not known
@@ -10912,12 +10953,12 @@ class Stretch(Record):
     edits: list[int]  # for each line, the number of the call that wrote it, or -1
     read: int = -1  # the number of the call that showed them
 
-    def part(self, start: int, end: int) -> Stretch:
+    def part(self, start: int, end: int) -> KnownLines:
         first = self.first and self.first + start
-        return Stretch(first, self.lines[start:end], self.edits[start:end], self.read)
+        return KnownLines(first, self.lines[start:end], self.edits[start:end], self.read)
 
 
-def _stretches_read(event: Event, number: int, host_numbers: bool) -> list[Stretch]:
+def _lines_read(event: Event, number: int, host_numbers: bool) -> list[KnownLines]:
     """What a read showed, going by the numbers on its lines; where the host adds none, by its arguments.
 
     Where it does add them, a result without any is a note, such as that the file is unchanged.
@@ -10932,13 +10973,13 @@ def _stretches_read(event: Event, number: int, host_numbers: bool) -> list[Stret
     stretches = []
     for _, group in groupby(enumerate(numbered), lambda row: row[1][0] - row[0]):
         numbers, lines = zip(*(row for _, row in group))
-        stretches.append(Stretch(numbers[0], list(lines), [-1] * len(lines), number))
+        stretches.append(KnownLines(numbers[0], list(lines), [-1] * len(lines), number))
     return stretches
 
 
-def _after_read(known: Sequence[Stretch], new: Stretch, is_whole: bool) -> list[Stretch]:
+def _after_read(known: Sequence[KnownLines], new: KnownLines, is_whole: bool) -> list[KnownLines]:
     """The new lines take the place of those that had their numbers, or of all, but remember where the edits were."""
-    kept: list[Stretch] = []
+    kept: list[KnownLines] = []
     edited: dict[str, int] = {}
     telling = {line for line in new.lines if len(line.strip()) > MAX_INDENT}
     for old in known:
@@ -10952,7 +10993,7 @@ def _after_read(known: Sequence[Stretch], new: Stretch, is_whole: bool) -> list[
     return [new] if is_whole else [stretch for stretch in [*kept, new] if stretch.lines]
 
 
-def _after_change(known: list[Stretch], old: str, new: str, number: int) -> list[Stretch]:
+def _after_change(known: list[KnownLines], old: str, new: str, number: int) -> list[KnownLines]:
     """With an edit applied. One that cannot be placed stands alone, and lines that it may have changed go."""
     for stretch in known:
         text = "\n".join(stretch.lines)
@@ -10969,26 +11010,26 @@ def _after_change(known: list[Stretch], old: str, new: str, number: int) -> list
     gone = {line for line in old.split("\n") if LETTERS.search(line)} - set(new.split("\n"))
     untouched = [stretch for stretch in known if old and gone.isdisjoint(stretch.lines)]
     lines = new.removesuffix("\n").split("\n")
-    return [*untouched, Stretch(0, lines, [number] * len(lines))] if lines[1:] else untouched
+    return [*untouched, KnownLines(0, lines, [number] * len(lines))] if lines[1:] else untouched
 
 
-def known_files(calls: Sequence[Called]) -> dict[str, list[Stretch]]:
+def known_files(calls: Sequence[ArchivedCall]) -> dict[str, list[KnownLines]]:
     """The text of each file that these calls edited, as far as their reads and edits show it."""
-    files: dict[str, list[Stretch]] = {}
+    files: dict[str, list[KnownLines]] = {}
     edited = set()
     numbering = {call.event.tool for call in calls if NUMBERED_LINES.search(call.event.result.text, 0, SIGNAL_CHARS)}
     for number, call in enumerate(calls):
         event = call.event
         if event.role == "read" and not event.result.failed and not DIGEST_TITLE.match(event.result.text):
-            path = below(event.project.root, event.absolute(event.path))
-            for stretch in _stretches_read(event, number, event.tool in numbering):
+            path = path_below(event.project.root, event.absolute(event.path))
+            for stretch in _lines_read(event, number, event.tool in numbering):
                 is_whole = stretch.first == 1 and "limit" not in event.args
                 files[path] = _after_read(files.get(path, []), stretch, is_whole)
         for path, old, new in changes_of(event):
             edited.add(path)
             if new == event.args.get("content"):  # the whole file was written
                 lines = new.removesuffix("\n").split("\n")
-                files[path] = [Stretch(1, lines, [number] * len(lines))]
+                files[path] = [KnownLines(1, lines, [number] * len(lines))]
             else:
                 files[path] = _after_change(files.get(path, []), old, new, number)
         files |= {path: [] for path in filter(may_have_changed(event), files)}
@@ -11000,7 +11041,7 @@ def freshness(age: int) -> float:
     return 1 / (1 + age / FRESH_CALLS)
 
 
-def windows_of(path: str, stretches: Sequence[Stretch], calls: int) -> Iterator[tuple[Window, float]]:
+def windows_of(path: str, stretches: Sequence[KnownLines], calls: int) -> Iterator[tuple[Window, float]]:
     """Each window of a file with its worth: the agent goes on where it last edited, and with what it last read."""
     for place, stretch in enumerate(stretches):
         starts = range(0, len(stretch.lines), WINDOW_LINES)
@@ -11014,7 +11055,7 @@ def windows_of(path: str, stretches: Sequence[Stretch], calls: int) -> Iterator[
             yield (path, place, start), as_read + max(near, default=0)
 
 
-def windows_text(path: str, stretches: Sequence[Stretch], chosen: Container[Window]) -> str:
+def windows_text(path: str, stretches: Sequence[KnownLines], chosen: Container[Window]) -> str:
     """The chosen windows of a file. Each run of them says where it stands."""
     lines = []
     for place, stretch in enumerate(stretches):
@@ -11038,7 +11079,7 @@ LIST_SHARE = 0.1  # for each list, such as that of the open tasks
 LONG_PROMPT_BYTES = 2000
 SHORTEST_CUT_BYTES = 400  # rather than cut prompts shorter than this, some are left out
 ENDS_BYTES = 1200  # the first and the latest prompt keep this much in any case
-ANSWER_BYTES = 40  # a prompt this short answers something
+SHORT_PROMPT_BYTES = 40  # a prompt this short answers something
 QUESTION_BYTES = 300  # of the end of the message that a prompt answers
 OPTIONS_BYTES = 1000  # the same for a short prompt, which may name one of several options
 LATEST_REMARKS = 20  # of a turn that is still running, which has no final answer yet
@@ -11061,7 +11102,7 @@ LISTED_ROLES = ("todo", "task", "ask")  # their calls get no line: the open task
 TELLING_ARGUMENTS = ("pattern", "query", "queries", "url", "description", "subject", "skill", "code", "text")
 
 
-class Retelling(Record):
+class RecapRequest(Record):
     """What is asked of a recap."""
 
     budget: int  # bytes, for its text and its results together
@@ -11099,7 +11140,7 @@ def _squeezed_prompts(texts: Mapping[int, str], room: int) -> dict[int, str]:
     middle = {at: both_ends(text, share) for at, text in middle.items()}
     is_crowded = sum(_prompt_sizes(middle.values())) > room
     # The latest requests name the job under way, and a rule is mostly short.
-    recent = [at for at in middle if byte_size(middle[at]) >= ANSWER_BYTES][-2:]
+    recent = [at for at in middle if byte_size(middle[at]) >= SHORT_PROMPT_BYTES][-2:]
     seen: set[str] = set()
     for at in sorted(middle, key=lambda at: (at not in recent, byte_size(texts[at]), -at)):
         size = byte_size(middle[at]) + GAP_BYTES
@@ -11125,7 +11166,7 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}" if line else ">" for line in text.strip("\n").splitlines())
 
 
-def listed(title: str, items: Sequence[str], room: int, joint: str) -> str:
+def titled_list(title: str, items: Sequence[str], room: int, joint: str) -> str:
     """A title and as many of the items as fit, the first of them in any case."""
     shown: list[str] = []
     for item in items:
@@ -11145,7 +11186,9 @@ def call_subject(event: Event) -> str:
         if purpose and len(command) > COMMAND_BYTES:  # its start may be all setting up
             return f"`{one_line(command, COMMAND_BYTES // 2)}` ({one_line(purpose, COMMAND_BYTES // 2)})"
         return f"`{one_line(command, COMMAND_BYTES)}`"
-    paths = [below(root, event.absolute(path)) for path in [event.path, *PATCHED_FILE.findall(event.patch)] if path]
+    paths = [
+        path_below(root, event.absolute(path)) for path in [event.path, *PATCHED_FILE.findall(event.patch)] if path
+    ]
     if event.role in ("read", "edit"):
         return one_line(", ".join(paths), 200)
     telling = next((event.args[name] for name in TELLING_ARGUMENTS if name in event.args), event.args)
@@ -11164,7 +11207,7 @@ def note_name(text: str) -> str:
 class RecapPage:
     """A recap in the making: what is shown in each message's place, and the room that is left."""
 
-    def __init__(self, story: Sequence[Archived], calls: Sequence[Called], asked: Retelling) -> None:
+    def __init__(self, story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked: RecapRequest) -> None:
         self.story, self.asked = story, asked
         self.messages = [item.message for item in story]
         self.end = len(story) - asked.in_view  # those before this place are retold
@@ -11179,8 +11222,8 @@ class RecapPage:
 
     def address(self, at: int) -> str:
         """The same, for use away from the page: with its archive, if that is not the latest."""
-        source = self.story[at].source
-        return self.lines(at) + ("" if source == self.story[-1].source else f' of source="{source}"')
+        source = self.story[at].label
+        return self.lines(at) + ("" if source == self.story[-1].label else f' of source="{source}"')
 
     def places(self, *kinds: str) -> list[int]:
         """Of the retold messages of these kinds, the newest first."""
@@ -11224,8 +11267,8 @@ class RecapPage:
 
     def text(self) -> str:
         lines: list[str] = []
-        for source, places in groupby(range(self.end), lambda at: self.story[at].source):
-            if self.story[0].source != self.story[-1].source:
+        for source, places in groupby(range(self.end), lambda at: self.story[at].label):
+            if self.story[0].label != self.story[-1].label:
                 lines.append(f'\n# The conversation in source="{source}"')
             lines += self._chapter(list(places))
         return "\n".join(lines)
@@ -11283,14 +11326,14 @@ def _questions(page: RecapPage) -> Iterator[tuple[int, str]]:
     Those of short prompts come first: "the first one" means nothing without its question.
     """
     prompts = [at for at in page.places("user") if at in page.shown]
-    for at in sorted(prompts, key=lambda at: byte_size(page.messages[at].text) >= ANSWER_BYTES):
+    for at in sorted(prompts, key=lambda at: byte_size(page.messages[at].text) >= SHORT_PROMPT_BYTES):
         before = at - 1
         while before > 0 and page.messages[before].kind in ("note", "compaction", "pickup"):
             before -= 1
         if before < 0 or page.messages[before].kind != "agent":
             continue
         said = page.messages[before].text.strip()
-        is_short = byte_size(page.messages[at].text) < ANSWER_BYTES
+        is_short = byte_size(page.messages[at].text) < SHORT_PROMPT_BYTES
         ending = _ending_of(said, min(OPTIONS_BYTES, page.share(LIST_SHARE) // 3) if is_short else QUESTION_BYTES)
         if is_short or set(ending) & set("?？؟"):
             yield before, quoted(ending) + ("" if ending == said else f" {page.lines(before)}")
@@ -11334,7 +11377,7 @@ def _what_happened(page: RecapPage, at: int) -> str:
     """A call and how it ended, or a note of the host's, in few words; "" for one that gets no line."""
     message, event = page.messages[at], page.calls.get(at)
     if not event:
-        name = note_name(message.text) if message.kind == "note" and not message.call else ""
+        name = note_name(message.text) if message.kind == "note" and not message.call_id else ""
         return f"({name})" if name else ""
     if event.role in LISTED_ROLES or _is_plan(page, at):
         return ""
@@ -11362,15 +11405,15 @@ def _earlier_summary(page: RecapPage) -> Iterator[tuple[int, str]]:
             yield at, f"- (the host's summary of what came before) {page.lines(at)}\n{quoted(text)}"
 
 
-def _state_lines(page: RecapPage, calls: Sequence[Called], failures: Sequence[Called]) -> list[str]:
+def _state_lines(page: RecapPage, calls: Sequence[ArchivedCall], failures: Sequence[ArchivedCall]) -> list[str]:
     room = page.share(LIST_SHARE)
     changing = [call for call in calls[:-RECENT_CALLS] if call.event.role == "edit"] + list(calls[-RECENT_CALLS:])
     changed = [one_line(path, 200) for call in reversed(changing) for path, _, _ in changes_of(call.event)]
     failed = [f"{call_subject(call.event)} {page.address(call.at)}" for call in reversed(failures)]
     lines = [
-        listed("Open tasks:\n- ", open_tasks(calls), room, "\n- "),
-        listed("Unresolved errors (not seen to pass since):\n- ", failed, room, "\n- "),
-        listed("Files changed: ", list(dict.fromkeys(changed)), min(room // 2, 2 * KB), ", "),
+        titled_list("Open tasks:\n- ", open_tasks(calls), room, "\n- "),
+        titled_list("Unresolved errors (not seen to pass since):\n- ", failed, room, "\n- "),
+        titled_list("Files changed: ", list(dict.fromkeys(changed)), min(room // 2, 2 * KB), ", "),
         *page.asked.surroundings,
     ]
     return list(filter(None, lines))
@@ -11394,7 +11437,7 @@ INDEXED_CHARS = 30 * KB  # of one call
 TYPED_WORTH = 3  # a name that the agent typed, beside one that it was only shown
 CROWD_NAMES = 100  # among so many, a name is worth half as much
 NAME_LIKE = regex(r"[A-Za-z][\w-]{2,60}(?:\.[a-z]{1,5}\b)?")
-NAMED_FILE_TYPES = PROSE_EXTENSIONS | SOURCE_EXTENSIONS | DATA_EXTENSIONS | {".json", ".yml", ".yaml", ".toml"}
+NAMED_FILE_TYPES = PROSE_EXTENSIONS | CODE_EXTENSIONS | DATA_EXTENSIONS | {".json", ".yml", ".yaml", ".toml"}
 COMPOUND_NAME = regex(r"[a-z\d][A-Z]|[A-Za-z\d]_[A-Za-z]")
 REPEAT_ORIGIN = regex(
     r"left out: (?:the same as|unchanged since) .{1,300}?(?=\]$|\]\n|\. (?:Some fol|Lines \d|Repeat))"
@@ -11403,7 +11446,7 @@ NO_OUTPUT = regex(r"\(\w+ completed with no output\)$|Async agent launched")
 UNKEPT_ROLES = ("edit", "todo", "task", "plan", "ask", "skill", "kill", "")  # their results only confirm the call
 
 
-class Kept(Record):
+class KeptResult(Record):
     """A result that stays in view, with a call for it to stand under."""
 
     at: int  # its place in the story
@@ -11452,7 +11495,7 @@ def names_in(text: str) -> set[str]:
 def _is_a_look(event: Event) -> bool:
     """Whether the same call would tell the agent as much again."""
     if event.role == "shell":
-        return not {"work", "data"} & hint_from_command(event.command).parts
+        return not {"work", "data"} & hint_from_command(event.command).contents
     return event.role in ("read", "grep", "glob") or event.tool.endswith(RETRIEVAL_TOOLS)
 
 
@@ -11463,18 +11506,18 @@ def _paths_touched(event: Event) -> list[str]:
 class RecapResults:
     """The results that a recap keeps. They take their room from its page."""
 
-    def __init__(self, page: RecapPage, calls: Sequence[Called]) -> None:
+    def __init__(self, page: RecapPage, calls: Sequence[ArchivedCall]) -> None:
         self.page = page
         self.calls = [call for call in calls if call.at < page.end][-RECENT_CALLS:]
         self.later = [call for call in calls if call.at >= page.end]  # these stay in view
-        self.kept: list[Kept] = []
+        self.kept: list[KeptResult] = []
 
-    def _whole(self, at: int, title: str = "An earlier result") -> Kept:
+    def _whole(self, at: int, title: str = "An earlier result") -> KeptResult:
         page = self.page
         message, item = page.messages[at], page.story[at]
-        kept = Kept(at, f"{title}, at {page.address(at)}", without_repeat_notes(message.text))
+        kept = KeptResult(at, f"{title}, at {page.address(at)}", without_repeat_notes(message.text))
         if at not in page.calls:
-            return kept.but(args={"source": item.source, "lines": f"{item.first}-{item.last}"})
+            return kept.but(args={"source": item.label, "lines": f"{item.first}-{item.last}"})
         args = {
             name: clip(value, KEPT_ARGUMENT_BYTES) if isinstance(value, str) else value
             for name, value in message.args.items()
@@ -11483,7 +11526,7 @@ class RecapResults:
             args = {}
         return kept.but(tool=message.tool, args=args, failed=message.failed, subject=_what_happened(page, at))
 
-    def _keep(self, kept: Kept, floor: int = 0) -> bool:
+    def _keep(self, kept: KeptResult, floor: int = 0) -> bool:
         """Keeps a result if at least `floor` bytes of room are then left."""
         is_new = all(other.at != kept.at for other in self.kept)
         if is_new and self.page.take(kept.size(self.page.asked.has_rows), floor):
@@ -11494,7 +11537,7 @@ class RecapResults:
     def _floor_after(self, share: float) -> int:
         return max(0, self.page.room - self.page.share(share))
 
-    def keep_failures(self, failures: Sequence[Called]) -> None:
+    def keep_failures(self, failures: Sequence[ArchivedCall]) -> None:
         most = self.page.share(FAILURE_SHARE)
         for call in reversed([call for call in failures if call.at < self.page.end]):
             kept = self._whole(call.at, "A failure")
@@ -11511,7 +11554,7 @@ class RecapResults:
             if call.at < spoken or call.event.role == "edit" or not self._keep(self._whole(call.at), floor):
                 return
 
-    def _still_valid(self) -> Iterator[tuple[int, Called]]:
+    def _still_valid(self) -> Iterator[tuple[int, ArchivedCall]]:
         """Each call with its age, unless it was made again since, or a file that it showed has changed."""
         asked: set[str] = set()
         changed: set[str] = set()
@@ -11521,7 +11564,7 @@ class RecapResults:
             if request not in asked and changed.isdisjoint(paths_shown_by(event)):
                 yield age, call
             asked.add(request)
-            changed.update(path for path, _, _ in changes_of(event.but(result=Result())))
+            changed.update(path for path, _, _ in changes_of(event.but(result=ToolResult())))
 
     def offers(self, edited: Container[str]) -> tuple[dict[int, float], dict[int, float]]:
         """By their places, the worth of results that cannot be had again, and of those that can."""
@@ -11571,7 +11614,9 @@ class RecapResults:
                 chosen.setdefault(offer[0], set()).add(offer)
         self.kept += [self._file(path, windows_text(path, files[path], chosen[path])) for path in chosen]
 
-    def _window_size(self, files: Mapping[str, Sequence[Stretch]], window: Window, chosen: set[Window] | None) -> int:
+    def _window_size(
+        self, files: Mapping[str, Sequence[KnownLines]], window: Window, chosen: set[Window] | None
+    ) -> int:
         path, place, start = window
         lines = files[path][place].lines[start : start + WINDOW_LINES]
         text = "\n".join(lines)
@@ -11581,11 +11626,11 @@ class RecapResults:
         has_neighbour = {(path, place, start - WINDOW_LINES), (path, place, start + WINDOW_LINES)} & (chosen or set())
         return size if has_neighbour else size + WINDOW_TITLE_BYTES
 
-    def _file(self, path: str, text: str) -> Kept:
+    def _file(self, path: str, text: str) -> KeptResult:
         title = "Not read just now: parts of the file as the reads and edits so far left it. It may have changed since"
         reads = (call.event.tool for call in self.calls if call.event.role == "read")
         args = {"file_path": os.path.join(self.calls[0].event.project.root, path)}
-        return Kept(self.page.end, title, text, next(reads, "Read"), args, subject=one_line(path, 200))
+        return KeptResult(self.page.end, title, text, next(reads, "Read"), args, subject=one_line(path, 200))
 
     def _names_by_worth(self) -> list[tuple[str, int]]:
         """The names in recent calls, each with the place where it last stood."""
@@ -11605,8 +11650,8 @@ class RecapResults:
     def keep_index(self) -> None:
         """Names that the recap has nowhere else, under the file or the lines where they last stood."""
         page = self.page
-        index = Kept(page.end + 1, "An index of other names in this history, each after where it last stood", "")
-        index.args = {"source": page.story[-1].source}
+        index = KeptResult(page.end + 1, "An index of other names in this history, each after where it last stood", "")
+        index.args = {"source": page.story[-1].label}
         room = min(page.room, page.share(INDEX_SHARE)) - index.size(page.asked.has_rows)
         texts = [page.text(), *(kept.text + to_json(kept.args) for kept in self.kept)]
         present = {name for text in texts for name in names_in(text)}
@@ -11629,22 +11674,22 @@ class RecapResults:
 
 class Recap(Record):
     text: str
-    kept: list[Kept]  # for a host that takes rows
+    kept: list[KeptResult]  # for a host that takes rows
 
 
-def _recap_opening(last: Archived, asked: Retelling) -> str:
+def _recap_opening(last: ArchivedMessage, asked: RecapRequest) -> str:
     whose = "an earlier conversation" if asked.is_handoff else "this conversation"
     when = f" up to {last.when}" if last.when[:1].isdigit() else ""
     return (
-        f'[{NAME} recap of source="{last.source}", lines 1-{last.last}]\n'
+        f'[{NAME} recap of source="{last.label}", lines 1-{last.last}]\n'
         f"This is the history of {whose}{when}, not a new request. The user's words are exact; where they differ, the "
         'later holds. Lines that start with ">" are not the user\'s, and some of those are left out.\n'
         "That source has every message and result in full, and numbers such as [120-135] are its lines: ctx_read "
-        f"gives them, and ctx_search finds any name or text. In a shell: {asked.command} read {last.source} 120-135"
+        f"gives them, and ctx_search finds any name or text. In a shell: {asked.command} read {last.label} 120-135"
     )
 
 
-def recap(story: Sequence[Archived], calls: Sequence[Called], asked: Retelling) -> Recap:
+def recap(story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked: RecapRequest) -> Recap:
     """Retells a conversation within a budget: for a compaction, for the note after a summary, and for a handoff.
 
     `story` is the messages that stand, after those of any conversation that this one goes on from. The steps
@@ -11708,13 +11753,13 @@ def logged_lines(log: Database, session: str, titles: Mapping[str, str]) -> list
     found = {
         title: [one_line(text, 250) for (text,) in log.all(latest, session, kind)] for kind, title in titles.items()
     }
-    return [listed(f"{title}: ", items, 500, "; ") for title, items in found.items() if items]
+    return [titled_list(f"{title}: ", items, 500, "; ") for title, items in found.items() if items]
 
 
 def project_lines(project: Project) -> list[str]:
-    rule_files = [name for name in sorted(RULE_FILES) if os.path.isfile(os.path.join(project.root, name))]
+    rule_files = [name for name in sorted(INSTRUCTION_FILES) if os.path.isfile(os.path.join(project.root, name))]
     commits = [one_line(line, 100) for line in git_state(project)]
-    return [listed("Git: ", commits, 300, "; "), listed("Rule files: ", rule_files, 200, ", ")]
+    return [titled_list("Git: ", commits, 300, "; "), titled_list("Rule files: ", rule_files, 200, ", ")]
 
 
 def prompts_of(log: Database, session: str) -> list[str]:
@@ -11733,7 +11778,7 @@ def conversations(log: Database, most: int = -1, other_than: str = "") -> list[C
     """Those in which the user said something, the latest first. The subject is the first real request."""
     subject = (
         "SELECT text FROM events WHERE session = sessions.id AND kind = 'prompt' "
-        f"ORDER BY length(text) < {ANSWER_BYTES // 2}, events.id LIMIT 1"
+        f"ORDER BY length(text) < {SHORT_PROMPT_BYTES // 2}, events.id LIMIT 1"
     )
     query = f"SELECT id, host, seen, ({subject}) AS about FROM sessions WHERE id != ? AND about IS NOT NULL"
     return [Conversation(*row) for row in log.all(f"{query} ORDER BY seen DESC LIMIT ?", other_than, most)]
@@ -11803,23 +11848,23 @@ def restart_figures(log: Database, session: str) -> None:
 
 
 if TYPE_CHECKING:
-    FixedBytes = Callable[[str, bool], int]  # what the server adds, given a host's id and whether for a subagent
+    OverheadBytes = Callable[[str, bool], int]  # what the server adds, given a host's id and whether for a subagent
 
 
-def _tool_list_bookings(log: Database, rows: Sequence[Booking], name: str, fixed: FixedBytes) -> list[Booking]:
+def _tool_list_bookings(log: Database, rows: Sequence[Booking], name: str, overhead: OverheadBytes) -> list[Booking]:
     """What the server's own text has cost a conversation and its subagents, going by its host."""
     if name in (TERMINAL, "wrap") or BEFORE_RESET in name:
         return []
     host, seen = log.all("SELECT host, seen FROM sessions WHERE id = ?", name)[0]
     first_day = min((row.day for row in rows if row.day), default=dated(seen)[:10])
-    found = [Booking(name, "tool list", "fixed", first_day, fixed(host, False), 1)]
+    found = [Booking(name, "tool list", "fixed", first_day, overhead(host, False), 1)]
     for row in rows:
         if row.kind == SUBAGENT:
-            found.append(row.but(tool="tool list", kind="fixed", size=row.calls * fixed(host, True)))
+            found.append(row.but(tool="tool list", kind="fixed", size=row.calls * overhead(host, True)))
     return found
 
 
-def bookings(log: Database, session: str | None, fixed: FixedBytes) -> list[Booking]:
+def bookings(log: Database, session: str | None, overhead: OverheadBytes) -> list[Booking]:
     """The ledger of one conversation, or with None of all that the cache still holds.
 
     One that was opened and left without a prompt is not charged, as the host has sent nothing.
@@ -11829,7 +11874,7 @@ def bookings(log: Database, session: str | None, fixed: FixedBytes) -> list[Book
         rows = [Booking(*row) for row in log.all("SELECT * FROM ledger WHERE session = ?", name)]
         has_events = log.one("SELECT 1 FROM events WHERE session = ? LIMIT 1", name)
         if has_events or any(row.kind != "fixed" for row in rows):
-            found += rows + _tool_list_bookings(log, rows, name, fixed)
+            found += rows + _tool_list_bookings(log, rows, name, overhead)
     return found
 
 
@@ -11945,13 +11990,13 @@ def stats_report(title: str, numbers: Json, has_bars: bool) -> str:
     return "\n".join(lines)
 
 
-def figures_everywhere(fixed: FixedBytes) -> Json:
+def figures_everywhere(overhead: OverheadBytes) -> Json:
     """The figures of all projects together, of each, and of each day. One that cannot be read costs only itself."""
     rows, projects, unread = [], [], []
     for folder in list_folder(data_path("projects")):
         path = os.path.join(folder, "sessions.db")
         try:
-            own = Database(path, SESSIONS).use(lambda log: bookings(log, None, fixed)) if exists(path) else []
+            own = Database(path, SESSIONS).use(lambda log: bookings(log, None, overhead)) if exists(path) else []
         except Problem as error:
             unread.append(str(error))
             continue
@@ -11997,7 +12042,7 @@ COMPACTION, RECAP = "compaction", "recap"  # as steps: one that we brought on, a
 CALL_WIDTH = 31  # columns, in the list
 # What results are called in a report, by the first of these that their call prints.
 RESULT_KINDS = {
-    "source": "File reads",
+    "code": "File reads",
     "range": "File reads",
     "file": "File reads",
     "data": "File reads",
@@ -12030,7 +12075,7 @@ class Change(Record):
 
 
 def kind_of_result(hint: Hint) -> str:
-    return next(kind for part, kind in RESULT_KINDS.items() if part in hint.parts)
+    return next(kind for part, kind in RESULT_KINDS.items() if part in hint.contents)
 
 
 def with_texts(change: Change, given: str, original: str | None, settings: Settings) -> Change:
@@ -12121,7 +12166,7 @@ def original_of(project: Project, change: Change) -> Iterator[str]:
 
 # -- Retention --
 
-TIDY_SECONDS = 3600
+TRIM_SECONDS = 3600
 QUICK_TRIM_BYTES = 50 * MB
 EVENTS_SHARE = 0.1  # of the cache's cap, for one project's events
 CACHE_FILES = ("store.db", "index.db", "sessions.db")
@@ -12214,7 +12259,7 @@ def _evict(cap: int) -> None:
 
 def _is_trim_due(settings: Settings) -> bool:
     stamp = data_path("tidied")
-    is_time = not os.path.exists(stamp) or abs(time.time() - os.path.getmtime(stamp)) > TIDY_SECONDS
+    is_time = not os.path.exists(stamp) or abs(time.time() - os.path.getmtime(stamp)) > TRIM_SECONDS
     return os.path.isdir(data_path("projects")) and (is_time or cache_size() > settings.cache_mb * MB)
 
 
@@ -12452,7 +12497,7 @@ MEMORY = Schema(
 )
 DECISION_TYPES = ("constraint", "convention", "architecture", "pattern")
 DECISION_BYTES = 8000
-RULES_BYTES = 2000
+STANDING_DECISIONS_BYTES = 2000
 RECALL_LATEST, RECALL_MATCHES = 10, 25  # unless `limit` says otherwise
 SHARED_FILE = "DECISIONS.md"
 SENT, RECEIVED = "sent", "received"  # in `sharing`: it has been in that file, and how it came there
@@ -12534,7 +12579,7 @@ class Decision(Record):
         return f"#{self.id} [{self.type}, {dated(self.created)[:10]}{origin}{history}] {self.content}"
 
     @property
-    def mark(self) -> str:
+    def identity(self) -> str:
         """Names it in every copy, and remains when it is forgotten."""
         return fingerprint(f"{float(self.created)} {self.content}")
 
@@ -12552,7 +12597,7 @@ def open_memory(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
 
 def files_named_in(text: str) -> list[str]:
     names = (name.removeprefix("./") for name in NAMED_FILE.findall(text))
-    known = PROSE_EXTENSIONS | SOURCE_EXTENSIONS | {".json", ".lock", ".yml", ".yaml", ".toml", ".csv"}
+    known = PROSE_EXTENSIONS | CODE_EXTENSIONS | {".json", ".lock", ".yml", ".yaml", ".toml", ".csv"}
     return [name for name in names if (extension(name) in known or name in BARE_FILES) and not LIBRARY_NAME.match(name)]
 
 
@@ -12667,7 +12712,7 @@ def forget_decision(memory: Database, number: int) -> str:
     decision = decision_numbered(memory, number)
     memory.run("DELETE FROM decisions WHERE id = ?", number)
     memory.run("DELETE FROM subjects WHERE decision = ?", number)
-    memory.run("INSERT OR IGNORE INTO forgotten VALUES (?)", decision.mark)
+    memory.run("INSERT OR IGNORE INTO forgotten VALUES (?)", decision.identity)
     # What it replaced stays history; to forget a rule is not to go back to the one before.
     memory.run("UPDATE decisions SET replaced_by = ? WHERE replaced_by = ?", decision.replaced_by or FORGOTTEN, number)
     return f"Forgot #{number}: {one_line(decision.content, 150)}"
@@ -12772,10 +12817,10 @@ def import_decisions(memory: Database, text: str, sharing: str = "") -> str:
     memory.run_many("INSERT OR IGNORE INTO forgotten VALUES (?)", zip(FORGOTTEN_LINE.findall(text)))
     forgotten = {mark for (mark,) in memory.all("SELECT mark FROM forgotten")}
     for item in select_decisions(memory):
-        if item.mark in forgotten:
+        if item.identity in forgotten:
             forget_decision(memory, item.id)
-    left_out.update("forgotten" for entry in entries if entry.mark in forgotten)
-    entries = [entry.but(sharing=sharing) for entry in entries if entry.mark not in forgotten]
+    left_out.update("forgotten" for entry in entries if entry.identity in forgotten)
+    entries = [entry.but(sharing=sharing) for entry in entries if entry.identity not in forgotten]
     stored = select_decisions(memory)
     current = {item.content: item for item in stored if not item.replaced_by}
     exact = {(item.created, item.content): item for item in stored}
@@ -12872,7 +12917,7 @@ def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
         yield decision, *found.span()
 
 
-def _note(memory: Database, name: str) -> str:
+def _read_note(memory: Database, name: str) -> str:
     return memory.one("SELECT value FROM notes WHERE name = ?", name) or ""
 
 
@@ -12882,7 +12927,7 @@ def _set_note(memory: Database, name: str, value: str) -> None:
 
 def _unsent(memory: Database) -> set[str]:
     """The keys of decisions that have changed since the shared file was written."""
-    return set(_note(memory, "unsent").split())
+    return set(_read_note(memory, "unsent").split())
 
 
 def _add_unsent(memory: Database, keys: set[str]) -> None:
@@ -12993,12 +13038,12 @@ def _shared_stamp(project: Project) -> str:
 
 def _keep_in_step(memory: Database, project: Project, may_write: bool = True) -> None:
     """Takes in changes of the shared file. Only a command that changes decisions `may_write` to that file."""
-    if not _note(memory, "indexed"):
+    if not _read_note(memory, "indexed"):
         for decision in select_decisions(memory):
             _index_subjects(memory, decision)
         _set_note(memory, "indexed", "yes")
     path = shared_path(project)
-    if path and (_note(memory, "stamp") != _shared_stamp(project) or _note(memory, "unsent")):
+    if path and (_read_note(memory, "stamp") != _shared_stamp(project) or _read_note(memory, "unsent")):
         try:
             _exchange_with(memory, path, may_write)
         except (Problem, ValueError, OSError) as error:
@@ -13044,7 +13089,7 @@ def read_memory(project: Project, work: Callable[[Database], T], wait: float = L
         return None
 
     def work_if_in_step(memory: Database) -> list[T]:
-        is_in_step = _note(memory, "indexed") and _note(memory, "stamp") == _shared_stamp(project)
+        is_in_step = _read_note(memory, "indexed") and _read_note(memory, "stamp") == _shared_stamp(project)
         return [work(memory)] if is_in_step else []
 
     done = database.use(work_if_in_step)
@@ -13168,7 +13213,7 @@ def standing_decisions(
     scopes: Sequence[Project], wait: float, title: str = "Project decisions:"
 ) -> tuple[str, list[str]]:
     """All of them while they fit, rules and the newest first; the others as a count. Also the keys of those shown."""
-    lines, shown, room = [title], [], RULES_BYTES - 120
+    lines, shown, room = [title], [], STANDING_DECISIONS_BYTES - 120
     left: Counter[str] = Counter()
 
     def take_from(project: Project, memory: Database) -> None:
@@ -13179,7 +13224,7 @@ def standing_decisions(
                 line = told_line(decision, project, DECISION_BYTES) if len(decision.content) < room else ""
                 if line and byte_size(line) < room:
                     lines.append(line)
-                    shown.append(decision.mark)
+                    shown.append(decision.identity)
                     room, left[kind] = room - byte_size(line) - 1, left[kind] - 1
 
     for project in scopes:
@@ -13204,7 +13249,7 @@ def touched_decisions(
     found = {}
     for scope, files in (project, inside), (EVERYWHERE, paths):
         for decision in read_memory(scope, partial(look, files), wait) or ():
-            found[decision.mark] = decision, scope
+            found[decision.identity] = decision, scope
     return list(found.values())
 
 
@@ -13216,7 +13261,7 @@ def arrival_text(found: Sequence[tuple[Decision, Project]]) -> str:
 # -- Bootstrap --
 
 # A file or folder at the top of the project, and what its presence shows.
-MARKERS = (
+TELLING_FILES = (
     ("uv.lock", "Python packages are locked with uv"),
     ("poetry.lock", "Python packages are locked with Poetry"),
     ("Pipfile.lock", "Python packages are locked with Pipenv"),
@@ -13390,7 +13435,7 @@ def bootstrap(project: Project) -> str:
     names = [os.path.basename(path) for path in list_folder(project.folder)]
     if list_folder(project.path(".github/workflows")):
         names.append(".github/workflows")
-    for pattern, fact in MARKERS:
+    for pattern, fact in TELLING_FILES:
         facts += [f"- {fact} [{name}]" for name in names if wildcard_match(pattern, name)][:1]
     if folders := [name + "/" for name in LAYOUT_FOLDERS if os.path.isdir(project.path(name))]:
         facts.append(f"- Top-level folders include {', '.join(folders)} [the folder listing]")
@@ -13451,10 +13496,10 @@ class Verdict(Record):
     skip: str = ""  # why the host is not to prepare a summary
 
 
-class Answer(Record):
+class RenderedVerdict(Record):
     stdout: str = ""
     stderr: str = ""
-    code: int = 0
+    exit_code: int = 0
 
 
 def with_line_numbers(text: str, first: int) -> str:
@@ -13464,10 +13509,10 @@ def with_line_numbers(text: str, first: int) -> str:
     return "\n".join(f"{number}\t{line}" for number, line in enumerate(text.split("\n"), first))
 
 
-def _answer(**fields: object) -> Answer:
+def _json_verdict(**fields: object) -> RenderedVerdict:
     """No opinion is no output: some hosts read `{}` as a refusal."""
     given = {name: value for name, value in fields.items() if value}
-    return Answer(json.dumps(given) if given else "")
+    return RenderedVerdict(json.dumps(given) if given else "")
 
 
 def _is_text_block(block: Any) -> bool:
@@ -13489,9 +13534,9 @@ def _is_all_text(content: Any) -> bool:
     return all(map(_is_text_block, as_list(content)))
 
 
-def _exited(text: str, code: Any) -> Result:
+def _exited(text: str, code: Any) -> ToolResult:
     """A shell's result. With no exit code it stays as it is, as it may say why there is none."""
-    return Result(text, code, code != 0) if isinstance(code, int) else Result(text, fixed=True)
+    return ToolResult(text, code, code != 0) if isinstance(code, int) else ToolResult(text, must_stay=True)
 
 
 def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
@@ -13517,26 +13562,28 @@ def transcript_lines(path: str, start: int | None = None) -> Iterator[tuple[int,
             offset += len(line)
 
 
-def turn_history(turn: str, cursor: str) -> History | None:
+def turn_history(turn: str, cursor: str) -> HistoryUpdate | None:
     """For a host that tells which reply of the model made a call."""
-    return History(turn, is_new_turn=turn != cursor) if turn else None
+    return HistoryUpdate(turn, is_new_turn=turn != cursor) if turn else None
 
 
-def _shim_history(event: Event, cursor: str, _: bool) -> History | None:
+def _shim_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
     return turn_history(dig_text(event.payload, "turn"), cursor)
 
 
-def _plain_result(payload: Json, _: str) -> Result:
+def _plain_result(payload: Json, _: str) -> ToolResult:
     """Text with no status, from a host that cannot replace it anyway."""
     error = dig_text(payload, "error")
-    return Result(error or dig_text(payload, "tool_response", "tool_response.result"), failed=bool(error), fixed=True)
+    return ToolResult(
+        error or dig_text(payload, "tool_response", "tool_response.result"), failed=bool(error), must_stay=True
+    )
 
 
-def _plain_answer(_: Event, verdict: Verdict) -> Answer:
-    return Answer(stderr=verdict.deny, code=2) if verdict.deny else Answer(verdict.context)
+def _render_plain(_: Event, verdict: Verdict) -> RenderedVerdict:
+    return RenderedVerdict(stderr=verdict.deny, exit_code=2) if verdict.deny else RenderedVerdict(verdict.context)
 
 
-def _shim_answer(event: Event, verdict: Verdict) -> Answer:
+def _render_for_shim(event: Event, verdict: Verdict) -> RenderedVerdict:
     """For our own plugin shims. `update` holds the fields of the host's result that change."""
     update: Json = {}
     if verdict.replacement:
@@ -13546,13 +13593,13 @@ def _shim_answer(event: Event, verdict: Verdict) -> Answer:
         )
     if compaction := verdict.compaction:
         first_kept = dig_text(compaction.remainder.rows, "0.id")
-        return _answer(summary=compaction.recap.text, firstKeptEntryId=first_kept, notice=verdict.notice)
-    return _answer(deny=verdict.deny, context=verdict.context, update=update)
+        return _json_verdict(summary=compaction.recap.text, firstKeptEntryId=first_kept, notice=verdict.notice)
+    return _json_verdict(deny=verdict.deny, context=verdict.context, update=update)
 
 
 def message_key(message: Message) -> str:
     """The same for a message in a host's context and for its copy in the archive."""
-    return message.call if message.kind == "call" else "".join(stored_form(message.text).split())
+    return message.call_id if message.kind == "call" else "".join(stored_form(message.text).split())
 
 
 # -- Shims --
@@ -13608,7 +13655,7 @@ def _powershell_call(words: Iterable[str]) -> str:
     return "& " + " ".join("'" + re.sub("(['‘’])", r"\1\1", word) + "'" for word in words)
 
 
-def guarded(command: Sequence[str]) -> list[str]:
+def with_start_guard(command: Sequence[str]) -> list[str]:
     return [*command[:-1], "-c", GUARDED_START, command[-1]] if len(command) > 1 else list(command)
 
 
@@ -13639,12 +13686,14 @@ def _unquoted_line(command: Sequence[str], asked: Sequence[str]) -> str:
 # How a hook's line is written on Windows, by the way that the host runs it.
 WINDOWS_LINES: dict[str, Callable[[Sequence[str], Sequence[str]], str]] = {
     "powershell": lambda command, asked: f"try {{ {_powershell_call([*command, *asked])} }} catch {{ }}; exit 0",
-    "powershell pipe": lambda command, asked: _powershell_call([*guarded(command), *asked]),  # after `$input |`
+    "powershell pipe": lambda command, asked: _powershell_call(
+        [*with_start_guard(command), *asked]
+    ),  # after `$input |`
     "cmd": _unquoted_line,  # quotes would reach the program as they are
 }
 
 
-class Setup(Record):
+class Installation(Record):
     """How a host is to start us."""
 
     command: tuple[str, ...]
@@ -13704,19 +13753,19 @@ class Setup(Record):
         return SHIM_CALL % {name: json.dumps(value) for name, value in values.items()} + body
 
 
-class Fields(Record):
+class PayloadFields(Record):
     """Where a host's payload has each thing, as dotted paths. The defaults are what most hosts have agreed on."""
 
     session: tuple[str, ...] = ("session_id",)
     workspace: tuple[str, ...] = ("cwd",)
     tool: tuple[str, ...] = ("tool_name",)
-    caller: tuple[str, ...] = ()  # the name of a tool that calls others
+    outer_tool: tuple[str, ...] = ()  # the name of a tool that calls others
     args: tuple[str, ...] = ("tool_input",)
-    call: tuple[str, ...] = ("tool_use_id",)
+    call_id: tuple[str, ...] = ("tool_use_id",)
     prompt: tuple[str, ...] = ("prompt",)
     prompt_parts: tuple[str, ...] = ()
     prompt_variable: str = ""
-    source: tuple[str, ...] = ("source",)
+    start_reason: tuple[str, ...] = ("source",)
     message: tuple[str, ...] = ("last_assistant_message",)
     instructions: tuple[str, ...] = ("instructions", "custom_instructions")  # the user's, for a summary
     # These two are among a tool's arguments.
@@ -13761,16 +13810,16 @@ class Host(Record):
 
     id: str
     title: str
-    entries: Callable[[Host, Setup], list[ConfigEntry]]
-    signs: tuple[str, ...]  # programs on PATH, and folders (they start with ~), that show it is present
+    entries: Callable[[Host, Installation], list[ConfigEntry]]
+    found_by: tuple[str, ...]  # programs on PATH, and folders (they start with ~), that show it is present
     clients: tuple[str, ...]  # its names in the MCP handshake
     tool_prefix: str  # before our tools' names, as its model sees them
-    read_result: Callable[[Json, str], Result]
-    answer: Callable[[Event, Verdict], Answer]
+    read_result: Callable[[Json, str], ToolResult]
+    render: Callable[[Event, Verdict], RenderedVerdict]
     tools: dict[str, str]  # the role of each of its own tools, by its name in lower case
-    fields: Fields = Fields()
+    fields: PayloadFields = PayloadFields()
     own_events: Mapping[str, str] = {}  # noqa: RUF012 - the kinds of those beyond USUAL_EVENTS
-    real_host: Callable[[Json], str] | None = None  # for a host whose hooks others run too: the id of that other
+    actual_host: Callable[[Json], str] | None = None  # for a host whose hooks others run too: the id of that other
     folder_variables: tuple[str, ...] = ()  # that move its settings
     session_variables: tuple[str, ...] = ()  # that name the conversation, in the environment of its children
     process_variable: str = ""  # that names its process, where that is not a hook's parent
@@ -13782,20 +13831,20 @@ class Host(Record):
     transcripts: TranscriptFormat | None = None  # without it, the hooks log the conversation
     # For a host that takes our recap in place of its summary. It is given the event, the archived messages and the
     # calls whose results left out repeats, and gives None if the host is to summarise after all.
-    remainder: Callable[[Event, Sequence[Archived], Container[str]], Remainder | None] | None = None
+    remainder: Callable[[Event, Sequence[ArchivedMessage], Container[str]], Remainder | None] | None = None
     takes_rows: bool = False  # at a compaction it takes results in rows of their own
     window_trouble: Callable[[Event, int], str] | None = None  # why it is not to compact at so many tokens, or ""
     kept_prompt_bytes: int = 0  # of the latest prompts, which outlast its own summary
     may_refuse_reading: Callable[[Event], bool] | None = None  # whether a call of ctx_read needs someone's approval
     aliases: tuple[str, ...] = ()
-    variables: tuple[str, ...] = ()  # that name the project, in a hook's environment
+    project_variables: tuple[str, ...] = ()  # that name the project, in a hook's environment
     events: tuple[str, ...] = ()  # the hooks to register
     windows_shell: str = "powershell"  # a key of WINDOWS_LINES, or none
     tool_advice: str = ""  # goes on from their names, in the guidance
     mcp_tool: str = r"mcp_"  # how other servers' tools start
     replaces: tuple[str, ...] = ()  # the roles whose results a hook can replace
     carries: tuple[str, ...] = ("start", "prompt")  # the events whose answer reaches the model
-    history: Callable[[Event, str, bool], History | None] | None = None  # without it, no repeat is left out
+    history: Callable[[Event, str, bool], HistoryUpdate | None] | None = None  # without it, no repeat is left out
     shows_rewinds: bool = False  # if not, what an agent was given is forgotten at each prompt
     can_read_store: Callable[[Event], bool] | None = None  # for a host in which some agents lack our tools
     other_hooks: Callable[[Project, str], list[str]] | None = None  # the user's, which may replace a tool's result
@@ -13817,7 +13866,7 @@ class Host(Record):
     reply_bytes: int = 40 * KB  # the largest reply of ours that it delivers whole
     error_bytes: int = 40 * KB  # the same for a reply marked as an error
     has_projects: bool = True  # it reads settings from a project too
-    step: str = ""  # what the user must still do after `install`
+    next_step: str = ""  # what the user must still do after `install`
 
     def offers_our_tools(self, event: Event) -> bool:
         return self.can_read_store is None or self.can_read_store(event)
@@ -13849,7 +13898,7 @@ def guidance(host: Host) -> str:
 # -- Settings entries that hosts share --
 
 
-def _config_folder(setup: Setup, name: str, windows: str = "", macos: str = "") -> str:
+def _config_folder(setup: Installation, name: str, windows: str = "", macos: str = "") -> str:
     if windows and sys.platform == "win32":
         return f"{setup.folder('APPDATA', '~/AppData/Roaming')}/{windows}"
     if macos and sys.platform == "darwin":
@@ -13857,18 +13906,18 @@ def _config_folder(setup: Setup, name: str, windows: str = "", macos: str = "") 
     return f"{setup.folder('XDG_CONFIG_HOME', '~/.config')}/{name}"
 
 
-def hook_entry(host: Host, setup: Setup, event: str) -> Json:
+def hook_entry(host: Host, setup: Installation, event: str) -> Json:
     if setup.windows and host.windows_shell == "none":
-        program, *arguments = guarded(setup.command)
+        program, *arguments = with_start_guard(setup.command)
         return {"type": "command", "command": program, "args": [*arguments, *setup.hook_words(host.id, event)]}
     return {"type": "command", "command": setup.hook_line(host.id, event, host.windows_shell)}
 
 
-def _hooks(host: Host, setup: Setup, **fields: object) -> dict[str, Json]:
+def _hook_commands(host: Host, setup: Installation, **fields: object) -> dict[str, Json]:
     return {event: {**hook_entry(host, setup, event), "timeout": HOOK_SECONDS, **fields} for event in host.events}
 
 
-def _grouped(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[ConfigEntry]:
+def _hook_groups(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[ConfigEntry]:
     groups = {event: {"matcher": matchers[event]} if event in matchers else {} for event in hooks}
     return [
         ConfigEntry("items", path, ("hooks", event), [{**groups[event], "hooks": [hook]}])
@@ -13906,7 +13955,7 @@ def _own_json(path: str, value: Json) -> ConfigEntry:
     return ConfigEntry("file", path, value=json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def _rules(host: Host, setup: Setup, path: str, front_matter: str = "") -> list[ConfigEntry]:
+def _guidance_entries(host: Host, setup: Installation, path: str, front_matter: str = "") -> list[ConfigEntry]:
     if not setup.rules:
         return []
     text = guidance(host.but(hears_instructions=False))
@@ -14159,29 +14208,29 @@ WINDOW_RESET = """
 READ_NUMBER = regex(r"(?m)^ *(\d+)[\t→]")
 
 
-def _claude_failure(payload: Json, role: str) -> Result:
+def _claude_failure(payload: Json, role: str) -> ToolResult:
     error = dig_text(payload, "error")
     code = re.match(r"Exit code (\d+)\n?", error)
-    result = Result(error[code.end() :] if code else error, int(code[1]) if code else None, True, fixed=True)
+    result = ToolResult(error[code.end() :] if code else error, int(code[1]) if code else None, True, must_stay=True)
     result.cut = role == "shell" and bool(CLAUDE_LOST_ENDING.search(error))
     result.unfinished = bool(payload.get("is_interrupt")) or error.startswith(CLAUDE_NOT_RUN)
     return result
 
 
-def _claude_shell_result(response: Any, has_own_notes: bool) -> Result:
+def _claude_shell_result(response: Any, has_own_notes: bool) -> ToolResult:
     """The host merges a command's streams into `stdout`. What it has in `stderr` is a note of its own."""
     streams = dig_text(response, "stdout"), "" if has_own_notes else dig_text(response, "stderr")
-    result = Result(f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0, limit=NO_LIMIT)
+    result = ToolResult(f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0, limit=NO_LIMIT)
     if dig(response, "returnCodeInterpretation"):  # a guess from the last program's name, which may not have run
-        result.code, result.status = None, "ended with a status other than 0"
+        result.exit_code, result.status = None, "ended with a status other than 0"
     result.job = dig_text(response, "backgroundTaskId")
     result.unfinished = bool(result.job)
-    result.fixed = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.unfinished
+    result.must_stay = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.unfinished
     path = dig_text(response, "persistedOutputPath")
     return result.but(overflow=path, cut=True, delivered=CLAUDE_PREVIEW_BYTES, limit=0) if path else result
 
 
-def _claude_tool_result(payload: Json, role: str) -> Result:
+def _claude_tool_result(payload: Json, role: str) -> ToolResult:
     """The user can raise the host's limits, so a result counts as whole unless it shows that it was cut."""
     response = payload.get("tool_response")
     if role == "shell":
@@ -14189,18 +14238,18 @@ def _claude_tool_result(payload: Json, role: str) -> Result:
     if role == "read":
         first = dig(response, "file.startLine")
         is_text = dig(response, "type") == "text" and isinstance(first, int) and first > 0
-        result = Result(dig_text(response, "file.content"), fixed=not is_text, limit=NO_LIMIT)
+        result = ToolResult(dig_text(response, "file.content"), must_stay=not is_text, limit=NO_LIMIT)
         return result.but(first_line=first) if is_text else result
     if role in ("grep", "glob"):
         text = dig_text(response, "content") or "\n".join(map(str, as_list(dig(response, "filenames"))))
-        return Result(text, fixed=dig(response, "mode") == "count", limit=CLAUDE_SEARCH_WHOLE_CHARS)
+        return ToolResult(text, must_stay=dig(response, "mode") == "count", limit=CLAUDE_SEARCH_WHOLE_CHARS)
     text = text_of_blocks(as_dict(response).get("content", response)) or dig_text(response, "result", "text")
     if saved := CLAUDE_SAVED.match(text):
-        return Result(text, overflow=saved[1], cut=True)
-    return Result(text, limit=NO_LIMIT, delivered=CLAUDE_PREVIEW_BYTES if len(text) > CLAUDE_MCP_WHOLE_CHARS else 0)
+        return ToolResult(text, overflow=saved[1], cut=True)
+    return ToolResult(text, limit=NO_LIMIT, delivered=CLAUDE_PREVIEW_BYTES if len(text) > CLAUDE_MCP_WHOLE_CHARS else 0)
 
 
-def _part_shown(result: Result, shown: str) -> str:
+def _part_shown(result: ToolResult, shown: str) -> str:
     """The part that stands for a result in the text that the model is about to get; the rest is the host's notes."""
     start, end = shown.find(CLAUDE_PREVIEW_TAGS[0]), shown.rfind(CLAUDE_PREVIEW_TAGS[1])
     text = with_line_numbers(result.text, result.first_line) if result.first_line else result.text.strip()
@@ -14209,7 +14258,7 @@ def _part_shown(result: Result, shown: str) -> str:
     return shown[start : end + len(CLAUDE_PREVIEW_TAGS[1])] if 0 <= start < end else ""
 
 
-def _claude_result(payload: Json, role: str) -> Result:
+def _claude_result(payload: Json, role: str) -> ToolResult:
     if dig_text(payload, "error"):
         return _claude_failure(payload, role)
     result = _claude_tool_result(payload, role)
@@ -14217,7 +14266,7 @@ def _claude_result(payload: Json, role: str) -> Result:
         return result
     part = _part_shown(result, text_of_blocks(payload.get("shown")))
     if not part or not _is_all_text(payload.get("shown")):
-        return result.but(fixed=True)
+        return result.but(must_stay=True)
     if result.overflow:
         return result
     if part.startswith(CLAUDE_PREVIEW_TAGS[0]) and part not in result.text:
@@ -14257,16 +14306,16 @@ def _claude_content(event: Event, verdict: Verdict) -> object:
     return content if verdict.replacement or verdict.context else None
 
 
-def _claude_answer(event: Event, verdict: Verdict) -> Answer:
+def _render_for_claude(event: Event, verdict: Verdict) -> RenderedVerdict:
     if event.kind in ("compact", "window"):  # for the mod
         rows = list(_claude_rows(verdict.compaction)) if verdict.compaction else []
-        return _answer(messages=rows, skip=verdict.skip, window=verdict.window, notice=verdict.notice)
+        return _json_verdict(messages=rows, skip=verdict.skip, window=verdict.window, notice=verdict.notice)
     if FROM_MOD in event.payload:
-        return _answer(content=_claude_content(event, verdict), notice=verdict.notice)
+        return _json_verdict(content=_claude_content(event, verdict), notice=verdict.notice)
     output = _claude_output(event, verdict) if verdict.replacement else None
     verdict = verdict.but(context=paragraphs_of(verdict.context, verdict.note))
     specific = _specific_output(event, verdict, updatedToolOutput=output, updatedInput=verdict.new_args)
-    return _answer(hookSpecificOutput=specific, systemMessage=verdict.notice)
+    return _json_verdict(hookSpecificOutput=specific, systemMessage=verdict.notice)
 
 
 def blocks_of(entry: Json, kind: str) -> list[Json]:
@@ -14354,11 +14403,11 @@ def _claude_messages(entry: Json) -> Iterator[Message]:
             yield from (message.but(kind="answer") for message in said if _is_remark(message))
 
 
-def _claude_opening(entry: Json, path: str) -> Opening | None:
+def _claude_opening(entry: Json, path: str) -> TranscriptOpening | None:
     if entry.get("type") not in ("user", "assistant") or "message" not in entry:
         return None
     name = os.path.basename(path).removesuffix(".jsonl")
-    opening = Opening(name, "", dig_text(entry, "cwd"), entry.get("entrypoint") == "sdk-cli")
+    opening = TranscriptOpening(name, "", dig_text(entry, "cwd"), entry.get("entrypoint") == "sdk-cli")
     if name.startswith("agent-"):
         return opening.but(session=dig_text(entry, "sessionId"), agent=name.removeprefix("agent-"))
     return opening
@@ -14368,20 +14417,20 @@ def _claude_subagent_path(main: str, agent: str) -> str:
     return os.path.join(main.removesuffix(".jsonl"), "subagents", f"agent-{os.path.basename(agent)}.jsonl")
 
 
-def _claude_as_hooked(call: Message) -> tuple[str, Json, Result]:
+def _claude_as_hooked(call: Message) -> tuple[str, Json, ToolResult]:
     text = call.text
-    result = Result(text, failed=call.failed)
+    result = ToolResult(text, failed=call.failed)
     if call.tool == "Read":
         first = READ_NUMBER.match(text)
-        result = Result(READ_NUMBER.sub("", text), fixed=not first, first_line=int(first[1]) if first else 0)
+        result = ToolResult(READ_NUMBER.sub("", text), must_stay=not first, first_line=int(first[1]) if first else 0)
         result.limit = NO_LIMIT
     elif text.startswith("<persisted-output>"):
-        result = Result(call.spilled or text, cut=True, delivered=call.size, fixed=not call.spilled)
-    result.fixed = result.fixed or (result.failed and call.tool != "Bash")
+        result = ToolResult(call.spilled or text, cut=True, delivered=call.size, must_stay=not call.spilled)
+    result.must_stay = result.must_stay or (result.failed and call.tool != "Bash")
     return call.tool, call.args, result
 
 
-def _claude_usage(entry: Json) -> Usage | None:
+def _claude_usage(entry: Json) -> TokenUsage | None:
     """A reply that took several rounds inside the API has their sum too; the first round's is the context."""
     usage = as_dict(dig(entry, "message.usage"))
     if not usage or entry.get("type") != "assistant":
@@ -14390,7 +14439,9 @@ def _claude_usage(entry: Json) -> Usage | None:
     usage = as_dict(rounds[0]) if rounds[1:] else usage
     parts = [count_in(usage, f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")]
     has_thinking = bool(blocks_of(entry, "thinking") or blocks_of(entry, "redacted_thinking"))
-    return Usage(f"{dig_text(entry, 'message.id')} {parts}", sum(parts), count_in(usage, "output_tokens"), has_thinking)
+    return TokenUsage(
+        f"{dig_text(entry, 'message.id')} {parts}", sum(parts), count_in(usage, "output_tokens"), has_thinking
+    )
 
 
 CLAUDE_TRANSCRIPTS = TranscriptFormat(
@@ -14431,32 +14482,34 @@ class ClaudeTurns:
             self.cursor, self.reply, self.calls, self.latest = start, dig_text(entry, "message.id"), set(), {}
         for message in messages:
             if message.kind == "call":
-                self.calls.add(message.call)
+                self.calls.add(message.call_id)
             elif message.kind == "result":
-                self.latest[message.call] = message.size
+                self.latest[message.call_id] = message.size
                 self.onward = set()
         if self.onward is not None:
             self.onward.add(dig_text(entry, "uuid"))
 
 
-def _claude_history(event: Event, cursor: str, is_last_look: bool) -> History | None:
+def _claude_history(event: Event, cursor: str, is_last_look: bool) -> HistoryUpdate | None:
     path = event.transcript
     if not os.path.isfile(path):
         # It is written late, so it may be there by the next call.
-        return History(cursor or "0") if path else None
+        return HistoryUpdate(cursor or "0") if path else None
     goes_on = bool(cursor) and 0 <= os.path.getsize(path) - int(cursor) <= UNREAD_TRANSCRIPT_BYTES
     turns = ClaudeTurns(int(cursor) if goes_on else max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES))
     for offset, line in transcript_lines(path, turns.cursor):
         if b'"uuid"' in line or b'"rewound"' in line:
             turns.take(embedded_json(decode(line)), offset, offset + len(line))
     # While the call in hand is missing, it may yet turn out to be one more of the latest reply's.
-    is_behind = event.call not in turns.calls
+    is_behind = event.call_id not in turns.calls
     is_over = is_behind and (is_last_look or not turns.reply)
     sizes = turns.earlier | turns.latest if is_over else turns.earlier
     # When the host clears a result from the context, the only trace is the file that it saves it in.
     main = dig_text(event.payload, "transcript_path").removesuffix(".jsonl")
     cleared = {os.path.splitext(os.path.basename(path))[0] for path in list_folder(os.path.join(main, "tool-results"))}
-    return History(str(turns.cursor), turns.is_cut or not goes_on, sizes=sizes, is_behind=is_behind, cleared=cleared)
+    return HistoryUpdate(
+        str(turns.cursor), turns.is_cut or not goes_on, sizes=sizes, is_behind=is_behind, cleared=cleared
+    )
 
 
 # At a compaction the mod sends the model's messages as rows, one for each block. A row that goes back with its
@@ -14477,7 +14530,7 @@ def _row_bytes(row: Json) -> int:
 def _row_messages(row: Json) -> list[Message]:
     """The words and the calls on a row."""
     uses = as_list(row.get("toolUses"))
-    calls = [Message("call", call=dig_text(use, "tool_use_id"), tool=dig_text(use, "tool")) for use in uses]
+    calls = [Message("call", call_id=dig_text(use, "tool_use_id"), tool=dig_text(use, "tool")) for use in uses]
     text = dig_text(row, "text").strip()
     if not text or row.get("toolResults"):
         return calls
@@ -14510,7 +14563,7 @@ def _newest_rows_start(rows: Sequence[Json], room: int) -> int:
     return start
 
 
-def _rows_to_spare(rows: Sequence[Json], archived: Sequence[Archived]) -> tuple[list[Json], bool]:
+def _rows_to_spare(rows: Sequence[Json], archived: Sequence[ArchivedMessage]) -> tuple[list[Json], bool]:
     """Of the older rows, those that load tools and those that the archive lacks; and whether it lacks any."""
     known = {message_key(item.message) for item in archived if item.message.kind in ("call", "agent", "user", "task")}
     searches = {}
@@ -14552,7 +14605,7 @@ def claude_age_trouble(version: str) -> str:
     return ""
 
 
-def _claude_remainder(event: Event, archived: Sequence[Archived], shortened: Container[str]) -> Remainder | None:
+def _claude_remainder(event: Event, archived: Sequence[ArchivedMessage], shortened: Container[str]) -> Remainder | None:
     if claude_age_trouble(dig_text(event.payload, "version")):
         return None
     given = [as_dict(row) for row in as_list(event.payload.get("messages"))]
@@ -14591,7 +14644,7 @@ def _claude_window_trouble(event: Event, tokens: int) -> str:
     return ""
 
 
-def _names_our_reader(rules: str) -> bool:
+def _covers_ctx_read(rules: str) -> bool:
     """Whether a list of tools or of rules covers ctx_read."""
     named = re.findall(r"[\w*-]+", rules)
     servers = (f"mcp__{NAME}", f"mcp__plugin_{NAME}_{NAME}")
@@ -14628,10 +14681,10 @@ def _claude_may_refuse_reading(event: Event) -> bool:
     options = _claude_options(event)
     if "dangerously-skip-permissions" in options or "bypassPermissions" in options.get("permission-mode", ""):
         return False
-    if _names_our_reader(" ".join(rule.tool for rule in load_rules(event.project))):
+    if _covers_ctx_read(" ".join(rule.tool for rule in load_rules(event.project))):
         return True
     allowed = [options.get("allowedTools", ""), options.get("allowed-tools", ""), *allow_rules(event.project)]
-    return not _names_our_reader(re.sub(r"\([^()]*\)", "", " ".join(allowed)))
+    return not _covers_ctx_read(re.sub(r"\([^()]*\)", "", " ".join(allowed)))
 
 
 def _claude_server_is_off(event: Event) -> bool:
@@ -14661,8 +14714,8 @@ def _claude_can_read_store(event: Event) -> bool:
         return False
     options = _claude_options(event)
     refused = options.get("disallowedTools", "") + options.get("disallowed-tools", "")
-    denied = [rule.tool for rule in load_rules(event.project) if rule.verdict == "deny"]
-    if _names_our_reader(" ".join([refused, *denied])):
+    denied = [rule.tool for rule in load_rules(event.project) if rule.effect == "deny"]
+    if _covers_ctx_read(" ".join([refused, *denied])):
         return False
     agent = dig_text(event.payload, "agent_type")
     if agent and f'"{agent}"' in options.get("agents", ""):
@@ -14671,11 +14724,11 @@ def _claude_can_read_store(event: Event) -> bool:
     if header is None:
         return agent in CLAUDE_GENERAL_AGENTS
     lists = dict(AGENT_TOOLS.findall(header))
-    is_allowed = not lists.get("tools", "").strip(" '\"") or _names_our_reader(lists["tools"])
-    return is_allowed and not _names_our_reader(lists.get("disallowedTools", ""))
+    is_allowed = not lists.get("tools", "").strip(" '\"") or _covers_ctx_read(lists["tools"])
+    return is_allowed and not _covers_ctx_read(lists.get("disallowedTools", ""))
 
 
-def _claude_guest(payload: Json) -> str:
+def _claude_actual_host(payload: Json) -> str:
     if "cursor_version" in payload:
         return "cursor"
     if "timestamp" in payload:
@@ -14714,7 +14767,7 @@ def claude_mod(command: str, scope: Sequence[str], takes_calls: bool = True) -> 
     return CLAUDE_MOD % {"command": command, **{name: json.dumps(value) for name, value in values.items()}}
 
 
-def _mod_entries(folder: str, setup: Setup) -> list[ConfigEntry]:
+def _mod_entries(folder: str, setup: Installation) -> list[ConfigEntry]:
     """A plugin of its own, which the host loads from among the skills. An older host passes over it."""
     about = {"description": "Compacts without a summary. Generated by context_mode.py"}
     manifest = {"name": MOD_NAME, "version": __version__, **about, "author": {"name": f"The {NAME} authors"}}
@@ -14726,16 +14779,16 @@ def _mod_entries(folder: str, setup: Setup) -> list[ConfigEntry]:
     ]
 
 
-def _claude_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _claude_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.folder("CLAUDE_CONFIG_DIR", "~/.claude")
     settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
     servers = setup.place(setup.folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
     entries = [ConfigEntry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
-    hooks = _hooks(host, setup)
+    hooks = _hook_commands(host, setup)
     # Only command hooks go here: an older host rejects a whole file that has a kind which it does not know.
     is_left_to_mod = setup.calls_in_mod and not setup.project  # a team's versions differ
     before = CLAUDE_OUR_TOOLS if is_left_to_mod else f"Bash|{CLAUDE_OUR_TOOLS}"
-    for entry in _grouped(settings, hooks, PreToolUse=CLAUDE_BEFORE_STRICT if setup.is_strict else before):
+    for entry in _hook_groups(settings, hooks, PreToolUse=CLAUDE_BEFORE_STRICT if setup.is_strict else before):
         entries.append(entry.but(is_retired=is_left_to_mod and entry.keys[1].startswith("PostToolUse")))
     entries += _mod_entries(os.path.join(os.path.dirname(settings), "skills", MOD_NAME), setup)
     if setup.allow:
@@ -14756,13 +14809,13 @@ CLAUDE = Host(
     "claude",
     "Claude Code",
     _claude_entries,
-    signs=("claude", "~/.claude"),
+    found_by=("claude", "~/.claude"),
     clients=("claude-code",),
     tool_prefix="mcp__context-mode__{}",
     read_result=_claude_result,
-    answer=_claude_answer,
+    render=_render_for_claude,
     aliases=("claude-code",),
-    variables=("CLAUDE_PROJECT_DIR",),
+    project_variables=("CLAUDE_PROJECT_DIR",),
     events=(
         "SessionStart",
         "UserPromptSubmit",
@@ -14790,12 +14843,12 @@ CLAUDE = Host(
     failure_bytes=10_040,
     reply_bytes=CLAUDE_MCP_WHOLE_CHARS,
     error_bytes=9900,
-    step="Restart it. It asks before each of our tools until you allow mcp__context-mode in /permissions.",
+    next_step="Restart it. It asks before each of our tools until you allow mcp__context-mode in /permissions.",
     tools=USUAL_TOOLS | roles(kill=("taskstop", "killshell", "killbash")),
     ended_job=regex(r"<task-id>(\w+)</task-id>"),
     folder_variables=("CLAUDE_CONFIG_DIR",),
     session_variables=("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID"),
-    real_host=_claude_guest,
+    actual_host=_claude_actual_host,
     mod_takes_calls=_claude_mod_takes_calls,
     transcripts=CLAUDE_TRANSCRIPTS,
     remainder=_claude_remainder,
@@ -14815,7 +14868,7 @@ GEMINI_READ_LIMIT = 2000  # read_file gives so many lines, and so many character
 GEMINI_TRAILER = regex(r"(?:\n(?:Error|Exit Code|Signal|Background PIDs|Process Group PGID): .*)+\Z")
 
 
-def _gemini_history(event: Event, cursor: str, _: bool) -> History | None:
+def _gemini_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
     """A subagent's calls are not in the transcript. In a long history, the host cuts down all older results."""
     path = dig_text(event.payload, "transcript_path")
     if not os.path.isfile(path) or os.path.getsize(path) > 4 * GEMINI_WHOLE_HISTORY_BYTES:
@@ -14833,23 +14886,23 @@ def _gemini_history(event: Event, cursor: str, _: bool) -> History | None:
     return turn_history(dig_text(entry, "id") if is_ours else "", cursor)
 
 
-def _gemini_result(payload: Json, role: str) -> Result:
+def _gemini_result(payload: Json, role: str) -> ToolResult:
     content = dig(payload, "tool_response.llmContent")
     parts = [content] if isinstance(content, str) else [dig_text(block, "text") for block in as_list(content)]
     text = "\n".join(GEMINI_UNTRUSTED.sub("", part).removesuffix("\n" + GEMINI_UNTRUSTED_END) for part in parts)
     if dig(payload, "tool_response.error"):
-        return Result(text, failed=True, fixed=True)
+        return ToolResult(text, failed=True, must_stay=True)
     has_folder = os.path.isdir(os.path.dirname(dig_text(payload, "transcript_path")))
     if role != "shell":
-        return Result(text, fixed=not (has_folder and _is_all_text(content)))
+        return ToolResult(text, must_stay=not (has_folder and _is_all_text(content)))
     trailer = GEMINI_TRAILER.search(text, max(0, len(text) - 500))
     notes = dict(line.split(": ", 1) for line in trailer[0].strip().split("\n")) if trailer else {}
     is_plain = text.startswith("Output: ") and notes.get("Exit Code", "0").isdigit() and "Signal" not in notes
     if not is_plain or "Background PIDs" in notes:
-        return Result(text, failed="Signal" in notes, fixed=True)
+        return ToolResult(text, failed="Signal" in notes, must_stay=True)
     output = re.sub(r"\n(?:Exit Code|Process Group PGID): \d+", "", trailer[0]) if trailer else ""
     body = text[len("Output: ") : trailer.start() if trailer else None] + output
-    return _exited(body, int(notes.get("Exit Code", 0))).but(fixed=not has_folder)
+    return _exited(body, int(notes.get("Exit Code", 0))).but(must_stay=not has_folder)
 
 
 def _gemini_takes(text: str) -> bool:
@@ -14864,7 +14917,7 @@ def _gemini_replacement(event: Event, text: str) -> str:
     return f"{opening[1]}\n{text}\n{GEMINI_UNTRUSTED_END}" if opening else text
 
 
-def _gemini_answer(event: Event, verdict: Verdict) -> Answer:
+def _render_for_gemini(event: Event, verdict: Verdict) -> RenderedVerdict:
     specific: Json = {"additionalContext": verdict.context} if verdict.context else {}
     if verdict.replacement:
         # Only another tool's result can stand in as a success: read_file, on the host's own temp folder.
@@ -14873,7 +14926,7 @@ def _gemini_answer(event: Event, verdict: Verdict) -> Answer:
         write_file(path, paragraphs_of(_gemini_replacement(event, verdict.replacement), verdict.context).encode())
         specific = {"tailToolCallRequest": {"name": "read_file", "args": {"file_path": path}}}
     specific = {"hookEventName": event.name, **specific} if specific else {}
-    return _answer(
+    return _json_verdict(
         decision=verdict.deny and "deny", reason=verdict.deny, hookSpecificOutput=specific, systemMessage=verdict.notice
     )
 
@@ -14891,11 +14944,11 @@ def _gemini_has_summary(line: bytes) -> bool:
     return entry.get("type") == "user" and "<state_snapshot>" in text_of_blocks(entry.get("content"))
 
 
-def _gemini_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _gemini_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     path = setup.place(setup.folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
-    hooks = _grouped(
+    hooks = _hook_groups(
         path,
-        _hooks(host, setup, timeout=HOOK_SECONDS * 1000),
+        _hook_commands(host, setup, timeout=HOOK_SECONDS * 1000),
         BeforeTool="run_shell_command|web_fetch|ctx_" if setup.is_strict else "ctx_",
     )
     return [ConfigEntry("key", path, ("mcpServers", NAME), setup.server()), *hooks]
@@ -14905,13 +14958,13 @@ GEMINI = Host(
     "gemini-cli",
     "Gemini CLI",
     _gemini_entries,
-    signs=("gemini", "~/.gemini/settings.json"),
+    found_by=("gemini", "~/.gemini/settings.json"),
     clients=("gemini-cli-mcp-client",),
     tool_prefix="mcp_context-mode_{}",
     read_result=_gemini_result,
-    answer=_gemini_answer,
+    render=_render_for_gemini,
     aliases=("gemini",),
-    variables=("GEMINI_PROJECT_DIR",),
+    project_variables=("GEMINI_PROJECT_DIR",),
     events=("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent"),
     replaces=("shell", "mcp", "ours", "read"),
     history=_gemini_history,
@@ -14922,7 +14975,7 @@ GEMINI = Host(
     cut_bytes=40 * KB,
     reply_bytes=39 * KB,
     error_bytes=0,  # it shows an error as JSON that repeats the arguments
-    step='Trust the folder. Headless runs see our tools only with "trust": true on the server, or --yolo.',
+    next_step='Trust the folder. Headless runs see our tools only with "trust": true on the server, or --yolo.',
     tools=roles(
         shell=("run_shell_command",),
         read=("read_file",),
@@ -14944,7 +14997,7 @@ GEMINI = Host(
     },
     folder_variables=("GEMINI_CLI_HOME",),
     has_summary=_gemini_has_summary,
-    fields=Fields(message=("prompt_response",)),
+    fields=PayloadFields(message=("prompt_response",)),
     is_echo=_gemini_is_echo,
 )
 
@@ -14991,31 +15044,31 @@ def _codex_messages(entry: Json) -> Iterator[Message]:
         yield _codex_result_message(item)
 
 
-def _codex_opening(entry: Json, _: str) -> Opening | None:
+def _codex_opening(entry: Json, _: str) -> TranscriptOpening | None:
     if entry.get("type") not in ("session_meta", "response_item", "turn_context"):
         return None
     about = as_dict(entry.get("payload"))
-    opening = Opening(dig_text(about, "id"), "", dig_text(about, "cwd"), about.get("source") == "exec")
+    opening = TranscriptOpening(dig_text(about, "id"), "", dig_text(about, "cwd"), about.get("source") == "exec")
     parent = dig_text(about, "parent_thread_id", "source.subagent.thread_spawn.parent_thread_id")
     return opening.but(session=parent, agent=opening.session) if parent else opening
 
 
-def _codex_as_hooked(call: Message) -> tuple[str, Json, Result]:
-    tool, args, result = call.tool, call.args, Result(call.text)
+def _codex_as_hooked(call: Message) -> tuple[str, Json, ToolResult]:
+    tool, args, result = call.tool, call.args, ToolResult(call.text)
     if tool in ("exec_command", "shell_command", "shell", "write_stdin"):
         tool, args = "Bash", {"command": dig_text(args, "cmd", "command") or "job"}
-        result = _exited(call.text, result_of(call).code)
+        result = _exited(call.text, result_of(call).exit_code)
     result.cut = result.text.startswith("Warning: truncated output")
-    result.fixed = result.fixed or tool == "exec"  # a script's output passes no hook
+    result.must_stay = result.must_stay or tool == "exec"  # a script's output passes no hook
     return tool, args, result
 
 
-def _codex_usage(entry: Json) -> Usage | None:
+def _codex_usage(entry: Json) -> TokenUsage | None:
     if entry.get("type") != "event_msg" or dig(entry, "payload.type") != "token_count":
         return None
     last, total = (dig(entry, f"payload.info.{which}_token_usage") for which in ("last", "total"))
     has_thinking = count_in(last, "reasoning_output_tokens") > 0
-    return Usage(to_json(total), count_in(last, "input_tokens"), count_in(last, "output_tokens"), has_thinking)
+    return TokenUsage(to_json(total), count_in(last, "input_tokens"), count_in(last, "output_tokens"), has_thinking)
 
 
 def _codex_folders() -> list[str]:
@@ -15033,16 +15086,16 @@ CODEX_TRANSCRIPTS = TranscriptFormat(
 )
 
 
-def _codex_history(event: Event, cursor: str, _: bool) -> History | None:
+def _codex_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
     """All the calls of one reply stand between two counts of tokens. A call from a script stands nowhere."""
-    turn, own = "first", f'"{event.call}"'.encode()
-    if not event.call or not os.path.isfile(event.transcript):
+    turn, own = "first", f'"{event.call_id}"'.encode()
+    if not event.call_id or not os.path.isfile(event.transcript):
         return None
     for offset, line in transcript_lines(event.transcript):
         if b'"token_count"' in line[:200]:
             turn = str(offset)
         elif own in line and any(
-            message.call == event.call for message in _codex_messages(embedded_json(decode(line)))
+            message.call_id == event.call_id for message in _codex_messages(embedded_json(decode(line)))
         ):
             return turn_history(turn, cursor)
     return None
@@ -15057,10 +15110,12 @@ def _codex_execution(payload: Json) -> Json:
     return as_dict(dig(embedded_json(decode(lines[-1])), "payload.item")) if lines else {}
 
 
-def _codex_result(payload: Json, role: str) -> Result:
+def _codex_result(payload: Json, role: str) -> ToolResult:
     response = payload.get("tool_response")
     content = as_dict(response).get("content", response)
-    result = Result(text_of_blocks(content), failed=bool(dig(response, "isError")), fixed=not _is_all_text(content))
+    result = ToolResult(
+        text_of_blocks(content), failed=bool(dig(response, "isError")), must_stay=not _is_all_text(content)
+    )
     if role == "shell":
         execution = _codex_execution(payload)
         if "exit_code" not in execution and len(result.text) > WHOLE_BYTES:
@@ -15075,22 +15130,22 @@ def _codex_result(payload: Json, role: str) -> Result:
             else:
                 result.status = "the host cut out the middle; ctx_execute keeps all"
     # In code mode the result feeds the model's script, which must get it unchanged.
-    return result.but(fixed=True) if dig_text(payload, "tool_use_id").startswith("exec-") else result
+    return result.but(must_stay=True) if dig_text(payload, "tool_use_id").startswith("exec-") else result
 
 
-def _codex_answer(event: Event, verdict: Verdict) -> Answer:
+def _render_for_codex(event: Event, verdict: Verdict) -> RenderedVerdict:
     if verdict.replacement:
-        return Answer(json.dumps({"continue": False, "stopReason": verdict.replacement}))
-    return _answer(hookSpecificOutput=_specific_output(event, verdict), systemMessage=verdict.notice)
+        return RenderedVerdict(json.dumps({"continue": False, "stopReason": verdict.replacement}))
+    return _json_verdict(hookSpecificOutput=_specific_output(event, verdict), systemMessage=verdict.notice)
 
 
-def _codex_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _codex_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.place(setup.folder("CODEX_HOME", "~/.codex"), ".codex")
     forwarded = [f"CONTEXT_MODE_{key.upper()}" for key in Settings.__annotations__] + ["CTX_FETCH_STRICT"]
     server = setup.server(omit_tools_from=["deferred"], tool_timeout_sec=3600, env_vars=forwarded)
-    hooks = _grouped(
+    hooks = _hook_groups(
         os.path.join(folder, "hooks.json"),
-        _hooks(host, setup),
+        _hook_commands(host, setup),
         PreToolUse="Bash|mcp__.*ctx_.*" if setup.is_strict else "mcp__.*ctx_.*",
     )
     return [ConfigEntry("table", os.path.join(folder, "config.toml"), ("mcp_servers", NAME), server), *hooks]
@@ -15100,11 +15155,11 @@ CODEX = Host(
     "codex",
     "Codex CLI",
     _codex_entries,
-    signs=("codex", "~/.codex"),
+    found_by=("codex", "~/.codex"),
     clients=("codex-mcp-client",),
     tool_prefix="mcp__context_mode__{}",
     read_result=_codex_result,
-    answer=_codex_answer,
+    render=_render_for_codex,
     events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop"),
     replaces=("shell", "mcp", "ours"),
     history=_codex_history,
@@ -15116,14 +15171,14 @@ CODEX = Host(
     repeats_start=True,
     whole_bytes=40 * KB,
     cut_bytes=40 * KB,
-    step="Start codex and trust the new hooks in its hook review; until then they do not run. For `codex exec`, "
+    next_step="Start codex and trust the new hooks in its hook review; until then they do not run. For `codex exec`, "
     'which cannot ask, add default_tools_approval_mode = "approve" under [mcp_servers.context-mode].',
     tools=roles(
         shell=("bash", "shell", "exec", "exec_command", "shell_command", "write_stdin"),
         edit=("apply_patch",),
         todo=("update_plan",),
     ),
-    fields=Fields(command=("command", "cmd")),
+    fields=PayloadFields(command=("command", "cmd")),
     folder_variables=("CODEX_HOME",),
     transcripts=CODEX_TRANSCRIPTS,
     kept_prompt_bytes=CODEX_KEPT_PROMPT_BYTES,
@@ -15242,14 +15297,14 @@ export default {
 )
 
 
-def _opencode_result(payload: Json, role: str) -> Result:
+def _opencode_result(payload: Json, role: str) -> ToolResult:
     if error := dig_text(payload, "event.error.message", "event.properties.part.state.error"):
-        return Result(error, failed=True, fixed=True)
+        return ToolResult(error, failed=True, must_stay=True)
     output = as_dict(dig(payload, "event.result", "output"))
     text = text_of_blocks(output["content"]) if "content" in output else dig_text(output, "output")
     if role != "shell":
         is_whole = "content" in output if role == "mcp" else not dig(output, "attachments")
-        return Result(text, failed=bool(output.get("isError")), fixed=not is_whole, is_numbered=role == "read")
+        return ToolResult(text, failed=bool(output.get("isError")), must_stay=not is_whole, is_numbered=role == "read")
     result = _exited(dig_text(output, "output.output") or text, dig(output, "metadata.exit"))
     if dig(output, "metadata.truncated"):
         named = OPENCODE_SAVED.search(result.text, max(0, len(result.text) - 1200))
@@ -15263,7 +15318,7 @@ def _opencode_may_cut(event: Event, text: str) -> bool:
     return event.role in ("mcp", "ours") and (text.count("\n") >= OPENCODE_LINES - 1 or byte_size(text) > 50 * KB)
 
 
-def _opencode_remainder(event: Event, archived: Sequence[Archived], _: Container[str]) -> Remainder | None:
+def _opencode_remainder(event: Event, archived: Sequence[ArchivedMessage], _: Container[str]) -> Remainder | None:
     """Nothing stays. Our hooks must have seen the conversation from its start, or from a recap of ours."""
     opening = text_of_blocks(dig(event.payload, "messages.0.content"))
     prompts = [message_key(item.message) for item in archived if item.message.kind == "user"]
@@ -15273,7 +15328,7 @@ def _opencode_remainder(event: Event, archived: Sequence[Archived], _: Container
     return Remainder(byte_size(to_json(event.payload.get("messages")))) if is_known else None
 
 
-def _opencode_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _opencode_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.place(_config_folder(setup, host.id), f".{host.id}")
     return [
         ConfigEntry("file", os.path.join(folder, "plugins", f"{NAME}.js"), value=setup.shim(host.id, OPENCODE_SHIM))
@@ -15284,11 +15339,11 @@ OPENCODE = Host(
     "opencode",
     "OpenCode",
     _opencode_entries,
-    signs=("opencode", "~/.config/opencode"),
+    found_by=("opencode", "~/.config/opencode"),
     clients=("opencode",),
     tool_prefix="context-mode_{}",
     read_result=_opencode_result,
-    answer=_shim_answer,
+    render=_render_for_shim,
     mcp_tool=r"[\w-]+_\w",
     replaces=("shell", "mcp", "ours", "read"),
     history=_shim_history,
@@ -15299,18 +15354,18 @@ OPENCODE = Host(
     whole_bytes=51_200,
     cut_bytes=51_200,
     tools=USUAL_TOOLS | roles(shell=("shell",), edit=("apply_patch", "patch"), ask=("question",), agent=("subagent",)),
-    fields=Fields(
+    fields=PayloadFields(
         session=("sessionID", "input.sessionID", "event.sessionID", "event.properties.sessionID"),
         tool=("input.tool", "event.tool", "event.properties.part.tool"),
         args=("input.args", "output.args", "event.input", "event.properties.part.state.input"),
-        call=("input.callID", "event.id"),
+        call_id=("input.callID", "event.id"),
         prompt=("event.prompt.text", "event.prompt", "event.text"),
         prompt_parts=("output.parts",),
         path=("filePath", "path"),
     ),
     folder_variables=("XDG_CONFIG_HOME",),
 )
-KILO = OPENCODE.but(id="kilo", title="Kilo", signs=("kilo", "~/.config/kilo"), clients=("kilo",))
+KILO = OPENCODE.but(id="kilo", title="Kilo", found_by=("kilo", "~/.config/kilo"), clients=("kilo",))
 
 
 # -- Pi --
@@ -15368,16 +15423,16 @@ export default function (pi) {
 """
 
 
-def _pi_result(payload: Json, role: str) -> Result:
+def _pi_result(payload: Json, role: str) -> ToolResult:
     event = as_dict(payload.get("event"))
     shown, full = text_of_blocks(event.get("content")), as_dict(event.get("structuredContent"))
-    result = Result(text_of_blocks(full.get("content")) or shown, failed=bool(event.get("isError")))
+    result = ToolResult(text_of_blocks(full.get("content")) or shown, failed=bool(event.get("isError")))
     if role == "shell":
         result = _exited(dig_text(full, "output") or shown, full.get("exit_code"))
         result.failed = result.failed or bool(event.get("isError"))
     if path := dig_text(event, "details.fullOutputPath"):
         result = result.but(cut=True, delivered=byte_size(shown), overflow=path if role == "shell" else "")
-    return result.but(fixed=True) if event.get("parentToolCallId") else result
+    return result.but(must_stay=True) if event.get("parentToolCallId") else result
 
 
 def _pi_messages(entry: Json) -> Iterator[Message]:
@@ -15408,8 +15463,10 @@ def _pi_messages(entry: Json) -> Iterator[Message]:
         yield Message("note", f"<user_shell_command>{command}</user_shell_command>\n{output}")
 
 
-def _pi_opening(entry: Json, _: str) -> Opening | None:
-    return Opening(dig_text(entry, "id"), "", dig_text(entry, "cwd")) if entry.get("type") == "session" else None
+def _pi_opening(entry: Json, _: str) -> TranscriptOpening | None:
+    return (
+        TranscriptOpening(dig_text(entry, "id"), "", dig_text(entry, "cwd")) if entry.get("type") == "session" else None
+    )
 
 
 PI_TRANSCRIPTS = TranscriptFormat(
@@ -15421,7 +15478,7 @@ PI_TRANSCRIPTS = TranscriptFormat(
 )
 
 
-def _pi_remainder(event: Event, _: Sequence[Archived], __: Container[str]) -> Remainder | None:
+def _pi_remainder(event: Event, _: Sequence[ArchivedMessage], __: Container[str]) -> Remainder | None:
     """What the host means to keep, from the first reply or prompt after the last result that points to a repeat."""
     entries = [as_dict(entry) for entry in as_list(dig(event.payload, "event.kept"))]
     noted = [at for at, entry in enumerate(entries) if any(has_repeat_note(item.text) for item in _pi_messages(entry))]
@@ -15433,7 +15490,7 @@ def _pi_remainder(event: Event, _: Sequence[Archived], __: Container[str]) -> Re
     return Remainder(tokens * BYTES_PER_TOKEN, size, newest, entries[start:]) if isinstance(tokens, int) else None
 
 
-def _pi_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _pi_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.pi/agent"), ".pi")
     return [ConfigEntry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM))]
 
@@ -15442,11 +15499,11 @@ PI = Host(
     "pi",
     "Pi",
     _pi_entries,
-    signs=("pi", "~/.pi"),
+    found_by=("pi", "~/.pi"),
     clients=("pi",),
     tool_prefix="mcp__context_mode__{}",
     read_result=_pi_result,
-    answer=_shim_answer,
+    render=_render_for_shim,
     replaces=("shell", "mcp", "ours", "read", "grep", "glob"),
     history=_shim_history,
     transcripts=PI_TRANSCRIPTS,
@@ -15458,12 +15515,12 @@ PI = Host(
     cut_bytes=51_200,
     reply_bytes=19 * KB,
     tools=roles(shell=("bash", "powershell"), read=("read",), edit=("edit", "write"), grep=("grep",), glob=("find",)),
-    fields=Fields(
+    fields=PayloadFields(
         tool=("event.toolName",),
         args=("event.input",),
-        call=("event.toolCallId",),
+        call_id=("event.toolCallId",),
         prompt=("event.prompt",),
-        source=("event.reason",),
+        start_reason=("event.reason",),
         message=("event.message",),
         instructions=("event.instructions",),
     ),
@@ -15506,14 +15563,14 @@ export default {
 """
 
 
-def _openclaw_result(payload: Json, role: str) -> Result:
+def _openclaw_result(payload: Json, role: str) -> ToolResult:
     event = as_dict(payload.get("event"))
     text, details = text_of_blocks(dig(event, "result.content")), as_dict(dig(event, "result.details"))
     if role != "shell":
-        result = Result(text, failed=bool(event.get("isError")), fixed=event.get("toolName") == "tool_call")
+        result = ToolResult(text, failed=bool(event.get("isError")), must_stay=event.get("toolName") == "tool_call")
         return result.but(cut=True, status="the host cut its end") if len(text) >= OPENCLAW_CUT_CHARS else result
     if len(text) >= OPENCLAW_CUT_CHARS:
-        return Result(text, cut=True, status="the host cut it, and its exit status with it; ctx_execute keeps all")
+        return ToolResult(text, cut=True, status="the host cut it, and its exit status with it; ctx_execute keeps all")
     if closing := OPENCLAW_TRAILER.search(text, max(0, len(text) - 100)):
         return _exited(text[: closing.start()], int(closing[1]))
     # Its details of a large result have no exit code, but its text says when one was not 0.
@@ -15521,7 +15578,7 @@ def _openclaw_result(payload: Json, role: str) -> Result:
     return _exited(text, details.get("exitCode", 0 if is_plain else None))
 
 
-def _openclaw_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _openclaw_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     state = setup.folder("OPENCLAW_STATE_DIR", "~/.openclaw")
     config = setup.place(setup.folder("OPENCLAW_CONFIG_PATH", f"{state}/openclaw.json"), "")
     folder = setup.place(f"{state}/extensions/{NAME}", "")
@@ -15545,12 +15602,12 @@ OPENCLAW = Host(
     "openclaw",
     "OpenClaw",
     _openclaw_entries,
-    signs=("openclaw", "~/.openclaw"),
+    found_by=("openclaw", "~/.openclaw"),
     clients=("openclaw-bundle-mcp",),
     tool_prefix="context-mode__{}",
     tool_advice='; if they are not listed, use tool_call with id "context-mode__ctx_…" and args',
     read_result=_openclaw_result,
-    answer=_shim_answer,
+    render=_render_for_shim,
     mcp_tool=r"[\w-]+__\w",
     replaces=("shell", "mcp"),
     carries=("prompt",),
@@ -15560,7 +15617,8 @@ OPENCLAW = Host(
     whole_bytes=64 * KB,
     cut_bytes=64 * KB,
     reply_bytes=15 * KB,
-    step="Let it add context: openclaw config set plugins.entries.context-mode.hooks.allowConversationAccess true. "
+    next_step="Let it add context: "
+    "openclaw config set plugins.entries.context-mode.hooks.allowConversationAccess true. "
     "If you keep a plugins.allow list, add context-mode to it.",
     tools=roles(
         shell=("exec", "bash"),
@@ -15569,12 +15627,12 @@ OPENCLAW = Host(
         fetch=("web_fetch",),
         todo=("update_plan",),
     ),
-    fields=Fields(
+    fields=PayloadFields(
         session=("ctx.sessionId",),
         workspace=("ctx.workspaceDir", "event.cwd"),
         tool=("event.args.id", "event.toolName"),
         args=("event.args", "event.params"),
-        call=("event.toolCallId",),
+        call_id=("event.toolCallId",),
         prompt=("event.prompt",),
     ),
     folder_variables=("OPENCLAW_STATE_DIR", "OPENCLAW_CONFIG_PATH"),
@@ -15587,11 +15645,11 @@ COPILOT_SAVED = regex(r"Output too large.{0,100}Saved to: (.{1,1000}copilot-tool
 COPILOT_TRAILER = regex(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*\Z")
 
 
-def _copilot_result(payload: Json, role: str) -> Result:
+def _copilot_result(payload: Json, role: str) -> ToolResult:
     if error := dig_text(payload, "error"):
-        return Result(error, failed=True, fixed=True)
+        return ToolResult(error, failed=True, must_stay=True)
     text = dig_text(payload, "toolResult.textResultForLlm", "tool_result.text_result_for_llm")
-    result = Result(text, fixed=bool(dig(payload, "toolResult.binaryResultsForLlm")))
+    result = ToolResult(text, must_stay=bool(dig(payload, "toolResult.binaryResultsForLlm")))
     if role == "shell":
         trailer = COPILOT_TRAILER.search(text, max(0, len(text) - 200))
         result = _exited(text[: trailer.start()], int(trailer[1])) if trailer else _exited(text, None)
@@ -15599,8 +15657,8 @@ def _copilot_result(payload: Json, role: str) -> Result:
     return result.but(overflow=saved[1], cut=True) if saved else result
 
 
-def _copilot_answer(_: Event, verdict: Verdict) -> Answer:
-    return _answer(
+def _render_for_copilot(_: Event, verdict: Verdict) -> RenderedVerdict:
+    return _json_verdict(
         permissionDecision=verdict.deny and "deny",
         permissionDecisionReason=verdict.deny,
         modifiedResult=verdict.replacement and {"resultType": "success", "textResultForLlm": verdict.replacement},
@@ -15608,16 +15666,16 @@ def _copilot_answer(_: Event, verdict: Verdict) -> Answer:
     )
 
 
-def _copilot_hooks(host: Host, setup: Setup) -> Json:
+def _copilot_hooks(host: Host, setup: Installation) -> Json:
     shell = "powershell" if setup.windows else "bash"
     hooks = {
         event: [{"type": "command", shell: hook["command"], "timeoutSec": HOOK_SECONDS}]
-        for event, hook in _hooks(host, setup).items()
+        for event, hook in _hook_commands(host, setup).items()
     }
     return {"version": 1, "hooks": hooks}
 
 
-def _copilot_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _copilot_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.folder("COPILOT_HOME", "~/.copilot")
     server = {"type": "stdio", **setup.server()} if setup.project else {"type": "local", **setup.server(tools=["*"])}
     return [
@@ -15632,12 +15690,12 @@ COPILOT = Host(
     "copilot-cli",
     "Copilot CLI",
     _copilot_entries,
-    signs=("copilot", "~/.copilot/config.json"),
+    found_by=("copilot", "~/.copilot/config.json"),
     clients=("copilot-cli",),
     tool_prefix="context-mode-{}",
     read_result=_copilot_result,
-    answer=_copilot_answer,
-    variables=("COPILOT_PROJECT_DIR",),
+    render=_render_for_copilot,
+    project_variables=("COPILOT_PROJECT_DIR",),
     events=("sessionStart", "userPromptSubmitted", "preToolUse", "postToolUse", "postToolUseFailure", "preCompact"),
     mcp_tool=r"\w+-\w",
     replaces=("shell", "mcp"),
@@ -15646,7 +15704,7 @@ COPILOT = Host(
     whole_bytes=20 * KB,
     cut_bytes=890,
     reply_bytes=19 * KB,
-    step="It asks before tools that run code, unless you pass --allow-tool=context-mode.",
+    next_step="It asks before tools that run code, unless you pass --allow-tool=context-mode.",
     tools=USUAL_TOOLS
     | roles(
         read=("view",),
@@ -15656,11 +15714,13 @@ COPILOT = Host(
         ask=("ask_user",),
         plan=("exit_plan_mode",),
     ),
-    fields=Fields(session=("session_id", "sessionId"), tool=("tool_name", "toolName"), args=("tool_input", "toolArgs")),
+    fields=PayloadFields(
+        session=("session_id", "sessionId"), tool=("tool_name", "toolName"), args=("tool_input", "toolArgs")
+    ),
     own_events={"userpromptsubmitted": "prompt"},
     folder_variables=("COPILOT_HOME",),
     session_variables=("COPILOT_AGENT_SESSION_ID",),
-    real_host=lambda payload: (
+    actual_host=lambda payload: (
         "vscode-copilot" if "transcript_path" in payload and "COPILOT_CLI" not in os.environ else ""
     ),
 )
@@ -15669,12 +15729,14 @@ COPILOT = Host(
 # -- VS Code --
 
 
-def _vscode_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _vscode_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     servers = setup.place(_config_folder(setup, "Code", "Code", "Code") + "/User/mcp.json", ".vscode/mcp.json")
     hooks = setup.place(f"~/.copilot/hooks/{NAME}-vscode.json", f".github/hooks/{NAME}-vscode.json")
     return [
         ConfigEntry("key", servers, ("servers", NAME), {"type": "stdio", **setup.server()}),
-        _own_json(hooks, {"version": 1, "hooks": {event: [hook] for event, hook in _hooks(host, setup).items()}}),
+        _own_json(
+            hooks, {"version": 1, "hooks": {event: [hook] for event, hook in _hook_commands(host, setup).items()}}
+        ),
     ]
 
 
@@ -15682,11 +15744,11 @@ VSCODE = Host(
     "vscode-copilot",
     "VS Code Copilot",
     _vscode_entries,
-    signs=("code", "~/.vscode"),
+    found_by=("code", "~/.vscode"),
     clients=("Visual-Studio-Code",),
     tool_prefix="mcp_context-mode_{}",
     read_result=_plain_result,
-    answer=lambda event, verdict: _answer(hookSpecificOutput=_specific_output(event, verdict)),
+    render=lambda event, verdict: _json_verdict(hookSpecificOutput=_specific_output(event, verdict)),
     aliases=("vscode",),
     events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "SubagentStart"),
     carries=("start", "prompt", "pre", "post", "subagent"),
@@ -15694,7 +15756,7 @@ VSCODE = Host(
     whole_bytes=8 * KB,
     cut_bytes=8 * KB,
     reply_bytes=8 * KB,
-    step="Trust the server when VS Code asks.",
+    next_step="Trust the server when VS Code asks.",
     tools=roles(
         shell=("run_in_terminal",),
         read=("read_file",),
@@ -15704,27 +15766,27 @@ VSCODE = Host(
         todo=("manage_todo_list",),
         agent=("runsubagent",),
     ),
-    fields=Fields(session=("session_id", "sessionId"), path=("filePath", "path")),
+    fields=PayloadFields(session=("session_id", "sessionId"), path=("filePath", "path")),
     folder_variables=("XDG_CONFIG_HOME", "APPDATA"),
-    real_host=lambda _: "copilot-cli" if "COPILOT_CLI" in os.environ else "",
+    actual_host=lambda _: "copilot-cli" if "COPILOT_CLI" in os.environ else "",
 )
 
 
 # -- Cursor --
 
 
-def _cursor_result(payload: Json, role: str) -> Result:
+def _cursor_result(payload: Json, role: str) -> ToolResult:
     if error := dig_text(payload, "error_message"):
-        return Result(error, failed=True, fixed=True)
+        return ToolResult(error, failed=True, must_stay=True)
     output = embedded_json(payload.get("tool_output"))
     if role == "shell":
         return _exited(dig_text(output, "stdout", "output") + dig_text(output, "stderr"), output.get("exitCode"))
-    return Result(text_of_blocks(output.get("content")), failed=bool(output.get("isError")))
+    return ToolResult(text_of_blocks(output.get("content")), failed=bool(output.get("isError")))
 
 
-def _cursor_answer(event: Event, verdict: Verdict) -> Answer:
+def _render_for_cursor(event: Event, verdict: Verdict) -> RenderedVerdict:
     output = embedded_json(event.payload.get("tool_output")) if verdict.replacement else {}
-    return _answer(
+    return _json_verdict(
         permission=verdict.deny and "deny",
         agent_message=verdict.deny,
         additional_context=verdict.context,
@@ -15734,10 +15796,10 @@ def _cursor_answer(event: Event, verdict: Verdict) -> Answer:
     )
 
 
-def _cursor_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _cursor_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.place("~/.cursor", ".cursor")
     path = os.path.join(folder, "hooks.json")
-    hooks = _hooks(host, setup).items()
+    hooks = _hook_commands(host, setup).items()
     return [
         ConfigEntry(
             "key",
@@ -15751,7 +15813,7 @@ def _cursor_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
             for event, hook in hooks
         ),
         *(
-            _rules(host, setup, os.path.join(folder, "rules", f"{NAME}.mdc"), "alwaysApply: true")
+            _guidance_entries(host, setup, os.path.join(folder, "rules", f"{NAME}.mdc"), "alwaysApply: true")
             if setup.project
             else ()
         ),
@@ -15762,20 +15824,20 @@ CURSOR = Host(
     "cursor",
     "Cursor",
     _cursor_entries,
-    signs=("cursor", "cursor-agent", "~/.cursor"),
+    found_by=("cursor", "cursor-agent", "~/.cursor"),
     clients=("cursor-vscode",),
     tool_prefix="{}",
     read_result=_cursor_result,
-    answer=_cursor_answer,
-    variables=("CURSOR_PROJECT_DIR",),
+    render=_render_for_cursor,
+    project_variables=("CURSOR_PROJECT_DIR",),
     events=("sessionStart", "beforeSubmitPrompt", "preToolUse", "postToolUse", "postToolUseFailure", "preCompact"),
     windows_shell="powershell pipe",
     mcp_tool="MCP:",
     replaces=("mcp",),
     hears_instructions=False,
-    step="Enable the server in Cursor's MCP settings.",
+    next_step="Enable the server in Cursor's MCP settings.",
     tools=USUAL_TOOLS | roles(shell=("shell",), edit=("delete",)),
-    fields=Fields(session=("conversation_id", "session_id"), workspace=("workspace_roots.0", "cwd")),
+    fields=PayloadFields(session=("conversation_id", "session_id"), workspace=("workspace_roots.0", "cwd")),
     own_events={"beforesubmitprompt": "prompt"},
 )
 
@@ -15783,7 +15845,7 @@ CURSOR = Host(
 # -- Kiro --
 
 
-def _kiro_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _kiro_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.place("~/.kiro", ".kiro")
     hooks = [
         {
@@ -15792,12 +15854,12 @@ def _kiro_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
             "action": {"type": "command", "command": hook["command"]},
             "timeout": HOOK_SECONDS,
         }
-        for event, hook in _hooks(host, setup).items()
+        for event, hook in _hook_commands(host, setup).items()
     ]
     return [
         ConfigEntry("key", os.path.join(folder, "settings", "mcp.json"), ("mcpServers", NAME), setup.server()),
         _own_json(os.path.join(folder, "hooks", f"{NAME}.json"), {"version": "v1", "hooks": hooks}),
-        *_rules(host, setup, os.path.join(folder, "steering", f"{NAME}.md"), "inclusion: always"),
+        *_guidance_entries(host, setup, os.path.join(folder, "steering", f"{NAME}.md"), "inclusion: always"),
     ]
 
 
@@ -15805,15 +15867,15 @@ KIRO = Host(
     "kiro",
     "Kiro",
     _kiro_entries,
-    signs=("kiro", "kiro-cli", "~/.kiro"),
+    found_by=("kiro", "kiro-cli", "~/.kiro"),
     clients=("Kiro-CLI", "Q-DEV-CLI"),
     tool_prefix="mcp_context-mode_{}",
     read_result=_plain_result,
-    answer=_plain_answer,
+    render=_render_plain,
     events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse"),
     mcp_tool="mcp_|@",
     hears_instructions=False,
-    step="The IDE reads hooks only from a project: run `install kiro --project` there.",
+    next_step="The IDE reads hooks only from a project: run `install kiro --project` there.",
     tools=roles(
         shell=("shell", "execute_bash", "execute_pwsh"),
         read=("read", "read_file", "fs_read"),
@@ -15823,14 +15885,14 @@ KIRO = Host(
         fetch=("web_fetch",),
         agent=("subagent",),
     ),
-    fields=Fields(prompt_variable="USER_PROMPT"),
+    fields=PayloadFields(prompt_variable="USER_PROMPT"),
     own_events={"agentspawn": "start"},
 )
 
 
 # -- Zed --
 
-ZED_RULE_FILES = (
+ZED_INSTRUCTION_FILES = (
     ".rules",
     ".cursorrules",
     ".windsurfrules",
@@ -15843,10 +15905,12 @@ ZED_RULE_FILES = (
 )
 
 
-def _zed_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _zed_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = _config_folder(setup, "zed", "Zed")
     # Zed reads only the first of these, so a new file could hide the user's own.
-    first = next((name for name in ZED_RULE_FILES if os.path.isfile(os.path.join(setup.project, name))), "AGENTS.md")
+    first = next(
+        (name for name in ZED_INSTRUCTION_FILES if os.path.isfile(os.path.join(setup.project, name))), "AGENTS.md"
+    )
     return [
         ConfigEntry(
             "key",
@@ -15854,7 +15918,7 @@ def _zed_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
             ("context_servers", NAME),
             setup.server(),
         ),
-        *_rules(host, setup, setup.place(f"{folder}/AGENTS.md", first)),
+        *_guidance_entries(host, setup, setup.place(f"{folder}/AGENTS.md", first)),
     ]
 
 
@@ -15862,12 +15926,12 @@ ZED = Host(
     "zed",
     "Zed",
     _zed_entries,
-    signs=("zed", "zeditor", "~/.config/zed"),
+    found_by=("zed", "zeditor", "~/.config/zed"),
     clients=("Zed",),
     tool_prefix="{}",
     read_result=_plain_result,
-    answer=_shim_answer,
-    step=f"Zed has no hooks: `--rules` adds guidance, and `{NAME} wrap` digests other servers' results.",
+    render=_render_for_shim,
+    next_step=f"Zed has no hooks: `--rules` adds guidance, and `{NAME} wrap` digests other servers' results.",
     tools={},
     folder_variables=("XDG_CONFIG_HOME", "APPDATA"),
 )
@@ -15876,18 +15940,18 @@ ZED = Host(
 # -- Antigravity --
 
 
-def _antigravity_answer(event: Event, verdict: Verdict) -> Answer:
+def _render_for_antigravity(event: Event, verdict: Verdict) -> RenderedVerdict:
     if event.kind == "post":
-        return Answer("{}")
+        return RenderedVerdict("{}")
     step = (
         {"systemMessage": {"systemMessage": verdict.context}}
         if event.kind == "start"
         else {"ephemeralMessage": verdict.context}
     )
-    return _answer(injectSteps=verdict.context and [step])
+    return _json_verdict(injectSteps=verdict.context and [step])
 
 
-def _antigravity_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _antigravity_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     is_old = os.path.isdir(os.path.expanduser("~/.gemini/antigravity")) and not os.path.exists(
         os.path.expanduser("~/.gemini/config/.migrated")
     )
@@ -15896,12 +15960,12 @@ def _antigravity_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
     )
     hooks = {
         event: [{"matcher": ".*", "hooks": [hook]} if "Tool" in event else hook]
-        for event, hook in _hooks(host, setup).items()
+        for event, hook in _hook_commands(host, setup).items()
     }
     return [
         ConfigEntry("key", servers, ("mcpServers", NAME), setup.server()),
         ConfigEntry("key", setup.place("~/.gemini/config/hooks.json", ".agents/hooks.json"), (NAME,), hooks),
-        *_rules(host, setup, setup.place("~/.gemini/GEMINI.md", f".agents/rules/{NAME}.md")),
+        *_guidance_entries(host, setup, setup.place("~/.gemini/GEMINI.md", f".agents/rules/{NAME}.md")),
     ]
 
 
@@ -15909,11 +15973,11 @@ ANTIGRAVITY = Host(
     "antigravity",
     "Antigravity",
     _antigravity_entries,
-    signs=("antigravity", "agy", "~/.gemini/antigravity", "~/.gemini/config"),
+    found_by=("antigravity", "agy", "~/.gemini/antigravity", "~/.gemini/config"),
     clients=("antigravity-client",),
     tool_prefix="context-mode/{}",
     read_result=_plain_result,
-    answer=_antigravity_answer,
+    render=_render_for_antigravity,
     aliases=("antigravity-cli",),
     events=("SessionStart", "PreInvocation", "PostToolUse"),  # its PreToolUse blocks the tool on any failure
     windows_shell="cmd",
@@ -15926,13 +15990,13 @@ ANTIGRAVITY = Host(
         grep=("grep_search",),
         fetch=("read_url_content",),
     ),
-    fields=Fields(
+    fields=PayloadFields(
         session=("conversationId",),
         workspace=("workspacePaths.0",),
         tool=("toolCall.args.ToolName", "toolCall.name"),
-        caller=("toolCall.name",),
+        outer_tool=("toolCall.name",),
         args=("toolCall.args",),
-        call=("stepIdx", "lastUserInput"),
+        call_id=("stepIdx", "lastUserInput"),
         prompt=("lastUserInput",),
         command=("CommandLine",),
         path=("AbsolutePath", "TargetFile"),
@@ -15946,19 +16010,19 @@ ANTIGRAVITY = Host(
 QWEN_EXIT = regex(r"\nExit Code: (\d+)")
 
 
-def _qwen_result(payload: Json, role: str) -> Result:
+def _qwen_result(payload: Json, role: str) -> ToolResult:
     error = dig_text(payload, "error")
     text = error or text_of_blocks(dig(payload, "tool_response.llmContent"))
     codes = QWEN_EXIT.findall(text[-500:]) if role == "shell" else []
-    result = _exited(text, int(codes[-1])) if codes else Result(text, failed=bool(error))
-    return result.but(fixed=True)
+    result = _exited(text, int(codes[-1])) if codes else ToolResult(text, failed=bool(error))
+    return result.but(must_stay=True)
 
 
-def _qwen_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _qwen_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     path = setup.place(setup.folder("QWEN_HOME", "~/.qwen") + "/settings.json", ".qwen/settings.json")
-    hooks = _hooks(host, setup, **({"shell": "powershell"} if setup.windows else {}))
+    hooks = _hook_commands(host, setup, **({"shell": "powershell"} if setup.windows else {}))
     server = ConfigEntry("key", path, ("mcpServers", NAME), setup.server())
-    return [server, *_grouped(path, hooks, PreToolUse="run_shell_command|web_fetch|ctx_")]
+    return [server, *_hook_groups(path, hooks, PreToolUse="run_shell_command|web_fetch|ctx_")]
 
 
 def _qwen_lacks_recap(transcript: str) -> bool:
@@ -15970,15 +16034,15 @@ QWEN = Host(
     "qwen-code",
     "Qwen Code",
     _qwen_entries,
-    signs=("qwen", "~/.qwen"),
+    found_by=("qwen", "~/.qwen"),
     clients=("qwen-cli-mcp-client-context-mode", "qwen-cli-mcp-client"),
     tool_prefix="mcp__context-mode__{}",
     read_result=_qwen_result,
-    answer=lambda event, verdict: _answer(hookSpecificOutput=_specific_output(event, verdict)),
+    render=lambda event, verdict: _json_verdict(hookSpecificOutput=_specific_output(event, verdict)),
     tools=GEMINI.tools | roles(edit=("edit",), todo=("todo_write",), agent=("agent", "task"), skill=("skill",)),
     lacks_recap=_qwen_lacks_recap,
     aliases=("qwen",),
-    variables=("QWEN_PROJECT_DIR",),
+    project_variables=("QWEN_PROJECT_DIR",),
     folder_variables=("QWEN_HOME",),
     events=(
         "SessionStart",
@@ -15997,16 +16061,16 @@ QWEN = Host(
 # -- Kimi Code --
 
 
-def _kimi_result(payload: Json, _: str) -> Result:
+def _kimi_result(payload: Json, _: str) -> ToolResult:
     error = dig_text(payload, "error.message", "error")
-    return Result(error or dig_text(payload, "tool_output"), failed=bool(error), fixed=True)
+    return ToolResult(error or dig_text(payload, "tool_output"), failed=bool(error), must_stay=True)
 
 
-def _kimi_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _kimi_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.place(setup.folder("KIMI_CODE_HOME", "~/.kimi-code"), "")
     tables = [
         f'[[hooks]]\nevent = "{event}"\ncommand = {to_json(hook["command"])}\ntimeout = {HOOK_SECONDS}'
-        for event, hook in _hooks(host, setup).items()
+        for event, hook in _hook_commands(host, setup).items()
     ]
     return [
         ConfigEntry("key", os.path.join(folder, "mcp.json"), ("mcpServers", NAME), setup.server()),
@@ -16018,13 +16082,13 @@ KIMI = Host(
     "kimi",
     "Kimi Code",
     _kimi_entries,
-    signs=("kimi", "~/.kimi-code"),
+    found_by=("kimi", "~/.kimi-code"),
     clients=("kimi-code",),
     tool_prefix="mcp__context-mode__{}",
     read_result=_kimi_result,
-    answer=_plain_answer,
+    render=_render_plain,
     tools=USUAL_TOOLS | roles(fetch=("fetchurl",), todo=("todolist",)),
-    fields=Fields(call=("tool_call_id",), prompt_parts=("prompt",)),
+    fields=PayloadFields(call_id=("tool_call_id",), prompt_parts=("prompt",)),
     folder_variables=("KIMI_CODE_HOME",),
     events=("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "PreCompact"),
     windows_shell="cmd",
@@ -16038,17 +16102,17 @@ KIMI = Host(
 # -- oh-my-pi --
 
 
-def _omp_result(payload: Json, role: str) -> Result:
+def _omp_result(payload: Json, role: str) -> ToolResult:
     """What it has cut itself stays, as its notice names the artifact that holds the rest."""
     event = as_dict(payload.get("event"))
     text, failed = text_of_blocks(event.get("content")), bool(event.get("isError"))
-    result = Result(text, failed=failed)
+    result = ToolResult(text, failed=failed)
     if role == "shell":
         result = _exited(text, dig(event, "details.exitCode") or (None if failed else 0)).but(failed=failed)
-    return result.but(fixed=result.fixed or "artifact://" in text or bool(dig(event, "details.async")))
+    return result.but(must_stay=result.must_stay or "artifact://" in text or bool(dig(event, "details.async")))
 
 
-def _omp_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _omp_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.omp/agent"), ".omp")
     return [
         ConfigEntry("key", os.path.join(folder, "mcp.json"), ("mcpServers", NAME), setup.server()),
@@ -16060,7 +16124,7 @@ OMP = PI.but(
     id="omp",
     title="oh-my-pi",
     entries=_omp_entries,
-    signs=("omp", "~/.omp"),
+    found_by=("omp", "~/.omp"),
     clients=("omp-coding-agent",),
     tool_prefix="mcp__context_mode_{}",
     read_result=_omp_result,
@@ -16075,13 +16139,13 @@ OMP = PI.but(
 # -- Copilot in JetBrains IDEs --
 
 
-def _jetbrains_guest(payload: Json) -> str:
+def _jetbrains_actual_host(payload: Json) -> str:
     if "COPILOT_CLI" in os.environ:
         return "copilot-cli"
     return "vscode-copilot" if "VSCODE_PID" in os.environ and "transcript_path" in payload else ""
 
 
-def _jetbrains_entries(host: Host, setup: Setup) -> list[ConfigEntry]:
+def _jetbrains_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     """It takes servers only from the user's settings, and hooks only from a project."""
     if setup.project:
         return [_own_json(setup.place("", f".github/hooks/{NAME}-jetbrains.json"), _copilot_hooks(host, setup))]
@@ -16094,20 +16158,21 @@ JETBRAINS = Host(
     "jetbrains-copilot",
     "JetBrains Copilot",
     _jetbrains_entries,
-    signs=("~/.config/github-copilot/intellij", "~/AppData/Local/github-copilot/intellij"),
+    found_by=("~/.config/github-copilot/intellij", "~/AppData/Local/github-copilot/intellij"),
     clients=("JetBrains", "IntelliJ-IDEA"),
     tool_prefix="{}",
-    read_result=lambda payload, role: _copilot_result(payload, role).but(fixed=True),
-    answer=_copilot_answer,
+    read_result=lambda payload, role: _copilot_result(payload, role).but(must_stay=True),
+    render=_render_for_copilot,
     tools=COPILOT.tools | VSCODE.tools,
     fields=COPILOT.fields.but(path=("filePath", "path")),
     own_events=COPILOT.own_events,
-    real_host=_jetbrains_guest,
+    actual_host=_jetbrains_actual_host,
     aliases=("jetbrains",),
     folder_variables=("LOCALAPPDATA",),
     events=("sessionStart", "userPromptSubmitted", "preToolUse", "postToolUse"),
     hears_instructions=False,
-    step="It reads servers from your settings and hooks from a project: install it both without and with --project.",
+    next_step="It reads servers from your settings and hooks from a project: "
+    "install it both without and with --project.",
 )
 
 
@@ -16132,7 +16197,7 @@ HOSTS = (
     OMP,
     JETBRAINS,
 )
-UNKNOWN_HOST = ZED.but(id="unknown", title="an unknown host", reply_bytes=MAX_REPLY_BYTES, step="")
+UNKNOWN_HOST = ZED.but(id="unknown", title="an unknown host", reply_bytes=MAX_REPLY_BYTES, next_step="")
 HOST_FOLDER_VARIABLES = tuple(dict.fromkeys(name for host in HOSTS for name in host.folder_variables))
 
 
@@ -16196,9 +16261,9 @@ def hosts_transcripts(hosts: Iterable[Host]) -> list[str]:
     return transcripts_in(filter(os.path.isdir, folders))
 
 
-def transcript_opening(path: str) -> tuple[Host | None, Opening]:
+def transcript_opening(path: str) -> tuple[Host | None, TranscriptOpening]:
     """The host that wrote a transcript, if it is one that we know, and what its first lines say."""
-    found: tuple[Host | None, Opening] = None, Opening()
+    found: tuple[Host | None, TranscriptOpening] = None, TranscriptOpening()
     for entry in filter(None, islice(transcript_entries(path), OPENING_LINES)):
         for host in HOSTS:
             if opening := host.transcripts and host.transcripts.opening_in(entry, path):
@@ -16224,7 +16289,7 @@ def logged_recording(log: Database, session: str) -> Recording:
     return Recording(host, session, "", mark_owner(log, TRANSCRIBED, session))
 
 
-def modified(path: str) -> float:
+def modified_time(path: str) -> float:
     return int(file_stamp(path).partition(":")[2] or 0) / 1e9
 
 
@@ -16236,7 +16301,7 @@ def possible_recordings(project: Project) -> list[tuple[float, Callable[[], Reco
     found: list[tuple[float, Callable[[], Recording | None]]] = [(seen, item.but) for seen, item in logged]
     for path in hosts_transcripts(HOSTS):
         if path not in known:
-            found.append((modified(path), partial(recording_at, path, project)))
+            found.append((modified_time(path), partial(recording_at, path, project)))
     return sorted(found, key=lambda pair: -pair[0])
 
 
@@ -16261,7 +16326,7 @@ def update_archive(
     form = (find_host(recording.host) or UNKNOWN_HOST).transcripts
     if form and os.path.isfile(recording.path):
         messages = partial(transcript_messages, recording.path, form, recording.agent)
-        is_purged = modified(recording.path) <= archiver.purged
+        is_purged = modified_time(recording.path) <= archiver.purged
         return archiver, is_purged or archiver.update(messages, file_stamp(recording.path), deadline)
     if recording.agent or archiver.state.read_at:  # its transcript is gone, and the archive is all that there is
         return archiver, True
@@ -16283,7 +16348,7 @@ def archive_all(project: Project, settings: Settings, deadline: float) -> str:
                 if cache_size() > ARCHIVES_SHARE * settings.cache_mb * MB and done:
                     return f"Not covered, as the cache is nearly full (`cache_mb`): {rest}."
                 open_store(project).use(partial(update_archive, project, recording=recording, deadline=deadline))
-        except Overtaken:  # another process is doing the same work
+        except ArchiveOvertaken:  # another process is doing the same work
             pass
         except OSError as error:  # one transcript costs only itself
             log_error("archive", error)
@@ -16292,7 +16357,7 @@ def archive_all(project: Project, settings: Settings, deadline: float) -> str:
     return ""
 
 
-def _earlier_chapter(project: Project, store: Database, pickup: Archived) -> list[Archived]:
+def _earlier_chapter(project: Project, store: Database, pickup: ArchivedMessage) -> list[ArchivedMessage]:
     """The messages of a conversation that another has picked up, as far as they were retold to it."""
     label, _, lines = pickup.message.text.rpartition(" ")
     if not find_archive(store, label) and (recording := find_recording(project, store, label)):
@@ -16301,45 +16366,45 @@ def _earlier_chapter(project: Project, store: Database, pickup: Archived) -> lis
     if not archive:
         return [pickup.but(message=Message("gap"))]
     renew(store, [archive])
-    return standing_messages([item for item in read_archive(store, archive) if item.last <= int(lines)])
+    return without_rewound([item for item in read_archive(store, archive) if item.last <= int(lines)])
 
 
-def _copies_at_start(chapter: Sequence[Archived], earlier: Sequence[Archived]) -> int:
+def _copies_at_start(chapter: Sequence[ArchivedMessage], earlier: Sequence[ArchivedMessage]) -> int:
     """How many messages a fork starts with that are its parent's last ones."""
-    told = {(item.when, item.message.call, item.message.text) for item in earlier[-RECENT_CALLS:]}
+    told = {(item.when, item.message.call_id, item.message.text) for item in earlier[-RECENT_CALLS:]}
     for count, item in enumerate(chapter if earlier else ()):
-        is_copy = (item.when, item.message.call, item.message.text) in told
+        is_copy = (item.when, item.message.call_id, item.message.text) in told
         if not is_copy and item.message.kind not in ("compaction", "pickup"):
             return count
     return max(0, len(chapter) - 1) if earlier else 0
 
 
-def whole_story(project: Project, store: Database, archive: Source) -> list[Archived]:
+def whole_story(project: Project, store: Database, archive: Source) -> list[ArchivedMessage]:
     """The messages that stand in a conversation, after those of all that it goes on from."""
-    chapters, labels = [standing_messages(read_archive(store, archive))], {archive.label}
+    chapters, labels = [without_rewound(read_archive(store, archive))], {archive.label}
     for chapter in chapters:
         for pickup in (item for item in reversed(chapter) if item.message.kind == "pickup"):
             label = pickup.message.text.rpartition(" ")[0]
             if label not in labels:
                 labels.add(label)
                 chapters.append(_earlier_chapter(project, store, pickup))
-    story: list[Archived] = []
+    story: list[ArchivedMessage] = []
     for chapter in reversed(chapters):
         story += chapter[_copies_at_start(chapter, story) :]
     return story
 
 
-def calls_among(project: Project, store: Database, story: Sequence[Archived]) -> list[Called]:
+def calls_among(project: Project, store: Database, story: Sequence[ArchivedMessage]) -> list[ArchivedCall]:
     """The story's calls, each as its own host's hook would have had it."""
-    archives = [find_archive(store, label) for label in {item.source for item in story}]
+    archives = [find_archive(store, label) for label in {item.label for item in story}]
     hosts = {archive.label: find_host(state_of(archive).host) for archive in archives if archive}
     calls = []
     for at, item in enumerate(story):
         if item.message.kind == "call":
             folder = dig_text(item.message.args, "workdir") or item.message.folder
             event = Event("post", "", project, {}, {}, result_of(item.message), cwd=project.path(folder))
-            host = hosts.get(item.source) or UNKNOWN_HOST
-            calls.append(Called(at, with_tool(host, event, item.message.tool, item.message.args)))
+            host = hosts.get(item.label) or UNKNOWN_HOST
+            calls.append(ArchivedCall(at, with_tool(host, event, item.message.tool, item.message.args)))
     return calls
 
 
@@ -16350,11 +16415,11 @@ def shell_command() -> str:
     if LAUNCHER not in read_text(command_path()):
         return join([sys.executable, os.path.abspath(__file__)])
     is_on_path = os.path.dirname(command_path()) in os.get_exec_path()
-    return NAME if is_on_path else "~/" + below(home(), command_path())
+    return NAME if is_on_path else "~/" + path_below(home(), command_path())
 
 
 def retell(
-    project: Project, store: Database, story: Sequence[Archived], asked: Retelling, recording: Recording
+    project: Project, store: Database, story: Sequence[ArchivedMessage], asked: RecapRequest, recording: Recording
 ) -> Recap:
     """The recap of a story, with what the log and the project say of the present."""
     calls = calls_among(project, store, story)
@@ -16408,7 +16473,7 @@ def handoff(project: Project, wanted: str, own: str, budget: int) -> str:
             trouble = "Several conversations match" if found[1:] else "No earlier conversation of this project matches"
             kept = f"They are kept for {CACHE_DAYS} days; `{NAME} handoff --list` lists them."
             raise Problem(f'{trouble} "{clip(wanted, 80)}". {kept}')
-        asked = Retelling(min(budget, HANDOFF_BYTES), shell_command(), is_handoff=True)
+        asked = RecapRequest(min(budget, HANDOFF_BYTES), shell_command(), is_handoff=True)
         return retell(project, store, whole_story(project, store, archive), asked, recording).text
 
 
@@ -16423,7 +16488,7 @@ OUR_WINDOW = "its window is"  # starts the note on a conversation whose timing i
 CONTEXT_BYTES = 9800  # the most that hosts take from a hook beside their summary
 
 
-def _count_in_view(story: Sequence[Archived], newest: Sequence[Message]) -> int:
+def _count_in_view(story: Sequence[ArchivedMessage], newest: Sequence[Message]) -> int:
     """How many of the story's last messages are among the newest ones, which stay."""
     unmatched = Counter(message_key(message) for message in newest if message.kind != "result")
     count = 0
@@ -16437,13 +16502,13 @@ def _count_in_view(story: Sequence[Archived], newest: Sequence[Message]) -> int:
     return count
 
 
-def _has_gap(story: Sequence[Archived]) -> bool:
+def _has_gap(story: Sequence[ArchivedMessage]) -> bool:
     """Whether something that no summary covers is missing from the archive."""
     kinds = [item.message.kind for item in story if item.message.kind in ("gap", "summary")]
     return kinds[-1:] == ["gap"]
 
 
-def _prompts_still_had(story: Sequence[Archived], room: int) -> set[int]:
+def _prompts_still_had(story: Sequence[ArchivedMessage], room: int) -> set[int]:
     """After the host's summary, the places of the prompts that it has kept, within `room` bytes, or quoted whole."""
     summary = "".join(item.message.text for item in story[-3:] if item.message.kind == "summary")
     places = set()
@@ -16451,8 +16516,8 @@ def _prompts_still_had(story: Sequence[Archived], room: int) -> set[int]:
         item = story[at]
         if item.message.kind == "user":
             room -= byte_size(item.message.text)
-            is_kept = room >= 0 and item.source == story[-1].source
-            if is_kept or (len(item.message.text) > ANSWER_BYTES and item.message.text in summary):
+            is_kept = room >= 0 and item.label == story[-1].label
+            if is_kept or (len(item.message.text) > SHORT_PROMPT_BYTES and item.message.text in summary):
                 places.add(at)
     return places
 
@@ -16461,12 +16526,12 @@ def recording_of(host: Host, event: Event) -> Recording:
     return Recording(host.id, event.session, event.agent_id, event.transcript)
 
 
-def _leaving_story(host: Host, event: Event, store: Database) -> list[Archived]:
+def _leaving_story(host: Host, event: Event, store: Database) -> list[ArchivedMessage]:
     """Archives an agent's conversation as it leaves the context, and gives it."""
     try:
         archiver, _ = update_archive(event.project, store, recording_of(host, event))
         archiver.note_leaving()
-    except Overtaken:  # by a search, which has done most of the work
+    except ArchiveOvertaken:  # by a search, which has done most of the work
         archiver, _ = update_archive(event.project, store, recording_of(host, event))
         archiver.note_leaving()
     return whole_story(event.project, store, archiver.archive) if archiver.archive else []
@@ -16477,11 +16542,11 @@ def note_after_summary(host: Host, event: Event, budget: int) -> str:
     with open_store(event.project, HOOK_STORE_WAIT_SECONDS) as store:
         story = _leaving_story(host, event, store)
         still_has = _prompts_still_had(story, host.kept_prompt_bytes if event.transcript else 0)
-        asked = Retelling(budget, shell_command(), still_has=still_has, has_summary=True)
+        asked = RecapRequest(budget, shell_command(), still_has=still_has, has_summary=True)
         return retell(event.project, store, story, asked, recording_of(host, event)).text if story else ""
 
 
-def _with_exact_prompts(host: Host, event: Event, story: Sequence[Archived]) -> list[Archived]:
+def _with_exact_prompts(host: Host, event: Event, story: Sequence[ArchivedMessage]) -> list[ArchivedMessage]:
     """The story with the user's words as the transcript has them: the agent may need a secret that it was given."""
     masked = {item.message.text for item in story if item.message.kind in USERS_KINDS and MASK in item.message.text}
     if not (masked and host.transcripts and os.path.isfile(event.transcript)):
@@ -16503,7 +16568,7 @@ def compact(host: Host, event: Event, shortened: set[str], read_tool: str) -> Co
     with open_store(event.project, HOOK_STORE_WAIT_SECONDS) as store:
         for is_last_look in False, True:
             story = _leaving_story(host, event, store)
-            noted = {item.message.call for item in story if item.message.kind == "note"}
+            noted = {item.message.call_id for item in story if item.message.kind == "note"}
             remainder = host.remainder(event, story, shortened | noted)
             if is_last_look or not (remainder and remainder.is_behind):
                 break
@@ -16511,7 +16576,7 @@ def compact(host: Host, event: Event, shortened: set[str], read_tool: str) -> Co
         if not story or not remainder or _has_gap(story) or remainder.size > MOST_REMAINING_BYTES:
             return None
         room = min(max(COMPACTED_BYTES - remainder.size, COMPACTED_BYTES // 2), remainder.before // 2 - remainder.size)
-        asked = Retelling(max(LEAST_RECAP_BYTES, room), shell_command(), host.takes_rows)
+        asked = RecapRequest(max(LEAST_RECAP_BYTES, room), shell_command(), host.takes_rows)
         asked.in_view = _count_in_view(story, remainder.newest)
         asked.needs_last_results = not remainder.newest
         story = _with_exact_prompts(host, event, story)
@@ -16545,7 +16610,7 @@ LARGE_READ_BYTES = 50 * KB
 LEADING_CD = regex(r"^cd \S+\s*(?:&&|;|\n)\s*")
 
 
-def prints_download(command: Command) -> bool:
+def prints_download(command: ShellCommand) -> bool:
     """Whether this is a curl or wget whose response body would land in the context."""
     words = command.words[1:]
     if command.program not in ("curl", "wget") or not command.prints or not command.operands:
@@ -16573,13 +16638,13 @@ def is_kept_whole(settings: Settings, command: str, tool: str) -> bool:
     return any(command_matches(pattern, item) for pattern in patterns for item in shell_commands(command))
 
 
-def reader_with(settings: Settings, folder: str, whole_bytes: int) -> Reader:
+def recipient_with(settings: Settings, folder: str, whole_bytes: int) -> Recipient:
     """A reader whose history is not known, so that no repeat is left out."""
     steps = frozenset(STEPS) - {"repeats"} - ({"tidying"} & set(settings.disable))
-    return Reader(whole_bytes, whole_bytes, root=folder, steps=steps)
+    return Recipient(whole_bytes, whole_bytes, root=folder, steps=steps)
 
 
-class Keeper(Record):
+class Shrinker(Record):
     """Shrinks results with the project's store behind it, and books what that saved."""
 
     project: Project
@@ -16587,40 +16652,40 @@ class Keeper(Record):
     tool: str
     settings: Settings
     wait: float = HOOK_STORE_WAIT_SECONDS
-    agent: Callable[[Database], str] | None = None  # who asked, where that can be told; runs are compared for it
+    find_agent: Callable[[Database], str] | None = None  # who asked, where that can be told; runs are compared for it
     may_refuse_reading: Callable[[], bool] | None = None  # whether the agent needs another way to the store
     agent_id: str = ""  # of a subagent, where that is known
     kind: str = OTHER_TOOLS  # of result, for reports
 
     def _in_log(self, work: Callable[[Database, str], T]) -> T | None:
         """A comparison never costs a call its result."""
-        find_agent = self.agent
+        find_agent = self.find_agent
         try:
             return in_session_log(self.project, lambda log: work(log, find_agent(log)), 2) if find_agent else None
         except (Problem, OSError) as error:
             log_error("reruns", error)
             return None
 
-    def shrink(self, output: Output, reader: Reader) -> Shrunk:
+    def shrink(self, output: Output, recipient: Recipient) -> ShrunkOutput:
         """Raises StoreError if what it would withhold cannot be stored."""
 
         def save(blocks: Iterable[str]) -> str:
             with open_store(self.project, self.wait) as store:
                 return store_blocks(store, Source(origin=output.origin, session=self.session), blocks).label
 
-        reader = reader.but(
+        recipient = recipient.but(
             rerun=lambda: self._in_log(lambda log, agent: last_run(log, agent, output.command or output.origin))
         )
-        shrunk = despite_damage(lambda: shrink(output, reader, save))
-        if (outcome := shrunk.outcome) and (outcome.causes or output.status == "exit 0"):
+        shrunk = despite_damage(lambda: shrink(output, recipient, save))
+        if (failures := shrunk.failures) and (failures.causes or output.status == "exit 0"):
             self._in_log(
-                lambda log, agent: save_run(log, agent, self.session, output.command or output.origin, outcome)
+                lambda log, agent: save_run(log, agent, self.session, output.command or output.origin, failures)
             )
         if shrunk.label and self.may_refuse_reading and self.may_refuse_reading():
             shrunk.text += f"\n[If ctx_read is refused, run: {shell_command()} read {shrunk.label} FIRST-LAST]"
         return shrunk
 
-    def book(self, output: Output, shrunk: Shrunk, given: str, unshrunk: int, uncounted: int) -> None:
+    def book(self, output: Output, shrunk: ShrunkOutput, given: str, unshrunk: int, uncounted: int) -> None:
         """Books and logs a result of which the model gets `given`, where it would have got `unshrunk` bytes.
 
         Of those, `uncounted` are added to the size of all results: a hook counts only the text that reaches it.
@@ -16639,7 +16704,7 @@ class Keeper(Record):
             trim_cache_briefly(self.settings)
 
 
-def net_savings(shrunk: Shrunk, unshrunk: int, delivered: int) -> dict[str, int]:
+def net_savings(shrunk: ShrunkOutput, unshrunk: int, delivered: int) -> dict[str, int]:
     """By step, against the bytes that the host would have delivered without us."""
     if shrunk.has_status:
         return {"digests": unshrunk - delivered}
@@ -16652,8 +16717,8 @@ def net_savings(shrunk: Shrunk, unshrunk: int, delivered: int) -> dict[str, int]
 
 def _status_of(event: Event) -> str:
     result = event.result
-    if result.code is not None:
-        return ", ".join(filter(None, [describe_exit(result.code), result.status]))
+    if result.exit_code is not None:
+        return ", ".join(filter(None, [describe_exit(result.exit_code), result.status]))
     if event.role == "shell":
         return result.status
     return ", ".join(filter(None, [f"{event.tool} failed" if result.failed else event.tool, result.status]))
@@ -16664,10 +16729,10 @@ def _hint_for(event: Event) -> Hint:
         return hint_from_command(event.command)
     if event.role == "read":
         is_range = bool({"offset", "limit", "start_line", "end_line"} & set(event.args))
-        part = "data" if extension(event.path) in (".log", ".output") else "source"
+        part = "data" if extension(event.path) in (".log", ".output") else "code"
         return Hint(frozenset({"range" if is_range else part}), event.result.is_numbered)
     if event.role in ("grep", "glob"):
-        searches = (Search(),) if event.role == "grep" and event.args.get("-n") is not False else ()
+        searches = (FileSearch(),) if event.role == "grep" and event.args.get("-n") is not False else ()
         return Hint(frozenset({"hits", "listing"}), patterns=(dig_text(event.args, "pattern"),), searches=searches)
     if event.role == "ours":
         return Hint(frozenset({"file"}))
@@ -16678,14 +16743,14 @@ def _name_of(event: Event) -> str:
     """What later notes call this result."""
     if event.role == "read":
         return EARLIER_READ + both_ends(event.in_project(event.path), NAME_BYTES)
-    if event.code:
-        return f"the earlier output of `{brief(LEADING_CD.sub('', event.code), NAME_BYTES)}`"
+    if event.script:
+        return f"the earlier output of `{brief(LEADING_CD.sub('', event.script), NAME_BYTES)}`"
     return f"the earlier result of {event.tool} {brief(to_json(event.args), NAME_BYTES)}"
 
 
 def output_of(event: Event) -> Output:
     result = event.result
-    text = unwrapped(result.text) if event.role == "mcp" else result.text
+    text = text_inside_json(result.text) if event.role == "mcp" else result.text
     subject = dig_text(event.args, "pattern") or (event.path and event.in_project(event.path))
     output = text_output(text, _hint_for(event)).but(
         status=_status_of(event),
@@ -16699,31 +16764,31 @@ def output_of(event: Event) -> Output:
     return output
 
 
-def reader_of(host: Host, event: Event, settings: Settings, given: Given | None) -> Reader:
+def recipient_of(host: Host, event: Event, settings: Settings, given: GivenResults | None) -> Recipient:
     result = event.result
     limit = result.limit or (host.whole_bytes if event.role == "shell" else max(host.whole_bytes, host.reply_bytes))
-    reader = reader_with(settings, event.cwd, limit)
-    reader.most_bytes = host.replacement_bytes or limit
-    reader.page_bytes = max(PAGE_BYTES, host.cut_bytes)
-    reader.can_read_store = lambda: host.offers_our_tools(event)
+    recipient = recipient_with(settings, event.cwd, limit)
+    recipient.most_bytes = host.replacement_bytes or limit
+    recipient.page_bytes = max(PAGE_BYTES, host.cut_bytes)
+    recipient.can_read_store = lambda: host.offers_our_tools(event)
     if result.cut:
-        reader.whole_bytes = reader.page_bytes = max(PAGE_BYTES, result.delivered or byte_size(result.text))
+        recipient.whole_bytes = recipient.page_bytes = max(PAGE_BYTES, result.delivered or byte_size(result.text))
     if event.role == "ours":  # the server has done the rest
-        reader.steps = frozenset()
+        recipient.steps = frozenset()
     if event.tool.endswith("ctx_read") or is_kept_whole(settings, event.command, event.tool):
-        reader.steps, reader.most_bytes = frozenset(), 0
+        recipient.steps, recipient.most_bytes = frozenset(), 0
     if given and not result.cut:
-        reader.steps |= {"repeats"}
-        reader.known, reader.shortened = given.known_of(files_printed(event)), given.shortened()
-    return reader
+        recipient.steps |= {"repeats"}
+        recipient.known, recipient.shortened = given.known_of(files_printed(event)), given.shortened()
+    return recipient
 
 
-def unshrunk_bytes(host: Host, event: Event, reader: Reader) -> int:
+def unshrunk_bytes(host: Host, event: Event, recipient: Recipient) -> int:
     """What the model would get of a result without us."""
     result, size = event.result, byte_size(event.result.text)
     if result.delivered:
         return result.delivered
-    if not result.cut and size > reader.whole_bytes:
+    if not result.cut and size > recipient.whole_bytes:
         return host.cut_bytes
     return byte_size(with_line_numbers(result.text, result.first_line))
 
@@ -16738,7 +16803,7 @@ def result_bytes(host: Host, event: Event) -> int:
     return host.would_deliver(byte_size(result.text), result.failed)
 
 
-def as_given(replacement: str, shrunk: Shrunk) -> str:
+def as_given(replacement: str, shrunk: ShrunkOutput) -> str:
     """A replacement as the model gets it: with a read's line numbers, and the note beside it."""
     text = with_line_numbers(replacement, shrunk.first_line)
     return f"{text}\n[{shrunk.note}]" if shrunk.note else text
@@ -16751,14 +16816,16 @@ def result_kind(event: Event) -> str:
     return "Subagents" if event.role == "agent" else OTHER_TOOLS
 
 
-def replacement_of(host: Host, event: Event, reader: Reader, shrunk: Shrunk) -> str:
+def replacement_of(host: Host, event: Event, recipient: Recipient, shrunk: ShrunkOutput) -> str:
     """The text to put in a result's place, or "" if it is to stay."""
     if shrunk.is_only_start:
         return ""
     size = byte_size(shrunk.text)
-    is_cleaner = "tidying" in reader.steps and size <= byte_size(event.result.text) - WORTHWHILE_BYTES
-    is_recovered = bool(event.result.overflow) and size <= reader.whole_bytes
-    if not (shrunk.saved or ((is_cleaner or is_recovered) and size <= min(reader.most_bytes, reader.whole_bytes))):
+    is_cleaner = "tidying" in recipient.steps and size <= byte_size(event.result.text) - WORTHWHILE_BYTES
+    is_recovered = bool(event.result.overflow) and size <= recipient.whole_bytes
+    if not (
+        shrunk.saved or ((is_cleaner or is_recovered) and size <= min(recipient.most_bytes, recipient.whole_bytes))
+    ):
         return ""
     needs_status = event.role == "shell" and not (shrunk.has_status or host.keeps_status)
     return f"{_status_of(event)}\n{shrunk.text}".lstrip("\n") if needs_status else shrunk.text
@@ -16766,7 +16833,7 @@ def replacement_of(host: Host, event: Event, reader: Reader, shrunk: Shrunk) -> 
 
 def is_replaceable(host: Host, event: Event) -> bool:
     result = event.result
-    if result.fixed or event.role not in host.replaces:
+    if result.must_stay or event.role not in host.replaces:
         return False
     path = result.overflow
     if path and host.other_hooks and host.other_hooks(event.project, event.tool):  # they have not seen what it holds
@@ -16779,7 +16846,7 @@ def files_touched(event: Event) -> list[str]:
     return [] if event.result.failed else [*files_shown(event), *(path for path, _, _ in edits_in(event))]
 
 
-def note_delivery(given: Given, event: Event, shrunk: Shrunk) -> None:
+def note_delivery(given: GivenResults, event: Event, shrunk: ShrunkOutput) -> None:
     """Adds what a call wrote, and then what it gave the agent."""
     edits = list(edits_in(event))
     # A patch's hunks all refer to the file as it was; other edits are made one after another.
@@ -16794,7 +16861,7 @@ def note_delivery(given: Given, event: Event, shrunk: Shrunk) -> None:
     asked = event.command or to_json(event.args)
     given.add(
         Delivery(
-            event.call,
+            event.call_id,
             byte_size(shrunk.text),
             list(shrunk.passages),
             files_shown(event),
@@ -16849,7 +16916,7 @@ GREETED = 1  # it has had the guidance and the decisions
 RESUMED = 2  # it has had them again just now: the last event was a resume
 
 
-class Standing(Record):
+class ConversationState(Record):
     """Where a conversation stands between two events."""
 
     stage: int = NEW
@@ -16865,17 +16932,17 @@ class Due(Record):
 
 
 if TYPE_CHECKING:
-    Transition = Callable[[Host, Event, Standing], tuple[Standing, Due]]
+    Transition = Callable[[Host, Event, ConversationState], tuple[ConversationState, Due]]
 
 
-def _having_told(host: Host, standing: Standing, due: Due) -> Standing:
+def _having_told(host: Host, state: ConversationState, due: Due) -> ConversationState:
     """The standing once the agent has had what was due. A host that keeps no context needs the recap every time."""
     is_paid = due.recap and host.greets_at != "every prompt"
-    is_greeted = due.greeting or standing.stage != NEW
-    return Standing(GREETED if is_greeted else NEW, standing.is_owed_recap and not is_paid)
+    is_greeted = due.greeting or state.stage != NEW
+    return ConversationState(GREETED if is_greeted else NEW, state.is_owed_recap and not is_paid)
 
 
-def after_start(host: Host, event: Event, standing: Standing) -> tuple[Standing, Due]:
+def after_start(host: Host, event: Event, state: ConversationState) -> tuple[ConversationState, Due]:
     """A start greets the agent, and after a compaction it retells the conversation.
 
     It does so after a resume too, unless a transcript shows that the host has the conversation to give back,
@@ -16883,39 +16950,39 @@ def after_start(host: Host, event: Event, standing: Standing) -> tuple[Standing,
     """
     transcript = event.transcript or dig_text(event.payload, "transcript_path")
     has_transcript = os.path.isfile(transcript)
-    has_lost = event.source == "compact"
-    if event.source == "resume":
+    has_lost = event.start_reason == "compact"
+    if event.start_reason == "resume":
         has_lost = not has_transcript or bool(host.lacks_recap and host.lacks_recap(transcript))
-    can_retell = not event.agent or bool(host.transcripts and host.transcripts.subagents)
-    due = Due(greeting=True, recap=can_retell and (has_lost or standing.is_owed_recap))
-    due.is_new = standing.stage == NEW and not due.recap and event.source not in ("fork", "resume", "compact")
-    if event.source == "compact" and host.repeats_start and standing.stage == RESUMED:
+    can_retell = not event.agent_type or bool(host.transcripts and host.transcripts.subagents)
+    due = Due(greeting=True, recap=can_retell and (has_lost or state.is_owed_recap))
+    due.is_new = state.stage == NEW and not due.recap and event.start_reason not in ("fork", "resume", "compact")
+    if event.start_reason == "compact" and host.repeats_start and state.stage == RESUMED:
         due = Due(recap=has_transcript)  # the agent gets the answers to both starts
     if event.kind not in host.carries:
         due = Due()
-    standing = _having_told(host, standing, due)
-    return standing.but(stage=RESUMED) if event.source == "resume" else standing, due
+    state = _having_told(host, state, due)
+    return state.but(stage=RESUMED) if event.start_reason == "resume" else state, due
 
 
-def after_activity(host: Host, event: Event, standing: Standing) -> tuple[Standing, Due]:
+def after_activity(host: Host, event: Event, state: ConversationState) -> tuple[ConversationState, Due]:
     """Any event whose answer reaches the model brings a recap that is owed."""
-    is_due = standing.is_owed_recap and event.kind in host.carries and not event.agent
+    is_due = state.is_owed_recap and event.kind in host.carries and not event.agent_type
     due = Due(greeting=is_due, recap=is_due)
-    return _having_told(host, standing, due), due
+    return _having_told(host, state, due), due
 
 
-def after_prompt(host: Host, event: Event, standing: Standing) -> tuple[Standing, Due]:
+def after_prompt(host: Host, event: Event, state: ConversationState) -> tuple[ConversationState, Due]:
     """In a host with no start event, a prompt greets the agent too."""
-    _, due = after_activity(host, event, standing)
-    is_first = standing.stage == NEW
+    _, due = after_activity(host, event, state)
+    is_first = state.stage == NEW
     if host.greets_at == "every prompt" or (host.greets_at == "prompt" and is_first):
         due = Due(greeting=True, recap=due.recap, is_new=is_first and not due.recap)
-    return _having_told(host, standing, due), due
+    return _having_told(host, state, due), due
 
 
-def after_precompact(host: Host, _: Event, standing: Standing) -> tuple[Standing, Due]:
+def after_precompact(host: Host, _: Event, state: ConversationState) -> tuple[ConversationState, Due]:
     """Where no start follows the host's summary, the recap is owed until a later event can carry it."""
-    return standing.but(is_owed_recap=standing.is_owed_recap or host.restores == "flag"), Due()
+    return state.but(is_owed_recap=state.is_owed_recap or host.restores == "flag"), Due()
 
 
 def _has_new_summary(log: Database, event: Event, is_summary: Callable[[bytes], bool]) -> bool:
@@ -16940,8 +17007,8 @@ def advance(log: Database, host: Host, event: Event, transition: Transition) -> 
     if host.has_summary and _has_new_summary(log, event, host.has_summary):
         is_owed = True
         record_facts(log, event.session, [CUT])
-    standing, due = transition(host, event, Standing(stage, bool(is_owed)))
-    log.run("UPDATE sessions SET greeted = ?, compacted = ? WHERE id = ?", *standing.as_row(), event.session)
+    state, due = transition(host, event, ConversationState(stage, bool(is_owed)))
+    log.run("UPDATE sessions SET greeted = ?, compacted = ? WHERE id = ?", *state.as_row(), event.session)
     return due
 
 
@@ -16949,7 +17016,7 @@ def advance(log: Database, host: Host, event: Event, transition: Transition) -> 
 
 HOOK_INPUT_IDLE_SECONDS = 1.5  # some hosts never close standard input
 HOOK_LOG_WAIT_SECONDS = 1.0
-ANSWER_SECONDS = 1.6  # with Python's start, a hook has then answered within two
+HOOK_DEADLINE_SECONDS = 1.6  # with Python's start, a hook has then answered within two
 RETELLING_SECONDS = 10  # for one that makes a recap, in place of a summary that takes a minute
 LAST_STEP_SECONDS = 0.2  # after either, to keep the event's facts
 MOD_VARIABLE = "CONTEXT_MODE_MOD"  # names the conversation whose tool calls our mod passes on
@@ -16990,7 +17057,7 @@ def read_hook_input() -> Json:
     return whole or as_dict(parse_json(decode(b"".join(pieces)).strip() or "{}"))
 
 
-def _prompt_in(payload: Json, fields: Fields) -> str:
+def _prompt_in(payload: Json, fields: PayloadFields) -> str:
     parts = [part for part in as_list(dig(payload, *fields.prompt_parts)) if not dig(part, "synthetic")]
     return dig_text(payload, *fields.prompt) or text_of_blocks(parts) or os.environ.get(fields.prompt_variable, "")
 
@@ -17000,22 +17067,22 @@ def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
     session, workspace = dig_text(payload, *fields.session), dig_text(payload, *fields.workspace)
     workspace = native_path(workspace)
     cwd = native_path(dig_text(payload, "cwd")) or workspace
-    project = in_worktree(find_project("", workspace, [*host.variables, "CONTEXT_MODE_PROJECT_DIR"]), cwd)
-    call = dig(payload, *fields.call)
+    project = in_worktree(find_project("", workspace, [*host.project_variables, "CONTEXT_MODE_PROJECT_DIR"]), cwd)
+    call = dig(payload, *fields.call_id)
     agent_id, transcript = dig_text(payload, "agent_id"), dig_text(payload, "transcript_path")
-    event = Event(kind, clip(session, 200), project, payload, {}, Result(), cwd=cwd or project.folder)
+    event = Event(kind, clip(session, 200), project, payload, {}, ToolResult(), cwd=cwd or project.folder)
     event.name = next((known for known in host.events if known.lower() == name), name)
     event.process = dig_text(payload, HOST_PROCESS) or os.environ.get(host.process_variable, "")
-    event.source = dig_text(payload, *fields.source)
-    event.agent = dig_text(payload, "agent_type") if agent_id else ""
+    event.start_reason = dig_text(payload, *fields.start_reason)
+    event.agent_type = dig_text(payload, "agent_type") if agent_id else ""
     event.agent_id = agent_id
     if host.transcripts and transcript:
         in_own_file = host.transcripts.subagents if agent_id else None
         event.transcript = in_own_file(transcript, agent_id) if in_own_file else transcript
-    event.call = "" if call is None else well_formed(str(call))
-    event.reader = " ".join([session, agent_id, os.path.basename(transcript)])
+    event.call_id = "" if call is None else well_formed(str(call))
+    event.agent_key = " ".join([session, agent_id, os.path.basename(transcript)])
     args = embedded_json(dig(payload, *fields.args))
-    event = with_tool(host, event, dig_text(payload, *fields.tool), args, dig_text(payload, *fields.caller))
+    event = with_tool(host, event, dig_text(payload, *fields.tool), args, dig_text(payload, *fields.outer_tool))
     if kind == "post":
         event.result = host.read_result(payload, event.role)
     elif kind == "prompt":
@@ -17045,15 +17112,17 @@ def note_live(host: Host, event: Event) -> None:
         write_file(path, note)
 
 
-def _is_twin(log: Database, event: Event, origin: str) -> bool:
-    key = fingerprint(repr((event.kind, event.call, event.source, event.prompt, event.args, event.result.text[:2000])))
+def _is_twin(log: Database, event: Event, configuration: str) -> bool:
+    key = fingerprint(
+        repr((event.kind, event.call_id, event.start_reason, event.prompt, event.args, event.result.text[:2000]))
+    )
     earlier = take_mark(log, HANDLED, event.session, key)
     is_twin = False
     if earlier:
         owner, when = earlier
-        is_twin = bool(event.call) or (owner != origin and time.time() - when < TWIN_SECONDS)
-        origin = owner if is_twin else origin
-    mark_once(log, HANDLED, event.session, key, origin)
+        is_twin = bool(event.call_id) or (owner != configuration and time.time() - when < TWIN_SECONDS)
+        configuration = owner if is_twin else configuration
+    mark_once(log, HANDLED, event.session, key, configuration)
     return is_twin
 
 
@@ -17086,14 +17155,14 @@ def prepare_shell(project: Project, settings: Settings) -> None:
 class Hook:
     """One run of a hook: an event, and what to answer."""
 
-    def __init__(self, host: Host, event: Event, origin: str) -> None:
-        self.host, self.event, self.origin = host, event, origin
+    def __init__(self, host: Host, event: Event, configuration: str) -> None:
+        self.host, self.event, self.configuration = host, event, configuration
         self.trouble: Exception | None = None  # of the bookkeeping, which never costs the answer
         self.settings = self._or_else(Settings(), lambda: load_settings(event.project))
         self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
         self.can_speak = event.kind in host.carries
         self.is_the_mods = os.environ.get(MOD_VARIABLE) == event.session and FROM_MOD not in event.payload
-        self.given: Given | None = None  # where the host shows what the agent has
+        self.given: GivenResults | None = None  # where the host shows what the agent has
         self.is_behind = False
         self.unrecorded: Callable[[], list[Fact]] = list  # gives the facts that are not in the log yet
 
@@ -17123,14 +17192,14 @@ class Hook:
         def begin(log: Database) -> None:
             self._end_turn(log)
             recapped.append(take_mark(log, RECAPPED, event.session, event.agent_id))
-            if event.source == "clear":
+            if event.start_reason == "clear":
                 restart_figures(log, event.session)
 
-        unrecorded = Due(greeting=True, recap=event.source in ("compact", "resume"))
+        unrecorded = Due(greeting=True, recap=event.start_reason in ("compact", "resume"))
         due = self._record([CUT], begin, after_start, unrecorded)
         if due is None:
             return Verdict()
-        if any(recapped) and event.source == "compact":  # by our own compaction, just now
+        if any(recapped) and event.start_reason == "compact":  # by our own compaction, just now
             due.recap = False
         context = self._context(due)
         trim_cache_briefly(self.settings)
@@ -17157,7 +17226,7 @@ class Hook:
         """A tool is about to run."""
         event = self.event
         is_captured = self.host.captures and not self.is_the_mods
-        if event.code and (self.host.history if event.role == "ours" else is_captured):
+        if event.script and (self.host.history if event.role == "ours" else is_captured):
             self._announce_run()
         if FROM_MOD in event.payload:  # it only announces
             return Verdict()
@@ -17189,7 +17258,7 @@ class Hook:
         def end(log: Database) -> None:
             self._end_turn(log)
             # No event follows a call that was refused.
-            log.run("DELETE FROM callers WHERE agent = ? AND NOT stays_whole", self.event.reader)
+            log.run("DELETE FROM callers WHERE agent = ? AND NOT stays_whole", self.event.agent_key)
 
         return self._tell(self._record([], end))
 
@@ -17197,7 +17266,7 @@ class Hook:
         """The host is about to summarise the conversation."""
         event, facts = self.event, [CUT]
         if self.host.greets_at == "every prompt":  # the text is given anew each time, and is to stay the same
-            facts.append(Fact("snapshot", self._recap(CONTEXT_BYTES - RULES_BYTES - KB), "snapshot"))
+            facts.append(Fact("snapshot", self._recap(CONTEXT_BYTES - STANDING_DECISIONS_BYTES - KB), "snapshot"))
 
         def summarising(log: Database) -> None:
             self._end_turn(log)
@@ -17212,9 +17281,9 @@ class Hook:
             return Verdict()
         if event.payload.get("trigger") == "precompute":
             return Verdict(skip=f"{NAME} needs no summary")
-        given = self._in_log(lambda log: given_to(log, event.reader))
-        shortened = {item.call for item in given.deliveries if item.is_short} if given else set()
-        server = f"plugin_{NAME}_{NAME}" if self.origin.endswith(" plugin") else NAME
+        given = self._in_log(lambda log: given_to(log, event.agent_key))
+        shortened = {item.call_id for item in given.deliveries if item.is_short} if given else set()
+        server = f"plugin_{NAME}_{NAME}" if self.configuration.endswith(" plugin") else NAME
         read_tool = host.tool_prefix.format("ctx_read").replace(NAME, server)
         compaction = self._or_else(None, lambda: compact(host, event, shortened, read_tool))
         if not compaction:
@@ -17282,7 +17351,7 @@ class Hook:
         facts = self.unrecorded()
 
         def write(log: Database) -> Due:
-            if _is_twin(log, event, self.origin):
+            if _is_twin(log, event, self.configuration):
                 return TWIN
             touch_session(log, event.session, self.host.id)
             record_facts(log, event.session, facts)
@@ -17320,7 +17389,7 @@ class Hook:
         if event.result.unfinished and not event.result.failed:  # the agent may be reading its output as it grows
             note_caller(log, event, event.command, stays_whole=True)
         else:
-            forget_caller(log, event, event.code)
+            forget_caller(log, event, event.script)
         if event.role != "ours":  # the server counts its own
             book(log, event.session, "", ALL_RESULTS, result_bytes(self.host, event))
         self._follow(log, is_last_look=False)
@@ -17329,7 +17398,7 @@ class Hook:
         """Brings the record of what this agent has up to the call in hand."""
         if not self.host.history or "repeats" in self.settings.disable or not self.event.session:
             return
-        given = given_to(log, self.event.reader)
+        given = given_to(log, self.event.agent_key)
         if history := self.host.history(self.event, given.cursor, is_last_look):
             given.follow(history, time.time())
             save_given(log, self.event, given)
@@ -17351,8 +17420,8 @@ class Hook:
                 time.sleep(HISTORY_PAUSE_SECONDS)
                 self._in_log(partial(self._follow, is_last_look=look == HISTORY_LOOKS))
 
-    def _note_delivery(self, log: Database, shrunk: Shrunk) -> None:
-        given = given_to(log, self.event.reader)  # a parallel call may have added to it meanwhile
+    def _note_delivery(self, log: Database, shrunk: ShrunkOutput) -> None:
+        given = given_to(log, self.event.agent_key)  # a parallel call may have added to it meanwhile
         note_delivery(given, self.event, shrunk)
         save_given(log, self.event, given)
 
@@ -17387,7 +17456,7 @@ class Hook:
         rest.append(take_notices())
         room = CONTEXT_BYTES - byte_size(paragraphs_of(opening, *rest, SAVE_REMINDER, " "))
         recap = self._owed_recap(max(room, CONTEXT_BYTES // 3)) if due.recap else ""
-        if recap and remembers and has_tools and event.source != "resume":
+        if recap and remembers and has_tools and event.start_reason != "resume":
             rest.append(SAVE_REMINDER)
         context = paragraphs_of(opening, recap, *rest)
         if context:
@@ -17459,7 +17528,9 @@ class Hook:
             found += touched_decisions(project, event.prompt, paths, HOOK_LOG_WAIT_SECONDS)
 
         def first_told(log: Database) -> list[tuple[Decision, Project]]:
-            new = (pair for pair in found if mark_once(log, TOLD, event.session, f"{event.agent_id} {pair[0].mark}"))
+            new = (
+                pair for pair in found if mark_once(log, TOLD, event.session, f"{event.agent_id} {pair[0].identity}")
+            )
             return list(islice(new, ARRIVALS))
 
         return paragraphs_of(entering, arrival_text(self._in_log(first_told) or []) if found else "")
@@ -17469,14 +17540,14 @@ class Hook:
         event = self.event
         args = {"cwd": event.cwd, **event.args}
         rule = rule_for_call(load_rules(event.project), args, event.project) if self.host.asks else None
-        if not rule or rule.verdict != "ask":
+        if not rule or rule.effect != "ask":
             return Verdict()
         self._in_log(self._note_approval)
         return Verdict(ask=f"Your rule {rule} in {rule.file} covers this call.")
 
     def _note_approval(self, log: Database) -> None:
         event = self.event
-        set_mark(log, APPROVED, event.session, approval_key(event.args), event.call)
+        set_mark(log, APPROVED, event.session, approval_key(event.args), event.call_id)
 
     def _announce_run(self) -> None:
         """The exit trap and the server shrink its output, and cannot see who asked or what that agent has."""
@@ -17485,9 +17556,9 @@ class Hook:
         stays_whole = is_blind or bool(event.args.get("run_in_background"))
 
         def announce(log: Database) -> bool:
-            note_caller(log, event, event.code, stays_whole)
-            earlier = last_run(log, event.reader, event.code)
-            if earlier and earlier.earlier.causes:
+            note_caller(log, event, event.script, stays_whole)
+            earlier = last_run(log, event.agent_key, event.script)
+            if earlier and earlier.failures.causes:
                 self._follow(log, is_last_look=False)
             return bool(earlier)
 
@@ -17496,32 +17567,32 @@ class Hook:
 
     def _after_tool(self) -> Verdict:
         event, result = self.event, self.event.result
-        unchanged = Shrunk(result.text, {}), Verdict()
+        unchanged = ShrunkOutput(result.text, {}), Verdict()
         shrunk, verdict = self._or_else(unchanged, self._shrunk) if is_replaceable(self.host, event) else unchanged
         if self.host.may_cut_later and self.host.may_cut_later(event, shrunk.text):
             shrunk = shrunk.but(text="", passages=[])
         if self.given:
             self._in_log(lambda log: self._note_delivery(log, shrunk))
-        is_lost = result.failed and result.cut and result.fixed and "digests" not in self.settings.disable
+        is_lost = result.failed and result.cut and result.must_stay and "digests" not in self.settings.disable
         if is_lost and self.can_speak and self.host.offers_our_tools(event):
             verdict.context = LOST_ENDING
         return verdict
 
-    def _shrunk(self) -> tuple[Shrunk, Verdict]:
+    def _shrunk(self) -> tuple[ShrunkOutput, Verdict]:
         host, event = self.host, self.event
         self._await_history(event.result.text)
-        output, reader = output_of(event), reader_of(host, event, self.settings, self.given)
-        keeper = Keeper(event.project, event.session, event.tool, self.settings)
-        keeper.agent = (lambda _: event.reader) if event.command else None
-        keeper.may_refuse_reading = partial(host.needs_other_way, event)
-        shrunk = keeper.shrink(output, reader)
+        output, reader = output_of(event), recipient_of(host, event, self.settings, self.given)
+        shrinker = Shrinker(event.project, event.session, event.tool, self.settings)
+        shrinker.find_agent = (lambda _: event.agent_key) if event.command else None
+        shrinker.may_refuse_reading = partial(host.needs_other_way, event)
+        shrunk = shrinker.shrink(output, reader)
         text = replacement_of(host, event, reader, shrunk)
         is_cut = bool(text) and host.takes_as_it_is is not None and not host.takes_as_it_is(text)
         if is_cut or (text and host.is_server_off and host.is_server_off(event)):
-            return Shrunk(event.result.text, {}), Verdict()
+            return ShrunkOutput(event.result.text, {}), Verdict()
         if text:
-            keeper.agent_id, keeper.kind = event.agent_id, result_kind(event)
-            keeper.book(output, shrunk, as_given(text, shrunk), unshrunk_bytes(host, event, reader), 0)
+            shrinker.agent_id, shrinker.kind = event.agent_id, result_kind(event)
+            shrinker.book(output, shrunk, as_given(text, shrunk), unshrunk_bytes(host, event, reader), 0)
         return shrunk, Verdict(replacement=text, first_line=shrunk.first_line, note=shrunk.note)
 
 
@@ -17560,7 +17631,7 @@ def capture_failure(code: int, script: str) -> None:
     session = dig_text(live, "session") or os.environ.get("CLAUDE_CODE_SESSION_ID", "")
     caller = in_session_log(project, lambda log: caller_of(log, session, line), HOOK_LOG_WAIT_SECONDS)
     settings = load_settings(project)
-    event = Event("post", session, project, {}, {}, Result(), process=process)
+    event = Event("post", session, project, {}, {}, ToolResult(), process=process)
     if not host.offers_our_tools(event):
         return  # the server is not there, so it has had no hook
     if not caller or caller.stays_whole:  # with no caller, the user has run it themselves
@@ -17569,26 +17640,28 @@ def capture_failure(code: int, script: str) -> None:
         return
     output = Output(lambda: clean_blocks(file_pieces(path)), describe_exit(code), True, line, hint_from_command(line))
     # The host takes the status 1 from a search or a diff as no failure, and delivers more of it.
-    is_search = output.hint.parts <= {"hits", "listing", "diff"}
+    is_search = output.hint.contents <= {"hits", "listing", "diff"}
     if code == 1 and (is_search or (output.hint.only_reads and size <= host.whole_bytes)):
         return
-    keeper = Keeper(project, session, "Bash", settings, agent=(lambda _: caller.reader) if caller.reader else None)
-    keeper.may_refuse_reading = partial(host.needs_other_way, event)
-    shrunk = keeper.shrink(output, reader_with(settings, dig_text(live, "cwd"), host.error_bytes))
+    shrinker = Shrinker(
+        project, session, "Bash", settings, find_agent=(lambda _: caller.agent_key) if caller.agent_key else None
+    )
+    shrinker.may_refuse_reading = partial(host.needs_other_way, event)
+    shrunk = shrinker.shrink(output, recipient_with(settings, dig_text(live, "cwd"), host.error_bytes))
     if shrunk.saved:
         kept = output if shrunk.label else output.but(blocks=list(output.blocks()).copy)  # its file is about to change
-        keeper.kind = kind_of_result(output.hint)
+        shrinker.kind = kind_of_result(output.hint)
         set_deadline(0)  # half a swap would lose the output
         os.ftruncate(1, 0)
         os.lseek(1, 0, os.SEEK_SET)
         os.write(1, shrunk.text.encode() + b"\n")
         set_deadline(LAST_STEP_SECONDS)
         unshrunk = host.would_deliver(size, True)
-        keeper.book(kept, shrunk, shrunk.text, unshrunk, unshrunk - byte_size(shrunk.text))
+        shrinker.book(kept, shrunk, shrunk.text, unshrunk, unshrunk - byte_size(shrunk.text))
 
 
 def capture_in_time(code: int, script: str) -> None:
-    set_deadline(ANSWER_SECONDS)
+    set_deadline(HOOK_DEADLINE_SECONDS)
     try:
         capture_failure(code, script)
     except TooSlow as error:
@@ -17623,35 +17696,35 @@ def _verdict_in_time(hook: Hook) -> Verdict:
         raise
 
 
-def _hook_answer(host: Host, name: str, kind: str, origin: str, payload: Json) -> Answer:
-    if host.real_host:
-        host = find_host(host.real_host(payload)) or host
+def _handle_event(host: Host, name: str, kind: str, configuration: str, payload: Json) -> RenderedVerdict:
+    if host.actual_host:
+        host = find_host(host.actual_host(payload)) or host
     event = normalise(host, name, kind, payload)
-    hook = Hook(host, event, origin)
+    hook = Hook(host, event, configuration)
     if payload.get(PROBE):
-        return Answer(PROBE)
+        return RenderedVerdict(PROBE)
     if not hook.settings.enabled:
-        return host.answer(event, Verdict())
+        return host.render(event, Verdict())
     verdict = _verdict_in_time(hook)
     if hook.trouble:
         log_error(f"hook {host.id} {name}", hook.trouble)
         verdict.notice = verdict.notice or (_notice_once(event, hook.trouble) if kind != "precompact" else "")
-    answer = host.answer(event, verdict)
+    answer = host.render(event, verdict)
     return answer.but(stderr=verdict.notice) if verdict.notice and not (answer.stdout or answer.stderr) else answer
 
 
-def _timed_answer(host: Host, name: str, kind: str, origin: str, payload: Json) -> Answer:
+def _handle_event_in_time(host: Host, name: str, kind: str, configuration: str, payload: Json) -> RenderedVerdict:
     """Raises TooSlow."""
-    source = dig_text(payload, *host.fields.source)
+    source = dig_text(payload, *host.fields.start_reason)
     may_retell = kind in ("compact", "precompact") or (kind == "start" and source in ("compact", "resume"))
-    set_deadline(RETELLING_SECONDS if may_retell else ANSWER_SECONDS)
+    set_deadline(RETELLING_SECONDS if may_retell else HOOK_DEADLINE_SECONDS)
     try:
-        return _hook_answer(host, name, kind, origin, payload)
+        return _handle_event(host, name, kind, configuration, payload)
     finally:
         set_deadline(0)
 
 
-def answer_calls(origin: str) -> int:
+def answer_calls(configuration: str) -> int:
     """`hook claude calls`: answers the mod's questions on tool calls, one JSON object a line, until its input ends.
 
     After a deadline it ends too, as its work may have stopped anywhere, and the mod starts another.
@@ -17666,7 +17739,7 @@ def answer_calls(origin: str) -> int:
             if live.get("session") == payload.get("session_id"):  # a mod is not always told where it is
                 payload["transcript_path"] = live.get("transcript")
             name = dig_text(payload, "hook_event_name").lower()
-            answer = _timed_answer(CLAUDE, name, USUAL_EVENTS[name], origin, payload).stdout
+            answer = _handle_event_in_time(CLAUDE, name, USUAL_EVENTS[name], configuration, payload).stdout
         except Exception as error:
             log_error("hook claude calls", error)
             answer = ""
@@ -17679,7 +17752,7 @@ def hook_in_server(given: Json) -> str:
     try:
         name = dig_text(given, "hook_event_name").lower()
         payload = claude_passed_payload(given) | {HOST_PROCESS: str(os.getppid())}
-        return _hook_answer(CLAUDE, name, USUAL_EVENTS[name], HOOK_TOOL, payload).stdout
+        return _handle_event(CLAUDE, name, USUAL_EVENTS[name], HOOK_TOOL, payload).stdout
     except Exception as error:
         log_error("hook in the server", error)
         return ""
@@ -17689,17 +17762,17 @@ def run_hook(arguments: Sequence[str]) -> int:
     """`hook HOST EVENT`. Whatever goes wrong, the host goes on."""
     try:
         host, name = find_host(arguments[0]), arguments[1].lower()
-        origin = " ".join([__file__, *arguments[:1], *arguments[2:]])
+        configuration = " ".join([__file__, *arguments[:1], *arguments[2:]])
         if host is CLAUDE and name == "calls":
-            return answer_calls(origin)
+            return answer_calls(configuration)
         kind = host and (host.own_events.get(name) or USUAL_EVENTS.get(name))
         if not host or not kind:
             return 0
-        answer = _timed_answer(host, name, kind, origin, read_hook_input())
+        answer = _handle_event_in_time(host, name, kind, configuration, read_hook_input())
         for stream, text in (sys.stdout, answer.stdout), (sys.stderr, answer.stderr):
             stream.buffer.write(text.encode(errors="replace") + (b"\n" if text else b""))
             stream.buffer.flush()
-        return answer.code
+        return answer.exit_code
     except (Exception, TooSlow) as error:
         log_error("hook " + " ".join(arguments[:2]), error)
         return 0
@@ -17739,8 +17812,8 @@ class JsonEditor:
             value = as_list(value)[key] if isinstance(key, int) else as_dict(value).get(key)
         return value
 
-    def _locate(self, keys: Sequence[str | int]) -> Member:
-        member = Member("", self.document.root, self.document.root, len(self.text), -1)
+    def _locate(self, keys: Sequence[str | int]) -> JsonMember:
+        member = JsonMember("", self.document.root, self.document.root, len(self.text), -1)
         for key in keys:
             member = [item for item in self.document.members(member.value_start)[0] if item.key == key][-1]
         return member
@@ -17884,17 +17957,17 @@ class ConfigFile:
         except UnicodeDecodeError as error:
             raise Problem(f"{path} was left alone: it is not valid {self.encoding} ({error.reason}).") from None
         self.before = self.text = text.lstrip("\ufeff")
-        self.mark = text[: len(text) - len(self.text)]
+        self.bom = text[: len(text) - len(self.text)]
 
     def save(self, mode: int | None) -> None:
-        write_file(self.path, (self.mark + self.text).encode(self.encoding, "surrogateescape"), mode, durable=True)
+        write_file(self.path, (self.bom + self.text).encode(self.encoding, "surrogateescape"), mode, durable=True)
 
 
-class Foreign(Problem):
+class ForeignEntry(Problem):
     """The npm package has an entry where ours would go."""
 
 
-class Editing(Record):
+class ConfigEdit(Record):
     """One entry, on its way into a file's text or out of it."""
 
     entry: ConfigEntry
@@ -17904,13 +17977,13 @@ class Editing(Record):
     def make_room(self, present: Any) -> None:
         """Raises unless what is there may be overwritten."""
         if owner_of(present) != "us" and not self.may_replace:
-            raise Foreign(
+            raise ForeignEntry(
                 f"{self.entry.path} has another {NAME}'s entries (the npm package's?). "
                 "Pass --replace to swap them for these."
             )
 
 
-def _add_hooks(text: str, editing: Editing) -> str:
+def _add_hooks(text: str, editing: ConfigEdit) -> str:
     keys, wanted, editor = editing.entry.keys, editing.entry.value, JsonEditor(text, editing.notes)
     for event, hooks in as_dict(editor.get(keys[:-1])).items():
         for hook in (hook for hook in as_list(hooks) if owner_of(hook) == "reference"):
@@ -17928,13 +18001,13 @@ def _add_hooks(text: str, editing: Editing) -> str:
     return editor.text
 
 
-def _remove_hooks(text: str, editing: Editing) -> str:
+def _remove_hooks(text: str, editing: ConfigEdit) -> str:
     editor = JsonEditor(text, editing.notes)
     editor.remove_hooks(editing.entry.keys, ["us"])
     return editor.text
 
 
-def _add_key(text: str, editing: Editing) -> str:
+def _add_key(text: str, editing: ConfigEdit) -> str:
     keys, wanted, editor = editing.entry.keys, editing.entry.value, JsonEditor(text, editing.notes)
     present = editor.get(keys)
     if isinstance(present, dict) and owner_of(present) == "us":
@@ -17947,19 +18020,19 @@ def _add_key(text: str, editing: Editing) -> str:
     return editor.text
 
 
-def _fill_vacancy(text: str, editing: Editing) -> str:
+def _fill_vacancy(text: str, editing: ConfigEdit) -> str:
     present = JsonEditor(text, editing.notes).get(editing.entry.keys)
     return _add_key(text, editing) if present is None or owner_of(present) == "us" else text
 
 
-def _remove_key(text: str, editing: Editing) -> str:
+def _remove_key(text: str, editing: ConfigEdit) -> str:
     editor = JsonEditor(text, editing.notes)
     if owner_of(editor.get(editing.entry.keys)) == "us":
         editor.remove(editing.entry.keys)
     return editor.text
 
 
-def _add_value(text: str, editing: Editing) -> str:
+def _add_value(text: str, editing: ConfigEdit) -> str:
     keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
     if editor.get(keys) is None:
         editing.notes["added " + to_json(keys)] = ""
@@ -17967,7 +18040,7 @@ def _add_value(text: str, editing: Editing) -> str:
     return editor.text
 
 
-def _remove_value(text: str, editing: Editing) -> str:
+def _remove_value(text: str, editing: ConfigEdit) -> str:
     keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
     if editor.get(keys) is None:
         return text
@@ -17979,7 +18052,7 @@ def _remove_value(text: str, editing: Editing) -> str:
     return editor.text
 
 
-def _add_members(text: str, editing: Editing) -> str:
+def _add_members(text: str, editing: ConfigEdit) -> str:
     keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
     for member in editing.entry.value:
         if member not in as_list(editor.get(keys)):
@@ -17988,7 +18061,7 @@ def _add_members(text: str, editing: Editing) -> str:
     return editor.text
 
 
-def _remove_members(text: str, editing: Editing) -> str:
+def _remove_members(text: str, editing: ConfigEdit) -> str:
     keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
     for member in reversed(editing.entry.value):
         was_added = editing.notes.pop("added " + to_json([*keys, member]), None) is not None
@@ -18005,7 +18078,7 @@ def _present_table(text: str, keys: Sequence[str]) -> tuple[Any, bool]:
     return present, owner_of(json.dumps(present, default=str, separators=(",", ":"))) == "us"
 
 
-def _add_table(text: str, editing: Editing) -> str:
+def _add_table(text: str, editing: ConfigEdit) -> str:
     keys, wanted = editing.entry.keys, editing.entry.value
     present, is_ours = _present_table(text, keys)
     if is_ours and present | wanted == present:
@@ -18021,7 +18094,7 @@ def _add_table(text: str, editing: Editing) -> str:
     return text
 
 
-def _remove_table(text: str, editing: Editing) -> str:
+def _remove_table(text: str, editing: ConfigEdit) -> str:
     keys = editing.entry.keys
     if not _present_table(text, keys)[1]:
         return text
@@ -18034,7 +18107,7 @@ def _remove_table(text: str, editing: Editing) -> str:
     return text
 
 
-def _add_block(text: str, editing: Editing) -> str:
+def _add_block(text: str, editing: ConfigEdit) -> str:
     kind = extension(editing.entry.path)
     opening, closing = BLOCK_MARKS.get(kind, BLOCK_MARKS[""])
     block = f"{opening}\n{editing.entry.value}\n{closing}"
@@ -18044,23 +18117,23 @@ def _add_block(text: str, editing: Editing) -> str:
     return text
 
 
-def _remove_block(text: str, editing: Editing) -> str:
+def _remove_block(text: str, editing: ConfigEdit) -> str:
     opening, closing = BLOCK_MARKS.get(extension(editing.entry.path), BLOCK_MARKS[""])
     start, end = text.find(opening), text.find(closing)
     return without_span(text, start, end + len(closing)) if 0 <= start < end else text
 
 
-def _add_file(text: str, editing: Editing) -> str:
+def _add_file(text: str, editing: ConfigEdit) -> str:
     if text:
         editing.make_room(text)
     return str(editing.entry.value)
 
 
-def _remove_file(text: str, _: Editing) -> str:
+def _remove_file(text: str, _: ConfigEdit) -> str:
     return "" if owner_of(text) == "us" else text
 
 
-def _renew_leftover(text: str, editing: Editing) -> str:
+def _renew_leftover(text: str, editing: ConfigEdit) -> str:
     return str(editing.entry.value) if owner_of(text) == "us" else text
 
 
@@ -18085,11 +18158,11 @@ ENTRY_KINDS = {
 }
 
 
-def edited(text: str, entry: ConfigEntry, notes: dict[str, str], adding: bool, replace: bool = False) -> str:
+def with_entry_edited(text: str, entry: ConfigEntry, notes: dict[str, str], adding: bool, replace: bool = False) -> str:
     """The text with the entry in it, or without it."""
     add, remove = ENTRY_KINDS[entry.kind]
     try:
-        return (add if adding else remove)(text, Editing(entry, notes, replace))
+        return (add if adding else remove)(text, ConfigEdit(entry, notes, replace))
     except ValueError as error:
         advice = "Repair it and try again."
         raise Problem(f"{entry.path} was left alone, as it cannot be edited safely: {error}. {advice}") from None
@@ -18243,7 +18316,7 @@ def plan_changes(entries: Iterable[tuple[ConfigEntry, bool]], state: Json, repla
     for entry, adding in entries:
         file = files.get(entry.path) or files.setdefault(entry.path, ConfigFile(entry.path))
         file.is_ours = entry.kind == "file"
-        file.text = edited(file.text, entry, state["files"].setdefault(entry.path, {}), adding, replace)
+        file.text = with_entry_edited(file.text, entry, state["files"].setdefault(entry.path, {}), adding, replace)
     return [file for file in files.values() if file.text != file.before]
 
 
@@ -18274,7 +18347,7 @@ def _shown_change(file: ConfigFile) -> str:
     return mask_secrets(well_formed("\n".join(lines)))
 
 
-def wanted_entries(host: Host, setup: Setup) -> list[tuple[ConfigEntry, bool]]:
+def wanted_entries(host: Host, setup: Installation) -> list[tuple[ConfigEntry, bool]]:
     """Every entry that the host can have, with whether this setup has it."""
     wanted = host.entries(host, setup)
     places = [(entry.path, entry.keys) for entry in wanted]
@@ -18284,18 +18357,18 @@ def wanted_entries(host: Host, setup: Setup) -> list[tuple[ConfigEntry, bool]]:
     ]
 
 
-def setup_here(project: str) -> Setup:
+def setup_here(project: str) -> Installation:
     named = [(name, os.environ[name]) for name in HOST_FOLDER_VARIABLES if os.environ.get(name)]
     finder = "" if sys.platform == "win32" else app_path(FINDER)
-    return Setup((NAME,), project, variables=tuple(named), finder=finder, is_strict=is_strict_anywhere())
+    return Installation((NAME,), project, variables=tuple(named), finder=finder, is_strict=is_strict_anywhere())
 
 
-def place_key(host: Host, setup: Setup) -> str:
+def place_key(host: Host, setup: Installation) -> str:
     """A host may be installed in several places; its first file tells them apart."""
     return f"{host.id} {host.entries(host, setup)[0].path}"
 
 
-def installed_hosts(state: Json) -> list[tuple[Host, Setup]]:
+def installed_hosts(state: Json) -> list[tuple[Host, Installation]]:
     """Without those in a project folder that is gone."""
     found = []
     for key, saved in state["hosts"].items():
@@ -18317,7 +18390,7 @@ def present_hosts() -> list[Host]:
     def shows(sign: str) -> bool:
         return os.path.exists(os.path.expanduser(sign)) if sign.startswith("~") else bool(which(sign))
 
-    return [host for host in HOSTS if any(map(shows, host.signs))]
+    return [host for host in HOSTS if any(map(shows, host.found_by))]
 
 
 def _compaction_lines(folder: str) -> Iterator[str]:
@@ -18342,7 +18415,7 @@ def _status_line_notes(entries: Iterable[ConfigEntry]) -> Iterator[str]:
             yield f"  Your own status line stays. For our figures, have it pass its input to `{NAME} stats --line`."
 
 
-def hook_order_warning(host: Host, setup: Setup) -> str:
+def hook_order_warning(host: Host, setup: Installation) -> str:
     """Names the user's hooks that get a result beside ours, where the host lets us come after none of them."""
     tools = [*(name for name, role in host.tools.items() if role in host.replaces), *host.replaces]
     found = []
@@ -18383,7 +18456,7 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
     entries = wanted_entries(host, setup)
     try:
         files = plan_changes(entries, draft, options.replace)
-    except Foreign as found:
+    except ForeignEntry as found:
         if options.dry_run:
             yield f"{found} That would give:"
         elif not confirm(f"{found}\nReplace them now?"):
@@ -18401,8 +18474,8 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
     yield from _status_line_notes(entry for entry, adding in entries if adding)
     if warning := hook_order_warning(host, setup):
         yield f"  {warning}"
-    if host.step:
-        yield f"  Next: {host.step}"
+    if host.next_step:
+        yield f"  Next: {host.next_step}"
     if host.may_refuse_reading and not setup.allow:
         yield f"  For runs with nobody there, `{NAME} install {host.id} --allow` allows our tools that only read."
 
@@ -18430,7 +18503,7 @@ def install(
     return succeeded
 
 
-def _uninstall_targets(hosts: Sequence[Host], project: str, state: Json) -> dict[str, tuple[Host, Setup]]:
+def _uninstall_targets(hosts: Sequence[Host], project: str, state: Json) -> dict[str, tuple[Host, Installation]]:
     here = setup_here(project)
     # Also where no record says so: the data folder may have been deleted since.
     targets = {place_key(host, here): (host, here) for host in hosts or HOSTS if host.has_projects or not project}
@@ -18440,7 +18513,7 @@ def _uninstall_targets(hosts: Sequence[Host], project: str, state: Json) -> dict
     return targets
 
 
-def _uninstall_host(host: Host, setup: Setup, state: Json, dry_run: bool) -> list[str]:
+def _uninstall_host(host: Host, setup: Installation, state: Json, dry_run: bool) -> list[str]:
     files = plan_changes(((entry, False) for entry, _ in reversed(wanted_entries(host, setup))), state, False)
     if dry_run:
         return list(map(_shown_change, files))
@@ -18479,7 +18552,7 @@ def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str
 def config_files(host: Host) -> dict[str, str]:
     """The host's settings as they would be in an empty home, with `context-mode` on PATH."""
     files: dict[str, str] = {}
-    for entry in host.entries(host, Setup((NAME,), rules=not host.events, windows=False)):
+    for entry in host.entries(host, Installation((NAME,), rules=not host.events, windows=False)):
         if entry.is_retired:
             continue
         shown = (
@@ -18487,7 +18560,7 @@ def config_files(host: Host) -> dict[str, str]:
             if is_inside(entry.path, home())
             else entry.path
         )
-        files[shown] = edited(files.get(shown, ""), entry, {}, True)
+        files[shown] = with_entry_edited(files.get(shown, ""), entry, {}, True)
     return files
 
 
@@ -18499,7 +18572,7 @@ def plugin_files() -> dict[str, str]:
     )
     hooks = {
         event: {**hook, "command": f"{start} {event.lower()} plugin"}
-        for event, hook in _hooks(host, Setup((NAME,), windows=False)).items()
+        for event, hook in _hook_commands(host, Installation((NAME,), windows=False)).items()
     }
     about = {"name": NAME, "description": "Keeps large tool output out of the context, and working state in it."}
     author = {"name": f"The {NAME} authors"}
@@ -18512,7 +18585,7 @@ def plugin_files() -> dict[str, str]:
             NAME: {"command": "python3", "args": ["-I", "-S", "-c", PLUGIN_STARTER, root, "serve", "--plugin"]}
         },
         "hooks": [
-            {entry.keys[1]: entry.value for entry in _grouped("", hooks, PreToolUse=CLAUDE_BEFORE_STRICT)},
+            {entry.keys[1]: entry.value for entry in _hook_groups("", hooks, PreToolUse=CLAUDE_BEFORE_STRICT)},
             "./.claude-plugin/hooks.json",
         ],
         "commands": [f"./.claude-plugin/commands/{name}.md" for name in PLUGIN_COMMANDS],
@@ -18534,7 +18607,7 @@ CHECK_SECONDS = 20
 CLONE_SECONDS = 120
 
 
-class Finding(Record):
+class Diagnosis(Record):
     level: str  # OK, WARN or FAIL
     text: str
 
@@ -18548,7 +18621,7 @@ def probe_server(command: Sequence[str], **options: Any) -> str:
     return one_line(output[-300:], 300) or f"exit {code}"
 
 
-def _probe_hook(host: Host, setup: Setup) -> str:
+def _probe_hook(host: Host, setup: Installation) -> str:
     """Runs a hook's line as its host would."""
     entry = hook_entry(host, setup, "pretooluse")
     line, powershell = entry["command"], [program_on_path("pwsh") or "powershell", "-NoProfile", "-Command"]
@@ -18562,36 +18635,36 @@ def _probe_hook(host: Host, setup: Setup) -> str:
     return run_briefly(ways[host.windows_shell if setup.windows else "sh"], CHECK_SECONDS, to_json({PROBE: True}))[1]
 
 
-def _check_host(host: Host, setup: Setup, state: Json) -> Finding:
+def _check_host(host: Host, setup: Installation, state: Json) -> Diagnosis:
     again = f"Run: {NAME} install {host.id}" + (f" --project (in {setup.project})" if setup.project else "")
     try:
         stale = plan_changes(wanted_entries(host, setup), parse_json(to_json(state)), False)
     except Problem as error:
-        return Finding("FAIL", f"{host.title}: {error}")
+        return Diagnosis("FAIL", f"{host.title}: {error}")
     if stale:
-        return Finding("FAIL", f"{host.title}: entries are missing or out of date in {stale[0].path}. {again}")
+        return Diagnosis("FAIL", f"{host.title}: entries are missing or out of date in {stale[0].path}. {again}")
     for path in {entry.path for entry in host.entries(host, setup) if entry.kind == "items"}:
         if read_json(path).get("disableAllHooks"):
-            return Finding("WARN", f"{host.title}: disableAllHooks in {path} keeps our hooks from running.")
+            return Diagnosis("WARN", f"{host.title}: disableAllHooks in {path} keeps our hooks from running.")
     if trouble := probe_server(setup.lasting_command):
-        return Finding("FAIL", f"{host.title}: the server does not start ({trouble}). {again}")
+        return Diagnosis("FAIL", f"{host.title}: the server does not start ({trouble}). {again}")
     if not host.events and not host.replaces:
-        return Finding("OK", f"{host.title}: the server answers")
+        return Diagnosis("OK", f"{host.title}: the server answers")
     output = _probe_hook(host, setup)
     if PROBE not in output:
-        return Finding(
+        return Diagnosis(
             "FAIL", f"{host.title}: the hook does not answer ({one_line(output, 200) or 'no output'}). {again}"
         )
     if warning := hook_order_warning(host, setup):
-        return Finding("WARN", f"{host.title}: {warning}")
-    return Finding("OK", f"{host.title}: the server and the hook answer")
+        return Diagnosis("WARN", f"{host.title}: {warning}")
+    return Diagnosis("OK", f"{host.title}: the server and the hook answer")
 
 
-def _check_capture(project: Project) -> Iterator[Finding]:
+def _check_capture(project: Project) -> Iterator[Diagnosis]:
     """Claude Code's sandbox lets a command write only where the settings say."""
     sandbox = host_sandbox(project)
     if sandbox and not any(is_inside(data_path(), path) for path in sandbox.writable):
-        yield Finding(
+        yield Diagnosis(
             "WARN",
             "Claude Code's sandbox stops the capture of failing commands. "
             f"Add {to_json(data_path())} to sandbox.filesystem.allowWrite in its settings.",
@@ -18611,7 +18684,7 @@ def _mod_obstacle(project: Project, settings: Settings) -> str:
     return claude_age_trouble(claude_version())
 
 
-def _check_compaction(project: Project, is_installed: bool) -> Iterator[Finding]:
+def _check_compaction(project: Project, is_installed: bool) -> Iterator[Diagnosis]:
     """Whether our mod runs. A plan or a switch that stops it shows only in that it has not asked for its window."""
     with open_sessions(project) as log:
         latest = [item.id for item in conversations(log) if item.host == CLAUDE.id][:1]
@@ -18621,18 +18694,22 @@ def _check_compaction(project: Project, is_installed: bool) -> Iterator[Finding]
     obstacle = _mod_obstacle(project, load_settings(project))
     is_seated = bool(timing) and obstacle.startswith("managed")
     if obstacle and not is_seated:
-        yield Finding("WARN", f"Claude Code writes its own summaries, at its own time: {obstacle}.")
+        yield Diagnosis("WARN", f"Claude Code writes its own summaries, at its own time: {obstacle}.")
     elif timing:
-        yield Finding("OK", f"Compaction without a summary is on. In the last conversation here, {timing}.")
+        yield Diagnosis("OK", f"Compaction without a summary is on. In the last conversation here, {timing}.")
     elif latest:
         causes = "It began before `install`, or under --safe-mode; or the plan is Team or Enterprise, which skips it"
         other_way = f"If no result is shrunk either, mods are off here; run `{NAME} install claude --command-hooks`"
-        yield Finding("WARN", f"Our compaction hook did not run in the last conversation here. {causes}. {other_way}.")
+        yield Diagnosis(
+            "WARN", f"Our compaction hook did not run in the last conversation here. {causes}. {other_way}."
+        )
     else:
-        yield Finding("OK", "Compaction without a summary is set up. The first conversation here will show if it runs.")
+        yield Diagnosis(
+            "OK", "Compaction without a summary is set up. The first conversation here will show if it runs."
+        )
 
 
-def _check_data(project: Project) -> Iterator[Finding]:
+def _check_data(project: Project) -> Iterator[Diagnosis]:
     databases = [open_store(project), open_index(project), open_sessions(project)]
     for database in databases + ([open_memory(project)] if has_memory(project) else []):
         try:
@@ -18642,55 +18719,57 @@ def _check_data(project: Project) -> Iterator[Finding]:
                 database.commit()
                 verdict = database.one("PRAGMA quick_check")
             fix = "" if verdict == "ok" else f": {one_line(verdict, 150)}. Move that file away; it is made anew"
-            yield Finding("FAIL" if fix else "OK", f"The {database.schema.name}, {database.path}{fix}")
+            yield Diagnosis("FAIL" if fix else "OK", f"The {database.schema.name}, {database.path}{fix}")
         except Problem as error:
-            yield Finding("WARN" if isinstance(error, Damaged) else "FAIL", str(error))
+            yield Diagnosis("WARN" if isinstance(error, DatabaseDamaged) else "FAIL", str(error))
     errors = read_text(data_path("errors.log")).strip().split("\n")
     recent = [line for line in errors if line >= dated(time.time() - DAY)]
     if recent:
-        yield Finding(
+        yield Diagnosis(
             "WARN",
             f"{counted(len(recent), 'error')} in the last day, in {data_path('errors.log')}. The last: {recent[-1]}",
         )
 
 
-def _check_settings(project: Project) -> Iterator[Finding]:
+def _check_settings(project: Project) -> Iterator[Diagnosis]:
     try:
         settings = load_settings(project)
         check_confinement(settings.sandbox)
     except Problem as error:
-        yield Finding("FAIL", str(error))
+        yield Diagnosis("FAIL", str(error))
         return
     if not settings.enabled:
-        yield Finding("WARN", f"{NAME} is switched off here, by the setting `enabled`.")
+        yield Diagnosis("WARN", f"{NAME} is switched off here, by the setting `enabled`.")
     available = "available" if landlock_version() >= LANDLOCK_NEEDS["workspace"][0] else "not available"
-    yield Finding("OK", f"routing = {settings.routing}, sandbox = {settings.sandbox} (confinement is {available} here)")
+    yield Diagnosis(
+        "OK", f"routing = {settings.routing}, sandbox = {settings.sandbox} (confinement is {available} here)"
+    )
     if complaint := settings_complaint():
-        yield Finding("WARN", complaint)
+        yield Diagnosis("WARN", complaint)
     for folder in config_tables():
         if os.path.isabs(folder) and not os.path.isdir(folder):
-            yield Finding("WARN", f"config.toml has settings for {folder}, which is not a folder.")
+            yield Diagnosis("WARN", f"config.toml has settings for {folder}, which is not a folder.")
 
 
-def doctor(project: Project) -> list[Finding]:
+def doctor(project: Project) -> list[Diagnosis]:
     import sqlite3
 
     findings = [
-        Finding("OK", f"{NAME} {__version__} on Python {sys.version.split()[0]}, SQLite {sqlite3.sqlite_version}")
+        Diagnosis("OK", f"{NAME} {__version__} on Python {sys.version.split()[0]}, SQLite {sqlite3.sqlite_version}")
     ]
     connection = sqlite3.connect(":memory:")
     try:
         connection.execute("CREATE VIRTUAL TABLE probe USING fts5(text, tokenize='trigram')")
-        findings.append(Finding("OK", "FTS5 with trigrams"))
+        findings.append(Diagnosis("OK", "FTS5 with trigrams"))
     except sqlite3.Error:
-        findings.append(Finding("FAIL", NEEDS_FTS5))
+        findings.append(Diagnosis("FAIL", NEEDS_FTS5))
     connection.close()
-    available = [row.name for row in RUNTIMES if find_program(row)]
-    findings.append(Finding("OK", "Runtimes: " + ", ".join(available)))
-    if missing := [f"{row.name} ({row.install})" for row in RUNTIMES if row.name not in available]:
-        findings.append(Finding("OK", "Not installed, and needed only for that language: " + ", ".join(missing)))
+    available = [row.name for row in LANGUAGES if find_program(row)]
+    findings.append(Diagnosis("OK", "Runtimes: " + ", ".join(available)))
+    if missing := [f"{row.name} ({row.install})" for row in LANGUAGES if row.name not in available]:
+        findings.append(Diagnosis("OK", "Not installed, and needed only for that language: " + ", ".join(missing)))
     findings.append(
-        Finding("OK", f"Project: {project.folder}") if project.known else Finding("WARN", unknown_project(project))
+        Diagnosis("OK", f"Project: {project.folder}") if project.known else Diagnosis("WARN", unknown_project(project))
     )
     findings += [*_check_settings(project), *_check_data(project)]
     try:
@@ -18701,13 +18780,13 @@ def doctor(project: Project) -> list[Finding]:
         if not any(finding.level == "FAIL" for finding in findings):
             findings += _check_compaction(project, any(key.startswith("claude ") for key in state["hosts"]))
     except Problem as error:
-        return [*findings, Finding("FAIL", str(error))]
+        return [*findings, Diagnosis("FAIL", str(error))]
     findings += [_check_host(host, setup, state) for host, setup in installed_hosts(state)]
     if state.get("command") and not exists(state["command"][0]):
-        findings.append(Finding("WARN", f"{state['command'][0]} is gone, so hooks start slowly. Run: {NAME} install"))
+        findings.append(Diagnosis("WARN", f"{state['command'][0]} is gone, so hooks start slowly. Run: {NAME} install"))
     if not state["hosts"]:
         findings.append(
-            Finding("WARN", f"No host was set up by `install`. Unless you use the plugin, run: {NAME} install")
+            Diagnosis("WARN", f"No host was set up by `install`. Unless you use the plugin, run: {NAME} install")
         )
     return findings
 
@@ -18813,7 +18892,7 @@ CONTEXT_PARTS = {
 class ModelRequest(Record):
     """One request to the model, and what had been added to the context since the one before."""
 
-    usage: Usage
+    usage: TokenUsage
     time: float
     added: Counter[str]  # bytes, by their part of the context; "written" is those of them that the model wrote
     follows_compaction: bool = False
@@ -18839,7 +18918,7 @@ class AgentAudit:
         assert host.transcripts
         self.host, self.form, self.name, self.settings = host, host.transcripts, name, settings
         self.project = Project(folder, folder, folder, True)
-        self.transcript, self.given = Transcript(self.form), Given([])
+        self.transcript, self.given = Transcript(self.form), GivenResults([])
         self.requests: list[ModelRequest] = []
         self.counted: set[str] = set()  # the requests whose usage has been seen
         self.next: Counter[str] = Counter()  # for the next request
@@ -18864,7 +18943,7 @@ class AgentAudit:
         folder = self.project.folder
         return AgentFigures(self.name, folder, self.requests, self.sizes, self.saved, self.steps, self.has_our_traces)
 
-    def _take_usage(self, usage: Usage, when: float) -> None:
+    def _take_usage(self, usage: TokenUsage, when: float) -> None:
         if self.requests and usage.request == self.requests[-1].usage.request:
             known = self.requests[-1].usage
             known.written, known.has_thinking = (
@@ -18879,7 +18958,7 @@ class AgentAudit:
     def _take_message(self, message: Message, added: Counter[str]) -> None:
         size = byte_size(message.text)
         if message.kind in ("compaction", "cleared"):
-            self.given = Given([])
+            self.given = GivenResults([])
         if message.kind == "compaction":
             self.next, self.later = Counter(compactions=1), None
         elif message.kind == "call" and message.status != NO_RESULT:
@@ -18903,7 +18982,7 @@ class AgentAudit:
         event = with_tool(self.host, event, tool, args)
         self.has_our_traces = self.has_our_traces or _was_shrunk_by_us(call)
         self.given.follow(
-            History(call.turn, is_new_turn=call.turn != self.given.cursor), max(self.given.seen, call.time)
+            HistoryUpdate(call.turn, is_new_turn=call.turn != self.given.cursor), max(self.given.seen, call.time)
         )
         try:
             saved = self._shrink(event, call.size, self.settings) if self.settings else {}
@@ -18917,12 +18996,14 @@ class AgentAudit:
 
     def _shrink(self, event: Event, size: int, settings: Settings) -> dict[str, int]:
         """What would have been saved on a result of this size, by step."""
-        host, shrunk, saved = self.host, Shrunk(event.result.text, {}), {}
+        host, shrunk, saved = self.host, ShrunkOutput(event.result.text, {}), {}
         if is_replaceable(host, event):
             is_captured = host.captures and event.result.failed
-            reader = reader_of(host, event, settings, None if is_captured else self.given).but(can_read_store=None)
-            shrunk = shrink(output_of(event), reader, lambda blocks: discard(blocks) or "out-100")
-            if text := replacement_of(host, event, reader, shrunk):
+            recipient = recipient_of(host, event, settings, None if is_captured else self.given).but(
+                can_read_store=None
+            )
+            shrunk = shrink(output_of(event), recipient, lambda blocks: discard(blocks) or "out-100")
+            if text := replacement_of(host, event, recipient, shrunk):
                 wrapper = CONTEXT_WRAPPER_BYTES if shrunk.note else 0
                 saved = net_savings(shrunk, size, byte_size(as_given(text, shrunk)) + wrapper)
         note_delivery(self.given, event, shrunk)
@@ -18936,7 +19017,9 @@ def _was_shrunk_by_us(call: Message) -> bool:
     return ending.endswith(ASK_AGAIN) or any(DIGEST_TITLE.match(line) for line in first_lines)
 
 
-def read_agents(path: str, host: Host, opening: Opening, settings: Settings | None) -> tuple[list[AgentFigures], int]:
+def read_agents(
+    path: str, host: Host, opening: TranscriptOpening, settings: Settings | None
+) -> tuple[list[AgentFigures], int]:
     """The agents of one transcript, and how many of its lines could not be read.
 
     An older host wrote its subagents' lines into the main transcript.
@@ -18969,7 +19052,7 @@ LARGEST_WINDOW = 1_000_000  # tokens; without us, the host would have compacted 
 RECALLED_TOKENS = 90  # for each request
 
 
-class Course(Record):
+class ContextSizes(Record):
     """The size of one agent's context at each of its requests, in tokens."""
 
     without_us: list[int]
@@ -18989,17 +19072,17 @@ def tokens_per_byte(requests: Sequence[ModelRequest]) -> float:
     return min(max(tokens / size, 0.2), 0.5) if size else TOKENS_PER_BYTE
 
 
-def fixed_tokens(requests: Sequence[ModelRequest], rate: float) -> float:
+def prefix_tokens(requests: Sequence[ModelRequest], rate: float) -> float:
     """What every request has: the smallest one, less the first prompt."""
     first = requests[0]
-    return min(first.usage.sent - min(first.usage.sent / 2, first.added["messages"] * rate), *_sent(requests))
+    return min(first.usage.sent - min(first.usage.sent / 2, first.added["messages"] * rate), *_tokens_sent(requests))
 
 
-def _sent(requests: Sequence[ModelRequest]) -> list[int]:
+def _tokens_sent(requests: Sequence[ModelRequest]) -> list[int]:
     return [request.usage.sent for request in requests]
 
 
-def _growth_by_part(request: ModelRequest, growth: float, reply: Usage | None, rate: float) -> dict[str, float]:
+def _growth_by_part(request: ModelRequest, growth: float, reply: TokenUsage | None, rate: float) -> dict[str, float]:
     """Shares out the tokens that a request has gained. Thinking is what the `reply` before it wrote unseen."""
     parts = {part: request.added[part] * rate for part in CONTEXT_PARTS}
     visible = sum(parts.values())
@@ -19013,12 +19096,12 @@ def _growth_by_part(request: ModelRequest, growth: float, reply: Usage | None, r
 
 def tokens_by_part(requests: Sequence[ModelRequest], rate: float) -> dict[str, float]:
     """What all the tokens of these requests were. The parts add up to the host's own counts."""
-    fixed, totals = fixed_tokens(requests, rate), dict.fromkeys(CONTEXT_PARTS, 0.0)
+    overhead, totals = prefix_tokens(requests, rate), dict.fromkeys(CONTEXT_PARTS, 0.0)
     held, reply = dict.fromkeys(CONTEXT_PARTS, 0.0), None
     for request in requests:
         if request.follows_compaction:
             held, reply = dict.fromkeys(CONTEXT_PARTS, 0.0), None
-        before, now = sum(held.values()), request.usage.sent - fixed
+        before, now = sum(held.values()), request.usage.sent - overhead
         if now < before:  # the host has dropped something
             held = {part: tokens * now / before for part, tokens in held.items()}
         elif request.follows_compaction:  # a summary or a recap, with what stayed beside it
@@ -19028,16 +19111,16 @@ def tokens_by_part(requests: Sequence[ModelRequest], rate: float) -> dict[str, f
             held = {part: tokens + growth[part] for part, tokens in held.items()}
         totals = {part: tokens + held[part] for part, tokens in totals.items()}
         reply = request.usage
-    return totals | {"fixed": fixed * len(requests)}
+    return totals | {"fixed": overhead * len(requests)}
 
 
-def replayed_course(requests: Sequence[ModelRequest], rate: float, own_bytes: int, window: int | None) -> Course:
+def replayed_course(requests: Sequence[ModelRequest], rate: float, own_bytes: int, window: int | None) -> ContextSizes:
     """How a conversation would have gone with us, if the agent had done just the same.
 
     `window` is None where the host's summaries would stand, and 0 where only their timing would.
     """
-    course, own = Course(_sent(requests), []), own_bytes * rate
-    after_recap = fixed_tokens(requests, rate) + own + COMPACTED_BYTES * rate
+    course, own = ContextSizes(_tokens_sent(requests), []), own_bytes * rate
+    after_recap = prefix_tokens(requests, rate) + own + COMPACTED_BYTES * rate
     size, shrunk, last = own, -own, 0
     for request in requests:
         sent, saved = request.usage.sent, request.added["saved"] * rate
@@ -19064,9 +19147,9 @@ def replayed_course(requests: Sequence[ModelRequest], rate: float, own_bytes: in
 
 def served_course(
     requests: Sequence[ModelRequest], rate: float, own_bytes: int, changes: Sequence[Change], start: float
-) -> Course:
+) -> ContextSizes:
     """How a conversation would have gone without us: with all that our changes kept out, from the time `start` on."""
-    course, pending = Course([], _sent(requests)), list(changes)
+    course, pending = ContextSizes([], _tokens_sent(requests)), list(changes)
     shrunk, compacted = -own_bytes * rate, 0.0
     for request in requests:
         if 0 < request.time < start:
@@ -19115,8 +19198,8 @@ class ContextFigures:
         self.peaks: list[int] = []  # the largest context of each conversation
         self.largest: list[Json] = []
 
-    def add(self, path: str, agent: AgentFigures, rate: float, course: Course) -> None:
-        sent = _sent(agent.requests)
+    def add(self, path: str, agent: AgentFigures, rate: float, course: ContextSizes) -> None:
+        sent = _tokens_sent(agent.requests)
         self.tokens.update(requests=len(sent), sent=sum(sent), by_shrinking=course.by_shrinking)
         self.tokens.update(written=sum(request.usage.written for request in agent.requests))
         self.tokens.update(without_us=sum(course.without_us), with_us=sum(course.with_us))
@@ -19148,7 +19231,7 @@ class ContextFigures:
         }
 
 
-class Service(Record):
+class ServedConversation(Record):
     """What the log says that we did in a conversation."""
 
     bookings: list[Booking]
@@ -19156,19 +19239,19 @@ class Service(Record):
     start: float  # when we came in; it may have been resumed after the install
 
 
-def service_in(opening: Opening, fixed: FixedBytes) -> Service | None:
+def service_in(opening: TranscriptOpening, overhead: OverheadBytes) -> ServedConversation | None:
     """None unless the log of the conversation's project still knows it. The log is left just as it is."""
     log = open_sessions(project_at(opening.folder or os.sep))
     log.is_read_only = True
 
-    def look(log: Database) -> Service | None:
+    def look(log: Database) -> ServedConversation | None:
         names = log.all(
             "SELECT id FROM sessions WHERE id = :1 OR instr(id, :1 || :2) = 1", opening.session, BEFORE_RESET
         )
-        rows = [row for (name,) in names for row in bookings(log, name, fixed)]
+        rows = [row for (name,) in names for row in bookings(log, name, overhead)]
         changes = select_changes(log, "session = ?", opening.session)
         first_event = log.one("SELECT min(time) FROM events WHERE session = ?", opening.session) or 0
-        return Service(rows, changes, first_event) if rows else None
+        return ServedConversation(rows, changes, first_event) if rows else None
 
     try:
         return log.use(look) if exists(log.path) else None
@@ -19181,7 +19264,7 @@ class AuditedFile(Record):
 
     path: str
     host: str = ""
-    opening: Opening = Opening()
+    opening: TranscriptOpening = TranscriptOpening()
     agents: Sequence[AgentFigures] = ()
     skipped_lines: int = 0
     trouble: str = ""  # why it could not be read
@@ -19233,10 +19316,10 @@ def _audit_files(paths: Sequence[str], project: Project | None, settings: Settin
 class Audit:
     """The figures for one host: of the conversations that are replayed, and of those that we served."""
 
-    def __init__(self, host: Host, settings: Settings, fixed: FixedBytes) -> None:
-        self.host, self.settings, self.fixed = host, settings, fixed
+    def __init__(self, host: Host, settings: Settings, overhead: OverheadBytes) -> None:
+        self.host, self.settings, self.overhead = host, settings, overhead
         self.replayed, self.served = ContextFigures(), ContextFigures()
-        self.services: dict[str, Service] = {}  # by conversation
+        self.services: dict[str, ServedConversation] = {}  # by conversation
         self.forgotten = 0  # transcripts that show our work, of which the log knows nothing
         self.ratios: list[float] = []  # of the results, one for each transcript
         self.sizes: Counter[str] = Counter()  # by kind of result
@@ -19245,7 +19328,7 @@ class Audit:
         self.own_bytes = 0  # our own text, and what was read back
 
     def add(self, read: AuditedFile) -> None:
-        service = service_in(read.opening, self.fixed)
+        service = service_in(read.opening, self.overhead)
         if service:
             self._add_served(read.path, read.opening, read.agents, service)
         elif any(agent.has_our_traces for agent in read.agents):
@@ -19259,14 +19342,16 @@ class Audit:
         return self.settings.compact_at and max(SMALLEST_WINDOW, self.settings.compact_at)
 
     def _add_replayed(self, path: str, agents: Sequence[AgentFigures]) -> None:
-        own = self.fixed(self.host.id, False)
+        own = self.overhead(self.host.id, False)
         for agent in agents:
             if agent.requests:
                 rate = tokens_per_byte(agent.requests)
                 self.replayed.add(path, agent, rate, replayed_course(agent.requests, rate, own, self._window()))
         self._add_results(agents, own)
 
-    def _add_served(self, path: str, opening: Opening, agents: Sequence[AgentFigures], service: Service) -> None:
+    def _add_served(
+        self, path: str, opening: TranscriptOpening, agents: Sequence[AgentFigures], service: ServedConversation
+    ) -> None:
         numbers, own = figures(service.bookings), 0
         if opening.session not in self.services:  # its subagents' transcripts share its figures
             self.services[opening.session] = service
@@ -19278,8 +19363,10 @@ class Audit:
                 agent.sizes[change.kind] += change.size_before - change.size_after
                 agent.saved[change.kind] += change.size_before - change.size_after
             if agent.requests:
-                rate, fixed = tokens_per_byte(agent.requests), self.fixed(self.host.id, bool(agent.name))
-                self.served.add(path, agent, rate, served_course(agent.requests, rate, fixed, changes, service.start))
+                rate, overhead = tokens_per_byte(agent.requests), self.overhead(self.host.id, bool(agent.name))
+                self.served.add(
+                    path, agent, rate, served_course(agent.requests, rate, overhead, changes, service.start)
+                )
         self._add_results(agents, own)
 
     def _add_results(self, agents: Sequence[AgentFigures], own: int) -> None:
@@ -19318,11 +19405,11 @@ def audit(
     paths: Sequence[str],
     project: Project | None,
     settings: Settings,
-    fixed: FixedBytes,
+    overhead: OverheadBytes,
     progress: Callable[[str], object],
 ) -> Json:
     """The figures of those transcripts that are of the project, or with None of all, as `audit --json` gives them."""
-    audits = {host.id: Audit(host, settings, fixed) for host in AUDITED_HOSTS}
+    audits = {host.id: Audit(host, settings, overhead) for host in AUDITED_HOSTS}
     unread: dict[str, list[str]] = {}
     total, done, skipped_lines = _size_of(paths), 0, 0
     progress(f"Reading {counted(len(paths), 'transcript')} ({human_size(total)})")
@@ -19487,12 +19574,12 @@ MAX_CONCURRENCY = 8
 STARTING_SECONDS = 60  # a host may run its first hook this long before it starts the server
 
 
-class Reply(Record):
+class ToolReply(Record):
     text: str
     failed: bool = False
 
 
-class Call(Record):
+class CallContext(Record):
     """All that a tool needs to know. The server makes each call as a changed copy of its first."""
 
     project: Project
@@ -19507,8 +19594,8 @@ class Call(Record):
     progress: Callable[[str], object]
     tool: str = ""
     session: str = ""  # where the host says which; see `conversation`
-    rules: Sequence[Rule] = ()
-    id: str = ""  # the host's, where it tells the server
+    rules: Sequence[PermissionRule] = ()
+    call_id: str = ""  # the host's, where it tells the server
     cwd: str = ""  # the folder that the agent has moved to
 
     def conversation(self) -> str:
@@ -19522,7 +19609,7 @@ class Call(Record):
             except Problem as error:
                 log_error("conversation", error)
         named = (os.environ.get(name) for host in HOSTS for name in host.session_variables)
-        own = f"server-{self.jobs.mark[:8]}" if self.server_started else TERMINAL
+        own = f"server-{self.jobs.tag[:8]}" if self.server_started else TERMINAL
         return self.session or next(filter(None, named), own)
 
     def account(self, sizes: Mapping[str, int], facts: Sequence[Fact] = ()) -> None:
@@ -19538,11 +19625,11 @@ class Call(Record):
 
     def may_read(self, path: str) -> bool:
         rule = rule_for_path(self.rules, path, self.project)
-        return not rule or rule.verdict != "deny"
+        return not rule or rule.effect != "deny"
 
 
-def first_call(project: Project, host: Host, settings: Settings, server_started: float = 0) -> Call:
-    return Call(
+def first_call(project: Project, host: Host, settings: Settings, server_started: float = 0) -> CallContext:
+    return CallContext(
         project, host, settings, Jobs(), [], [], [], server_started, check=lambda: None, progress=lambda text: None
     )
 
@@ -19552,7 +19639,7 @@ def first_call(project: Project, host: Host, settings: Settings, server_started:
 # schema, the checks and the command line's options. They are read only when needed, so a hook pays nothing.
 
 
-class Arg(Record):
+class Details(Record):
     """What a type cannot say about an argument. It goes into `Annotated`; a bare string there is `about`."""
 
     about: str = ""
@@ -19569,10 +19656,10 @@ class Argument(Record):
     type: str  # as JSON Schema names it
     default: Any
     is_required: bool
-    more: Arg
+    details: Details
 
 
-UNLISTED = Arg(listed=False)
+UNLISTED = Details(listed=False)
 JSON_TYPES = {str: "string", float: "number", int: "integer", bool: "boolean"}
 PATH_ARGUMENTS = ("path", "cwd", "repo_path", "project")
 LARGEST_NUMBER = 1e15
@@ -19581,28 +19668,28 @@ ADDS_ONLY = {"destructiveHint": False, "openWorldHint": False}
 STAYS_LOCAL = {"openWorldHint": False}
 
 
-def unlisted_flag(name: str, about: str) -> Arg:
-    return Arg(listed=False, flags=(name,), help=about)
+def unlisted_flag(name: str, about: str) -> Details:
+    return Details(listed=False, flags=(name,), help=about)
 
 
 def _argument_of(name: str, annotation: Any, defaults: Json) -> Argument:
     import typing
 
-    more = Arg()
+    more = Details()
     if typing.get_origin(annotation) is typing.Annotated:
         annotation, note = typing.get_args(annotation)
-        more = Arg(note) if isinstance(note, str) else note
+        more = Details(note) if isinstance(note, str) else note
     if typing.get_origin(annotation) is typing.Literal:
         annotation, more = str, more.but(choices=tuple(filter(None, typing.get_args(annotation))))
     return Argument(name, JSON_TYPES.get(annotation, "array"), defaults.get(name), name not in defaults, more)
 
 
 class Tool(Record):
-    run: Callable[..., Reply]
+    run: Callable[..., ToolReply]
     hints: Json | None = None
     listed: bool = True
     up_front: bool = False  # loaded at once by a host that defers tools
-    guarded: bool = False  # the user's permission rules apply
+    obeys_rules: bool = False  # the user's permission rules apply
     runs_code: bool = False  # so it must not be tried twice, and copes with a damaged store itself
     reads_store: bool = False  # so expired sources and forbidden files are taken out first
     feature: str = ""  # the value of the setting `disable` that hides it
@@ -19639,20 +19726,20 @@ def tool(hints: Json | None = None, **traits: Any) -> Callable[[ToolFunction], T
 
 def _schema_of(argument: Argument) -> Json:
     schema: Json = {"type": argument.type}
-    if items := argument.more.items:
+    if items := argument.details.items:
         fields = {name: {"type": "string"} for name in items}
         schema["items"] = {"type": "object", "properties": fields, "required": [items[-1]]}
     elif argument.type == "array":
         schema["items"] = {"type": "string"}
-    if argument.more.choices:
-        schema["enum"] = list(argument.more.choices)
-    if argument.more.about:
-        schema["description"] = argument.more.about
+    if argument.details.choices:
+        schema["enum"] = list(argument.details.choices)
+    if argument.details.about:
+        schema["description"] = argument.details.about
     return schema
 
 
 def _listing_of(tool: Tool) -> Json:
-    properties = {item.name: _schema_of(item) for item in tool.arguments if item.more.listed}
+    properties = {item.name: _schema_of(item) for item in tool.arguments if item.details.listed}
     listing: Json = {"name": tool.name, "description": tool.about}
     listing["inputSchema"] = {"type": "object", "properties": properties}
     if required := [item.name for item in tool.arguments if item.is_required]:
@@ -19672,7 +19759,7 @@ def tool_list(settings: Settings) -> list[Json]:
     return list(map(_listing_of, _listed_tools(settings)))
 
 
-def fixed_bytes(host: Host, settings: Settings, for_subagent: bool = False) -> int:
+def overhead_bytes(host: Host, settings: Settings, for_subagent: bool = False) -> int:
     """What the server adds to every conversation. A subagent gets the tools, but not the server's instructions."""
     tools = _listed_tools(settings)
     loaded = [_listing_of(tool) for tool in tools if tool.up_front or not host.defers_tools]
@@ -19681,9 +19768,9 @@ def fixed_bytes(host: Host, settings: Settings, for_subagent: bool = False) -> i
     return byte_size(to_json(loaded) + "\n".join(names) + (guidance(host) if is_guided else ""))
 
 
-def fixed_by_host(settings: Settings, otherwise: Host = UNKNOWN_HOST) -> FixedBytes:
+def overhead_by_host(settings: Settings, otherwise: Host = UNKNOWN_HOST) -> OverheadBytes:
     """The same by a host's id, for the ledger. A conversation that no hook has seen has none."""
-    return lru_cache(lambda name, for_subagent: fixed_bytes(find_host(name) or otherwise, settings, for_subagent))
+    return lru_cache(lambda name, for_subagent: overhead_bytes(find_host(name) or otherwise, settings, for_subagent))
 
 
 def _coerced(argument: Argument, value: Any) -> Any:
@@ -19694,7 +19781,7 @@ def _coerced(argument: Argument, value: Any) -> Any:
         raise ValueError
     if argument.type == "boolean":
         return ("false", "true").index(str(value).strip().lower()) == 1
-    if choices := argument.more.choices:
+    if choices := argument.details.choices:
         return choices[choices.index(str(value).strip().lower())]
     if argument.type == "string":
         return well_formed(str(value))
@@ -19705,8 +19792,8 @@ def _coerced(argument: Argument, value: Any) -> Any:
 
 
 def _wanted_value(argument: Argument) -> str:
-    if argument.more.choices:
-        return f"one of {', '.join(argument.more.choices)}"
+    if argument.details.choices:
+        return f"one of {', '.join(argument.details.choices)}"
     return {"boolean": "true or false", "string": "a string"}.get(argument.type, "a number, 0 or more")
 
 
@@ -19715,7 +19802,7 @@ def checked_arguments(tool: Tool, given: Json) -> Json:
     args = {}
     for argument in tool.arguments:
         name = argument.name
-        value = given.get(name, given.get(argument.more.alias))
+        value = given.get(name, given.get(argument.details.alias))
         if value in (None, "", []):
             if argument.is_required:
                 names = ", ".join(item.name for item in tool.arguments)
@@ -19734,13 +19821,13 @@ def tool_named(name: object) -> Tool | None:
     return next((tool for tool in TOOLS if tool.name == name), None)
 
 
-def _is_approved(call: Call, given: Json) -> bool:
+def _is_approved(call: CallContext, given: Json) -> bool:
     session = call.conversation()
     mark = in_session_log(call.project, lambda log: take_mark(log, APPROVED, session, approval_key(given)))
-    return mark is not None and call.id in ("", mark[0])
+    return mark is not None and call.call_id in ("", mark[0])
 
 
-def _start_from_agents_folder(call: Call, tool: Tool, args: Json) -> None:
+def _start_from_agents_folder(call: CallContext, tool: Tool, args: Json) -> None:
     """A relative path that is not found from there still starts at the project."""
     for name in {"cwd", "path"}.intersection(argument.name for argument in tool.arguments):
         moved = os.path.normpath(os.path.join(call.cwd, args.get(name, "")))
@@ -19748,7 +19835,7 @@ def _start_from_agents_folder(call: Call, tool: Tool, args: Json) -> None:
             args[name] = moved
 
 
-def _within_host_sandbox(call: Call) -> Settings:
+def _within_host_sandbox(call: CallContext) -> Settings:
     settings = call.settings
     applies = settings.sandbox == "auto" and call.host in (CLAUDE, UNKNOWN_HOST)
     sandbox = host_sandbox(call.project) if applies else None
@@ -19767,18 +19854,18 @@ def _within_host_sandbox(call: Call) -> Settings:
     return settings.but(sandbox="workspace", sandbox_paths=(*settings.sandbox_paths, *sandbox.writable))
 
 
-def use_tool(call: Call, tool: Tool, given: Json) -> Reply:
+def use_tool(call: CallContext, tool: Tool, given: Json) -> ToolReply:
     """Checks the arguments and the user's rules, then runs the tool. Raises Problem."""
     args = checked_arguments(tool, given)
     call = call.but(tool=tool.name)
-    if tool.guarded or tool.reads_store:
+    if tool.obeys_rules or tool.reads_store:
         call.rules = load_rules(call.project)
     if call.cwd:
         _start_from_agents_folder(call, tool, args)
     if tool.runs_code:
         call.settings = _within_host_sandbox(call)
-    if tool.guarded and (rule := rule_for_call(call.rules, args, call.project)):
-        if rule.verdict == "deny" or not _is_approved(call, given):
+    if tool.obeys_rules and (rule := rule_for_call(call.rules, args, call.project)):
+        if rule.effect == "deny" or not _is_approved(call, given):
             raise refusal(rule)
         call.rules = [other for other in call.rules if other is not rule]
     try:
@@ -19830,12 +19917,12 @@ def store_background(job: Job, store: Database) -> None:
                 job.stored = state
 
 
-def refresh_background(call: Call, store: Database) -> None:
+def refresh_background(call: CallContext, store: Database) -> None:
     for job in call.jobs.running:
         store_background(job, store)
 
 
-def refresh_archive(call: Call, store: Database, label: str, wanted: str = "") -> None:
+def refresh_archive(call: CallContext, store: Database, label: str, wanted: str = "") -> None:
     """Makes the archive with this label, or brings it up to date, unless it has the wanted lines already."""
     if not label.startswith(ARCHIVE_LABEL) or "sessions" in call.settings.disable:
         return
@@ -19845,11 +19932,11 @@ def refresh_archive(call: Call, store: Database, label: str, wanted: str = "") -
     if store.path == call.project.cache("store.db") and (recording := find_recording(call.project, store, label)):
         try:
             update_archive(call.project, store, recording)
-        except Overtaken:  # another process is doing it
+        except ArchiveOvertaken:  # another process is doing it
             return
 
 
-def current_sources(call: Call, store: Database, label: str, lines: str = "") -> list[Source]:
+def current_sources(call: CallContext, store: Database, label: str, lines: str = "") -> list[Source]:
     refresh_background(call, store)
     refresh_archive(call, store, label, lines)
     if label.startswith(PROMPTS_LABEL):
@@ -19885,7 +19972,7 @@ def only_source(store: Database, label: str, sources: Sequence[Source]) -> Sourc
     return sources[0]
 
 
-def _grep_apart(call: Call, size: int, request: Json) -> str:
+def _grep_apart(call: CallContext, size: int, request: Json) -> str:
     """A regular expression cannot be interrupted, so it runs in a process that can be ended."""
     jobs, seconds = call.jobs, REGEX_SECONDS + size // (10 * MB)
     job = jobs.create(call.project, {"request": to_json(request)})
@@ -19897,7 +19984,7 @@ def _grep_apart(call: Call, size: int, request: Json) -> str:
             raise Problem(
                 f"The pattern took over {seconds} s. Simplify it (nested repeats are slow), or narrow `lines`."
             )
-        if job.code:
+        if job.exit_code:
             raise Problem(one_line(decode(b"".join(job.stderr.pieces())), 400))
         return decode(b"".join(job.stdout.pieces()))
     finally:
@@ -19925,7 +20012,7 @@ def grep_source(request: Json) -> str:
     return "\n\n".join(found + more) or f"No line matches, in {counted(len(sources), 'file')}."
 
 
-def _store_for(call: Call, label: str) -> Database:
+def _store_for(call: CallContext, label: str) -> Database:
     """A handle names one output, and an archive's label one conversation, whichever project it is in."""
     own = open_store(call.project)
     if not label.startswith(("out-", ARCHIVE_LABEL)) or own.use(
@@ -19948,15 +20035,15 @@ def _file_list(files: Sequence[Source], limit: int) -> str:
 
 @tool(READS_ONLY, up_front=True, reads_store=True)
 def ctx_read(
-    call: Call,
+    call: CallContext,
     *,
     source: str = "",
-    lines: Annotated[str, Arg("such as 120-180", flags=("--lines",), help="the same as RANGE")] = "",
-    grep: Annotated[str, Arg(flags=("--grep",), help="a regular expression")] = "",
-    context: Annotated[int, Arg(flags=("--context", "-C"), help="lines around each match")] = 0,
-    tail: Annotated[int, Arg(flags=("--tail",), help="only this many of the last lines")] = 0,
-    offset: Annotated[int, Arg(flags=("--offset",), help="characters to skip in the first line")] = 0,
-) -> Reply:
+    lines: Annotated[str, Details("such as 120-180", flags=("--lines",), help="the same as RANGE")] = "",
+    grep: Annotated[str, Details(flags=("--grep",), help="a regular expression")] = "",
+    context: Annotated[int, Details(flags=("--context", "-C"), help="lines around each match")] = 0,
+    tail: Annotated[int, Details(flags=("--tail",), help="only this many of the last lines")] = 0,
+    offset: Annotated[int, Details(flags=("--offset",), help="characters to skip in the first line")] = 0,
+) -> ToolReply:
     """Lines of a stored source, by range or regex. With no source, lists them."""
     limit = min(READ_BYTES, call.host.reply_bytes)
     with _store_for(call, source) as store:
@@ -19965,7 +20052,7 @@ def ctx_read(
         if named := [item for item in found if item.kind == "file" and item.origin.endswith(os.sep + source)]:
             found = [min(named, key=lambda item: len(item.origin))]
         if not source:
-            return Reply(list_sources(store, found, LISTED_SOURCES) or "Nothing is stored for this project yet.")
+            return ToolReply(list_sources(store, found, LISTED_SOURCES) or "Nothing is stored for this project yet.")
         if len(found) > 1 and all(item.kind == "file" for item in found) and not (lines or tail):
             found.sort(key=lambda item: item.origin)
             if not grep:
@@ -19973,7 +20060,7 @@ def ctx_read(
         else:
             found = [only_source(store, source, found)]
             if not found[0].lines:
-                return Reply(f'source="{found[0].label}" is empty.')
+                return ToolReply(f'source="{found[0].label}" is empty.')
             is_job = any(job.label == found[0].label for job in call.jobs.running)  # its last line is its state
             lines = f"{max(1, found[0].lines - is_job - tail + 1)}-" if tail else lines
             if not grep:
@@ -19990,12 +20077,12 @@ def ctx_read(
     return _retrieved(call, text)
 
 
-def _retrieved(call: Call, text: str) -> Reply:
+def _retrieved(call: CallContext, text: str) -> ToolReply:
     call.account({"read": byte_size(text)})
-    return Reply(text)
+    return ToolReply(text)
 
 
-def _throttle(call: Call) -> tuple[int, str]:
+def _throttle(call: CallContext) -> tuple[int, str]:
     """0 for a full reply, 1 for one hit a query, 2 for one line; and what to say about it."""
     settings, now = call.settings, time.monotonic()
     if call.searches and now - call.searches[0] > settings.search_window_ms / 1000:
@@ -20012,7 +20099,7 @@ def _throttle(call: Call) -> tuple[int, str]:
     )
 
 
-class Question(Record):
+class SearchRequest(Record):
     """What a search asks for."""
 
     queries: Sequence[str]
@@ -20020,32 +20107,32 @@ class Question(Record):
     content_type: str = ""
     by_time: bool = False
     events: str | None = None  # the kind of events to search as well, or "" for all
-    step: int = 0  # of the throttle
+    throttle: int = 0  # of the throttle
     room: int = SEARCH_BYTES
     titled: bool = False  # even one query gets a heading, as other text comes before it
     archives: Sequence[Source] = ()  # to search as well, the latest first
     deadline: float = float("inf")  # for scanning those
 
 
-def _rooms(question: Question) -> list[int]:
+def _snippet_rooms(request: SearchRequest) -> list[int]:
     """The size of the snippet of each hit that is asked for."""
-    ranks = range(question.limit or USUAL_HITS)
-    return [0 if question.step == 2 else SNIPPET_BYTES[min(rank, 2)] for rank in ranks]
+    ranks = range(request.limit or USUAL_HITS)
+    return [0 if request.throttle == 2 else SNIPPET_BYTES[min(rank, 2)] for rank in ranks]
 
 
-def _snippets_for(searcher: Searcher, query: Query, question: Question, shown: set[str]) -> list[str]:
+def _snippets_for(searcher: Searcher, query: Query, request: SearchRequest, shown: set[str]) -> list[str]:
     """The best hits that the reply does not have yet.
 
     A question in plain words often has its answer in the fifth hit. So where no limit was set, further sections and
     definitions follow in brief, as long as they come close to the best and the reply stays short.
     """
-    rooms = _rooms(question)
+    rooms = _snippet_rooms(request)
     ranked = searcher.hits(query, len(rooms) + len(shown))
     hits: list[Hit] = []
     snippets: list[str] = []
     for hit in ranked:
         is_further = len(hits) >= len(rooms)
-        if is_further and (question.limit or hit.score < CLOSE_SHARE * ranked[0].score):
+        if is_further and (request.limit or hit.score < CLOSE_SHARE * ranked[0].score):
             break
         if hit.text.strip() in shown or (is_further and hit.source.format not in (*MARKUPS, "code")):
             continue
@@ -20055,7 +20142,7 @@ def _snippets_for(searcher: Searcher, query: Query, question: Question, shown: s
         hits.append(hit)
         snippets.append(text)
         shown.add(hit.text.strip())
-    for at, hit in enumerate(hits[:USUAL_HITS] if not question.limit else []):  # they get what room is left
+    for at, hit in enumerate(hits[:USUAL_HITS] if not request.limit else []):  # they get what room is left
         spare = QUERY_REPLY_BYTES - sum(map(byte_size, snippets))
         if hit.source.format in MARKUPS and spare > FURTHER_BYTES:
             longer = snippet(hit, query.terms, int((byte_size(snippets[at]) + spare) / WHOLE_SECTION_SHARE))
@@ -20064,100 +20151,107 @@ def _snippets_for(searcher: Searcher, query: Query, question: Question, shown: s
     renew(searcher.store, (hit.source for hit in hits))
     if ranked and not hits:
         return ["(Shown above.)"]
-    if not question.by_time:
+    if not request.by_time:
         return snippets
     timed = sorted(zip(hits, snippets), key=lambda pair: (pair[0].source.created, pair[0].line))
     return [f"{dated(hit.source.created)} {text}" for hit, text in timed]
 
 
-def _recall(call: Call, store: Database, query: str, question: Question) -> tuple[Recalled, list[Source]]:
+def _search_archives_in_time(
+    call: CallContext, store: Database, query: str, request: SearchRequest
+) -> tuple[ArchiveMatches, list[Source]]:
     """What the question's archives hold, and those of them that there was no time for."""
-    queries_left = len(question.queries) - question.queries.index(query)
-    deadline = time.monotonic() + (question.deadline - time.monotonic()) / queries_left
-    unscanned = list(question.archives)
+    queries_left = len(request.queries) - request.queries.index(query)
+    deadline = time.monotonic() + (request.deadline - time.monotonic()) / queries_left
+    unscanned = list(request.archives)
 
     def in_time() -> Iterator[Source]:
         yield unscanned.pop(0)
         while unscanned and time.monotonic() < deadline:
             yield unscanned.pop(0)
 
-    return search_archives(store, in_time(), query, _rooms(question), question.content_type, call.check), unscanned
+    return search_archives(
+        store, in_time(), query, _snippet_rooms(request), request.content_type, call.check
+    ), unscanned
 
 
-def _answer_query(call: Call, searcher: Searcher, query: str, question: Question, shown: set[str]) -> str:
+def _answer_query(call: CallContext, searcher: Searcher, query: str, request: SearchRequest, shown: set[str]) -> str:
     weighed = searcher.weigh(query)
     corrections, nowhere = weighed.corrections, weighed.nowhere
-    snippets = _snippets_for(searcher, weighed, question, shown)
+    snippets = _snippets_for(searcher, weighed, request, shown)
     unscanned: list[Source] = []
-    if question.archives:
-        recalled, unscanned = _recall(call, searcher.store, query, question)
+    if request.archives:
+        recalled, unscanned = _search_archives_in_time(call, searcher.store, query, request)
         nowhere = [word for word in recalled.nowhere if word in nowhere]
         if recalled.is_exact and corrections:  # it was no typo
             snippets, corrections = [], []
         earlier = (
-            sorted(recalled.snippets, key=lambda text: text.split(" · ")[1]) if question.by_time else recalled.snippets
+            sorted(recalled.snippets, key=lambda text: text.split(" · ")[1]) if request.by_time else recalled.snippets
         )
         is_first = recalled.is_exact and not any(query in text for text in snippets)
         snippets = earlier + snippets if is_first else snippets + earlier
         shown.update(earlier)
-    if question.events is not None and (not snippets or question.by_time):
+    if request.events is not None and (not snippets or request.by_time):
         with open_sessions(call.project) as log:
-            events = search_events(log, query, question.events, len(_rooms(question)), question.by_time)
+            events = search_events(log, query, request.events, len(_snippet_rooms(request)), request.by_time)
         shown.update(events)
         snippets += events
-    top = f"## {one_line(query, 100)}\n" if question.titled or len(question.queries) > 1 else ""
+    top = f"## {one_line(query, 100)}\n" if request.titled or len(request.queries) > 1 else ""
     if corrections:
         top += f"Corrected: {', '.join(corrections)}\n"
     if unscanned:
         oldest = counted(len(unscanned), "oldest conversation")
         top += f"Not searched, for lack of time: the {oldest}. Ask one query at a time.\n"
-    if nowhere and (searcher.sources or question.archives):
+    if nowhere and (searcher.sources or request.archives):
         typos = " (typos are corrected only once it is indexed)" if searcher.index.path == IN_MEMORY else ""
         top += f"Nowhere in the text searched{typos}: {clip(some_of(nowhere, 8), 300)}\n"
-    while len(snippets) > 1 and byte_size(top + "\n\n".join(snippets)) > question.room:
+    while len(snippets) > 1 and byte_size(top + "\n\n".join(snippets)) > request.room:
         snippets.pop()
     return top + ("\n\n".join(snippets) or "No match.")
 
 
 def _sections(
-    call: Call, store: Database, index: Database, sources: Sequence[Source], question: Question, shown: set[str]
+    call: CallContext,
+    store: Database,
+    index: Database,
+    sources: Sequence[Source],
+    request: SearchRequest,
+    shown: set[str],
 ) -> Iterator[str]:
     """The answer to each query, and last the words to try."""
     prune_index(store, index)
     pending = unindexed(index, sources)
     if sum(source.size for source in pending) <= QUICK_INDEX_BYTES:
         update_index(store, index, pending, call.check)
-        searcher = Searcher(store, index, sources, question.content_type)
-        yield from (_answer_query(call, searcher, query, question, shown) for query in question.queries)
+        searcher = Searcher(store, index, sources, request.content_type)
+        yield from (_answer_query(call, searcher, query, request, shown) for query in request.queries)
         yield ", ".join(searcher.words_to_try())
         return
-    for query in question.queries:
+    for query in request.queries:
         with Database(IN_MEMORY, INDEX) as small:
             scan_into(small, store, sources, needles_of(query), call.check)
-            section = _answer_query(
-                call, Searcher(store, small, sources, question.content_type), query, question, shown
-            )
+            section = _answer_query(call, Searcher(store, small, sources, request.content_type), query, request, shown)
         is_indexing = any(thread.is_alive() for thread in call.indexers)
-        if call.server_started and not is_indexing and query == question.queries[-1]:
+        if call.server_started and not is_indexing and query == request.queries[-1]:
             call.indexers[:] = [in_thread(index_behind, store.path, index.path, pending)]
         yield section
     yield ""
 
 
-def answer_question(call: Call, store: Database, sources: Sequence[Source], question: Question) -> str:
+def answer_question(call: CallContext, store: Database, sources: Sequence[Source], request: SearchRequest) -> str:
     sections: list[str] = []
     shown: set[str] = set()
-    question = question.but(room=question.room - NOTES_BYTES)
+    request = request.but(room=request.room - NOTES_BYTES)
     with open_index(call.project) as index:
-        answers = _sections(call, store, index, sources, question, shown)
-        for section in islice(answers, len(question.queries)):
+        answers = _sections(call, store, index, sources, request, shown)
+        for section in islice(answers, len(request.queries)):
             call.check()
-            question.room -= byte_size(section) + 2
-            if question.room < 0 and sections:
-                left = len(question.queries) - len(sections)
+            request.room -= byte_size(section) + 2
+            if request.room < 0 and sections:
+                left = len(request.queries) - len(sections)
                 return "\n\n".join([*sections, f"The reply is full; ask again for the last {left} of the queries."])
             sections.append(section)
-        if not shown and (sources or not question.archives):
+        if not shown and (sources or not request.archives):
             words = next(answers)
             listed = list_sources(store, sources, 8) or "none yet; ctx_index and ctx_fetch_and_index add some."
             sections.append(f"Sources:\n{listed}" + (f"\nWords to try: {words}" if words else ""))
@@ -20172,7 +20266,7 @@ def checked_queries(queries: Sequence[Any]) -> list[str]:
     return list(dict.fromkeys(well_formed(str(query)).replace("\0", " ") for query in queries))
 
 
-def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | None, room: int) -> str:
+def answer_after(call: CallContext, queries: Sequence[Any], labels: Sequence[str] | None, room: int) -> str:
     """Answers in the reply of a call that has already done its work, which a failure here must not hide."""
 
     def attempt() -> str:
@@ -20181,7 +20275,7 @@ def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | Non
             for label in labels or ():
                 scope += select_sources(store, "label = ?", label)
             return answer_question(
-                call, store, scope, Question(checked_queries(queries), room=min(room, SEARCH_BYTES), titled=True)
+                call, store, scope, SearchRequest(checked_queries(queries), room=min(room, SEARCH_BYTES), titled=True)
             )
 
     try:
@@ -20190,7 +20284,7 @@ def answer_after(call: Call, queries: Sequence[Any], labels: Sequence[str] | Non
         return f"The queries were not answered: {error}"
 
 
-def _search_project(call: Call, question: Question, label: str, store_path: str) -> list[str]:
+def _search_project(call: CallContext, request: SearchRequest, label: str, store_path: str) -> list[str]:
     """The answer to each query, or none if nothing matches."""
     index_path = os.path.join(os.path.dirname(store_path), "index.db")
     shown: set[str] = set()
@@ -20199,19 +20293,19 @@ def _search_project(call: Call, question: Question, label: str, store_path: str)
         found = [source for source in found if source.kind != "conversation"]
         found = refresh_files(store, found, call.may_read)
         update_index(store, index, found, call.check)
-        searcher = Searcher(store, index, found, question.content_type)
-        answers = [_answer_query(call, searcher, query, question, shown) for query in question.queries]
+        searcher = Searcher(store, index, found, request.content_type)
+        answers = [_answer_query(call, searcher, query, request, shown) for query in request.queries]
     return answers if shown else []
 
 
-def _search_everywhere(call: Call, question: Question, label: str) -> str:
+def _search_everywhere(call: CallContext, request: SearchRequest, label: str) -> str:
     """The projects with a match, the latest used first."""
     sections: list[str] = []
     notes: list[str] = []
     room = min(SEARCH_BYTES, call.host.reply_bytes)
     for path in sorted(all_stores(), key=os.path.getmtime, reverse=True):
         try:
-            answers = _search_project(call, question, label, path)
+            answers = _search_project(call, request, label, path)
         except StoreError as error:
             notes = [f"Not all were searched. {error}"]
             continue
@@ -20224,11 +20318,11 @@ def _search_everywhere(call: Call, question: Question, label: str) -> str:
             notes.append("More projects match; narrow the search, or name one's path as `project`.")
             break
         sections.append(clip(section, room))
-        room -= byte_size(section) + FRAME_BYTES
+        room -= byte_size(section) + PAGE_TITLE_BYTES
     return "\n\n".join([*(sections or ["No match in any project."]), *notes])
 
 
-def _left_context(call: Call, store: Database) -> list[Source]:
+def _left_context(call: CallContext, store: Database) -> list[Source]:
     """This conversation's archives, each as far as it has left its agent's context."""
     session = call.conversation()
     label = Recording("", session).label
@@ -20237,13 +20331,13 @@ def _left_context(call: Call, store: Database) -> list[Source]:
         try:
             if recording.path:
                 update_archive(call.project, store, recording, time.monotonic() + ARCHIVING_SECONDS)
-        except (Overtaken, OSError) as error:
+        except (ArchiveOvertaken, OSError) as error:
             log_error("archive", error)
     archives = select_sources(store, "kind = 'conversation' AND session = ?", session)
     return [archive.but(lines=state_of(archive).left) for archive in archives if state_of(archive).left]
 
 
-def _archive_apart(call: Call) -> None:
+def _archive_apart(call: CallContext) -> None:
     """For a thread of its own. Another process does the work, so that no call of the server's waits for it."""
     job = call.jobs.create(call.project, {})
     try:
@@ -20257,7 +20351,7 @@ def _archive_apart(call: Call) -> None:
         call.jobs.release(job)
 
 
-def _all_archives(call: Call, store: Database) -> tuple[list[Source], str]:
+def _all_archives(call: CallContext, store: Database) -> tuple[list[Source], str]:
     """The project's archives, the latest first, and a sentence on what they do not cover."""
     if "sessions" in call.settings.disable:
         raise Problem('Conversations are not archived, as the setting `disable` has "sessions".')
@@ -20267,31 +20361,35 @@ def _all_archives(call: Call, store: Database) -> tuple[list[Source], str]:
     if uncovered.startswith(NOT_YET) and call.server_started and not is_under_way:
         call.archivers[:] = [in_thread(_archive_apart, call)]
     archives = select_sources(store, "kind = 'conversation'")
-    archives.sort(key=lambda archive: -(modified(state_of(archive).path) or archive.created))
+    archives.sort(key=lambda archive: -(modified_time(state_of(archive).path) or archive.created))
     return archives, uncovered
 
 
 @tool(READS_ONLY, reads_store=True)
 def ctx_search(
-    call: Call,
+    call: CallContext,
     *,
     queries: Sequence[str] = (),
     source: Annotated[
         str,
-        Arg(
+        Details(
             "a label or part of one",
             flags=("--source",),
             help="a label or part of one, `conversations`, or `session` for events",
         ),
     ] = "",
     limit: Annotated[
-        int, Arg("hits per query", flags=("--limit",), help="hits to show (default: 3, and close ones)")
+        int, Details("hits per query", flags=("--limit",), help="hits to show (default: 3, and close ones)")
     ] = 0,
-    contentType: Annotated[Literal["", "code", "prose"], Arg(flags=("--type",), help="only code, or only prose")] = "",
-    sort: Annotated[Literal["relevance", "timeline"], Arg(flags=("--sort",), help="the order of hits")] = "relevance",
+    contentType: Annotated[
+        Literal["", "code", "prose"], Details(flags=("--type",), help="only code, or only prose")
+    ] = "",
+    sort: Annotated[
+        Literal["relevance", "timeline"], Details(flags=("--sort",), help="the order of hits")
+    ] = "relevance",
     query: Annotated[Sequence[str], UNLISTED] = (),
     project: Annotated[str, UNLISTED] = "",
-) -> Reply:
+) -> ToolReply:
     """Search stored outputs, docs, pages and what has left this conversation; source "conversations" searches
     all earlier ones. Put all questions in one call."""
     queries = checked_queries([*queries, *query])
@@ -20299,33 +20397,33 @@ def ctx_search(
         raise Problem('Give `queries`, such as ["retry policy", "timeout"].')
     if project.strip().lower() == "global":
         return _retrieved(
-            call, _search_everywhere(call, Question(queries, max(0, min(limit, MAX_HITS)), contentType), source)
+            call, _search_everywhere(call, SearchRequest(queries, max(0, min(limit, MAX_HITS)), contentType), source)
         )
     if os.path.isabs(project):
         call = call.but(project=project_at(project))
     step, advice = _throttle(call)
     limit = 1 if step else max(0, min(limit, MAX_HITS))
-    question = Question(queries, limit, contentType, sort == "timeline", step=step)
-    question.room = min(SEARCH_BYTES, call.host.reply_bytes)
-    question.deadline, uncovered = time.monotonic() + SCANNING_SECONDS, ""
+    request = SearchRequest(queries, limit, contentType, sort == "timeline", throttle=step)
+    request.room = min(SEARCH_BYTES, call.host.reply_bytes)
+    request.deadline, uncovered = time.monotonic() + SCANNING_SECONDS, ""
     with open_store(call.project) as store:
         found = current_sources(call, store, source)
         is_exact = any(item.label == source or item.label.startswith(source + ":") for item in found)
         if source.strip().lower() == ALL_CONVERSATIONS and not is_exact:
-            found, (question.archives, uncovered) = [], _all_archives(call, store)
-            if not question.archives:
-                return Reply(uncovered or "No conversation of this project was found.")
-        elif source in EVENT_SOURCES and not is_exact and (question.by_time or not found or not EVENT_SOURCES[source]):
-            found, question.events = [], EVENT_SOURCES[source]
+            found, (request.archives, uncovered) = [], _all_archives(call, store)
+            if not request.archives:
+                return ToolReply(uncovered or "No conversation of this project was found.")
+        elif source in EVENT_SOURCES and not is_exact and (request.by_time or not found or not EVENT_SOURCES[source]):
+            found, request.events = [], EVENT_SOURCES[source]
         elif not source:
-            question.events = ""
-            question.archives = [] if "sessions" in call.settings.disable else _left_context(call, store)
+            request.events = ""
+            request.archives = [] if "sessions" in call.settings.disable else _left_context(call, store)
         elif not found:
             raise no_such_source(store, source)
         else:
-            question.archives = [item for item in found if item.kind == "conversation"]
+            request.archives = [item for item in found if item.kind == "conversation"]
             found = [item for item in found if item.kind != "conversation"]
-        text = answer_question(call, store, found, question)
+        text = answer_question(call, store, found, request)
     return _retrieved(call, paragraphs_of(text, uncovered, advice))
 
 
@@ -20338,36 +20436,38 @@ WATCH_OUTPUT_SECONDS = 0.05
 STORE_OUTPUT_SECONDS, STORED_BYTES_A_SECOND = 0.5, 500 * KB  # a large output is stored less often
 BATCH_BYTES = 32 * KB  # outputs that are small alone are digested once they add up to this
 MIN_SHARE_BYTES = 300
-LANGUAGES = ", ".join(runtime.name for runtime in RUNTIMES)
-INTENT = "what you are looking for"
-BUDGET = "bytes; raises the reply's size"
+LANGUAGE_NAMES = ", ".join(runtime.name for runtime in LANGUAGES)
+ABOUT_INTENT = "what you are looking for"
+ABOUT_BUDGET = "bytes; raises the reply's size"
 READING_BYTES = 64 * KB  # of source, diffs or hits in one reply, where the host sets no lower limit
 
 
-def present(call: Call, output: Output, room: int = 0) -> tuple[str, str]:
+def present_output(call: CallContext, output: Output, room: int = 0) -> tuple[str, str]:
     """The output under its status, and its label if it was stored. `room` lowers the most that is given whole."""
     most = call.host.reply_bytes - 200
     output.budget = min(output.budget, most)
-    reader = reader_with(
+    recipient = recipient_with(
         call.settings, call.cwd or call.project.folder, min(max(room or READING_BYTES, output.budget), most)
     )
-    reader.page_bytes = max(PAGE_BYTES, call.host.cut_bytes, output.budget)
-    keeper = Keeper(call.project, call.conversation(), call.tool, call.settings, LOCK_WAIT_SECONDS)
+    recipient.page_bytes = max(PAGE_BYTES, call.host.cut_bytes, output.budget)
+    shrinker = Shrinker(call.project, call.conversation(), call.tool, call.settings, LOCK_WAIT_SECONDS)
     if output.command:  # where no hook has said which agent asks, nothing is known of what it still has
-        keeper.agent = lambda log: (caller_of(log, keeper.session, output.command) or Caller()).reader or keeper.session
+        shrinker.find_agent = lambda log: (
+            (caller_of(log, shrinker.session, output.command) or Caller()).agent_key or shrinker.session
+        )
     try:
-        shrunk = keeper.shrink(output, reader)
-    except (StoreError, Damaged) as error:
+        shrunk = shrinker.shrink(output, recipient)
+    except (StoreError, DatabaseDamaged) as error:
         output.trouble = clip(str(error), 400)
-        shrunk = shrink(output, reader, discard)
+        shrunk = shrink(output, recipient, discard)
     except (TypeError, ValueError, LookupError) as error:  # a fault in a digest must not cost the run its output
         log_error("digest", error)
-        shrunk = keeper.shrink(output.but(hint=Hint(frozenset({"source"})), intent=""), reader)
+        shrunk = shrinker.shrink(output.but(hint=Hint(frozenset({"code"})), intent=""), recipient)
     else:
         size = byte_size(shrunk.text)
         unshrunk = call.host.would_deliver(size + sum(shrunk.saved.values()), output.failed)
         if shrunk.saved:
-            keeper.book(output, shrunk, shrunk.text, unshrunk, unshrunk)
+            shrinker.book(output, shrunk, shrunk.text, unshrunk, unshrunk)
         elif size:
             call.account({ALL_RESULTS: size})
     if shrunk.has_status:
@@ -20376,18 +20476,18 @@ def present(call: Call, output: Output, room: int = 0) -> tuple[str, str]:
     return text, shrunk.label
 
 
-def _time_out(call: Call, job: Job, timeout_ms: float) -> None:
+def _time_out(call: CallContext, job: Job, timeout_ms: float) -> None:
     job.timed_out = True
     job.stop(f"timed out after {timeout_ms / 1000:g} s; pass a larger `timeout` (ms), or `background`")
     job.wait(2, call.check)
 
 
-def finish(call: Call, job: Job, timeout_ms: float) -> None:
+def finish_job(call: CallContext, job: Job, timeout_ms: float) -> None:
     if not job.wait(timeout_ms / 1000, call.check):
         _time_out(call, job, timeout_ms)
 
 
-def follow(call: Call, job: Job, output: Output, timeout_ms: float) -> None:
+def follow_job(call: CallContext, job: Job, output: Output, timeout_ms: float) -> None:
     """Waits for the run's end, or for much output. That is then shrunk as it comes, so the timeout bounds the call."""
     deadline = time.monotonic() + timeout_ms / 1000
 
@@ -20404,13 +20504,13 @@ def follow(call: Call, job: Job, output: Output, timeout_ms: float) -> None:
 
 
 def match_lines() -> None:
-    """For `Watcher`: each line of input is a pattern and a text in JSON, and gets 1 or 0 for an answer."""
+    """For `UntilWatcher`: each line of input is a pattern and a text in JSON, and gets 1 or 0 for an answer."""
     for line in sys.stdin.buffer:
         pattern, text = parse_json(line.decode())
         write_out(b"1" if re.search(pattern, text, re.M) else b"0")
 
 
-class Watcher:
+class UntilWatcher:
     """Looks for `until` in a job's output. A pattern with a repeat may take for ever, so it runs in a process."""
 
     def __init__(self, until: str) -> None:
@@ -20434,7 +20534,7 @@ class Watcher:
         assert self.helper.stdin and self.helper.stdout
         self.helper.stdin.write(json.dumps([self.pattern.pattern, block]).encode() + b"\n")
         self.helper.stdin.flush()
-        deadline = time.monotonic() + ANSWER_SECONDS
+        deadline = time.monotonic() + HOOK_DEADLINE_SECONDS
         while not readable([self.helper.stdout], POLL_SECONDS):
             if time.monotonic() > deadline:
                 raise TimeoutError
@@ -20446,12 +20546,12 @@ class Watcher:
             self.helper.communicate()
 
 
-def _await_start(call: Call, job: Job, until: str, timeout_ms: float) -> str:
+def _await_start(call: CallContext, job: Job, until: str, timeout_ms: float) -> str:
     """What to add to a background job's status."""
     if not until:
         job.wait((timeout_ms or BACKGROUND_WAIT_MS) / 1000, call.check)
         return ""
-    seconds, seen, watcher = (timeout_ms or UNTIL_WAIT_MS) / 1000, -1, Watcher(until)
+    seconds, seen, watcher = (timeout_ms or UNTIL_WAIT_MS) / 1000, -1, UntilWatcher(until)
     deadline = time.monotonic() + seconds
     try:
         while time.monotonic() < deadline:
@@ -20468,9 +20568,9 @@ def _await_start(call: Call, job: Job, until: str, timeout_ms: float) -> str:
     return f", but `until` was NOT seen (the limit was {seconds:g} s)"
 
 
-def ended_jobs(call: Call) -> list[str]:
+def ended_jobs(call: CallContext) -> list[str]:
     """A line, once, for each background job that has died."""
-    ended = [job for job in call.jobs.running if job.label and job.code is not None and not job.is_told]
+    ended = [job for job in call.jobs.running if job.label and job.exit_code is not None and not job.is_told]
     ended = [job for job in ended if not job.has_children()]
     for job in ended:
         job.is_told = True
@@ -20493,7 +20593,7 @@ def _follow_in_background(job: Job) -> None:
     job.keep_output()
 
 
-def _leave_running(call: Call, job: Job, output: Output, waited: str) -> Reply:
+def _leave_running(call: CallContext, job: Job, output: Output, waited: str) -> ToolReply:
     assert job.process
     with open_store(call.project) as store:
         source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
@@ -20505,10 +20605,12 @@ def _leave_running(call: Call, job: Job, output: Output, waited: str) -> Reply:
     job.keep_output = partial(_keep_output, job)
     job.keep_output()
     in_thread(_follow_in_background, job)
-    return Reply(present(call, output)[0])
+    return ToolReply(present_output(call, output)[0])
 
 
-def _started(call: Call, language: str, code: str, cwd: str = "", path: str = "", background: bool = False) -> Job:
+def _start_job(
+    call: CallContext, language: str, code: str, cwd: str = "", path: str = "", background: bool = False
+) -> Job:
     folder = call.folder(cwd)
     job, script = prepare_script(call.jobs, call.project, language, code, path)
     job.cwd, job.background = folder, background
@@ -20520,10 +20622,10 @@ def _started(call: Call, language: str, code: str, cwd: str = "", path: str = ""
     return job
 
 
-def _shell_facts(call: Call, job: Job, line: str, shown: str) -> list[Fact]:
+def _shell_facts(call: CallContext, job: Job, line: str, shown: str) -> list[Fact]:
     """Shell code run through our tools fails, is fixed and changes files like any other."""
-    code = 1 if job.stopped else job.code
-    event = Event("post", "", call.project, {}, {}, Result(shown, code, bool(code)), cwd=job.cwd)
+    code = 1 if job.stopped else job.exit_code
+    event = Event("post", "", call.project, {}, {}, ToolResult(shown, code, bool(code)), cwd=job.cwd)
     try:
         return list(command_facts(event, line))
     except Problem:  # it is nested too deeply to be followed
@@ -20531,51 +20633,51 @@ def _shell_facts(call: Call, job: Job, line: str, shown: str) -> list[Fact]:
 
 
 def _script_output(job: Job, language: str, code: str, intent: str, budget: int) -> Output:
-    name = runtime_named(language).name
+    name = language_named(language).name
     output = job.output().but(origin=f"execute:{name} {code}", intent=intent, budget=budget, command=code)
     return output.but(hint=hint_from_command(code)) if name == "shell" else output
 
 
-def _ended(call: Call, job: Job, output: Output, shell_line: str, read_size: int = 0) -> Reply:
-    text, _ = present(call, output)
+def _reply_for_ended(call: CallContext, job: Job, output: Output, shell_line: str, read_size: int = 0) -> ToolReply:
+    text, _ = present_output(call, output)
     counts = os.path.join(job.folder, FETCHED_FILE)
     processed = read_size + (sum(map(int, read_bytes(counts).split())) if exists(counts) else 0)
     facts = _shell_facts(call, job, shell_line, text) if shell_line else []
     call.account({"processed": processed} if processed else {}, facts)
-    return Reply(text + environment_advice(job, output.command, text), output.failed)
+    return ToolReply(text + environment_advice(job, output.command, text), output.failed)
 
 
-@tool(guarded=True, runs_code=True)
+@tool(obeys_rules=True, runs_code=True)
 def ctx_execute(
-    call: Call,
+    call: CallContext,
     *,
-    language: Annotated[str, LANGUAGES],
+    language: Annotated[str, LANGUAGE_NAMES],
     code: str,
-    intent: Annotated[str, INTENT] = "",
+    intent: Annotated[str, ABOUT_INTENT] = "",
     timeout: Annotated[float, "ms"] = 0,
     background: Annotated[bool, "keep it running"] = False,
     until: Annotated[str, "with background: a regex to wait for"] = "",
     cwd: str = "",
-    budget: Annotated[int, BUDGET] = 0,
-) -> Reply:
+    budget: Annotated[int, ABOUT_BUDGET] = 0,
+) -> ToolReply:
     """Run code in the project. Output up to 8 KB comes whole; more is stored, and you get the lines that matter."""
     if NESTED_REPEAT.search(until):
         raise Problem("`until` repeats a group that has a repeat in it, which can take for ever. Simplify it.")
-    job = _started(call, language, code, cwd, background=background)
+    job = _start_job(call, language, code, cwd, background=background)
     try:
         waited = _await_start(call, job, until, timeout) if background else ""
         output = _script_output(job, language, code, intent, budget)
         if not background:
-            follow(call, job, output, timeout or call.settings.timeout_ms)
-        elif job.code is None or job.has_children():
+            follow_job(call, job, output, timeout or call.settings.timeout_ms)
+        elif job.exit_code is None or job.has_children():
             return _leave_running(call, job, output, waited)
-        return _ended(call, job, output, code if runtime_named(language).name == "shell" else "")
+        return _reply_for_ended(call, job, output, code if language_named(language).name == "shell" else "")
     finally:
         if not job.label:
             call.jobs.release(job)
 
 
-def _copy_of_source(call: Call, label: str, folder: str) -> str:
+def _copy_of_source(call: CallContext, label: str, folder: str) -> str:
     with open_store(call.project) as store:
         sources = [source for source in current_sources(call, store, label) if source.label == label]
         if not sources:
@@ -20587,17 +20689,17 @@ def _copy_of_source(call: Call, label: str, folder: str) -> str:
     return path
 
 
-@tool(guarded=True, runs_code=True)
+@tool(obeys_rules=True, runs_code=True)
 def ctx_execute_file(
-    call: Call,
+    call: CallContext,
     *,
     path: str,
     language: str,
     code: str,
-    intent: Annotated[str, INTENT] = "",
+    intent: Annotated[str, ABOUT_INTENT] = "",
     timeout: Annotated[float, "ms"] = 0,
-    budget: Annotated[int, BUDGET] = 0,
-) -> Reply:
+    budget: Annotated[int, ABOUT_BUDGET] = 0,
+) -> ToolReply:
     """Run code over a file without reading it: its text is in FILE_CONTENT (file_content in Rust and Elixir),
     its path in file_path. `path` may be a stored source. Print only the answer."""
     file, made = call.project.path(path), []
@@ -20606,10 +20708,10 @@ def ctx_execute_file(
             made.append(call.jobs.create(call.project, {}))
             file = _copy_of_source(call, path, made[0].folder)
         size = os.path.getsize(file)
-        made.append(job := _started(call, language, code, call.cwd, file))
+        made.append(job := _start_job(call, language, code, call.cwd, file))
         output = _script_output(job, language, code, intent, budget).but(origin=f"file:{path}", command="")
-        follow(call, job, output, timeout or call.settings.timeout_ms)
-        return _ended(call, job, output, "", size)
+        follow_job(call, job, output, timeout or call.settings.timeout_ms)
+        return _reply_for_ended(call, job, output, "", size)
     finally:
         for job in made:
             call.jobs.release(job)
@@ -20625,17 +20727,17 @@ def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
     return commands
 
 
-@tool(guarded=True, runs_code=True)
+@tool(obeys_rules=True, runs_code=True)
 def ctx_batch_execute(
-    call: Call,
+    call: CallContext,
     *,
-    commands: Annotated[Sequence[Any], Arg(items=("label", "command"))],
+    commands: Annotated[Sequence[Any], Details(items=("label", "command"))],
     queries: Sequence[str] = (),
     concurrency: Annotated[int, f"1-{MAX_CONCURRENCY}"] = 1,
     timeout: Annotated[float, "ms"] = 0,
     cwd: str = "",
     query_scope: Annotated[Literal["batch", "global"], UNLISTED] = "batch",
-) -> Reply:
+) -> ToolReply:
     """Run several shell commands in one call, each with its status; `queries` searches their output."""
     commands = _batch_commands(commands)
     workers = max(1, min(concurrency, MAX_CONCURRENCY))
@@ -20648,9 +20750,9 @@ def ctx_batch_execute(
         left = timeout if workers > 1 else round((deadline - time.monotonic()) * 1000, -1)
         if left <= 0:
             return None
-        job = _started(call, "shell", item[1], cwd)
+        job = _start_job(call, "shell", item[1], cwd)
         started.append(job)
-        finish(call, job, left)
+        finish_job(call, job, left)
         return job
 
     parts, labels = [], []
@@ -20662,7 +20764,7 @@ def ctx_batch_execute(
             text, stored = "not run, as the batch's `timeout` was used up", ""
             if job:
                 output = job.output().but(origin=f"batch:{label} {command}", hint=hint_from_command(command), cap=share)
-                text, stored = present(call, output, share)
+                text, stored = present_output(call, output, share)
                 call.account({}, _shell_facts(call, job, command, text))
                 if not stored and job.size:
                     _keep_quietly(call, output)
@@ -20675,10 +20777,10 @@ def ctx_batch_execute(
     if queries and (any(labels) or is_global):
         room = call.host.reply_bytes - byte_size("\n\n".join(parts))
         parts.append(answer_after(call, queries, None if is_global else labels, room))
-    return Reply("\n\n".join(parts), all(not job or job.output().failed for job in jobs))
+    return ToolReply("\n\n".join(parts), all(not job or job.output().failed for job in jobs))
 
 
-def _keep_quietly(call: Call, output: Output) -> None:
+def _keep_quietly(call: CallContext, output: Output) -> None:
     """A batch's small outputs are searchable later too; the reply has them whole in any case."""
     try:
         with open_store(call.project, 1) as store:
@@ -20694,10 +20796,10 @@ def _keep_quietly(call: Call, output: Output) -> None:
 # -- Tools that add sources --
 
 OUTLINE_BYTES, SHORTEST_OUTLINE_BYTES = 1800, 400
-LABEL = Arg("a label", flags=("--source",), help="a label")
+LABEL_DETAILS = Details("a label", flags=("--source",), help="a label")
 
 
-def _index_folder(call: Call, store: Database, folder: Source, options: FolderOptions) -> tuple[str, int]:
+def _index_folder(call: CallContext, store: Database, folder: Source, options: FolderOptions) -> tuple[str, int]:
     skipped: dict[str, list[str]] = {}
     kept: list[Source] = []
     stopped = ""
@@ -20724,15 +20826,15 @@ def _index_folder(call: Call, store: Database, folder: Source, options: FolderOp
     return "\n".join(lines), size
 
 
-@tool(ADDS_ONLY, guarded=True)
+@tool(ADDS_ONLY, obeys_rules=True)
 def ctx_index(
-    call: Call,
+    call: CallContext,
     *,
     path: str = "",
     content: str = "",
-    source: Annotated[str, LABEL] = "",
+    source: Annotated[str, LABEL_DETAILS] = "",
     include: Annotated[
-        Sequence[str], Arg("globs", flags=("--include",), help="only paths that match; may be repeated")
+        Sequence[str], Details("globs", flags=("--include",), help="only paths that match; may be repeated")
     ] = (),
     exclude: Annotated[Sequence[str], unlisted_flag("--exclude", "not paths that match; may be repeated")] = (),
     extensions: Annotated[Sequence[str], unlisted_flag("--ext", "only these extensions, such as md,py")] = (),
@@ -20740,7 +20842,7 @@ def ctx_index(
     maxFiles: Annotated[int, unlisted_flag("--max-files", "files to take at most")] = FolderOptions.max_files,
     respectGitignore: Annotated[bool, unlisted_flag("--no-gitignore", "take ignored files too")] = True,
     followSymlinks: Annotated[bool, unlisted_flag("--follow-symlinks", "follow symbolic links")] = False,
-) -> Reply:
+) -> ToolReply:
     """Store a file, a folder or text for ctx_search, without reading it."""
     if not content and not path:
         raise Problem("Give `path` (a file or a folder) or `content` (text).")
@@ -20759,10 +20861,10 @@ def ctx_index(
             text, size = f'Indexed {stored.extent} · source="{stored.label}"', stored.size
     call.account({"processed": size} if path else {})
     trim_cache(call.settings)
-    return Reply(text)
+    return ToolReply(text)
 
 
-def _fetch_one(call: Call, url: str, name: str, ttl_ms: float, timeout_ms: float) -> tuple[str, Source | None]:
+def _fetch_one(call: CallContext, url: str, name: str, ttl_ms: float, timeout_ms: float) -> tuple[str, Source | None]:
     label = mask_secrets(f"{name}::{url}" if name else url)
     identity = fingerprint(url)  # masking can give two URLs one label
     if MASK in label:
@@ -20792,21 +20894,23 @@ def _fetch_one(call: Call, url: str, name: str, ttl_ms: float, timeout_ms: float
     return "Fetched", source
 
 
-@tool({"destructiveHint": False}, guarded=True)
+@tool({"destructiveHint": False}, obeys_rules=True)
 def ctx_fetch_and_index(
-    call: Call,
+    call: CallContext,
     *,
     url: str = "",
-    requests: Annotated[Sequence[Any], Arg("several pages", items=("source", "url"))] = (),
+    requests: Annotated[Sequence[Any], Details("several pages", items=("source", "url"))] = (),
     queries: Annotated[
-        Sequence[str], Arg(flags=("--query",), help="a question to answer at once; may be repeated")
+        Sequence[str], Details(flags=("--query",), help="a question to answer at once; may be repeated")
     ] = (),
-    source: Annotated[str, LABEL] = "",
-    force: Annotated[bool, Arg("skip the 24 h cache", flags=("--force",), help="fetch even if it is cached")] = False,
+    source: Annotated[str, LABEL_DETAILS] = "",
+    force: Annotated[
+        bool, Details("skip the 24 h cache", flags=("--force",), help="fetch even if it is cached")
+    ] = False,
     ttl: Annotated[float, unlisted_flag("--ttl", "the oldest cached copy to accept, in milliseconds")] = FETCH_CACHE_MS,
     timeout: Annotated[float, unlisted_flag("--timeout", "milliseconds")] = 0,
     concurrency: Annotated[int, UNLISTED] = 4,
-) -> Reply:
+) -> ToolReply:
     """Fetch web pages and store them for ctx_search. Replies with the answers to `queries`, or an outline."""
     items = requests or [{"url": item, "source": source} for item in as_items(url or None)]
     pages = [(item_text(item, "url").strip(), dig_text(item, "source")) for item in items]
@@ -20826,15 +20930,15 @@ def ctx_fetch_and_index(
     if labels and queries:
         parts.append(answer_after(call, queries, labels, call.host.reply_bytes - byte_size("\n".join(parts))))
     trim_cache(call.settings)
-    return Reply("\n".join(parts), not labels)
+    return ToolReply("\n".join(parts), not labels)
 
 
 # -- Tools for decisions --
 
-DECISION_TYPE = Arg(choices=DECISION_TYPES)
+DECISION_TYPE = Details(choices=DECISION_TYPES)
 
 
-def _worked_in(call: Call) -> list[Project]:
+def _worked_in(call: CallContext) -> list[Project]:
     """The repositories below the project that this conversation has worked in, the latest first."""
     log = open_sessions(call.project)
     if not (call.server_started and is_above_repositories(call.project) and exists(log.path)):
@@ -20843,7 +20947,7 @@ def _worked_in(call: Call) -> list[Project]:
     return log.use(lambda log: repositories_worked_in(log, session))
 
 
-def _home_of_decision(call: Call, repository: str, names_an_id: bool) -> Project:
+def _home_of_decision(call: CallContext, repository: str, names_an_id: bool) -> Project:
     """The project whose decisions a call changes: the repository that is being worked in, unless it names one."""
     if repository:
         if not os.path.isdir(call.project.path(repository)):
@@ -20861,7 +20965,7 @@ def _home_of_decision(call: Call, repository: str, names_an_id: bool) -> Project
 
 @tool(STAYS_LOCAL, feature="memory")
 def ctx_remember(
-    call: Call,
+    call: CallContext,
     *,
     content: str = "",
     type: Annotated[str, DECISION_TYPE] = "",
@@ -20870,7 +20974,7 @@ def ctx_remember(
     scope: Annotated[Literal["project", "user"], "user: for all projects"] = "project",
     reason: Annotated[str, UNLISTED] = "",
     repository: Annotated[str, UNLISTED] = "",
-) -> Reply:
+) -> ToolReply:
     """Save a lasting project decision, with its reason. It returns in later conversations."""
     project = EVERYWHERE if scope == "user" else _home_of_decision(call, repository, bool(forget or replaces))
     if forget:
@@ -20878,26 +20982,26 @@ def ctx_remember(
         for path in list_folder(data_path("decisions")):
             if path.startswith(memory_path(project) + ".damaged"):
                 text += f"\nA damaged copy may still hold it: {path}"
-        return Reply(text)
+        return ToolReply(text)
     if reason:
         content += f" Reason: {reason}"
     session = call.conversation()
     text = change_memory(project, lambda memory: remember(memory, type, content, session, replaces))
     if project not in (EVERYWHERE, call.project):
         text += f'\nIt belongs to the repository "{call.project.relative(project.root)}".'
-    return Reply(text)
+    return ToolReply(text)
 
 
 @tool(READS_ONLY, feature="memory")
 def ctx_recall(
-    call: Call,
+    call: CallContext,
     *,
     query: str = "",
     type: Annotated[str, DECISION_TYPE] = "",
     limit: int = 0,
     conversation: Annotated[str, '"last" or an id: its state, to go on with it'] = "",
     scope: Annotated[Literal["", "project", "user"], UNLISTED] = "",
-) -> Reply:
+) -> ToolReply:
     """Look up saved decisions; with no arguments, the latest."""
     if conversation:
         text = handoff(call.project, conversation, call.conversation(), call.host.reply_bytes - NOTES_BYTES)
@@ -20911,129 +21015,137 @@ def ctx_recall(
             ours = paragraphs_of(before, f'In the repository "{call.project.relative(inner.root)}": {theirs}')
     users = read_memory(EVERYWHERE, look) if scope != "project" else ""
     if users and users != NO_DECISIONS:
-        return Reply(f"{ours or ''}\nThe user's own, for all projects (scope user): {users}".lstrip())
-    return Reply(ours or NO_DECISIONS)
+        return ToolReply(f"{ours or ''}\nThe user's own, for all projects (scope user): {users}".lstrip())
+    return ToolReply(ours or NO_DECISIONS)
 
 
 @tool(READS_ONLY, feature="memory")
-def ctx_bootstrap(call: Call) -> Reply:
+def ctx_bootstrap(call: CallContext) -> ToolReply:
     """Facts from the project's files, and questions for the user, to start its decisions."""
-    return Reply(bootstrap(call.project))
+    return ToolReply(bootstrap(call.project))
 
 
 # contexer's names for these tools.
 
 
-def _in_repository(call: Call, path: str) -> Call:
+def _in_repository(call: CallContext, path: str) -> CallContext:
     return call.but(project=project_at(call.project.path(path))) if path else call
 
 
 @tool(listed=False)
-def capture_context(call: Call, *, description: str, repo_path: str = "") -> Reply:
+def capture_context(call: CallContext, *, description: str, repo_path: str = "") -> ToolReply:
     session, fact = call.conversation(), Fact("prompt", description)
     in_session_log(_in_repository(call, repo_path).project, lambda log: record_facts(log, session, [fact]))
-    return Reply("Kept as this conversation's task.")
+    return ToolReply("Kept as this conversation's task.")
 
 
 @tool(listed=False)
 def update_context(
-    call: Call, *, content: str, type: Annotated[str, DECISION_TYPE.but(alias="subtype")] = "", repo_path: str = ""
-) -> Reply:
+    call: CallContext,
+    *,
+    content: str,
+    type: Annotated[str, DECISION_TYPE.but(alias="subtype")] = "",
+    repo_path: str = "",
+) -> ToolReply:
     return ctx_remember(_in_repository(call, repo_path), content=content, type=type)
 
 
 @tool(listed=False)
 def get_context(
-    call: Call,
+    call: CallContext,
     *,
     query: str = "",
     type: Annotated[str, DECISION_TYPE.but(alias="entry_type")] = "",
     limit: int = 0,
     repo_path: str = "",
-) -> Reply:
+) -> ToolReply:
     return ctx_recall(_in_repository(call, repo_path), query=query, type=type, limit=limit)
 
 
 @tool(listed=False)
-def get_context_for_prompt(call: Call, *, prompt: str, repo_path: str = "") -> Reply:
+def get_context_for_prompt(call: CallContext, *, prompt: str, repo_path: str = "") -> ToolReply:
     project = _in_repository(call, repo_path).project
     text = arrival_text(touched_decisions(project, prompt, [], LOCK_WAIT_SECONDS))
-    return Reply(text or "No saved decision bears on this prompt.")
+    return ToolReply(text or "No saved decision bears on this prompt.")
 
 
 @tool(listed=False)
-def bootstrap_context(call: Call, *, repo_path: str = "") -> Reply:
+def bootstrap_context(call: CallContext, *, repo_path: str = "") -> ToolReply:
     return ctx_bootstrap(_in_repository(call, repo_path))
 
 
 # -- Tools for upkeep --
 
 
-def check_up(project: Project) -> Reply:
+def check_up(project: Project) -> ToolReply:
     findings = doctor(project)
-    return Reply(
+    return ToolReply(
         "\n".join(f"[{item.level}] {item.text}" for item in findings), any(item.level == "FAIL" for item in findings)
     )
 
 
 @tool(READS_ONLY)
 def ctx_stats(
-    call: Call,
+    call: CallContext,
     *,
-    reset: Annotated[bool, Arg(flags=("--reset",), help="start the conversation's figures again")] = False,
+    reset: Annotated[bool, Details(flags=("--reset",), help="start the conversation's figures again")] = False,
     format: Annotated[Literal["text", "chart", "json", "line"], UNLISTED] = "text",
-) -> Reply:
+) -> ToolReply:
     """Bytes kept out of context, net."""
     session = call.conversation()
-    fixed = fixed_by_host(call.settings, call.host)
+    overhead = overhead_by_host(call.settings, call.host)
 
     def gather(log: Database) -> list[Json]:
         if reset:
             restart_figures(log, session)
-        return [figures(bookings(log, name, fixed)) | {"events": event_counts(log, name)} for name in (session, None)]
+        return [
+            figures(bookings(log, name, overhead)) | {"events": event_counts(log, name)} for name in (session, None)
+        ]
 
     mine, total = in_session_log(call.project, gather)
     if format == "json":
-        return Reply(json.dumps({"conversation": {"id": session, **mine}, "project": total}, indent=2))
+        return ToolReply(json.dumps({"conversation": {"id": session, **mine}, "project": total}, indent=2))
     if format == "line":
-        return Reply(status_line(mine, None))
+        return ToolReply(status_line(mine, None))
     report = stats_report("This conversation", mine, format == "chart")
-    return Reply(f"{report}\nThis project, last {CACHE_DAYS} days: {outcome_words(total['net_bytes'])}.")
+    return ToolReply(f"{report}\nThis project, last {CACHE_DAYS} days: {outcome_words(total['net_bytes'])}.")
 
 
 @tool(READS_ONLY)
-def ctx_doctor(call: Call) -> Reply:
+def ctx_doctor(call: CallContext) -> ToolReply:
     """Check the installation."""
     return check_up(call.project)
 
 
 @tool()
-def ctx_upgrade(call: Call) -> Reply:
+def ctx_upgrade(call: CallContext) -> ToolReply:
     """Upgrade from where it was installed. Only when the user asks."""
-    return Reply(upgrade("", call.project))
+    return ToolReply(upgrade("", call.project))
 
 
 @tool(STAYS_LOCAL)
 def ctx_purge(
-    call: Call,
+    call: CallContext,
     *,
     confirm: bool,
     scope: Literal["", "session", "project", "decisions"] = "",
     sessionId: Annotated[str, UNLISTED] = "",
-) -> Reply:
+) -> ToolReply:
     """Delete stored outputs and events for good. Only when the user asks."""
     if sessionId and scope not in ("", "session"):
         raise Problem(f"`sessionId` names one conversation, but `scope` is {scope}. Give only one of them.")
     if not confirm:
-        return Reply("Nothing was deleted. Pass confirm: true once the user has agreed.")
+        return ToolReply("Nothing was deleted. Pass confirm: true once the user has agreed.")
     if scope == "decisions":
         database = memory_path(call.project)
         for path in list_folder(data_path("decisions")):
             if path.startswith(database):
                 remove_file(path)
         if is_our_file(read_text(shared_path(call.project))):
-            return Reply(f"Deleted this project's decisions. Those in {SHARED_FILE} return unless you delete it too.")
-        return Reply("Deleted all decisions of this project.")
+            return ToolReply(
+                f"Deleted this project's decisions. Those in {SHARED_FILE} return unless you delete it too."
+            )
+        return ToolReply("Deleted all decisions of this project.")
     session = call.conversation() if scope == "session" else None
     if sessionId:
         with open_store(call.project) as store:
@@ -21043,7 +21155,7 @@ def ctx_purge(
                 f'Nothing was deleted: several conversations match "{clip(sessionId, 80)}". Give all of its id.'
             )
         session = found[0] if found else sessionId.removeprefix(ARCHIVE_LABEL)
-    return Reply(f"{purge(call.project, session)} Decisions were kept.")
+    return ToolReply(f"{purge(call.project, session)} Decisions were kept.")
 
 
 # -- MCP --
@@ -21061,7 +21173,7 @@ PROGRESS_SECONDS = 2
 MAX_CALLS = 64  # at once; more wait their turn
 ROOTS_SECONDS = 2  # the first call waits this long for the host to name its workspace
 ROOTS_ID = "context-mode-roots"
-PROMPTS = {
+MCP_PROMPTS = {
     "bootstrap": (
         "Start this project's saved decisions",
         "Call ctx_bootstrap. Show me its facts and let me correct them. Then ask me its questions one at a time, "
@@ -21111,7 +21223,7 @@ def ending_check() -> Callable[[], bool]:
     return lambda: bool(signals) or os.getppid() != parent
 
 
-class Request:
+class PendingCall:
     """A tool call in progress."""
 
     def __init__(self, token: object) -> None:
@@ -21142,7 +21254,7 @@ class Server:
         self.has_roots = False
         self.roots_known = threading.Event()
         self.parent = os.getppid()
-        self.requests: dict[object, Request] = {}
+        self.requests: dict[object, PendingCall] = {}
         self.workers = ThreadPoolExecutor(MAX_CALLS)
         self.hook_workers = ThreadPoolExecutor(MAX_CALLS)  # so that no event waits behind long runs
         self.writing = threading.RLock()
@@ -21236,7 +21348,7 @@ class Server:
         if "id" not in fields:
             self._notified(str(method), as_dict(fields.get("params")))
             return lambda: None
-        request = Request(dig(fields, "params._meta.progressToken"))
+        request = PendingCall(dig(fields, "params._meta.progressToken"))
         if method == "tools/call":
             self.requests[key] = request
 
@@ -21283,7 +21395,7 @@ class Server:
         self.is_guess = self.is_guess and not folders
         self.roots_known.set()
 
-    def _dispatch(self, method: str, key: object, params: Any, request: Request) -> Json | None:
+    def _dispatch(self, method: str, key: object, params: Any, request: PendingCall) -> Json | None:
         if params is not None and not isinstance(params, dict):
             raise RpcError(INVALID_PARAMS, "`params` must be an object.")
         params = params or {}
@@ -21338,7 +21450,7 @@ class Server:
             **self._about(dig_text(params, "clientInfo.name")),
         }
 
-    def _result(self, method: str, params: Json, is_modern: bool, request: Request) -> Json:
+    def _result(self, method: str, params: Json, is_modern: bool, request: PendingCall) -> Json:
         if method == "tools/call":
             return self._call(params, request)
         if method == "ping" and not is_modern:
@@ -21346,13 +21458,16 @@ class Server:
         if method == "server/discover" and is_modern:
             return {"supportedVersions": [MODERN_VERSION, *LEGACY_VERSIONS], **self._about(client_named_in(params))}
         if method == "prompts/get":
-            if dig_text(params, "name") not in PROMPTS:
-                raise RpcError(INVALID_PARAMS, f"Unknown prompt. There is: {', '.join(PROMPTS)}.")
-            about, text = PROMPTS[params["name"]]
+            if dig_text(params, "name") not in MCP_PROMPTS:
+                raise RpcError(INVALID_PARAMS, f"Unknown prompt. There is: {', '.join(MCP_PROMPTS)}.")
+            about, text = MCP_PROMPTS[params["name"]]
             return {"description": about, "messages": [{"role": "user", "content": {"type": "text", "text": text}}]}
         lists = {
             "tools/list": ("tools", tool_list(self._settings())),
-            "prompts/list": ("prompts", [{"name": name, "description": about} for name, (about, _) in PROMPTS.items()]),
+            "prompts/list": (
+                "prompts",
+                [{"name": name, "description": about} for name, (about, _) in MCP_PROMPTS.items()],
+            ),
             "resources/list": ("resources", []),
             "resources/templates/list": ("resourceTemplates", []),
         }
@@ -21379,7 +21494,7 @@ class Server:
                 return find_project(folder), live
         return project, {}
 
-    def _context(self, meta: Json, request: Request) -> Call:
+    def _context(self, meta: Json, request: PendingCall) -> CallContext:
         project, live = self._followed()
         host = find_host(dig_text(meta.get(META + "clientInfo"), "name")) or self.base.host
         if host is UNKNOWN_HOST:
@@ -21388,14 +21503,14 @@ class Server:
         session = clip(well_formed(next((name for name in named if isinstance(name, str)), "")), 200)
         cwd = dig_text(live, "cwd")
         call = self.base.but(project=project, host=host, settings=load_settings(project), check=request.check)
-        call.session, call.id = session, dig_text(meta, "claudecode/toolUseId")
+        call.session, call.call_id = session, dig_text(meta, "claudecode/toolUseId")
         if cwd != project.folder and os.path.isdir(cwd) and (is_inside(cwd, project.root) or project_at(cwd).known):
             call.cwd = cwd
         return call
 
-    def _notices(self, call: Call, tool: Tool) -> list[str]:
+    def _notices(self, call: CallContext, tool: Tool) -> list[str]:
         standing = []
-        if not call.project.known and tool.guarded:
+        if not call.project.known and tool.obeys_rules:
             standing.append(unknown_project(call.project))
         if complaint := settings_complaint():
             standing.append(f"{NAME}: {complaint}")
@@ -21407,7 +21522,7 @@ class Server:
             notices.append(f"{NAME}: the store was removed, so earlier outputs and indexed sources are gone.")
         return notices
 
-    def _call(self, params: Json, request: Request) -> Json:
+    def _call(self, params: Json, request: PendingCall) -> Json:
         tool, given = tool_named(params.get("name")), params.get("arguments")
         if params.get("name") == HOOK_TOOL:
             return {"content": [{"type": "text", "text": hook_in_server(as_dict(given))}]}
@@ -21428,7 +21543,7 @@ class Server:
             reply.failed = reply.failed and byte_size(reply.text) <= call.host.error_bytes
             self.stores.update(filter(exists, [call.project.cache("store.db")]))
         except Problem as error:
-            reply = Reply(str(error), True)
+            reply = ToolReply(str(error), True)
         text = "\n".join(filter(None, [reply.text, *notices, take_notices()]))
         return {"content": [{"type": "text", "text": well_formed(text)}], **({"isError": True} if reply.failed else {})}
 
@@ -21530,19 +21645,19 @@ class Proxy:
             return ""
         live = read_json(live_path(self.parent))
         project = self.project if self.project.known else find_project(dig_text(live, "folder"))
-        output = text_output(unwrapped(text), hint_from_tool(tool, as_dict(params.get("arguments"))))
+        output = text_output(text_inside_json(text), hint_from_tool(tool, as_dict(params.get("arguments"))))
         output = output.but(status=f"{tool} failed" if failed else tool, failed=failed, origin=tool)
-        reader = reader_with(
+        reader = recipient_with(
             settings, dig_text(live, "cwd") or project.folder, max(self.host.whole_bytes, self.host.reply_bytes)
         )
         reader.page_bytes = max(PAGE_BYTES, self.host.cut_bytes)
-        keeper = Keeper(project, dig_text(live, "session") or "wrap", tool, settings)
-        shrunk = keeper.shrink(output, reader)
+        shrinker = Shrinker(project, dig_text(live, "session") or "wrap", tool, settings)
+        shrunk = shrinker.shrink(output, reader)
         if not shrunk.saved:
             return ""
         unshrunk = byte_size(text) if byte_size(text) <= reader.whole_bytes else self.host.cut_bytes
         is_hooked = bool(live)  # then a hook counts the shorter text
-        keeper.book(output, shrunk, shrunk.text, unshrunk, unshrunk - is_hooked * byte_size(shrunk.text))
+        shrinker.book(output, shrunk, shrunk.text, unshrunk, unshrunk - is_hooked * byte_size(shrunk.text))
         return shrunk.text
 
 
@@ -21567,9 +21682,9 @@ def _option_of(argument: Argument) -> Option:
         "array": {"action": "append", "metavar": "TEXT"},
         "integer": {"type": int, "metavar": "N"},
         "number": {"type": float, "metavar": "N"},
-        "string": {"choices": argument.more.choices or None},
+        "string": {"choices": argument.details.choices or None},
     }
-    return argument.more.flags, {"help": argument.more.help, "dest": argument.name, **by_type[argument.type]}
+    return argument.details.flags, {"help": argument.details.help, "dest": argument.name, **by_type[argument.type]}
 
 
 class Subcommand(Record):
@@ -21583,7 +21698,7 @@ class Subcommand(Record):
     def options(self) -> list[Option]:
         tool = tool_named(self.tool)
         arguments = tool.arguments if tool else []
-        return [*self.own_options, *(_option_of(argument) for argument in arguments if argument.more.flags)]
+        return [*self.own_options, *(_option_of(argument) for argument in arguments if argument.details.flags)]
 
 
 def say(text: str) -> None:
@@ -21596,11 +21711,11 @@ def show_progress(text: str) -> None:
         sys.stderr.flush()
 
 
-def confirm(question: str) -> bool:
-    return sys.stdin.isatty() and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+def confirm(request: str) -> bool:
+    return sys.stdin.isatty() and input(f"{request} [y/N] ").strip().lower() in ("y", "yes")
 
 
-def _terminal_call(options: argparse.Namespace) -> Call:
+def _terminal_call(options: argparse.Namespace) -> CallContext:
     given = getattr(options, "project", None) or ""
     if given and not os.path.isdir(given):
         raise Problem(f"--project names {given}, which is not a folder.")
@@ -21610,7 +21725,7 @@ def _terminal_call(options: argparse.Namespace) -> Call:
     return first_call(project, UNKNOWN_HOST, load_settings(project)).but(progress=show_progress)
 
 
-def _reply_of(name: str, options: argparse.Namespace, session: str = "", **given: object) -> Reply:
+def _reply_of(name: str, options: argparse.Namespace, session: str = "", **given: object) -> ToolReply:
     """Runs a tool with the options as its arguments."""
     tool, call = tool_named(name), _terminal_call(options).but(session=session)
     assert tool
@@ -21631,7 +21746,7 @@ def _through_tool(name: str, options: argparse.Namespace, session: str = "", **g
     return int(reply.failed)
 
 
-def _rest(options: argparse.Namespace) -> list[str]:
+def _command_after_options(options: argparse.Namespace) -> list[str]:
     return list(options.command[1:] if options.command[:1] == ["--"] else options.command)
 
 
@@ -21650,7 +21765,7 @@ def serve(folder: str = "", follows_hooks: bool = False, is_plugin: bool = False
 def command_run(options: argparse.Namespace) -> int:
     from shlex import join
 
-    call, argv = _terminal_call(options).but(tool="run"), _rest(options)
+    call, argv = _terminal_call(options).but(tool="run"), _command_after_options(options)
     if not argv and sys.stdin.isatty():
         raise Problem(f"Give a command, as in `{NAME} run -- make test`, or pipe text in.")
     jobs = call.jobs
@@ -21659,14 +21774,14 @@ def command_run(options: argparse.Namespace) -> int:
         output, code = _run_program(call, job, argv, options.timeout) if argv else (_take_input(job), 0)
         output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
         output.hint = hint_from_command(join(argv))
-        text, _ = present(call, output, UNKNOWN_HOST.whole_bytes)
+        text, _ = present_output(call, output, UNKNOWN_HOST.whole_bytes)
         say_with_notices(text)
         return code
     finally:
         jobs.close()
 
 
-def _run_program(call: Call, job: Job, argv: Sequence[str], timeout_ms: int | None) -> tuple[Output, int]:
+def _run_program(call: CallContext, job: Job, argv: Sequence[str], timeout_ms: int | None) -> tuple[Output, int]:
     """The output, and the exit code that a shell would give."""
     from shutil import which
 
@@ -21679,10 +21794,10 @@ def _run_program(call: Call, job: Job, argv: Sequence[str], timeout_ms: int | No
     except OSError as error:
         status = f"cannot run {argv[0]}: {error.strerror}; shell syntax needs sh -c"
         return Output(list, status), 127 if isinstance(error, FileNotFoundError) else 126
-    finish(call.but(check=lambda: job.stop("interrupted") if signals else None), job, timeout_ms or float("inf"))
+    finish_job(call.but(check=lambda: job.stop("interrupted") if signals else None), job, timeout_ms or float("inf"))
     if signals:
         return job.output(), shell_code(-signals[0])
-    return job.output(), TIMED_OUT if job.timed_out else shell_code(job.code or 0)
+    return job.output(), TIMED_OUT if job.timed_out else shell_code(job.exit_code or 0)
 
 
 def _take_input(job: Job) -> Output:
@@ -21833,8 +21948,8 @@ def print_status_line(folder: str = "", session: str = "") -> int:
     session = session or dig_text(status, "session_id")
     log, rows = open_sessions(project, HOOK_LOG_WAIT_SECONDS), []
     if exists(log.path):
-        fixed = fixed_by_host(load_settings(project))
-        rows = log.use(lambda log: bookings(log, session or _latest_session(log), fixed))
+        overhead = overhead_by_host(load_settings(project))
+        rows = log.use(lambda log: bookings(log, session or _latest_session(log), overhead))
     say(status_line(figures(rows), dig(status, "context_window.used_percentage")))
     return 0
 
@@ -21844,7 +21959,7 @@ def command_stats(options: argparse.Namespace) -> int:
     if options.all and (options.line or options.reset or options.session):
         raise Problem("--all covers every conversation; give it alone, or with --json.")
     if options.all:
-        found = figures_everywhere(fixed_by_host(call.settings))
+        found = figures_everywhere(overhead_by_host(call.settings))
         say(json.dumps(found, indent=2) if options.json else report_everywhere(found))
         return 0
     if options.line and not (options.json or options.reset):
@@ -21904,7 +22019,7 @@ def command_audit(options: argparse.Namespace) -> int:
     project = None if options.all or options.files else call.project
     paths = transcripts_in(options.files) if options.files else hosts_transcripts(AUDITED_HOSTS)
     try:
-        report = audit(paths, project, call.settings, fixed_by_host(call.settings), show_progress)
+        report = audit(paths, project, call.settings, overhead_by_host(call.settings), show_progress)
     finally:
         show_progress("")
     say(json.dumps(report, indent=2) if options.json else audit_report(report))
@@ -21958,20 +22073,22 @@ def command_purge(options: argparse.Namespace) -> int:
 
 
 def command_wrap(options: argparse.Namespace) -> int:
-    if not _rest(options):
+    if not _command_after_options(options):
         raise Problem(f"Give the server's command, as in: {NAME} wrap -- npx some-mcp-server")
     try:
-        proxy = Proxy(_rest(options), find_project(options.project or ""))
+        proxy = Proxy(_command_after_options(options), find_project(options.project or ""))
     except OSError as error:
-        raise Problem(f"Cannot start {_rest(options)[0]}: {error.strerror}. Give its full path.") from None
+        raise Problem(
+            f"Cannot start {_command_after_options(options)[0]}: {error.strerror}. Give its full path."
+        ) from None
     proxy.serve()
     return 0
 
 
-PROJECT = option("--project", "the project's folder (default: the current one)", metavar="DIR")
-REST = option("command", "the command, after --", nargs="...")
-SCOPE = flag("--project", "this project's settings instead of the user's")
-DRY_RUN = flag("--dry-run", "show the changes and write nothing")
+PROJECT_OPTION = option("--project", "the project's folder (default: the current one)", metavar="DIR")
+COMMAND_ARGUMENT = option("command", "the command, after --", nargs="...")
+SCOPE_OPTION = flag("--project", "this project's settings instead of the user's")
+DRY_RUN_OPTION = flag("--dry-run", "show the changes and write nothing")
 HOST_IDS = ", ".join(host.id for host in HOSTS)
 
 COMMANDS = (
@@ -21983,8 +22100,8 @@ COMMANDS = (
             option("--intent", "what you are looking for"),
             option("--budget", "bytes to show", type=int),
             option("--timeout", "milliseconds (default: none)", type=int),
-            PROJECT,
-            REST,
+            PROJECT_OPTION,
+            COMMAND_ARGUMENT,
         ),
     ),
     Subcommand(
@@ -21995,7 +22112,7 @@ COMMANDS = (
             option("source", "a label, such as out-17", nargs="?"),
             option("range", "lines, such as 120-180", nargs="?"),
             flag("--raw", "the stored text alone, all of it, for a pipe"),
-            PROJECT,
+            PROJECT_OPTION,
         ),
         "ctx_read",
     ),
@@ -22003,14 +22120,14 @@ COMMANDS = (
         "search",
         lambda options: _through_tool("ctx_search", options, queries=[" ".join(options.words)]),
         "search what is stored",
-        (option("words", "the query", nargs="+"), PROJECT),
+        (option("words", "the query", nargs="+"), PROJECT_OPTION),
         "ctx_search",
     ),
     Subcommand(
         "index",
         command_index,
         "store a file or a folder for searching",
-        (option("path", "a file, a folder, or - for standard input"), PROJECT),
+        (option("path", "a file, a folder, or - for standard input"), PROJECT_OPTION),
         "ctx_index",
     ),
     Subcommand(
@@ -22019,7 +22136,7 @@ COMMANDS = (
             "ctx_fetch_and_index", options, requests=[{"url": url, "source": options.source} for url in options.urls]
         ),
         "store web pages for searching",
-        (option("urls", "http or https", nargs="+", metavar="URL"), PROJECT),
+        (option("urls", "http or https", nargs="+", metavar="URL"), PROJECT_OPTION),
         "ctx_fetch_and_index",
     ),
     Subcommand(
@@ -22038,7 +22155,7 @@ COMMANDS = (
             option("--type", "the kind of decision", choices=DECISION_TYPES),
             option("--replaces", "the decision that this one supersedes", metavar="ID"),
             flag("--user", "your own decisions, which hold in all projects"),
-            PROJECT,
+            PROJECT_OPTION,
         ),
     ),
     Subcommand(
@@ -22048,7 +22165,7 @@ COMMANDS = (
         (
             option("id", "a conversation's id, or its start (default: the latest)", nargs="?", default="last"),
             flag("--list", "list the project's conversations"),
-            PROJECT,
+            PROJECT_OPTION,
         ),
     ),
     Subcommand(
@@ -22060,7 +22177,7 @@ COMMANDS = (
             flag("--all", "every project, with a row for each project and each day"),
             flag("--line", "one line, for a status line"),
             option("--session", "a conversation's id (default: the latest)"),
-            PROJECT,
+            PROJECT_OPTION,
         ),
         "ctx_stats",
     ),
@@ -22072,7 +22189,7 @@ COMMANDS = (
             option("number", "of a change in the list", nargs="?", type=int, metavar="N"),
             flag("--original", "print what the model would have got"),
             option("--limit", "changes to list (default: 40)", type=int, default=40, metavar="N"),
-            PROJECT,
+            PROJECT_OPTION,
         ),
     ),
     Subcommand(
@@ -22083,7 +22200,7 @@ COMMANDS = (
             option("files", "transcripts, or folders of them (default: this project's)", nargs="*", metavar="FILE"),
             flag("--all", "those of all projects"),
             flag("--json", "for programs"),
-            PROJECT,
+            PROJECT_OPTION,
         ),
     ),
     Subcommand(
@@ -22092,8 +22209,8 @@ COMMANDS = (
         "set up agent hosts; with none named, those that are present",
         (
             option("hosts", HOST_IDS, nargs="*", metavar="HOST"),
-            SCOPE,
-            DRY_RUN,
+            SCOPE_OPTION,
+            DRY_RUN_OPTION,
             flag("--in-place", "run this very file, and not a copy"),
             flag("--replace", "swap the npm package's entries for these"),
             flag("--capture-failures", "Claude Code: digest failing commands too (the default)", default=None),
@@ -22119,7 +22236,7 @@ COMMANDS = (
             not uninstall([host_named(name) for name in options.hosts], _install_options(options), say)
         ),
         "take the entries out again; with no host named, all",
-        (option("hosts", HOST_IDS, nargs="*", metavar="HOST"), SCOPE, DRY_RUN),
+        (option("hosts", HOST_IDS, nargs="*", metavar="HOST"), SCOPE_OPTION, DRY_RUN_OPTION),
     ),
     Subcommand(
         "config",
@@ -22130,7 +22247,7 @@ COMMANDS = (
             option("--output", "write them into this folder", metavar="DIR"),
         ),
     ),
-    Subcommand("doctor", command_doctor, "check the installation, and say how to mend it", (PROJECT,)),
+    Subcommand("doctor", command_doctor, "check the installation, and say how to mend it", (PROJECT_OPTION,)),
     Subcommand(
         "upgrade",
         command_upgrade,
@@ -22148,7 +22265,7 @@ COMMANDS = (
             option("--session", "only this conversation's", dest="sessionId", metavar="ID"),
             flag("--decisions", "delete the project's decisions instead"),
             (("--yes", "-y"), {"help": "do not ask", "action": "store_true"}),
-            PROJECT,
+            PROJECT_OPTION,
         ),
     ),
     Subcommand(
@@ -22156,13 +22273,16 @@ COMMANDS = (
         command_serve,
         "run the MCP server on standard input and output",
         (
-            PROJECT,
+            PROJECT_OPTION,
             flag("--follow-hooks", "take the project from the host's hooks"),
             flag("--plugin", "offer nothing if `install claude` has set up a server too"),
         ),
     ),
     Subcommand(
-        "wrap", command_wrap, "stand in front of another MCP server, and digest its large results", (PROJECT, REST)
+        "wrap",
+        command_wrap,
+        "stand in front of another MCP server, and digest its large results",
+        (PROJECT_OPTION, COMMAND_ARGUMENT),
     ),
     Subcommand(
         "hook",
@@ -22195,7 +22315,7 @@ def parse_command_line(arguments: list[str]) -> argparse.Namespace:
             for names, keywords in command.options:
                 inner.add_argument(*names, **keywords)
             # Options may stand between words, except before another command's, or where "--" ends them.
-            if REST in command.options or "--" in arguments:
+            if COMMAND_ARGUMENT in command.options or "--" in arguments:
                 return inner.parse_args(arguments[1:])
             return inner.parse_intermixed_args(arguments[1:])
     return parser.parse_args(arguments)

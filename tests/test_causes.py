@@ -18,7 +18,7 @@ def digest(text, code=1, **fields):
     """Each digest is also held to its size, and to quoting real lines in order."""
     text = text if isinstance(text, str) else "\n".join(text)
     given = cm.text_output(text, cm.Hint()).but(status=f"exit {code}", failed=bool(code), **fields)
-    reply = cm.shrink(given, cm.Reader(30_000, 30_000), lambda blocks: cm.discard(blocks) or "out-1").text
+    reply = cm.shrink(given, cm.Recipient(30_000, 30_000), lambda blocks: cm.discard(blocks) or "out-1").text
     quoted = [(int(number), line) for number, line in re.findall(r"(?m)^(\d+): (.*)$", reply)]
     assert (
         quoted == sorted(quoted) and len(reply.encode()) <= fields.get("budget", 0) + 6000 and "(the rest: " in reply
@@ -356,6 +356,6 @@ def test_mavens_closing_advice_is_no_cause():
         "[ERROR] ",
         "[ERROR] [Help 1] http://example.org/MAVEN/MojoFailureException",
     ]
-    lines = [cm.Line(number, text, 1, cm.severity(text)) for number, text in enumerate([*error, *advice], 1)]
+    lines = [cm.GradedLine(number, text, 1, cm.severity(text)) for number, text in enumerate([*error, *advice], 1)]
     assert len(cm.causes_in(lines)) == 1
     assert [line.number for line in lines if line.has(cm.ADVICE)] == [3, 4, 6]

@@ -56,7 +56,7 @@ def snapshot(user):
 def shared_files(user, monkeypatch, project=""):
     """The files in which we edit only our own entries."""
     monkeypatch.setattr("os.environ", user.env)
-    setup = context_mode.Setup(("x",), project, rules=True)
+    setup = context_mode.Installation(("x",), project, rules=True)
     hosts = [host for host in context_mode.HOSTS if not (project and not host.has_projects)]
     paths = {
         entry.path for host in hosts for entry in host.entries(host, setup) if entry.kind not in ("file", "leftover")
@@ -273,7 +273,7 @@ def test_the_generated_folders_are_current(host, user):
 
 
 def test_a_windows_path_that_cannot_be_written_unquoted_is_named():
-    setup = context_mode.Setup((r"C:\Zoë O'Neil\python.exe", "-I", r"C:\l.py"), windows=True)
+    setup = context_mode.Installation((r"C:\Zoë O'Neil\python.exe", "-I", r"C:\l.py"), windows=True)
     with pytest.raises(context_mode.Problem, match="CONTEXT_MODE_DIR"):
         setup.hook_line("h", "E", "cmd")
 

@@ -96,7 +96,7 @@ def documented():
         for tool in context_mode.TOOLS
         for name in [tool.name, *(item.name for item in tool.arguments)]
     )
-    yield from (("tools", f"`{runtime.name}`") for runtime in context_mode.RUNTIMES)
+    yield from (("tools", f"`{runtime.name}`") for runtime in context_mode.LANGUAGES)
     yield from (("hosts", f"`{host.id}`") for host in context_mode.HOSTS)
     yield from (("settings", f"`{key}`") for key in context_mode.Settings.__annotations__)
     for command in context_mode.COMMANDS:

@@ -44,7 +44,7 @@ def test_a_hook_lets_the_result_through_while_a_pattern_holds_the_interpreter(us
     hang = "import re; context_mode.shrink = lambda *_: re.search(r'(a+)+b', 'a' * 99); sys.exit("
     user.command = [*user.command[:-1], user.command[-1].replace("sys.exit(", hang)]
     assert user.bash("cat app.log", "a line\n" * 3000) == {}
-    assert f"it took over {cm.ANSWER_SECONDS} s" in user.errors()
+    assert f"it took over {cm.HOOK_DEADLINE_SECONDS} s" in user.errors()
 
 
 def test_a_slow_until_is_given_up(server):

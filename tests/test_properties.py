@@ -179,12 +179,12 @@ def test_json_edits_undo_cleanly(before, body, after, newline, entries):
     text = original = (before + body + after).replace("\n", newline)
     found = {}
     for entry in entries:
-        text = cm.edited(text, entry, found, True)
-        assert cm.edited(text, entry, found, True) == text
+        text = cm.with_entry_edited(text, entry, found, True)
+        assert cm.with_entry_edited(text, entry, found, True) == text
     value = cm.JsonText(text).value
     assert value["servers"][cm.NAME] == value["hooks"]["a"][-1] == OURS and value["version"] == 1
     for entry in reversed(entries):
-        text = cm.edited(text, entry, found, False)
+        text = cm.with_entry_edited(text, entry, found, False)
     assert text == original
 
 
@@ -200,7 +200,9 @@ def test_json_edits_undo_cleanly(before, body, after, newline, entries):
 )
 def test_appended_edits_undo_cleanly(entry, lines, newline, ends_line):
     original = newline.join(lines) + newline * ends_line
-    text = cm.edited(original, entry, {}, True)
+    text = cm.with_entry_edited(original, entry, {}, True)
     assert (
-        cm.NAME in text and cm.edited(text, entry, {}, True) == text and cm.edited(text, entry, {}, False) == original
+        cm.NAME in text
+        and cm.with_entry_edited(text, entry, {}, True) == text
+        and cm.with_entry_edited(text, entry, {}, False) == original
     )

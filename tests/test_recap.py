@@ -41,8 +41,8 @@ def recap_of(messages, budget=20_000, **asked):
     for at, message in enumerate(item.message for item in story):
         if message.kind == "call":
             event = cm.Event("post", "", PROJECT, {}, {}, cm.result_of(message), cwd=PROJECT.folder)
-            calls.append(cm.Called(at, cm.with_tool(cm.CLAUDE, event, message.tool, message.args)))
-    return cm.recap(story, calls, cm.Retelling(budget, "context-mode", **asked))
+            calls.append(cm.ArchivedCall(at, cm.with_tool(cm.CLAUDE, event, message.tool, message.args)))
+    return cm.recap(story, calls, cm.RecapRequest(budget, "context-mode", **asked))
 
 
 def numbered(text, first=1):

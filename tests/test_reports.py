@@ -122,7 +122,7 @@ def test_stats_give_the_share_of_all_results(user, agent):
 
 def test_only_the_text_that_the_host_sends_is_charged(user, agent):
     user.started("startup", "left at once")
-    assert stats(user)["project"]["fixed_bytes"] == context_mode.fixed_bytes(
+    assert stats(user)["project"]["fixed_bytes"] == context_mode.overhead_bytes(
         context_mode.CLAUDE, context_mode.Settings()
     )
 

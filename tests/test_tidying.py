@@ -14,7 +14,9 @@ FOLDER = "/home/user/shop"
 
 def delivered(command, text, folder=FOLDER, failed=False):
     output = cm.text_output(text, cm.hint_from_command(command)).but(failed=failed)
-    return cm.shrink(output, cm.Reader(30_000, 30_000, root=folder), lambda blocks: cm.discard(blocks) or "out-1").text
+    return cm.shrink(
+        output, cm.Recipient(30_000, 30_000, root=folder), lambda blocks: cm.discard(blocks) or "out-1"
+    ).text
 
 
 def lines(template, count=30):

@@ -207,7 +207,7 @@ def test_under_wine(windows):
 def test_hook_lines_in_powershell(shell, tmp_path):
     user = User(tmp_path, "my hôme's")
     user.cli("install", "zed")
-    setup = context_mode.Setup(
+    setup = context_mode.Installation(
         (sys.executable, "-I", "-S", str(user.data / "app" / context_mode.LAUNCHER)), windows=True
     )
     hosts = [host for host in context_mode.HOSTS if host.windows_shell == shell and host.events]

@@ -48,7 +48,7 @@ SMALL, GROWTH = 50_000, 4
 
 def digest(text):
     output = cm.text_output(text, cm.Hint(frozenset({"work"}))).but(failed=True, intent="a 1")
-    cm.shrink(output, cm.Reader(30_000, 30_000), cm.discard)
+    cm.shrink(output, cm.Recipient(30_000, 30_000), cm.discard)
 
 
 def prompt(text):
@@ -66,8 +66,8 @@ READERS = {
     "digest": digest,
     "shell": cm.shell_commands,
     "calls in code": lambda text: cm.embedded_shell("ruby", text),
-    "JavaScript": lambda text: cm.runtime_named("js").prepare("node", text, ""),
-    "Go": lambda text: cm.runtime_named("go").prepare("go", text, ""),
+    "JavaScript": lambda text: cm.language_named("js").prepare("node", text, ""),
+    "Go": lambda text: cm.language_named("go").prepare("go", text, ""),
     "HTML": lambda text: cm.html_to_markdown(text, ""),
     "Markdown": lambda text: list(cm.chunk_markdown("# " + text + "\n" + text)),
     "JSON": lambda text: cm.chunk_json("[" + text),
