@@ -1,12 +1,9 @@
 import argparse
 import importlib
-import sys
 import tempfile
 from pathlib import Path
 
-from support import ROOT, User
-
-sys.path.append(str(ROOT))
+from support import User
 
 NEED_CORPUS = ("digests", "retrieval", "claude")
 BENCHMARKS = (

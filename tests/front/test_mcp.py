@@ -17,7 +17,7 @@ ECHO = {"name": "ctx_execute", "arguments": {"language": "shell", "code": "echo 
 @pytest.mark.parametrize("line", ["2.x", pytest.param("1.x", marks=pytest.mark.needs("mcp1"))])
 def test_the_official_sdk(line, user):
     python = TOOLS / "mcp1/bin/python" if line == "1.x" else sys.executable
-    done = user.run([python, ROOT / "tests/sdk_client.py", *COMMAND, "serve"])
+    done = user.run([python, ROOT / "tests/helpers/sdk_client.py", *COMMAND, "serve"])
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     assert seen["sdk"][0] == line[0] and len(seen["tools"]) == 14 and seen["prompt"].startswith("Call ctx_bootstrap")

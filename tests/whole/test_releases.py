@@ -37,6 +37,7 @@ def interface(user, folder):
     """Every tool argument, flag, setting, host and hook event of the module in a folder."""
     script = """
 import json, sys; sys.path.append(sys.argv[1]); import context_mode as c
+languages = c.RUNTIMES if hasattr(c, "RUNTIMES") else c.LANGUAGES
 def words(value): return value.split() if isinstance(value, str) else list(value)
 print(json.dumps(
     [f"tool {t.name}" for t in c.TOOLS]
@@ -44,7 +45,7 @@ print(json.dumps(
     + [f"{m.name} {name}" for m in c.COMMANDS for names, _ in m.options for name in words(names) if name[0] == "-"]
     + [f"command {m.name}" for m in c.COMMANDS]
     + [f"setting {key} {value}" for key in c.Settings.__annotations__ for value in c.SETTING_CHOICES.get(key, [""])]
-    + [f"language {name}" for r in c.RUNTIMES for name in [r.name, *words(r.aliases)]]
+    + [f"language {name}" for r in languages for name in [r.name, *words(r.aliases)]]
     + [f"host {name}" for h in c.HOSTS for name in [h.id, *words(h.aliases)]]))
 """
     return set(json.loads(user.run([sys.executable, "-I", "-c", script, folder]).stdout))

@@ -12,7 +12,7 @@ import context_mode
 
 PAYLOADS = ROOT / "tests/payloads"
 LOG = noisy_log(400)
-SOURCE = (ROOT / "tests/support.py").read_text()
+SOURCE = (ROOT / "tests/helpers/support.py").read_text()
 
 
 def replaced(answer):

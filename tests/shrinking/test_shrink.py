@@ -9,7 +9,7 @@ import pytest
 from agents import Agent, source_file
 from support import ROOT, handle, noisy_log
 
-SOURCE = (ROOT / "tests/support.py").read_text()
+SOURCE = (ROOT / "tests/helpers/support.py").read_text()
 LOG = noisy_log(400)
 PROSE = " ".join(f"When order {word} is paid twice, the second payment has to be refunded." for word in "abcdefghij")
 TICKET = {"key": "SHOP-7", "description": "\n\n".join(f"{n}. {PROSE}" for n in "ABCDEFGHIJKLM"), "tags": ["tax", "eu"]}

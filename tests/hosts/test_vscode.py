@@ -4,12 +4,11 @@ import os
 import signal
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 from real_hosts import write_json
 from scripted_model import Step, text_of
-from support import TOOLS, eventually, tool_folder
+from support import ROOT, TOOLS, eventually, tool_folder
 
 SETTINGS = {
     "chat.tools.global.autoApprove": True,
@@ -40,7 +39,7 @@ def test_code_runs_in_the_open_workspace_and_hooks_fire(user, model):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     start = [node, TOOLS / "code-server/out/node/entry.js", *OPTIONS, "--bind-addr", f"127.0.0.1:{port}"]
-    drive = [node, Path(__file__).with_name("vscode_driver.cjs"), TOOLS / "playwright/node_modules/playwright-core"]
+    drive = [node, ROOT / "tests/helpers/vscode_driver.cjs", TOOLS / "playwright/node_modules/playwright-core"]
     elsewhere = {"cwd": user.temp, "env": user.env | {"TMPDIR": "/tmp"}, "start_new_session": True}
     with subprocess.Popen([*start, "--user-data-dir", data, user.project], **elsewhere) as editor:
         try:

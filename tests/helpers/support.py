@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 MODULE = ROOT / "context_mode.py"
 TOOLS = Path(os.environ.get("CONTEXT_MODE_TEST_TOOLS", ROOT / "no-tools"))
 # Importing the module uses its cached bytecode, as the installed launcher does.
