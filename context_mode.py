@@ -4,7 +4,8 @@
 A long conversation is compacted at once and without a summary, and large machine output comes back as
 the lines that matter. Whatever leaves the context is in a local SQLite store, one call away.
 
-This file is the whole product and needs only the standard library. A part uses only those above it:
+This file is the whole product and needs only the standard library. It has eight parts. Each opens with an account
+of itself under a `# ====` banner, and uses only those above it. docs/architecture.md has the glossary.
 
     Base       limits, records, text, secrets, JSON, places, shell lines
     Shrinking  kinds of text, tidying, repeats, the digest; `shrink` is the way in
@@ -19,7 +20,14 @@ MIT License. Copyright (c) 2026 The context-mode authors.
 """
 
 # ==== Base ====
-# Limits, records, text, secrets, JSON, places and shell lines. It uses nothing else.
+# What every other part needs: limits, text, the masking of secrets, JSON, files, settings and shell lines.
+#
+# Four types are met everywhere. `Record` is the base of every plain data class. `Problem` is an error whose message is
+# fit to show. `Project` is the repository that a call belongs to, and `Settings` is the user's configuration for it.
+#
+# Text from outside takes one way in: `decode_stream`, then `as_blocks`, `clean_terminal` and `mask_blocks`. Each step
+# takes a block at a time, so memory stays flat however much a program prints. A command line is taken apart by
+# `shell_commands`.
 
 # -- Imports, limits and records --
 # A hook starts a process per tool call, so only light modules are imported here; the others are
@@ -51,7 +59,7 @@ import re
 import time
 from collections import Counter
 from functools import cached_property, lru_cache, partial
-from itertools import chain, groupby, islice, product, takewhile
+from itertools import chain, groupby, islice, product, takewhile, zip_longest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -127,9 +135,11 @@ class Record:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.as_dict().items())})"
 
     def as_dict(self) -> dict[str, Any]:
+        """The fields by name, in the order of their declaration."""
         return {name: getattr(self, name) for name in type(self).__annotations__}
 
     def as_row(self) -> list[Any]:
+        """The values of the fields, in the order in which the constructor takes them."""
         return list(self.as_dict().values())
 
     def but(self: R, **changes: object) -> R:
@@ -138,7 +148,7 @@ class Record:
 
 
 class LazyPattern:
-    """Compiles on first use: a hook needs only a few of this file's patterns."""
+    """Stands in for a compiled pattern, and compiles it on first use. A hook needs only a few of them."""
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -150,14 +160,23 @@ class LazyPattern:
 
 
 def regex(source: str) -> re.Pattern[str]:
+    """A regular expression that costs nothing until it is used."""
     return LazyPattern(source)  # type: ignore[return-value]
+
+
+def group_of(found: re.Match[str] | None, group: int | str = 1) -> str:
+    """The text of one group of a match, or "" if there was no match."""
+    if not found:
+        return ""
+    return found[group]
 
 
 def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# -- Text --
+# -- Decoding --
+# Turns bytes into text, and a stream of text into blocks.
 
 BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -183,9 +202,12 @@ MANY_CONTROLS, SOME_ODD_BYTES = 0.3, 0.02  # shares of the bytes that make data 
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Decodes the bytes that are not UTF-8 as Windows-1252, which older programs print."""
     assert isinstance(error, UnicodeDecodeError)
+    if error.encoding != "utf-8":
+        return "\ufffd", error.end
     stray = error.object[error.start : error.end]
-    return stray.decode("cp1252", "replace") if error.encoding == "utf-8" else "\ufffd", error.end
+    return stray.decode("cp1252", "replace"), error.end
 
 
 codecs.register_error("context-mode", _as_windows_1252)
@@ -221,7 +243,10 @@ def binary_kind(head: bytes) -> str:
 
 
 def decode_stream(pieces: Iterable[bytes]) -> Iterator[str]:
-    """The one decoder: UTF-16 and UTF-32 by their marks, and else UTF-8 with stray bytes as Windows-1252."""
+    """Decodes a stream of bytes, and drops its byte order mark.
+
+    UTF-16 and UTF-32 are known by their start. All else is UTF-8, with stray bytes taken as Windows-1252.
+    """
     pieces = iter(pieces)
     first = next(pieces, b"")
     texts = codecs.iterdecode(chain([first], pieces), encoding_of(first), "context-mode")
@@ -233,7 +258,7 @@ def decode(data: bytes) -> str:
 
 
 def well_formed(text: str) -> str:
-    """Without the lone surrogates that JSON can carry and UTF-8 cannot."""
+    """The text with "?" for each lone surrogate, which JSON can carry and UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
@@ -242,6 +267,7 @@ def byte_size(text: str) -> int:
 
 
 def slices(text: str) -> Iterator[str]:
+    """Cuts a text every BLOCK_CHARS characters, so that it can be handled as a stream."""
     return (text[at : at + BLOCK_CHARS] for at in range(0, len(text), BLOCK_CHARS))
 
 
@@ -268,6 +294,9 @@ def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+# -- Terminal output --
+# Removes what a program printed only to draw on the screen: colours, spinners and progress bars.
+
 ESCAPE = regex(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|[ -/]{0,2}[0-~])?")
 CURSOR_UP = regex(r"\x1b\[(\d{0,3})[AF]")
 ERASE = regex(r"\x1b\[[0-2]?[JK]")
@@ -281,18 +310,23 @@ SCREEN_LINES = 50
 
 
 def _last_frames(line: str) -> list[str]:
-    """A line redrawn with carriage returns, less the frames that only showed progress."""
+    r"""Splits a line that was redrawn with carriage returns, and drops the frames that only showed progress.
+
+    So "10%\r50%\rdone" gives only "done", while an error that was drawn over stays.
+    """
     frames = [frame for frame in line.split("\r") if frame.strip()] or [""]
     kept = []
     for frame, following in zip(frames, frames[1:]):
         counts_up = frame.translate(WITHOUT_DIGITS) == following.translate(WITHOUT_DIGITS)
         is_progress = counts_up or (PROGRESS.search(frame) and not ALARM.search(frame))
-        if CELLS.search(frame) or not (is_progress or following.startswith(frame)):
+        is_drawn_over = is_progress or following.startswith(frame)
+        if CELLS.search(frame) or not is_drawn_over:
             kept.append(frame)
     return [*kept, frames[-1]]
 
 
 def _erase(lines: list[str], count: int) -> None:
+    """Removes the last `count` lines, as a program does that redraws them. An alarming line stays, once."""
     start = max(0, len(lines) - count)
     above = lines[max(0, start - SCREEN_LINES) : start]
     lines[start:] = dict.fromkeys(line for line in lines[start:] if ALARM.search(line) and line not in above)
@@ -318,8 +352,15 @@ def clean_terminal(text: str) -> str:
 
 
 def clean_document(text: str) -> str:
-    """In a file, a lone carriage return ends a line, unless the file is a terminal's record."""
+    """Cleans the text of a file as `clean_terminal` does a program's.
+
+    In a file, a lone carriage return ends a line, unless the file is a terminal's record.
+    """
     return clean_terminal(text if "\x1b" in text else unix_lines(text))
+
+
+# -- Wording --
+# Cuts text to a size, and words the numbers and lists in our messages.
 
 
 def clip(text: str, limit: int) -> str:
@@ -330,21 +371,27 @@ def clip(text: str, limit: int) -> str:
 
 
 def both_ends(text: str, limit: int) -> str:
-    """A request often follows what was pasted, so a long text keeps its end as well."""
+    """The start and the end of a text, within `limit` bytes. A request often follows what was pasted."""
     if byte_size(text) <= limit:
         return text
     return clip(text, limit * 2 // 3) + " " + clip(text[::-1], limit // 3 - 1)[::-1]
 
 
 def one_line(text: str, limit: int) -> str:
+    """The text with single spaces for all its white space, cut to `limit` bytes."""
     return clip(" ".join(text[: limit * 4].split()), limit)
 
 
 def human_size(size: float) -> str:
+    """A number of bytes for people, such as "512 B", "3.4 KB" or "20 MB"."""
     if abs(size) < KB:
         return f"{size:.0f} B"
-    value, unit = (size / KB, "KB") if abs(size) < MB else (size / MB, "MB")
-    return f"{value:.1f} {unit}" if abs(value) < 10 else f"{value:,.0f} {unit}"
+    value, unit = size / KB, "KB"
+    if abs(size) >= MB:
+        value, unit = size / MB, "MB"
+    if abs(value) < 10:
+        return f"{value:.1f} {unit}"
+    return f"{value:,.0f} {unit}"
 
 
 def human_count(count: float) -> str:
@@ -356,7 +403,7 @@ def human_count(count: float) -> str:
 
 
 def percent(part: float, whole: float) -> str:
-    """Such as "42%"; a share below a tenth has one decimal, and only the whole is 100%."""
+    """A share for people, such as "42%". One below a tenth has a decimal, and only the whole is 100%."""
     share = part / (whole or 1)
     if 0.995 <= share < 1:
         return "99%"
@@ -371,6 +418,7 @@ def wrapped(text: str, indent: str = "") -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 line" or "1,200 lines"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -380,11 +428,20 @@ def paragraphs_of(*texts: str) -> str:
 
 
 def some_of(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+    """The first items and a count of the others, such as "a, b and 3 more"."""
+    text = ", ".join(items[:most])
+    if len(items) > most:
+        text += f" and {len(items) - most:,} more"
+    return text
 
 
 def dated(when: float) -> str:
+    """A time in the local zone, such as "2026-01-05 10:42"."""
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
+
+
+# -- Checksums and words --
+# Names a text by a number, and takes it apart into the words that searches and comparisons go by.
 
 
 def fingerprint(text: str) -> str:
@@ -397,6 +454,7 @@ NO_LINE = 0  # no line has this checksum
 
 
 def checksums(lines: Iterable[str]) -> list[int]:
+    """A number for each line, by which it is known again without its text being kept."""
     from zlib import crc32
 
     return [crc32(line.encode(errors="replace")) or 1 for line in lines]
@@ -420,12 +478,13 @@ BM25_K1, BM25_B = 1.2, 0.75
 
 
 def _character_pairs(run: re.Match[str]) -> str:
+    """A run of unspaced characters as overlapping pairs, which stand for its words."""
     text = run[0]
     return f" {' '.join(text[at : at + 2] for at in range(max(1, len(text) - 1)))} "
 
 
 def searchable(text: str) -> str:
-    """Without accents, and with Chinese, Japanese and Korean as overlapping pairs of characters."""
+    """The text as searches see it: without accents, and with Chinese, Japanese and Korean in pairs."""
     if "\\u" in text:  # as JSON is often saved
         text = well_formed(UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text))
     if text.isascii():
@@ -436,10 +495,12 @@ def searchable(text: str) -> str:
 
 
 def split_words(text: str) -> list[str]:
+    """The runs of letters and digits in a text."""
     return text.translate(ASCII_SEPARATORS).split() if text.isascii() else WORD.findall(text)
 
 
 def split_humps(text: str) -> str:
+    """Puts a space before each hump of a camelCase name, so "parseHTMLPage" gives "parse HTML Page"."""
     return CAMEL_HUMP.sub(lambda hump: " " + hump[0], text)
 
 
@@ -450,24 +511,28 @@ def words_of(text: str) -> list[str]:
 
 @lru_cache(maxsize=20_000)
 def stem(word: str) -> str:
-    """The start that the forms of an English word share."""
+    """The start that the forms of an English word share, such as "retr" for "retry" and "retries"."""
     base = SUFFIX.sub("", word) if len(word) < 30 else word
     if len(base) < 3:
         return word
-    return base[:-1] if len(base) > 3 and base[-1] == base[-2] and base != word else base
+    has_doubled_letter = base != word and base[-1] == base[-2]  # as "stopped" has
+    if has_doubled_letter and len(base) > 3:
+        return base[:-1]
+    return base
 
 
 def key_words(text: str) -> list[str]:
-    """Stems without stop words; a camelCase name gives itself as well as its parts."""
+    """The stems of a text's words, without stop words. A camelCase name gives itself as well as its parts."""
     words = []
     for name in split_words(searchable(text)):
-        parts = [] if name.islower() else words_of(name)
-        words += [name.lower(), *parts] if len(parts) > 1 else [name.lower()]
+        words.append(name.lower())
+        if not name.islower() and len(parts := words_of(name)) > 1:
+            words += parts
     return [stem(word) for word in words if word not in STOP_WORDS]
 
 
 def relevance(query: str, texts: Sequence[str]) -> list[float]:
-    """The BM25 score of each text: the one scorer for all that is not in the search index."""
+    """Scores each text for a query, by BM25. All that is not in the search index is ranked by this."""
     from math import log
 
     wanted = set(key_words(query))
@@ -484,21 +549,26 @@ def relevance(query: str, texts: Sequence[str]) -> list[float]:
 
 
 def edit_distance(first: str, second: str) -> int:
-    """Insertions, deletions, substitutions and swaps of neighbours."""
+    """Counts the typing mistakes between two words: letters added, dropped, changed or swapped.
+
+    `difflib` gives only a ratio of likeness, by which one swap in a short word makes another word.
+    """
     older: list[int] = []
     previous = list(range(len(second) + 1))
     for row, one in enumerate(first, 1):
         current = [row]
         for column, other in enumerate(second, 1):
             cost = min(previous[column] + 1, current[-1] + 1, previous[column - 1] + (one != other))
-            if row > 1 and column > 1 and one == second[column - 2] and other == first[row - 2]:
+            has_neighbours = row > 1 and column > 1
+            if has_neighbours and (one, other) == (second[column - 2], first[row - 2]):
                 cost = min(cost, older[column - 2] + 1)
             current.append(cost)
         older, previous = previous, current
     return previous[-1]
 
 
-# -- Secrets --
+# -- Secrets: their forms --
+# The patterns that find what may be a secret. In each, the group `secret` is what would be masked.
 
 MASK = "[masked]"
 PRIVATE_KEY_CHARS = 16 * KB  # an 8192-bit key in PEM takes about 6,400
@@ -516,7 +586,7 @@ NAMED_SECRET = regex(
     r"(?P<name>(?i:secret|token|passw(?:or)?d|passphrase|(?<=[_;])pwd|(?<=_)pass|credentials?|key))"
     rf"{NAME_ENDING}"
     r"""(?P<closer>\\{0,7}["']\]?)?"""
-    r"(?P<sign>: ?(?:&(?:'static )?)?[Ss]tr(?:ing)? ?= ?|: [|>]-?\r?\n {1,40}|\r?\n {0,40}value: |"
+    r"(?P<operator>: ?(?:&(?:'static )?)?[Ss]tr(?:ing)? ?= ?|: [|>]-?\r?\n {1,40}|\r?\n {0,40}value: |"
     r"[ \t]{0,40}(?:=>|[:?]=|=|:(?!:))[ \t]{0,40}|[ ](?=\S{0,40}\d)|>)"
     r"""(?:(?P<escape>\\{0,7})(?P<quote>["'])|(?!=))"""
     r"""(?P<secret>(?(quote)[^"'\n\\]{4,2000}|(?:[^\s"'\\,;&<`]|`(?=\w)|&(?!\w{1,40}=|&)){4,8000}))"""
@@ -552,7 +622,7 @@ SECRET_OWNER = regex(r"(?i)(?:jwt|session|cookie|webhook|app|shared|hmac|consume
 LOOKUP_KEY = regex(r"(?i)(?:cache|partition|sort|row|foreign|idempotency|routing)[_-]?key\Z")
 RESOURCE_NAME = regex(r"\A[a-z]{2,20}\d?(?:-(?:[a-z]{1,20}\d{0,2}|\d{1,4})){1,6}\Z")
 RANDOM_VALUE = regex(r"(?=\D*\d)(?=.*[a-z])[\w+/=-]{20,}$")
-NOT_A_VALUE = regex(
+NOT_A_VALUE = regex(  # a placeholder, a path, a number, or a word that says how the secret is doing
     r"\$[{(]|\$[A-Za-z_]+\W*$|\$[A-Z_\d]+$|%[(s]|[{<\[*]|(?:~|\.\.?)?/[a-z._/-]++\d?[a-z._/-]*+$|https?://|"
     r"\d{4}-\d\d-\d\d(?:T|$)|\d{1,7}\W*$|[\^~>=]*\d+\.\d|\w*(?:Error|Exception|Str|String)\b|"
     r"(?i:true|false|null|none|nil|undefined|boolean|number|required|optional|failed|passed|skipped|error|"
@@ -570,191 +640,428 @@ TERM_OF_ART = regex(r"(?i)(?:oauth2|argon2\w*|pbkdf2|sha-?\d+|samesite=\w+|\d{1,
 PLAIN_WORDS = regex(r"[A-Za-z_-]+\W*$")
 
 
-def _token(body: str) -> re.Pattern[str]:
-    return regex(f"{TOKEN_START}(?P<secret>{body})")
-
-
-# A row is the lower-case text at which a secret can start, and the pattern that must match there.
-# Looking for the text first keeps masking fast, and lets a hook compile only the patterns it needs.
-SECRET_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str]], ...] = (
-    (("akia", "asia"), _token(r"A[KS]IA[0-9A-Z]{16}\b")),
-    (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), _token(r"g[a-z_]{2,9}_\w{20,255}")),
-    (("glpat-", "pypi-", "xox", "xapp-"), _token(r"(?:glpat|pypi(?=-AgE)|xox[a-z]|xapp)-[\w-]{10,500}")),
-    (("sk-",), _token(r"sk-(?=[\w-]{0,60}?(?:[A-Z]|[a-z\d]{20}))[\w-]{20,400}")),
-    (("sk_", "rk_", "whsec_"), _token(r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{10,255}")),
-    (("npm_", "hf_", "shpat_", "dop_v1_", "gsk_"), _token(r"[a-z]{2,5}_(?:v1_)?[A-Za-z0-9]{30,255}")),
-    (("aiza", "ya29."), _token(r"AIza[\w-]{30,50}|ya29\.[\w.-]{20,2000}")),
-    (("sg.",), _token(r"SG\.[\w-]{16,40}\.[\w-]{16,80}")),
-    (("eyj",), _token(r"eyJ[\w-]{8,600}\.[\w-]{8,8000}\.[\w-]{8,2000}")),
-    (("slack.com/services/",), regex(r"slack\.com/services/(?P<secret>[\w/]{20,100})")),
-    (("://",), regex(r"://[^\s/:@\"']{0,200}:(?![$%{<])(?P<secret>(?!\d{1,5}[?#])[^\s/\"']{1,300})@(?!sha\d+:)")),
-    (("authorization", "cookie"), HEADER_SECRET),
-    (("bearer ",), regex(r"(?i)bearer (?P<secret>(?=[\w.~+/-]{0,40}\d)[\w.~+/=-]{16,8000})")),
-    (("curl ",), regex(r"curl [^\n|;]{0,300}?(?<= )(?:-u|--user) ?[\"']?[^\s:]{1,100}:(?P<secret>[^\s\"'$]{3,300})")),
-    (("secret", "token", "pass", "pwd", "credential", "key"), NAMED_SECRET),
-    (("secret", "token", "pass", "pwd", "key"), RANDOM_SECRET),
-    (("secret", "token", "pass", "key", "salt"), PAIRED_SECRET),
-    (("pass",), regex(rf"(?:PASSWORD|(?:(?<=with )|(?<=encrypted ))password) (?:= ?)?N?{SQL_SECRET}")),
-    (("identified ",), regex(rf"(?:IDENTIFIED (?:WITH \w+ )?BY |(?i:identified (?:with \w+ )?by )(?=')){SQL_SECRET}")),
-    (
-        ("login ", "machine "),
-        regex(
-            r"(?:login|machine) \S{1,100}\s{1,20}password (?P<secret>(?!\$\{)\S{4,300})"
-            r"(?=[ \t]*(?:\r?\n|$| (?:machine|login|account) ))"
-        ),
-    ),
-    (
-        ("mysql", "mariadb"),
-        regex(
-            r"(?:(?<!/)|(?<=bin/))m\w{4,12} (?:[^\n|;]{0,200} )?"
-            r"-p['\"]?(?P<secret>(?![$<]|\d+:\d|rint\b|rune\b)\S{3,200})"
-        ),
-    ),
-    (("requirepass ",), regex(r"requirepass ['\"]?(?P<secret>(?![$<])\S{6,200})(?=[ \t]*(?:\r?\n|$))")),
-    (("env ",), regex(r"ENV \w{0,60}(?:PASSWORD|SECRET|TOKEN|API_KEY) +(?P<secret>(?![$<])\S{6,200})")),
-    (
-        ("sshpass ", "docker login", "podman login", "mongo", "redis-cli "),
-        regex(
-            r"(?:sshpass -p ?|(?:\w+ login|mongo(?:sh|dump|restore)) (?:[^\n|;&]{0,200} )?-p |"
-            r"redis-cli (?:[^\n|;&]{0,200} )?-a )['\"]?(?P<secret>(?![$<-])\S{3,200})"
-        ),
-    ),
-    (('"auth"',), regex(r'"auth": ?"(?P<secret>[A-Za-z0-9+/]{16,2000}={0,2})"')),
-    (
-        ("-----begin",),
-        regex(
-            r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]){0,8}(?=[\s\S]{0,300}?[A-Za-z0-9+/]{32})"
-            rf"(?P<secret>(?:[^-]|-(?!-{{4,5}}(?:END|BEGIN))){{16,{PRIVATE_KEY_CHARS}}}(?=-{{5,6}}END)|"
-            r"(?:[-+> ]{0,2}[A-Za-z0-9+/=]{16,200}(?:\s|\\[rn]){0,20}){1,200})"
-        ),
-    ),
-)
+# -- Secrets: a value after a secret's name --
+# "password = …" stands in settings, where the value is the secret, and in code and prose, where it is not.
+# NAMED_VALUE_RULES tells these apart.
 
 
 def _is_in_a_sentence(found: re.Match[str]) -> bool:
-    """Whether the value is only the first word of something said about the secret."""
+    """Whether the value is only the first word of something said about the secret, as in "token: renewed today"."""
     is_wordy = PLAIN_WORDS.match(found["secret"]) or TERM_OF_ART.match(found["secret"])
     return bool(is_wordy and WORDS_FOLLOW.match(found.string, found.end()))
 
 
-def _is_given_here(found: re.Match[str], word: str) -> bool:
-    """Whether the name is given a value at all. `word` is what stands just before the name."""
-    if NOT_A_VALUE.match(found["secret"]) or re.search(r"(?<![a-z])test_", word):
-        return False
-    if found["sign"] == " ":
-        return word.startswith("--")
-    if found["sign"] == ">":
-        return word.lstrip().startswith("<") and "</" not in word
-    return True
-
-
-def _is_quoted_secret(found: re.Match[str], line: str, is_password: bool) -> bool:
-    name, value = found["name"].lower(), found["secret"]
-    closes_a_string = line.count(found["quote"]) % 2 and not (found["closer"] or found["escape"])
-    has_one_case = value.islower() or (value.isupper() and not found["name"].isupper())
-    is_ordinary_word = name.startswith(("token", "cred")) and has_one_case and PLAIN_WORDS.match(value)
-    is_message = LABEL_TEXT.match(value) or line.lower().endswith("unexpected ")
-    if closes_a_string or is_ordinary_word or is_message:
-        return False
-    if is_password:
-        return value.count(" ") < PASSPHRASE_WORDS
-    return len(value) >= SHORTEST_TOKEN and " " not in value
-
-
-def _is_bare_secret(found: re.Match[str], is_password: bool) -> bool:
-    name, sign, value = found.group("name", "sign", "secret")
-    is_variable = name.isupper() and sign == "="  # as in a shell or an .env file, where nothing is an expression
-    is_generic = found.string.startswith("<", found.end()) and not found.string.startswith("</", found.end())
-    is_code = sign.startswith(" =") and SPELLED_NAME.match(value)
-    is_code = is_code or (not is_password and sign.startswith(":") and TYPE_NAME.match(value))
-    if is_generic or is_code or (CODE_EXPRESSION.match(value) and not (is_variable and DOTTED_WORDS.match(value))):
-        return False
-    if not value.isascii():
-        return is_password and (is_variable or bool(re.search(r"[a-z]\d", value)))
-    if sign.startswith(":") and _is_in_a_sentence(found):
-        return False
-    if name.isupper() and not sign.startswith(" ="):
-        return True
-    if not PLAIN_WORDS.match(value):
-        return len(value) >= (SHORTEST_PASSWORD if is_password else SHORTEST_TOKEN)
-    # In a settings file the value ends the line; in code it is a name, and in prose more follows.
-    is_last = found.end() == len(found.string) or found.string.startswith(("\n", "\r", "<", " #"), found.end())
-    is_a_name = " =" in sign or re.search("(?i:^pass|^pwd|_pass|_pwd)|Pass|Pwd", value)
-    return is_password and is_last and len(value) >= SHORTEST_PASSWORD and not is_a_name
-
-
-def _names_a_secret(found: re.Match[str], word: str) -> bool:
-    """Whether the value is the name under which a secret is kept, as in `existingSecret: pg-auth-v3`."""
-    name, value = found["name"], found["secret"].rstrip(",;")
-    if name.isupper() or SECRET_KIND.search(word) or SECRET_OWNER.search(word):
-        return False
-    is_variable = not found["quote"] and value.isalnum() and value.endswith(name.capitalize())
-    return is_variable or (name.lower() == "secret" and bool(RESOURCE_NAME.match(value)))
-
-
-def _is_statement(found: re.Match[str], line: str) -> bool:
-    """Whether it is given a variable, as in `char *password = lookup2;`. A connection string has earlier values."""
-    is_variable = found["sign"] == " = " and not found["quote"] and found["secret"].isidentifier()
-    return is_variable and found.string.startswith(";", found.end()) and "=" not in line and found["name"].islower()
-
-
 def _is_lookup_key(found: re.Match[str]) -> bool:
-    """Whether it is a key that finds something and unlocks nothing, as CACHE_KEY does."""
+    """Whether the name is that of a key which finds something and unlocks nothing, as CACHE_KEY does."""
     return bool(LOOKUP_KEY.search(found.string, max(0, found.start() - 20), found.start() + 3))
 
 
-def _holds_a_value(found: re.Match[str]) -> bool:
-    """Whether a secret-named variable is given a secret here, and not an expression or a placeholder."""
-    name = found["name"]
-    line = found.string[max(0, found.start() - NAME_REACH) : found.start()].rpartition("\n")[2]
-    word = line.rpartition(" ")[2]
-    is_password = name.lower().startswith(("pass", "pwd"))
-    if not _is_given_here(found, word) or _is_statement(found, line) or _is_lookup_key(found):
+class NamedValue:
+    """A match of NAMED_SECRET, in its parts. The comments are for the line `export DB_PASSWORD="hunter22"`."""
+
+    def __init__(self, found: re.Match[str]) -> None:
+        self.found = found
+        self.name = found["name"]  # PASSWORD
+        self.operator = found["operator"]  # =
+        self.quote = found["quote"]  # "
+        self.value = found["secret"]  # hunter22
+        before = found.string[max(0, found.start() - NAME_REACH) : found.start()]
+        self.line_start = before.rpartition("\n")[2]  # export DB_
+        self.name_start = self.line_start.rpartition(" ")[2]  # DB_
+        self.is_password = self.name.lower().startswith(("pass", "pwd"))
+        self.is_variable = self.name.isupper() and self.operator == "="  # as in a shell or an .env file
+
+    def is_followed_by(self, *texts: str) -> bool:
+        return self.found.string.startswith(texts, self.found.end())
+
+
+def _has_no_operator(named: NamedValue) -> bool:
+    """Whether nothing gives the name its value. A space does so only after an option, and ">" only in a tag."""
+    if named.operator == " ":
+        return not named.name_start.startswith("--")
+    if named.operator == ">":
+        return not named.name_start.lstrip().startswith("<") or "</" in named.name_start
+    return False
+
+
+def _is_statement(named: NamedValue) -> bool:
+    """Whether code assigns a variable here. A connection string has semicolons too, but also earlier values."""
+    if named.operator != " = " or named.quote or "=" in named.line_start:
         return False
-    if not is_password and _names_a_secret(found, word):
+    return named.name.islower() and named.value.isidentifier() and named.is_followed_by(";")
+
+
+def _names_a_secret(named: NamedValue) -> bool:
+    """Whether the value is only the name under which a secret is kept."""
+    if named.is_password or named.name.isupper():
         return False
-    if name.lower() in ("key", "pass") and not SECRET_KIND.search(word):
-        # Most things of these names are no secret; in a variable, a long random value is.
-        return name.isupper() and bool(is_password or RANDOM_VALUE.match(found["secret"]))
-    return _is_quoted_secret(found, line, is_password) if found["quote"] else _is_bare_secret(found, is_password)
+    if SECRET_KIND.search(named.name_start) or SECRET_OWNER.search(named.name_start):
+        return False
+    value = named.value.rstrip(",;")
+    if not named.quote and value.isalnum() and value.endswith(named.name.capitalize()):
+        return True
+    return named.name.lower() == "secret" and bool(RESOURCE_NAME.match(value))
+
+
+def _has_vague_name(named: NamedValue) -> bool:
+    """Whether the name is a mere "key" or "pass", as most things that are no secret are called."""
+    return named.name.lower() in ("key", "pass") and not SECRET_KIND.search(named.name_start)
+
+
+def _is_vague_but_set(named: NamedValue) -> bool:
+    """Whether a vague name is a setting's, and holds a password or a long random value."""
+    if not (_has_vague_name(named) and named.name.isupper()):
+        return False
+    return named.is_password or bool(RANDOM_VALUE.match(named.value))
+
+
+def _quote_closes_a_string(named: NamedValue) -> bool:
+    """Whether the quote after the name ends a string that the name stands in, so that what follows is code."""
+    if not named.quote or named.found["closer"] or named.found["escape"]:
+        return False
+    return named.line_start.count(named.quote) % 2 == 1
+
+
+def _is_quoted_word(named: NamedValue) -> bool:
+    """Whether a token is an ordinary word, as a parser's tokens are."""
+    if not (named.quote and named.name.lower().startswith(("token", "cred"))):
+        return False
+    has_one_case = named.value.islower() or (named.value.isupper() and not named.name.isupper())
+    return has_one_case and bool(PLAIN_WORDS.match(named.value))
+
+
+def _is_quoted_message(named: NamedValue) -> bool:
+    if not named.quote:
+        return False
+    return bool(LABEL_TEXT.match(named.value)) or named.line_start.lower().endswith("unexpected ")
+
+
+def _is_quoted_secret(named: NamedValue) -> bool:
+    """Whether the quotes hold a password of a few words, or a token of one long word."""
+    if not named.quote:
+        return False
+    if named.is_password:
+        return named.value.count(" ") < PASSPHRASE_WORDS
+    return len(named.value) >= SHORTEST_TOKEN and " " not in named.value
+
+
+def _is_type_name(named: NamedValue) -> bool:
+    if named.is_followed_by("<") and not named.is_followed_by("</"):  # a generic type
+        return True
+    return not named.is_password and named.operator.startswith(":") and bool(TYPE_NAME.match(named.value))
+
+
+def _is_expression(named: NamedValue) -> bool:
+    """Whether the value is a name or an expression of some program. In a variable, "My.Dog.Rex" is none."""
+    if named.operator.startswith(" =") and SPELLED_NAME.match(named.value):
+        return True
+    if named.is_variable and DOTTED_WORDS.match(named.value):
+        return False
+    return bool(CODE_EXPRESSION.match(named.value))
+
+
+def _is_accented_password(named: NamedValue) -> bool:
+    """Whether a value that is not ASCII is a password, and no word of another language."""
+    if named.value.isascii() or not named.is_password:
+        return False
+    return named.is_variable or bool(re.search(r"[a-z]\d", named.value))
+
+
+def _is_long_and_no_word(named: NamedValue) -> bool:
+    shortest = SHORTEST_PASSWORD if named.is_password else SHORTEST_TOKEN
+    return len(named.value) >= shortest and not PLAIN_WORDS.match(named.value)
+
+
+def _is_password_in_words(named: NamedValue) -> bool:
+    """Whether plain letters are a password. In settings they end the line; in code they are a name."""
+    if not named.is_password or len(named.value) < SHORTEST_PASSWORD:
+        return False
+    if " =" in named.operator or re.search("(?i:^pass|^pwd|_pass|_pwd)|Pass|Pwd", named.value):
+        return False
+    return named.found.end() == len(named.found.string) or named.is_followed_by("\n", "\r", "<", " #")
+
+
+SECRET, NO_SECRET = True, False
+
+
+class NamedValueRule(Record):
+    """One reason to take the value after a secret's name for a secret, or for none."""
+
+    name: str
+    is_secret: bool
+    applies: Callable[[NamedValue], object]
+    example: str  # a line that this very rule decides; a test replays it
+
+
+# The first rule that applies decides. A new one is a row, above those that it is to overrule.
+NAMED_VALUE_RULES = (
+    NamedValueRule("a placeholder", NO_SECRET, lambda named: NOT_A_VALUE.match(named.value), "PASSWORD=${DB_PASS}"),
+    NamedValueRule(
+        "a test's name",
+        NO_SECRET,
+        lambda named: re.search(r"(?<![a-z])test_", named.name_start),
+        "test_token: case1234",
+    ),
+    NamedValueRule("the next word", NO_SECRET, _has_no_operator, "renewed token number42"),
+    NamedValueRule("a statement", NO_SECRET, _is_statement, "char *password = lookup2;"),
+    NamedValueRule("a key for lookups", NO_SECRET, lambda named: _is_lookup_key(named.found), "CACHE_KEY=users-v2"),
+    NamedValueRule("the name of a secret", NO_SECRET, _names_a_secret, "existingSecret: pg-auth-v3"),
+    NamedValueRule("a setting with a vague name", SECRET, _is_vague_but_set, "MAIL_PASS=hunter22"),
+    NamedValueRule("a vague name", NO_SECRET, _has_vague_name, "key: section12"),
+    # Values in quotes.
+    NamedValueRule("the end of a string", NO_SECRET, _quote_closes_a_string, 'print("password: " + given + "!")'),
+    NamedValueRule("an ordinary word", NO_SECRET, _is_quoted_word, 'token = "identifier"'),
+    NamedValueRule("a message", NO_SECRET, _is_quoted_message, 'password: "Enter your password"'),
+    NamedValueRule("a quoted secret", SECRET, _is_quoted_secret, 'password = "correct horse"'),
+    NamedValueRule("any other quoted text", NO_SECRET, lambda named: named.quote, 'secret = "not set here"'),
+    # Bare values.
+    NamedValueRule("a type", NO_SECRET, _is_type_name, "token: BearerCredential"),
+    NamedValueRule("an expression", NO_SECRET, _is_expression, "password = settings.database_login"),
+    NamedValueRule("a password with accents", SECRET, _is_accented_password, "password: pässwort1"),
+    NamedValueRule(
+        "a word of another language", NO_SECRET, lambda named: not named.value.isascii(), "token: недействителен"
+    ),
+    NamedValueRule(
+        "a sentence",
+        NO_SECRET,
+        lambda named: named.operator.startswith(":") and _is_in_a_sentence(named.found),
+        "password: rotated last week",
+    ),
+    NamedValueRule(
+        "a setting in capitals",
+        SECRET,
+        lambda named: named.name.isupper() and not named.operator.startswith(" ="),
+        "API_TOKEN=abcd",
+    ),
+    NamedValueRule("a long value that is no word", SECRET, _is_long_and_no_word, "token: x9y8z7w6"),
+    NamedValueRule("a password in plain letters", SECRET, _is_password_in_words, "password: swordfish"),
+    NamedValueRule("anything else", NO_SECRET, lambda named: True, "token: keyword"),
+)
+
+
+def named_value_rule(found: re.Match[str]) -> NamedValueRule:
+    """The rule that decides on a match of NAMED_SECRET."""
+    named = NamedValue(found)
+    return next(rule for rule in NAMED_VALUE_RULES if rule.applies(named))
+
+
+# -- Secrets: masking --
+# SECRET_RULES lists all that counts as a secret, and `mask_secrets` applies it. No text is stored before that.
 
 
 def _looks_random(found: re.Match[str]) -> bool:
+    """Whether a value looks as a generator's do, such as "x7$Kq!2mZ": short runs of three kinds of character."""
     value = found["secret"]
-    has_variety = sum(bool(re.search(kind, value)) for kind in ("[a-z]", "[A-Z]", r"\d", r"[^\w.-](?<![,`])")) >= 3
+    kinds = sum(bool(re.search(kind, value)) for kind in ("[a-z]", "[A-Z]", r"\d", r"[^\w.-](?<![,`])"))
+    if kinds < 3 or len(value) > RANDOM_RUN * len(LETTER_RUN.findall(value)):
+        return False
     is_code = WHOLE_EXPRESSION.match(value) and not re.search(r"[!@#^~`|]|\d[A-Za-z]", value[1:])
-    is_one_value = not re.search(r"&\w{3,}=|;\w{3,}=|\\[n\"]\w*\\", value)
-    is_text = is_code or SPELLED_NAME.match(value) or not value.isascii()
-    is_mixed = len(value) <= RANDOM_RUN * len(LETTER_RUN.findall(value))
+    if is_code or SPELLED_NAME.match(value) or not value.isascii():
+        return False
+    is_several_values = re.search(r"&\w{3,}=|;\w{3,}=|\\[n\"]\w*\\", value)
     is_time = re.match(r"\d{4}-\d\d-\d\dT", value)
-    return has_variety and is_mixed and is_one_value and not (is_text or is_time or _is_lookup_key(found))
+    return not (is_several_values or is_time or _is_lookup_key(found))
 
 
 def _is_paired_secret(found: re.Match[str]) -> bool:
+    """Whether the second of two strings is a secret: the first is a setting's name, or the second looks random."""
     is_setting = found[0][:3].isupper() and not NOT_A_VALUE.match(found["secret"])
     is_defined = not found["comma"] or "define" in found.string[max(0, found.start() - NAME_REACH) : found.start()]
     return (is_setting and is_defined) or _looks_random(found)
 
 
 def _is_header_secret(found: re.Match[str]) -> bool:
+    """Whether a header's name is followed by its value, and not by a sentence such as "basic auth is off"."""
     is_word = len(found["secret"]) < SHORTEST_TOKEN or TERM_OF_ART.match(found["secret"])
     return not (is_word and _is_in_a_sentence(found))
 
 
-SECRET_CHECKS: dict[re.Pattern[str], Callable[[re.Match[str]], bool]] = {
-    NAMED_SECRET: _holds_a_value,
-    RANDOM_SECRET: _looks_random,
-    PAIRED_SECRET: _is_paired_secret,
-    HEADER_SECRET: _is_header_secret,
-}
+class SecretRule(Record):
+    """One form of secret."""
+
+    name: str
+    starts: tuple[str, ...]  # in lower case, the texts at which a match can start
+    pattern: re.Pattern[str]
+    example: str  # made up; a test replays it
+    confirms: Callable[[re.Match[str]], bool] | None = None  # where a match alone is not enough
+
+
+def _token(body: str) -> re.Pattern[str]:
+    """A pattern for a secret that is known by its own form, wherever it stands."""
+    return regex(f"{TOKEN_START}(?P<secret>{body})")
+
+
+FILLER = "x1" * 16  # stands for the random part of an example
+
+# Every rule is tried, and a new form of secret is a row. A pattern is tried only where one of its `starts` stands.
+# That keeps masking fast, and lets a hook compile only the patterns that it needs.
+SECRET_RULES = (
+    SecretRule("an AWS key", ("akia", "asia"), _token(r"A[KS]IA[0-9A-Z]{16}\b"), "AKIA" + FILLER[:16].upper()),
+    SecretRule(
+        "a GitHub token",
+        ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"),
+        _token(r"g[a-z_]{2,9}_\w{20,255}"),
+        "ghp_" + FILLER,
+    ),
+    SecretRule(
+        "a token of GitLab, Slack or Python's package index",
+        ("glpat-", "pypi-", "xox", "xapp-"),
+        _token(r"(?:glpat|pypi(?=-AgE)|xox[a-z]|xapp)-[\w-]{10,500}"),
+        "glpat-" + FILLER,
+    ),
+    SecretRule(
+        "a model provider's key",
+        ("sk-",),
+        _token(r"sk-(?=[\w-]{0,60}?(?:[A-Z]|[a-z\d]{20}))[\w-]{20,400}"),
+        "sk-" + FILLER,
+    ),
+    SecretRule(
+        "a Stripe key",
+        ("sk_", "rk_", "whsec_"),
+        _token(r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{10,255}"),
+        "sk_live_" + FILLER,
+    ),
+    SecretRule(
+        "a token with a service's prefix",
+        ("npm_", "hf_", "shpat_", "dop_v1_", "gsk_"),
+        _token(r"[a-z]{2,5}_(?:v1_)?[A-Za-z0-9]{30,255}"),
+        "npm_" + FILLER,
+    ),
+    SecretRule("a Google key", ("aiza", "ya29."), _token(r"AIza[\w-]{30,50}|ya29\.[\w.-]{20,2000}"), "AIza" + FILLER),
+    SecretRule("a SendGrid key", ("sg.",), _token(r"SG\.[\w-]{16,40}\.[\w-]{16,80}"), f"SG.{FILLER}.{FILLER}"),
+    SecretRule(
+        "a JSON web token",
+        ("eyj",),
+        _token(r"eyJ[\w-]{8,600}\.[\w-]{8,8000}\.[\w-]{8,2000}"),
+        f"eyJ{FILLER}.{FILLER}.{FILLER}",
+    ),
+    SecretRule(
+        "a Slack webhook",
+        ("slack.com/services/",),
+        regex(r"slack\.com/services/(?P<secret>[\w/]{20,100})"),
+        "https://hooks.slack.com/services/" + FILLER,
+    ),
+    SecretRule(
+        "a password in a URL",
+        ("://",),
+        regex(r"://[^\s/:@\"']{0,200}:(?![$%{<])(?P<secret>(?!\d{1,5}[?#])[^\s/\"']{1,300})@(?!sha\d+:)"),
+        "postgres://app:hunter22@db/shop",
+    ),
+    SecretRule("a header", ("authorization", "cookie"), HEADER_SECRET, "Cookie: sid=" + FILLER, _is_header_secret),
+    SecretRule(
+        "a bearer token",
+        ("bearer ",),
+        regex(r"(?i)bearer (?P<secret>(?=[\w.~+/-]{0,40}\d)[\w.~+/=-]{16,8000})"),
+        "Bearer " + FILLER,
+    ),
+    SecretRule(
+        "curl's user",
+        ("curl ",),
+        regex(r"curl [^\n|;]{0,300}?(?<= )(?:-u|--user) ?[\"']?[^\s:]{1,100}:(?P<secret>[^\s\"'$]{3,300})"),
+        "curl -u app:hunter22 localhost",
+    ),
+    SecretRule(
+        "a value after a secret's name",
+        ("secret", "token", "pass", "pwd", "credential", "key"),
+        NAMED_SECRET,
+        "DB_PASSWORD=hunter22",
+        lambda found: named_value_rule(found).is_secret,
+    ),
+    SecretRule(
+        "a random value after a secret's name",
+        ("secret", "token", "pass", "pwd", "key"),
+        RANDOM_SECRET,
+        "password: {x7;Kq!2mZ",
+        _looks_random,
+    ),
+    SecretRule(
+        "a name and a value as two strings",
+        ("secret", "token", "pass", "key", "salt"),
+        PAIRED_SECRET,
+        "define('DB_PASSWORD', 'hunter22');",
+        _is_paired_secret,
+    ),
+    SecretRule(
+        "a password in SQL",
+        ("pass",),
+        regex(rf"(?:PASSWORD|(?:(?<=with )|(?<=encrypted ))password) (?:= ?)?N?{SQL_SECRET}"),
+        "ALTER ROLE app PASSWORD 'swordfish';",
+    ),
+    SecretRule(
+        "a password in MySQL's SQL",
+        ("identified ",),
+        regex(rf"(?:IDENTIFIED (?:WITH \w+ )?BY |(?i:identified (?:with \w+ )?by )(?=')){SQL_SECRET}"),
+        "CREATE USER app IDENTIFIED BY 'hunter22';",
+    ),
+    SecretRule(
+        "a password in .netrc",
+        ("login ", "machine "),
+        regex(
+            r"(?:login|machine) \S{1,100}\s{1,20}password (?P<secret>(?!\$\{)\S{4,300})"
+            r"(?=[ \t]*(?:\r?\n|$| (?:machine|login|account) ))"
+        ),
+        "machine build login app password hunter22",
+    ),
+    SecretRule(
+        "mysql's -p",
+        ("mysql", "mariadb"),
+        regex(
+            r"(?:(?<!/)|(?<=bin/))m\w{4,12} (?:[^\n|;]{0,200} )?"
+            r"-p['\"]?(?P<secret>(?![$<]|\d+:\d|rint\b|rune\b)\S{3,200})"
+        ),
+        "mysql -u app -phunter22 shop",
+    ),
+    SecretRule(
+        "Redis's password",
+        ("requirepass ",),
+        regex(r"requirepass ['\"]?(?P<secret>(?![$<])\S{6,200})(?=[ \t]*(?:\r?\n|$))"),
+        "requirepass hunter22",
+    ),
+    SecretRule(
+        "a Dockerfile's variable",
+        ("env ",),
+        regex(r"ENV \w{0,60}(?:PASSWORD|SECRET|TOKEN|API_KEY) +(?P<secret>(?![$<])\S{6,200})"),
+        "ENV DB_PASSWORD hunter22",
+    ),
+    SecretRule(
+        "a client's option for the password",
+        ("sshpass ", "docker login", "podman login", "mongo", "redis-cli "),
+        regex(
+            r"(?:sshpass -p ?|(?:\w+ login|mongo(?:sh|dump|restore)) (?:[^\n|;&]{0,200} )?-p |"
+            r"redis-cli (?:[^\n|;&]{0,200} )?-a )['\"]?(?P<secret>(?![$<-])\S{3,200})"
+        ),
+        "docker login -u app -p hunter22",
+    ),
+    SecretRule(
+        "Docker's saved login",
+        ('"auth"',),
+        regex(r'"auth": ?"(?P<secret>[A-Za-z0-9+/]{16,2000}={0,2})"'),
+        f'"auth": "{FILLER}"',
+    ),
+    SecretRule(
+        "a private key",
+        ("-----begin",),
+        regex(
+            r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]){0,8}(?=[\s\S]{0,300}?[A-Za-z0-9+/]{32})"
+            rf"(?P<secret>(?:[^-]|-(?!-{{4,5}}(?:END|BEGIN))){{16,{PRIVATE_KEY_CHARS}}}(?=-{{5,6}}END)|"
+            r"(?:[-+> ]{0,2}[A-Za-z0-9+/=]{16,200}(?:\s|\\[rn]){0,20}){1,200})"
+        ),
+        f"-----BEGIN PRIVATE KEY-----\n{FILLER}\n-----END PRIVATE KEY-----",
+    ),
+)
 
 
 def _absent_starts(data: bytes) -> list[str]:
-    """A log's lines are few once numbers and ids are taken out. What is not in those few is not in the log."""
+    """Those `starts` of the rules that a large log quickly proves not to have.
+
+    A log's lines are few once numbers and ids are taken out. What is not in those few is not in the log.
+    """
     if len(data) < BLOCK_CHARS / 2:
         return []
     distinct = b"\n".join(set(data.translate(None, HEX_DIGITS).split(b"\n")))
-    starts = (start for group, _ in SECRET_RULES for start in group if len(distinct) < len(data) / 4)
+    if len(distinct) >= len(data) / 4:
+        return []
+    starts = (start for rule in SECRET_RULES for start in rule.starts)
     return [start for start in starts if start.encode().translate(None, HEX_DIGITS) not in distinct]
 
 
@@ -767,37 +1074,42 @@ def _offsets_of(start: str, lowered: str) -> list[int]:
     return places
 
 
-def mask_secrets(text: str) -> str:
-    """Replaces secrets, keeping the number of lines."""
+def secret_spans(text: str, rules: Iterable[SecretRule] = SECRET_RULES) -> list[tuple[int, int]]:
+    """Where each secret starts and ends, in order. Two rules may find spans that overlap."""
     data = text.encode("ascii", "replace").lower()
     lowered = data.decode()  # the same offsets as `text`
-    places: dict[str, list[int]] = {start: [] for start in _absent_starts(data)}
+    offsets: dict[str, list[int]] = {start: [] for start in _absent_starts(data)}
     spans = []
-    for starts, pattern in SECRET_RULES:
-        check = SECRET_CHECKS.get(pattern)
-        for start in starts:
-            if start not in places:
-                places[start] = _offsets_of(start, lowered)
+    for rule in rules:
+        for start in rule.starts:
+            if start not in offsets:
+                offsets[start] = _offsets_of(start, lowered)
             done = 0
-            for at in places[start]:
-                if at >= done and (found := pattern.match(text, at)):
+            for at in offsets[start]:
+                if at >= done and (found := rule.pattern.match(text, at)):
                     done = found.end()
-                    if not check or check(found):
+                    if not rule.confirms or rule.confirms(found):
                         spans.append(found.span("secret"))
-    pieces, done = [], 0
-    for begin, end in sorted(spans):
+    return sorted(spans)
+
+
+def mask_secrets(text: str) -> str:
+    """The text with MASK in place of each secret. It keeps the number of lines, so line numbers stay true."""
+    pieces = []
+    done = 0
+    for begin, end in secret_spans(text):
         if begin >= done:
             pieces += [text[done:begin], MASK]
         pieces.append("\n" * text.count("\n", max(begin, done), end))
         done = max(done, end)
-    return "".join([*pieces, text[done:]]) if spans else text
+    return "".join([*pieces, text[done:]])
 
 
 PRIVATE_TAG = regex(r"(?i)<(/?)private>")
 
 
 def without_private(text: str) -> str:
-    """With all that stands between <private> tags taken out."""
+    """The text with "[private]" in place of all that stands between <private> tags."""
     parts: list[str] = []
     done, opened = 0, None
     for tag in PRIVATE_TAG.finditer(text):
@@ -810,7 +1122,7 @@ def without_private(text: str) -> str:
 
 
 def with_private_closed(prompt: str) -> str:
-    """A <private> tag that the user has left open holds to the end, unless it is quoted as code."""
+    """Closes a <private> tag that the user has left open, unless it is quoted as code."""
     tags = [tag[1] for tag in PRIVATE_TAG.finditer(prompt) if prompt[tag.start() - 1 : tag.start()] != "`"]
     return prompt + "</private>" if tags[-1:] == [""] else prompt
 
@@ -836,6 +1148,8 @@ def mask_blocks(blocks: Iterable[str]) -> Iterator[str]:
 
 
 # -- JSON --
+# Reads values out of JSON that may have any shape, as hosts and models send it. A missing or mistyped value is empty,
+# and no error. `JsonText` reads the lenient JSON of settings files.
 
 JSON_GAP = regex(r"(?:\s+|//[^\n\r]*|/\*[\s\S]*?(?:\*/|\Z))*")
 JSON_ATOM = regex(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w$+.-]+""")
@@ -850,11 +1164,12 @@ def parse_json(text: str) -> Any:
 
 
 def to_json(value: object) -> str:
+    """A value as compact JSON on one line."""
     return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
 def dig(value: Any, *paths: str) -> Any:
-    """The value at the first of the dotted paths that has one."""
+    """The value at the first of the dotted paths that has one, such as "message.content.0.text"; or None."""
     for path in paths:
         found = value
         for key in path.split("."):
@@ -885,6 +1200,7 @@ def count_in(value: Any, path: str) -> int:
 
 
 def as_list(value: Any) -> list[Any]:
+    """The value if it is a list, and else an empty one."""
     return value if isinstance(value, list) else []
 
 
@@ -901,18 +1217,21 @@ def as_items(value: Any) -> list[Any]:
 
 
 def item_text(item: Any, key: str) -> str:
-    """An item of a list argument is a bare string, or an object with the string under `key`."""
+    """The text of one item of a list argument: a bare string, or an object with the string under `key`."""
     return item if isinstance(item, str) else dig_text(item, key)
 
 
 def as_dict(value: Any) -> Json:
+    """The value if it is an object, and else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def embedded_json(value: Any) -> Json:
-    """An object that may have come encoded as a string."""
+    """An object that may have come encoded as a string. Anything else gives an empty one."""
+    if not isinstance(value, str):
+        return as_dict(value)
     try:
-        return as_dict(parse_json(value) if isinstance(value, str) else value)
+        return as_dict(parse_json(value))
     except ValueError:
         return {}
 
@@ -949,6 +1268,7 @@ class JsonText:
         return value
 
     def skip(self, at: int) -> int:
+        """The first offset from `at` on that is neither white space nor a comment."""
         gap = JSON_GAP.match(self.text, at)
         return gap.end() if gap else at
 
@@ -962,15 +1282,19 @@ class JsonText:
         return ValueError(f"{what} on line {line}")
 
     def _read(self, at: int, depth: int) -> tuple[Any, int]:
+        """The value that starts at `at`, and the offset where it ends."""
         if self.strict:
             return json.JSONDecoder().raw_decode(self.text, at)
         if self.text.startswith(("{", "["), at):
             entries, close = self._entries(at, depth + 1)
             values = {member.key: value for member, value in entries}
-            return values if self.text[at] == "{" else list(values.values()), close + 1
+            if self.text[at] == "{":
+                return values, close + 1
+            return list(values.values()), close + 1
         return self._atom(at, bare=False)
 
     def _atom(self, at: int, bare: bool) -> tuple[Any, int]:
+        """A string, a number or a constant, and where it ends. With `bare`, any word is a string, as in a key."""
         found = JSON_ATOM.match(self.text, at)
         token = found[0] if found else ""
         end = at + len(token)
@@ -984,6 +1308,7 @@ class JsonText:
             raise self._error(at, "a missing or malformed value") from None
 
     def _entries(self, at: int, depth: int) -> tuple[list[tuple[JsonMember, Any]], int]:
+        """The members of the object or array that opens at `at`, each with its value, and where it closes."""
         if depth > MAX_NESTING:
             raise self._error(at, f"more than {MAX_NESTING} levels of nesting")
         closer = "}" if self.text[at] == "{" else "]"
@@ -1006,7 +1331,8 @@ class JsonText:
         return entries, at
 
 
-# -- Places --
+# -- Files --
+# Where our data lies, and the one way to read a file and to replace one.
 
 LOG_BYTES = 200 * KB
 OPEN_FILE_SECONDS = 3
@@ -1018,26 +1344,30 @@ def home() -> str:
 
 @lru_cache(maxsize=64)
 def data_path(*parts: str) -> str:
+    """A path in the data folder, which is ~/.context-mode unless the environment names another."""
     parent = os.environ.get("CONTEXT_MODE_DATA_DIR") or home()
     folder = os.environ.get("CONTEXT_MODE_DIR") or os.path.join(parent, ".context-mode")
     return os.path.join(os.path.abspath(os.path.expanduser(folder)), *parts)
 
 
 def app_path(*parts: str) -> str:
+    """A path in the folder that holds the installed copy of this program."""
     return data_path("app", *parts)
 
 
 def command_path() -> str:
-    return os.path.join(home(), ".local", "bin", NAME + (".cmd" if sys.platform == "win32" else ""))
+    """Where `install` puts the `context-mode` command."""
+    ending = ".cmd" if sys.platform == "win32" else ""
+    return os.path.join(home(), ".local", "bin", NAME + ending)
 
 
 def exists(path: str) -> bool:
-    """For files that are looked for at every call and are seldom there: it raises nothing inside."""
+    """Whether there is such a file. It is quicker than `os.path.exists` where there is none, as is usual here."""
     return os.access(path, os.F_OK)
 
 
 def native_path(path: str) -> str:
-    """On Windows, hosts and Git Bash also write a drive as /c/ or /c:/."""
+    """A path as this system opens it. On Windows, hosts and Git Bash also write a drive as /c/ or /c:/."""
     return re.sub(r"^/([A-Za-z]):?(?:/|$)", r"\1:/", path) if sys.platform == "win32" else path
 
 
@@ -1054,6 +1384,7 @@ def make_folder(path: str) -> None:
 
 
 def open_private(path: str, mode: str) -> IO[bytes]:
+    """Opens a file that only the user may read, making its folder if need be."""
     make_folder(os.path.dirname(path))
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
@@ -1064,7 +1395,10 @@ def draft_of(path: str) -> str:
 
 
 def _replace(draft: str, path: str) -> None:
-    """Windows refuses while another program has the file open, which is mostly for a moment."""
+    """Moves a draft into a file's place, trying again for a few seconds on Windows.
+
+    Windows refuses while another program has the file open, which is mostly for a moment.
+    """
     deadline = time.monotonic() + OPEN_FILE_SECONDS
     while True:
         try:
@@ -1088,13 +1422,15 @@ def write_file(path: str, data: bytes, mode: int | None = None, durable: bool = 
                 os.fsync(file.fileno())
         if sys.platform != "win32" and old and os.geteuid() == 0:
             os.chown(draft, old.st_uid, old.st_gid)
-        os.chmod(draft, mode or (old.st_mode & 0o7777 if old else 0o600))
+        old_mode = old.st_mode & 0o7777 if old else 0o600
+        os.chmod(draft, mode or old_mode)
         _replace(draft, path)
     finally:
         remove_file(draft)
 
 
 def remove_file(path: str) -> None:
+    """Deletes a file, if it is there."""
     try:
         os.remove(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -1111,11 +1447,12 @@ def read_bytes(path: str) -> bytes:
 
 
 def read_text(path: str) -> str:
+    """A file's text, with Unix line ends. A missing file is empty."""
     return unix_lines(decode(read_bytes(path)))
 
 
 def read_json(path: str) -> Json:
-    """A settings file; a missing or empty one has no keys."""
+    """The object in a settings file. A missing or empty file has no keys, and a broken one raises Problem."""
     try:
         value = JsonText(read_text(path)).value
     except (ValueError, OSError) as error:
@@ -1131,12 +1468,13 @@ def installed_state() -> Json:
 
 
 def file_pieces(path: str) -> Iterator[bytes]:
+    """A file's bytes, a block at a time."""
     with open(path, "rb") as file:
         yield from iter(lambda: file.read(BLOCK_CHARS), b"")
 
 
 def message_lines(stream: IO[bytes]) -> Iterator[bytes | None]:
-    """Each line, or None for one that is over the limit."""
+    """Each line of a stream of messages, or None for one that is over MAX_MESSAGE_BYTES."""
     while line := stream.readline(MAX_MESSAGE_BYTES + 1):
         if len(line) <= MAX_MESSAGE_BYTES:
             yield line
@@ -1159,7 +1497,15 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
+def walk_folders(top: str, skipped: Container[str] = ()) -> Iterator[tuple[str, list[str]]]:
+    """Each folder from `top` down, with the names of its files. It does not enter folders with a `skipped` name."""
+    for folder, inner, names in os.walk(top):
+        inner[:] = [name for name in inner if name not in skipped]
+        yield folder, names
+
+
 def is_inside(path: str, folder: str) -> bool:
+    """Whether a path is the folder or lies under it, once links are followed."""
     path, folder = (os.path.normcase(os.path.realpath(item)) for item in (path, folder))
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
@@ -1173,12 +1519,13 @@ def path_below(folder: str, path: str) -> str:
 
 
 def log_error(where: str, error: BaseException) -> None:
-    """Keeps a line for `doctor`, or prints it if even that fails."""
+    """Adds a line to errors.log, for `doctor`, with the place in this file. If that fails, it prints the line."""
     place = error.__traceback__
     while place and place.tb_next and place.tb_next.tb_frame.f_globals is globals():
         place = place.tb_next
     message = brief(f"{type(error).__name__}: {error}", 400)
-    line = f"{dated(time.time())} {where}: {message} (line {place.tb_lineno if place else 0})\n"
+    line_number = place.tb_lineno if place else 0
+    line = f"{dated(time.time())} {where}: {message} (line {line_number})\n"
     path = data_path("errors.log")
     try:
         is_full = os.path.exists(path) and os.path.getsize(path) > LOG_BYTES
@@ -1186,6 +1533,10 @@ def log_error(where: str, error: BaseException) -> None:
             file.write(line.encode(errors="replace"))
     except OSError:
         sys.stderr.write(f"{NAME}: {line}")
+
+
+# -- Projects and settings --
+# Finds the project that a call belongs to, and the user's settings for it.
 
 
 class Settings(Record):
@@ -1214,6 +1565,7 @@ SETTING_CHOICES = {
 
 
 def _setting(key: str, value: Any, origin: str) -> Any:
+    """The value of a setting, in the type of its default. `origin` says in a Problem where it was given."""
     default = getattr(Settings, key)
     if isinstance(default, bool):
         if str(value).strip().lower() not in ("true", "false", "1", "0"):
@@ -1228,12 +1580,14 @@ def _setting(key: str, value: Any, origin: str) -> Any:
     choices = SETTING_CHOICES.get(key)
     if choices:
         names = tuple(name.lower() for name in names)
-        if not set(names) <= set(choices) or (isinstance(default, str) and len(names) != 1):
+        needs_just_one = isinstance(default, str)
+        if not set(names) <= set(choices) or (needs_just_one and len(names) != 1):
             raise Problem(f"{origin} is {value!r}; choose from {', '.join(choices)}.")
     return names[0] if isinstance(default, str) else names
 
 
 def parse_config(data: bytes, path: str) -> Json:
+    """The tables of config.toml. Raises Problem if it is no TOML."""
     if not data:
         return {}
     import tomllib
@@ -1260,6 +1614,8 @@ LAUNCH_VARIABLES = ("VSCODE_CWD", "IDEA_INITIAL_DIRECTORY")  # where an editor w
 
 
 class Project(Record):
+    """The repository, or the plain folder, that the agent works in. Each has a store and decisions of its own."""
+
     folder: str  # where commands run
     root: str  # the top of the worktree, or the folder
     repository: str  # what all worktrees of one repository share
@@ -1267,22 +1623,27 @@ class Project(Record):
 
     @cached_property
     def key(self) -> str:
+        """The name of its folder among our data, such as "shop-3fa9…". All its worktrees have the same."""
         name = os.path.basename(self.repository.removesuffix(os.sep + ".git"))
         readable = "".join(letter if letter.isalnum() else "-" for letter in name[:30])
         return f"{readable}-{fingerprint(os.path.normcase(self.repository))}"
 
     def cache(self, *parts: str) -> str:
+        """A path in its folder among our data."""
         return data_path("projects", self.key, *parts)
 
     def path(self, given: str) -> str:
+        """The full path for one that the agent gave, which starts at the project's folder if it is relative."""
         return os.path.normpath(os.path.join(self.folder, os.path.expanduser(native_path(given))))
 
     def relative(self, path: str) -> str:
+        """A path from the top of the worktree on, or as it is if it lies elsewhere."""
         inside = os.path.isabs(path) and is_inside(path, self.root)
         return os.path.relpath(os.path.realpath(path), self.root).replace(os.sep, "/") if inside else path
 
 
 def project_at(folder: str) -> Project:
+    """The project that a folder lies in: the nearest git repository round it, or else that folder alone."""
     folder = root = os.path.realpath(folder)
     says_nothing = folder in (os.path.realpath(home()), os.path.dirname(folder))
     known = not says_nothing and not is_inside(folder, data_path("app"))
@@ -1299,15 +1660,21 @@ def project_at(folder: str) -> Project:
 
 
 def find_project(given: str = "", cwd: str = "", variables: Sequence[str] = PROJECT_VARIABLES) -> Project:
-    """The one resolver: an explicit folder, then the host's variables, then the working directory."""
+    """The project of this process: a `given` folder, else one in the host's variables, else the current one.
+
+    The hooks, the server and the command line all go by this, so that they agree.
+    """
     named = (given, *(os.environ.get(name, "") for name in variables))
     folder = next((item for item in named if os.path.isdir(item)), "")
     if folder:
         return project_at(folder).but(known=True)
     project = project_at(cwd or os.getcwd())
-    launched = (os.environ.get(name, "") for name in LAUNCH_VARIABLES)
-    folder = "" if project.known else next(filter(os.path.isdir, launched), "")
-    return project_at(folder) if folder else project
+    if project.known:
+        return project
+    for name in LAUNCH_VARIABLES:
+        if os.path.isdir(launched := os.environ.get(name, "")):
+            return project_at(launched)
+    return project
 
 
 def in_worktree(project: Project, cwd: str) -> Project:
@@ -1320,10 +1687,12 @@ def in_worktree(project: Project, cwd: str) -> Project:
 
 
 def _keys_of(table: Json) -> Json:
-    """However they are capitalised or joined, and also from under a heading [settings]."""
+    """A table of config.toml with its keys spelled as Settings has them, also those under a heading [settings]."""
     named = {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
-    inner = named.pop("settings") if isinstance(named.get("settings"), dict) else {}
-    return {**_keys_of(inner), **named} if inner else named
+    if not isinstance(named.get("settings"), dict):
+        return named
+    inner = named.pop("settings")
+    return {**_keys_of(inner), **named}
 
 
 @lru_cache(maxsize=1)
@@ -1342,12 +1711,13 @@ def _config_tables(data: bytes, path: str) -> dict[str, Json]:
 
 
 def config_tables() -> dict[str, Json]:
-    """Read at every call, so that a running server sees a change."""
+    """The keys in config.toml, by project. It is read at every call, so a running server sees a change."""
     path = data_path("config.toml")
     return _config_tables(read_bytes(path) if exists(path) else b"", path)
 
 
 def load_settings(project: Project | None = None) -> Settings:
+    """The settings for a project: the file's general keys, then its keys for that project, then the environment."""
     from_file: Json = {}
     for folder, table in config_tables().items():
         places = (project.folder, project.repository) if project and os.path.isabs(folder) else ()
@@ -1365,6 +1735,7 @@ def load_settings(project: Project | None = None) -> Settings:
 
 
 def is_strict_anywhere() -> bool:
+    """Whether any project has strict routing, for which `install` must register more hooks."""
     try:
         values = [load_settings().routing, *(table.get("routing") for table in config_tables().values())]
     except Problem:
@@ -1373,7 +1744,7 @@ def is_strict_anywhere() -> bool:
 
 
 def settings_complaint() -> str:
-    """About what config.toml has that has no effect."""
+    """A sentence that names the keys of config.toml which have no effect, or "" if there are none."""
     tables = config_tables()
     idle = [key for table in tables.values() for key in table if key not in Settings.__annotations__]
     idle += [folder for folder in tables if folder and (not os.path.isabs(folder) or "*" in folder)]
@@ -1388,6 +1759,7 @@ def leave_notice(text: str) -> None:
 
 
 def take_notices() -> str:
+    """The messages that `leave_notice` has kept. Only one process gets them."""
     path = data_path("notices")
     if not exists(path):
         return ""
@@ -1402,6 +1774,7 @@ def take_notices() -> str:
 
 
 # -- Patterns, threads and helper programs --
+# Matches wildcards, starts threads and short-lived programs, and keeps a hook's deadline.
 
 LAUNCHER = "context_mode_launcher.py"
 PLUGIN_STARTER = "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"
@@ -1417,32 +1790,28 @@ LETTER_CLASSES = {
 
 
 def wildcard_match(pattern: str, text: str) -> bool:
-    """Only `*` is special."""
-    first, *rest = pattern.split("*")
-    if not rest or not text.startswith(first):
+    """Whether a pattern matches all of a text. Only `*` is special, as in the hosts' permission rules."""
+    from fnmatch import fnmatchcase
+
+    if "*" not in pattern:
         return text == pattern
-    at = len(first)
-    for part in rest[:-1]:
-        at = text.find(part, at)
-        if at < 0:
-            return False
-        at += len(part)
-    return text[at:].endswith(rest[-1])
+    return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 @lru_cache(maxsize=2000)
 def path_pattern(glob: str) -> re.Pattern[str]:
-    """A pattern in the syntax of .gitignore, for relative paths with forward slashes."""
+    """Compiles a pattern in the syntax of .gitignore, for relative paths with forward slashes.
+
+    The group `below` of a match is set where the path only lies under a folder that the pattern names.
+    """
     glob = glob.rstrip("/")
     parts = [] if "/" in glob else ["(?:.*/)?"]
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    for token in re.findall(
-        r"\*\*/?|\[[!^]?(?:\[:[a-z]+:\]|[\w.-])+\]|\\.|.", re.sub(r"\*{3,}", "**", glob.lstrip("/"))
-    ):
+    glob_text = re.sub(r"\*{3,}", "**", glob.lstrip("/"))
+    for token in re.findall(r"\*\*/?|\[[!^]?(?:\[:[a-z]+:\]|[\w.-])+\]|\\.|.", glob_text):
         if len(token) > 2 and token[0] == "[":
-            parts.append(
-                re.sub(r"\[:(\w+):\]", lambda name: LETTER_CLASSES.get(name[1], ""), token).replace("[!", "[^")
-            )
+            letters = re.sub(r"\[:(\w+):\]", lambda name: LETTER_CLASSES.get(name[1], ""), token)
+            parts.append(letters.replace("[!", "[^"))
         else:
             parts.append(wildcards.get(token) or re.escape(token[-1]))
     try:
@@ -1452,6 +1821,7 @@ def path_pattern(glob: str) -> re.Pattern[str]:
 
 
 def file_stamp(path: str) -> str:
+    """A file's size and time, such as "120:1767607200000000000", which change when it does; "" if it is gone."""
     try:
         status = os.stat(path)
     except OSError:
@@ -1460,6 +1830,7 @@ def file_stamp(path: str) -> str:
 
 
 def in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    """Starts the work in a thread that does not keep the process alive."""
     import threading
 
     thread = threading.Thread(target=work, args=arguments, daemon=True)
@@ -1468,12 +1839,14 @@ def in_thread(work: Callable[..., object], *arguments: object) -> threading.Thre
 
 
 def program_on_path(name: str) -> str:
-    """Never one in the current folder, where Windows would look first."""
+    """The full path of a program, or "". It is never one in the current folder, where Windows looks first."""
     from shutil import which
 
     if sys.platform != "win32" or os.path.isabs(name):
         return which(name) or ""
-    endings = ["", *os.environ.get("PATHEXT", ".EXE").split(";")][0 if extension(name) else 1 :]
+    endings = os.environ.get("PATHEXT", ".EXE").split(";")
+    if extension(name):
+        endings.insert(0, "")
     paths = (os.path.join(folder, name + ending) for folder in os.get_exec_path() for ending in endings)
     return next((path for path in paths if os.path.isabs(path) and os.path.isfile(path)), "")
 
@@ -1491,7 +1864,7 @@ def own_command() -> list[str]:
 
 
 def run_briefly(argv: Sequence[str], seconds: float, stdin: str = "", **options: Any) -> tuple[int, str]:
-    """The exit code and all output of a helper program; -1 if it did not start or finish."""
+    """Runs a helper program, and gives its exit code and all its output; -1 if it did not start or finish."""
     import subprocess
 
     if sys.platform == "win32":  # under an editor we have no console, and each helper would open one
@@ -1539,11 +1912,15 @@ def set_deadline(seconds: float) -> None:
 
 @lru_cache(maxsize=1)
 def _nowhere() -> int:
+    """A descriptor that discards what is written to it."""
     return os.open(os.devnull, os.O_WRONLY)
 
 
 def within_deadline(seconds: float) -> float:
-    """A wait that leaves time to answer, if there is a deadline: no signal interrupts SQLite's wait for a lock."""
+    """Shortens a wait to half of the time until the deadline, if there is one.
+
+    No signal interrupts SQLite's wait for a lock, so that wait must end by itself.
+    """
     if sys.platform != "win32":
         import signal
 
@@ -1553,22 +1930,68 @@ def within_deadline(seconds: float) -> float:
 
 
 def in_parallel(work: Callable[[Any], T], items: Sequence[Any], workers: int) -> list[T]:
-    """The results in order, from threads that are never the caller's. The first exception is raised."""
+    """Does the work on each item in threads, never the caller's, and gives the results in order.
+
+    The first exception is raised.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(workers) as pool:
         return list(pool.map(work, items))
 
 
+# -- Programs --
+# What is known of programs by their names. Every such list stands here, so a new program is added in one place.
+
+# They run other commands.
+SHELLS = word_set("sh bash zsh dash ksh ash fish")
+INTERPRETERS = word_set("node bun deno python python3 ruby perl")
+RELAYS = word_set("docker kubectl podman ssh")  # they run the command that follows somewhere else
+TASK_RUNNERS = word_set("make just npm pnpm yarn bun cargo go mvn gradle gradlew git")  # a further word is another task
+INSTALLERS = word_set("pip pip3 uv poetry npm pnpm yarn bun cargo go gem bundle apt apt-get brew conda nvm pyenv")
+
+# They print something to read.
+FILE_PRINTERS = word_set("cat bat head tail sed awk nl less more tac type cut")
+FILE_SEARCHERS = word_set("grep egrep fgrep rg ag ack")
+FILTERS = FILE_PRINTERS | FILE_SEARCHERS | word_set("sort uniq tee tr column fold strings jq yq Get-Content")
+LISTERS = word_set("ls find fd tree du")
+DIFFERS = word_set("diff colordiff")
+FORGES = word_set("gh glab svn hg jj")
+MANUALS = word_set("man info pydoc pydoc3 perldoc ri tldr help")
+
+# They are not what a command line is there for.
+SILENT_PROGRAMS = word_set(  # what they print says nothing of the output's kind
+    "cd echo printf export set true test [ [[ pwd wc sleep mkdir touch which rm mv cp"
+)
+CHECK_NOTHING = (  # their failure is not worth remembering
+    FILE_PRINTERS
+    | FILE_SEARCHERS
+    | word_set("cd echo printf export set source . test [ [[ true ls pwd which diff find wc sleep sort tee")
+)
+CHORES = word_set("touch mkdir cp mv rm chmod git")  # their failure counts only on a line with no check
+
+# The user's rules on files apply to their operands, as to those of the printers and the searchers.
+FILE_READERS = word_set(
+    "sort uniq base64 base32 od xxd hexdump strings wc diff cmp comm paste join tr rev fold column file stat ls "
+    "md5sum sha1sum sha256sum cp mv zcat gzip expand fmt pr source . Get-Content gc"
+)
+FILE_MAKERS = word_set("mkdir rmdir truncate ln install")
+
+# Git's subcommands: those that show files, those worth remembering, and those that may change any file.
+GIT_READERS = word_set("diff show log blame")
+GIT_CHANGES = word_set(
+    "commit checkout switch merge rebase reset stash push pull cherry-pick revert tag worktree restore"
+)
+GIT_REWRITES = word_set("checkout switch restore reset stash merge rebase pull revert cherry-pick apply am")
+
+
 # -- Shell --
+# Takes a command line apart without running it: its commands, the folder of each, and the files that it names.
 
 MAX_SHELL_DEPTH = 40
 TOO_DEEP = f"The command is nested more than {MAX_SHELL_DEPTH} levels deep; simplify it."
-SHELLS = word_set("sh bash zsh dash ksh ash fish")
 SHELL_KEYWORDS = word_set("if then elif else fi while until do done ! { } esac coproc")
 OPERATORS = ("&>>", "<<<", "<<-", ";;&", "&&", "||", "|&", ";;", ";&", "&>", ">>", "<<", ">&", "<&", ">|", "<>")
-FILE_PRINTERS = word_set("cat bat head tail sed awk nl less more tac type cut")
-FILE_SEARCHERS = word_set("grep egrep fgrep rg ag ack")
 SEARCH_OPTIONS = word_set("-A -B -C -m -g -t -T -e -f --glob --type --include --exclude --exclude-dir --regexp")
 PLAIN_RUN = regex(r"[^\s;&|<>()'\"\\$`]+")
 QUOTED_RUN = regex(r"[^\"\\$`]+")
@@ -1621,15 +2044,18 @@ class ShellCommand(Record):
 
     @property
     def program(self) -> str:
+        """The program's bare name, such as "pytest" for ".venv/bin/pytest"."""
         name = self.words[0].replace("\\", "/").rpartition("/")[2] if self.words else ""
         return name.removesuffix(".exe")
 
     @property
     def operands(self) -> list[str]:
+        """The arguments that are not options."""
         return [word for word in self.words[1:] if not word.startswith("-")]
 
     @property
     def prints(self) -> bool:
+        """Whether its standard output reaches the agent."""
         return not (self.piped or self.captured or self.writes)
 
 
@@ -1644,6 +2070,10 @@ class ShellSplitter:
         self.closed: int | None = None  # the same for one that has just ended
 
     def commands(self, closer: str = "", captured: bool = False) -> list[ShellCommand]:
+        """Reads on to the `closer`, or to the end, and gives all the commands found so far.
+
+        They are `captured` where their output becomes a word, as inside $(...).
+        """
         self.depth += 1
         if self.depth > MAX_SHELL_DEPTH:
             raise Problem(TOO_DEEP)
@@ -1666,7 +2096,8 @@ class ShellSplitter:
                 current.piped = token in ("|", "|&")
                 in_pattern = token in (";;", ";&", ";;&")
                 self._finish(current)
-                current = ShellCommand([], [], [], piped_from=current if current.piped else None, captured=captured)
+                feeder = current if current.piped else None
+                current = ShellCommand([], [], [], piped_from=feeder, captured=captured)
         self._finish(current)
         self.depth, self.subshells = self.depth - 1, outer
         return self.found
@@ -1686,6 +2117,7 @@ class ShellSplitter:
         return in_pattern and first != "esac"
 
     def _group(self, current: ShellCommand) -> None:
+        """Reads what stands in parentheses: a subshell, an array, or the empty pair of a function."""
         first = len(self.found)
         is_array = bool(current.words) and current.words[-1].endswith("=")
         if self.text.startswith(")", self.at):
@@ -1696,8 +2128,12 @@ class ShellSplitter:
             self.found[first:] = [command for command in self.found[first:] if command.captured]
 
     def _finish(self, command: ShellCommand) -> None:
-        """A redirection or a pipe after a group takes the output of all that is in it."""
-        if self.closed is not None and not command.words and (command.writes or command.piped):
+        """Adds a command that has ended to those found.
+
+        A redirection or a pipe after a group takes the output of all that is in it.
+        """
+        is_only_redirection = not command.words and (command.writes or command.piped)
+        if self.closed is not None and is_only_redirection:
             for member in self.found[self.closed :]:
                 member.writes, member.piped = member.writes or command.writes, member.piped or command.piped
         self.closed, command.subshells = None, self.subshells
@@ -1705,6 +2141,10 @@ class ShellSplitter:
             self.found.append(command)
 
     def _operator_or_word(self, current: ShellCommand) -> str:
+        """Reads one token, and gives "word", "redirect", an operator, or "" at the end.
+
+        A word or a redirection is added to the `current` command.
+        """
         text = self.text
         while text.startswith((" ", "\t", "\r", "\\\n"), self.at):
             self.at += 2 if text[self.at] == "\\" else 1
@@ -1731,6 +2171,7 @@ class ShellSplitter:
         return "redirect"
 
     def _redirect(self, current: ShellCommand, descriptor: str, operator: str) -> None:
+        """Reads the target of a redirection, such as that of `2> log`, into the `current` command."""
         while self.text.startswith((" ", "\t"), self.at):
             self.at += 1
         start = self.at
@@ -1747,6 +2188,7 @@ class ShellSplitter:
             current.error_writes += (target,)
 
     def _heredoc_bodies(self) -> None:
+        """Reads the here-documents that the line just ended has announced."""
         pending, self.heredocs = self.heredocs, []
         for command, delimiter, expands in pending:
             start = end = self.at
@@ -1764,10 +2206,12 @@ class ShellSplitter:
                 self.found += body.found
 
     def _find(self, mark: str, start: int) -> int:
+        """The offset of the next `mark`, or the end of the text."""
         at = self.text.find(mark, start)
         return len(self.text) if at < 0 else at
 
     def _word(self) -> str:
+        """Reads one word, and gives it without its quotes."""
         text, parts = self.text, []
         while self.at < len(text):
             start = self.at
@@ -1793,6 +2237,7 @@ class ShellSplitter:
         return "".join(parts)
 
     def _double_quoted(self) -> str:
+        """Reads on to the closing double quote, and gives what stood before it."""
         parts = []
         while self.at < len(self.text) and self.text[self.at] != '"':
             if run := QUOTED_RUN.match(self.text, self.at):
@@ -1800,13 +2245,17 @@ class ShellSplitter:
                 self.at = run.end()
             else:
                 escaped = self.text[self.at : self.at + 2]
-                stays = escaped[0] == "\\" and escaped[1:] not in '"\\$`\n'
-                parts.append(("\\" if stays else "") + self._special())
+                if escaped[0] == "\\" and escaped[1:] not in '"\\$`\n':  # it escapes nothing, so it stays
+                    parts.append("\\")
+                parts.append(self._special())
         self.at += 1
         return "".join(parts)
 
     def _skip_arithmetic(self, start: int) -> bool:
-        """In `(( … ))`, `<<` is a shift. Substitutions in it still run."""
+        """Passes over the arithmetic that starts at `start`, and says whether there was any.
+
+        In `(( … ))`, `<<` is a shift. Substitutions in it still run.
+        """
         depth = 0
         for mark in PARENTHESIS.finditer(self.text, start + 1, start + ARITHMETIC_CHARS):
             depth += 1 if mark[0] == "(" else -1
@@ -1823,7 +2272,7 @@ class ShellSplitter:
         return False
 
     def _special(self) -> str:
-        """An escape, a substitution or a lone dollar sign."""
+        """Reads an escape, a substitution or a lone dollar sign, and gives its text."""
         text, start = self.text, self.at
         if text[start] == "\\":
             self.at += 2
@@ -1843,7 +2292,7 @@ class ShellSplitter:
 
 
 def _words_after_prefix(command: ShellCommand) -> list[str]:
-    """The words of the command that this one starts, if it is only a prefix."""
+    """The words of the command that this one starts, if it is a mere prefix as in `sudo make`."""
     words = command.words
     if assignments := list(takewhile(lambda word: "=" in word and ASSIGNMENT.match(word), words)):
         return words[len(assignments) :]
@@ -1857,10 +2306,12 @@ def _words_after_prefix(command: ShellCommand) -> list[str]:
 
 
 def _scripts_of(command: ShellCommand) -> list[str]:
-    """Shell text that this command runs."""
+    """The shell text that a command runs, such as "make" for `bash -c make`."""
     words, program = command.words, command.program
-    if program in ("eval", "trap", "watch") or (program == "env" and "-S" in words):
-        return [" ".join(command.operands[:1] if program == "trap" else command.operands)]
+    if program == "trap":
+        return [" ".join(command.operands[:1])]
+    if program in ("eval", "watch") or (program == "env" and "-S" in words):
+        return [" ".join(command.operands)]
     if program not in SHELLS and program != "su":
         return []
     for at, word in enumerate(words):
@@ -1873,6 +2324,7 @@ def _scripts_of(command: ShellCommand) -> list[str]:
 
 
 def _actions_of_find(words: Sequence[str]) -> Iterator[list[str]]:
+    """The words of each command that `find` is told to run."""
     for at, word in enumerate(words):
         if word in ("-exec", "-execdir", "-ok"):
             if action := list(takewhile(lambda word: word not in (";", "+"), words[at + 1 :])):
@@ -1884,9 +2336,13 @@ def _layers(command: ShellCommand, depth: int) -> Iterator[tuple[ShellCommand, b
     if depth > MAX_SHELL_DEPTH:
         raise Problem(TOO_DEEP)
     gets_arguments = command.gets_arguments or command.program == "xargs"
-    inner = [command.but(words=words, gets_arguments=gets_arguments)] if (words := _words_after_prefix(command)) else []
+    inner = []
+    if words := _words_after_prefix(command):
+        inner.append(command.but(words=words, gets_arguments=gets_arguments))
     for script in _scripts_of(command):
-        subshells = command.subshells if command.program == "eval" else (*command.subshells, id(command))  # its own
+        subshells = command.subshells
+        if command.program != "eval":  # the script has a shell of its own
+            subshells = (*subshells, id(command))
         for nested in ShellSplitter(script, depth, subshells).commands(captured=command.captured):
             inner.append(nested.but(writes=nested.writes or command.writes, piped=nested.piped or command.piped))
     if command.program == "find":
@@ -1916,11 +2372,16 @@ def files_read_by(command: ShellCommand) -> list[str]:
     """The files that a command plainly prints or searches."""
     if command.program in FILE_SEARCHERS:
         return command.reads + search_arguments(command.words)[1]
-    return command.reads + (command.operands if command.program in FILE_PRINTERS else [])
+    if command.program in FILE_PRINTERS:
+        return command.reads + command.operands
+    return list(command.reads)
 
 
 def files_printed_by(command: ShellCommand) -> list[str]:
-    """The same for a command like cat or sed, less its script and its counts, which `files_read_by` takes too."""
+    """The files that a command like cat or sed prints to the agent.
+
+    Unlike `files_read_by`, it does not take a script or a count for a file.
+    """
     if command.program not in FILE_PRINTERS or command.writes or command.captured:
         return []
     operands = command.operands[1:] if command.program in ("sed", "awk") else command.operands
@@ -1928,12 +2389,13 @@ def files_printed_by(command: ShellCommand) -> list[str]:
 
 
 def path_from(folder: str, word: str) -> str:
+    """The full path that a word of a command names, for a shell that is in `folder`."""
     word = re.sub(r"^\$(?:PWD\b|\{PWD\})", ".", re.sub(r"^\$(?:HOME\b|\{HOME\})", "~", word))
     return os.path.normpath(os.path.join(folder, os.path.expanduser(word)))
 
 
 def _visited_after(command: ShellCommand, visited: list[str]) -> list[str]:
-    """The folders that a shell has been in, the present one last."""
+    """The folders that a shell has been in once it has run this command, the present one last."""
     folder = visited[-1]
     if command.program == "popd" or command.words[:2] == ["cd", "-"]:
         return [*visited, visited[-2:][0]]
@@ -1966,6 +2428,7 @@ def git_action(command: ShellCommand) -> list[str]:
 
 
 def words_changed_by(command: ShellCommand) -> list[str]:
+    """The words of a command that name files which it changes. They may hold wildcards or variables."""
     program, operands, action = command.program, command.operands, git_action(command)
     in_place = any(re.match(r"-[Enprsz]*i|--in-place", word) for word in command.words[1:])
     if program in ("sed", "perl") and in_place:
@@ -1981,15 +2444,27 @@ def words_changed_by(command: ShellCommand) -> list[str]:
 
 
 def files_changed_by(command: ShellCommand) -> list[str]:
-    """Those that it plainly names."""
+    """The files that a command changes, as far as it names them plainly."""
     return [word for word in words_changed_by(command) if not set(word) & set("$`*")]
 
 
 # ==== Shrinking ====
-# `shrink` makes a result smaller by tidying, leaving out repeats or digesting. Pure: it uses only Base.
+# Makes a result smaller before the agent gets it. This part is pure: it reads no file, and uses only Base.
+#
+# `shrink`, at the end, is the one way in. It takes an `Output` (what was printed, with a `Hint` from the call) and a
+# `Recipient` (what its host delivers, and what its agent still has), and gives a `ShrunkOutput`. It goes in four steps:
+#
+#   1. Kind.     KIND_RULES decides whether a large text is reading or machine output.
+#   2. Digest.   Machine output is stored, and `digest` quotes the lines that matter.
+#   3. Tidying.  Any other text is written in fewer bytes, in ways that can be undone.
+#   4. Repeats.  Lines that the agent still has become a note.
+#
+# A digest is built from the bottom up. SIGNS gives each line a level. Lines form an `Entry`, such as one failed test,
+# and entries with the same message form a `Cause`. SIGNALS then gives each line a worth, and `_spend` quotes the
+# worthiest until the room is used up.
 
 # -- Signs --
-# What one line of output says. Each pattern sees at most SIGNAL_CHARS of a line.
+# What one line of output says about how the run went: its level. Each pattern sees at most SIGNAL_CHARS of a line.
 
 SIGNAL_CHARS = 600
 # TROUBLE only sounds bad. FAILED_TEST names a test, and what is indented under it belongs to it; under a
@@ -1998,6 +2473,8 @@ PASSING, PLAIN, TROUBLE, WARNING, ERROR, FATAL, FAILED_TEST, TEST_REPORT = range
 
 
 class Sign(Record):
+    """A form of line that shows a level, such as "FAILED a.py::test_sum"."""
+
     level: int
     word: str  # in lower case, in every line that matches; the sampler seeks it, and it spares most patterns
     pattern: re.Pattern[str]
@@ -2009,19 +2486,19 @@ def sign(level: int, word: str, pattern: str, example: str) -> Sign:
 
 
 def _loud(level: int, word: str, forms: str, example: str) -> Sign:
-    """A word in capitals that stands alone, and not in a path or a name."""
+    """The sign for a word in capitals that stands alone, and not in a path or a name."""
     return sign(level, word, rf"(?<![\w/.-])(?:{forms})(?![\w/-]|\.\w)", example)
 
 
 def _stated(level: int, word: str, forms: str, example: str) -> Sign:
-    """A word where logs and compilers put a severity."""
+    """The sign for a word that stands where logs and compilers put a severity, as in "a.c:9: error: …"."""
     as_field = rf"(?:level|severity|lvl)(?:name)?\"?[=:] ?\"?(?:{forms})\b|[\[<:](?:{forms})[\]>]|\((?:{forms})\):"
     as_label = rf"(?:^\W*|[:)\]] +|- |\d  +|[│╷] )(?:\w+ )?(?:{forms})(?: ?[:：\[]|  | [A-Z]+\d+| in | at )"
     return sign(level, word, f"(?i){as_field}|{as_label}", example)
 
 
 def _translated(level: int, word: str, example: str) -> Sign:
-    """A word of severity in another language: before a colon, or before the code with which make ends."""
+    """The sign for a severity in another language: before a colon, or before the code with which make ends."""
     return sign(level, word, rf"(?i)(?<![a-z_]){word}(?:re)?(?: \w+)?\s?(?:[:：（]| \(\w+\) ?:| \d+$)", example)
 
 
@@ -2241,6 +2718,7 @@ TALLY_REACH = 30  # lines from the end
 
 
 def is_passing(line: str) -> bool:
+    """Whether a line says that something passed, such as "ok 3 - adds up" or "a.py::test_error PASSED"."""
     if PASSED_TEST.search(line):
         return True
     return bool(PASSED.search(line) and not FAILING_TALLY.search(line) and " FAILED" not in line)
@@ -2248,26 +2726,37 @@ def is_passing(line: str) -> bool:
 
 @lru_cache(maxsize=2)
 def sign_words(is_ascii: bool) -> list[str]:
+    """The words of which a line must have one to match any sign. ASCII text needs only the ASCII ones."""
     return list(dict.fromkeys(row.word for row in SIGNS if row.word.isascii() or not is_ascii))
 
 
 def sign_level(line: str) -> int:
+    """The level of the first row of SIGNS that matches the line, or PLAIN."""
     line = line[:SIGNAL_CHARS]
     lowered = line.lower()
     return next((row.level for row in SIGNS if row.word in lowered and row.pattern.search(line)), PLAIN)
 
 
 def severity(line: str) -> int:
+    """The level of a line, from PASSING to TEST_REPORT.
+
+    Quoted code, such as "  12 | raise Error()", and the name of a passed test may sound bad and are not.
+    """
     line = line[:SIGNAL_CHARS]
     if EXCERPT.match(line):
         return PLAIN
     if is_passing(line):
         return PASSING
-    return sign_level(line) or (TROUBLE if TROUBLE_WORD.search(line) else PLAIN)
+    if level := sign_level(line):
+        return level
+    return TROUBLE if TROUBLE_WORD.search(line) else PLAIN
 
 
 def shape_of(line: str) -> tuple[str, ...]:
-    """The words that stay the same when a program prints this line again with other values."""
+    """The words that stay the same when a program prints this line again with other values.
+
+    So "retry 3 of /api/cart failed" has the shape ("retry", "of", "failed").
+    """
     if request := HTTP_REQUEST.search(line, 0, SIGNAL_CHARS):
         return (request[1], request[3], *LETTERS.findall(request[2])[:3])
     return tuple(LETTERS.findall(VARIABLE_PART.sub(" ", line[:300]))[:24])
@@ -2278,13 +2767,14 @@ def indent_of(line: str) -> int:
 
 
 def is_timestamped(lines: Sequence[str]) -> bool:
+    """Whether over a third of the lines have a time near their start, as those of a log do."""
     sample = [line for line in lines[:: max(1, len(lines) // 200)] if line.strip()]
     return sum(bool(TIMESTAMP.search(line, 0, 100)) for line in sample) > 0.35 * len(sample)
 
 
 def margins_of(lines: Sequence[str]) -> list[str]:
-    """What stands before each line where one program's output is relayed by another."""
-    margins = [found[0] if (found := MARGIN.match(line)) else "" for line in lines]
+    """For each line, what a relaying program has put before it, such as a CI system's timestamp; or ""."""
+    margins = [group_of(MARGIN.match(line), 0) for line in lines]
     stamped = [line[len(margin) :] for line, margin in zip(lines, margins) if margin.endswith("Z ")]
     # In a log a timestamp starts an entry; in relayed output it also precedes indented and empty lines.
     is_relayed = sum(not text[:1].strip() for text in stamped) > 0.03 * len(stamped)
@@ -2306,21 +2796,27 @@ def diff_flags(lines: Sequence[str]) -> list[bool]:
 
 
 def reports_failures(lines: Sequence[str]) -> bool:
-    """Whether a run's last lines hold a failing verdict or tally: a pipe hides the exit status, but not that."""
+    """Whether the last lines hold a failing verdict or tally, such as "2 failed, 30 passed".
+
+    A pipe hides the exit status, but not that.
+    """
     ending = (line[:300] for line in lines[-12:] if not CODE_LINE.search(line[:SIGNAL_CHARS]))
     return any(FAILING_VERDICT.match(line) or (FAILING_TALLY.search(line) and not is_passing(line)) for line in ending)
 
 
 def failure_line(text: str) -> str:
-    """The one line that best says why a command failed."""
+    """The one line that best says why a command failed: the most severe, or else the last."""
     lines = [line for line in text.split("\n") if line.strip()]
-    lines = lines if len(lines) <= 300 else lines[:100] + lines[-200:]
+    if not lines:
+        return ""
+    if len(lines) > 300:
+        lines = lines[:100] + lines[-200:]
 
     def telling(line: str) -> tuple[int, bool]:
         return min(severity(line), ERROR), ": " in line and not line.startswith("Traceback")
 
-    best = max(lines, key=telling, default="")
-    return best if severity(best) > PLAIN or not lines else lines[-1]
+    best = max(lines, key=telling)
+    return best if severity(best) > PLAIN else lines[-1]
 
 
 # -- Runners' own marks --
@@ -2332,6 +2828,8 @@ PACKAGE = r"[\w.+:~-]+"
 
 
 class RunnerMark(Record):
+    """A form of line with which a test runner or a build tool itself says that all is going well."""
+
     says: str  # that a test PASSES, that the runner ANNOUNCES one or GOES_ON with it, or that a build PROGRESSES
     pattern: re.Pattern[str]  # its group is the test's name
     example: str  # from the real tool; a test replays it
@@ -2425,7 +2923,9 @@ def runners_marks(lines: Sequence[str]) -> list[tuple[str, str]]:
     marks = [mark for mark in RUNNER_MARKS if has_tally or not mark.needs_tally]
 
     def said_by(line: str) -> tuple[str, str]:
-        for text in dict.fromkeys([line, RELAY_PREFIX.sub("", line, 1)]) if len(line) < SIGNAL_CHARS else ():
+        if len(line) >= SIGNAL_CHARS:
+            return "", ""
+        for text in dict.fromkeys([line, RELAY_PREFIX.sub("", line, 1)]):
             for mark in marks:
                 if found := mark.pattern.match(text):
                     return mark.says, "".join(found.groups())
@@ -2435,6 +2935,7 @@ def runners_marks(lines: Sequence[str]) -> list[tuple[str, str]]:
 
 
 # -- Structure --
+# Recognises JSON, tables and XML reports, and describes their fields. The description heads their digest.
 
 LINE_BYTES, MESSAGE_BYTES, LEAD_MESSAGE_BYTES = 150, 300, 620  # where a quoted line is cut
 DESCRIPTION_BYTES = 900
@@ -2449,33 +2950,46 @@ XML_RECORDS, XML_FAILURES = 20, 8
 NUMERAL = regex(r"-?(?:0|[1-9]\d{0,30})(?:\.\d+)?$")
 
 
-def _describe_values(values: Sequence[Any], depth: int) -> str:
-    """What values at one place have in common: fields, a range, or the few that occur."""
-    objects = [value for value in values if isinstance(value, dict)]
-    arrays = [value for value in values if isinstance(value, list)]
-    if objects:
-        return _describe_objects(objects, depth)
-    if arrays:
-        items = list(islice(chain.from_iterable(arrays), DESCRIBED_RECORDS))
-        count = f"{len(arrays[0]):,} × " if len(arrays) == 1 else ""
-        return f"[{count}{_describe_values(items, depth) if items and depth >= 0 else '…'}]"
-    present = [value for value in values if value is not None]
-    absent = f", {len(values) - len(present):,} null" if 0 < len(present) < len(values) else ""
-    tally = Counter(map(_as_written, present))
+def _describe_scalars(values: Sequence[Any]) -> str:
+    """Describes plain values, such as `"ok" ×90 | "failed" ×3` where they are few, `1..500`, or just "text"."""
+    tally = Counter(map(_as_written, values))
     if len(tally) <= 1:
-        return clip(next(iter(tally), "null"), 60) + absent
-    if len(tally) <= min(FEW_VALUES, len(present) // 3):
-        return " | ".join(f"{clip(item, 30)} ×{n:,}" for item, n in tally.most_common()) + absent
-    if all(isinstance(value, (int, float)) for value in present):
-        return f"{_as_written(min(present))}..{_as_written(max(present))}{absent}"
-    if all(str(getattr(value, "written", value)).isdigit() for value in present):
-        codes = [value.written if isinstance(value, WrittenNumber) else str(value) for value in present]
+        return clip(next(iter(tally), "null"), 60)
+    if len(tally) <= min(FEW_VALUES, len(values) // 3):
+        return " | ".join(f"{clip(item, 30)} ×{count:,}" for item, count in tally.most_common())
+    if all(isinstance(value, (int, float)) for value in values):
+        return f"{_as_written(min(values))}..{_as_written(max(values))}"
+    codes = [str(getattr(value, "written", value)) for value in values]
+    if all(code.isdigit() for code in codes):
         codes.sort(key=lambda code: (len(code), code))
-        return f"{codes[0]}..{codes[-1]}{absent}"
-    return "text" + absent
+        return f"{codes[0]}..{codes[-1]}"
+    return "text"
+
+
+def _describe_arrays(arrays: Sequence[list[Any]], depth: int) -> str:
+    """Describes what the items of some arrays have in common, such as "[250 × {id: 1..250}]"."""
+    items = list(islice(chain.from_iterable(arrays), DESCRIBED_RECORDS))
+    count = f"{len(arrays[0]):,} × " if len(arrays) == 1 else ""
+    if not items or depth < 0:
+        return f"[{count}…]"
+    return f"[{count}{_describe_values(items, depth)}]"
+
+
+def _describe_values(values: Sequence[Any], depth: int) -> str:
+    """Describes the values that stand at one place of a structure, down to `depth` levels of objects."""
+    if objects := [value for value in values if isinstance(value, dict)]:
+        return _describe_objects(objects, depth)
+    if arrays := [value for value in values if isinstance(value, list)]:
+        return _describe_arrays(arrays, depth)
+    present = [value for value in values if value is not None]
+    text = _describe_scalars(present)
+    if 0 < len(present) < len(values):
+        text += f", {len(values) - len(present):,} null"
+    return text
 
 
 def _describe_objects(objects: Sequence[Json], depth: int) -> str:
+    """Describes the fields of some objects, such as "{id: 1..9, note?: text}". Not all have one with "?"."""
     if depth <= 0:
         return "{…}"
     fields: dict[str, list[Any]] = {}
@@ -2486,15 +3000,17 @@ def _describe_objects(objects: Sequence[Json], depth: int) -> str:
     if len(fields) > 40 and len(set(map(type, values))) == 1:
         example = clip(to_json(next(filter(None, fields))), 40)
         return f"{{{len(fields):,} keys like {example}: {_describe_values(values, depth - 1)}}}"
-    described = [
-        f"{key}{'?' if len(found) < len(objects) else ''}: {_describe_values(found, depth - 1)}"
-        for key, found in islice(fields.items(), 40)
-    ]
-    return "{" + ", ".join(described) + (f", {len(fields) - 40:,} more" if len(fields) > 40 else "") + "}"
+    described = []
+    for key, found in islice(fields.items(), 40):
+        optional = "?" if len(found) < len(objects) else ""
+        described.append(f"{key}{optional}: {_describe_values(found, depth - 1)}")
+    if len(fields) > 40:
+        described.append(f"{len(fields) - 40:,} more")
+    return "{" + ", ".join(described) + "}"
 
 
 def describe_structure(value: Any) -> str:
-    """The deepest description that fits."""
+    """Describes a JSON value, as many levels deep as fit into DESCRIPTION_BYTES."""
     for depth in 4, 3, 2, 1:
         try:
             text = _describe_values([value], depth)
@@ -2504,11 +3020,13 @@ def describe_structure(value: Any) -> str:
             return text
     records = value if isinstance(value, list) else [value]
     names = list(dict.fromkeys(key for record in records for key in as_dict(record)))
-    return clip(f"{len(records):,} × {{{', '.join(names)}}}" if names else text, DESCRIPTION_BYTES)
+    if names:
+        text = f"{len(records):,} × {{{', '.join(names)}}}"
+    return clip(text, DESCRIPTION_BYTES)
 
 
 def alarming_values(value: Any) -> list[str]:
-    """Strings inside JSON that report a failure, by key path."""
+    """A line for each of the first few strings in JSON that report a failure, as `.jobs[3].state = "failed"`."""
     found: dict[tuple[str, ...], str] = {}
     pending: list[tuple[str, Any]] = [("", value)]
     for path, item in pending:
@@ -2538,6 +3056,7 @@ def _leading_records(text: str) -> list[Any]:
 
 
 def _json_lines(lines: Sequence[str]) -> list[Any]:
+    """The records of text that has one JSON object on nearly every line, or none."""
     records = []
     for line in (line for line in lines if line.startswith("{")):
         try:
@@ -2554,7 +3073,7 @@ class WrittenNumber(float):
 
 
 def _as_number(text: str) -> Any:
-    """A cell's value. With a leading zero it is a code, and stays text."""
+    """A cell's value: a number, its text, or None if it is empty. With a leading zero it is a code, and text."""
     if not NUMERAL.match(text):
         return text or None
     number = WrittenNumber(text)
@@ -2567,11 +3086,13 @@ def _as_written(value: Any) -> str:
 
 
 def _rows_under_header(rows: Sequence[list[str]]) -> list[Json]:
-    """A title, or a note, may stand above the header: it fills fewer cells."""
+    """A table's rows as objects, keyed by its header; or none, if it has no header or uneven rows.
+
+    A title or a note may stand above the header, and is known by filling fewer cells.
+    """
     width = Counter(map(len, rows)).most_common(1)[0][0]
-    full = (
-        at for at, row in enumerate(rows[:TITLE_LINES]) if len(row) == width and sum(map(bool, row)) > max(1, width / 2)
-    )
+    least_filled = max(1, width / 2)
+    full = (at for at, row in enumerate(rows[:TITLE_LINES]) if len(row) == width and sum(map(bool, row)) > least_filled)
     at = next(full, len(rows) - 1)
     names, body = [name.strip() for name in rows[at]], rows[at + 1 :]
     regular = [row for row in body if len(row) == width]
@@ -2605,7 +3126,10 @@ def _as_xml_text(verbatim: re.Match[str]) -> str:
 
 
 def _xml_report(text: str) -> list[str]:
-    """For XML that is mostly one repeated element: a count of each, and each failure with the element it is in."""
+    """Lines that describe an XML report: a count of each element, and each failure with the element it is in.
+
+    It gives none unless some element is repeated often.
+    """
     counts: Counter[str] = Counter()
     open_tags: list[str] = []
     failures: list[str] = []
@@ -2618,7 +3142,9 @@ def _xml_report(text: str) -> list[str]:
         counts[name] += 1
         start = f"<{name}{attributes}>"
         if name.lower() in ("failure", "error") or XML_FAILED.search(attributes):
-            line = text.count("\n", 0, tag.start()) + 1 if len(failures) < XML_FAILURES else 0
+            line = 0
+            if len(failures) < XML_FAILURES:  # only those are shown, and counting lines takes time
+                line = text.count("\n", 0, tag.start()) + 1
             shown = [
                 clip("".join(open_tags[-1:]), MESSAGE_BYTES),
                 both_ends(" ".join((start + content).split()), MESSAGE_BYTES),
@@ -2628,9 +3154,11 @@ def _xml_report(text: str) -> list[str]:
             open_tags.append(start)
     if max(counts.values(), default=0) < XML_RECORDS:
         return []
-    more = [f"Not shown: {len(failures) - XML_FAILURES:,} more failures"] if len(failures) > XML_FAILURES else []
     elements = ", ".join(f"<{name}> ×{count:,}" for name, count in counts.most_common(FEW_VALUES * 2))
-    return [clip(f"XML: {elements}", DESCRIPTION_BYTES), *failures[:XML_FAILURES], *more]
+    report = [clip(f"XML: {elements}", DESCRIPTION_BYTES), *failures[:XML_FAILURES]]
+    if len(failures) > XML_FAILURES:
+        report.append(f"Not shown: {len(failures) - XML_FAILURES:,} more failures")
+    return report
 
 
 def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
@@ -2650,7 +3178,8 @@ def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
         return "xml", [report[0] + scope, *report[1:]]
     lines = text.split("\n", DESCRIBED_RECORDS)
     scope = " (from its start)" if len(lines) > DESCRIBED_RECORDS else scope
-    lines = [line for line in lines[: DESCRIBED_RECORDS if complete else -1] if line.strip()]
+    last = DESCRIBED_RECORDS if complete else -1  # the last line of a mere start may be cut
+    lines = [line for line in lines[:last] if line.strip()]
     if records := _json_lines(lines):
         return "jsonl", [clip(f"JSON Lines{scope}: {describe_structure(records)}", DESCRIPTION_BYTES * 2 // 3)]
     if not complete and text.lstrip().startswith(("{", "[")) and (records := _leading_records(text)):
@@ -2661,6 +3190,7 @@ def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
 
 
 # -- Sampling --
+# An output may be far too large to hold. As it goes to the store, a `Sample` keeps the lines that a digest may want.
 
 STDERR_MARK = "[stderr]"
 DIGEST_AIM_BYTES = 2 * KB  # for a run that went well
@@ -2684,7 +3214,7 @@ TELLING_NUMBER = regex(r"50(?<=[ :=]50)[0-4]?(?=[ ,}\n])")  # an HTTP status or 
 
 
 def _rough_shapes(text: str) -> list[bytes]:
-    """Far quicker than `shape_of`, as it takes a whole block at once."""
+    """Each line of a text without its numbers and ids. It is far quicker than `shape_of`, and rougher."""
     marked = TELLING_NUMBER.sub("!!", text).encode(errors="replace")
     return marked.translate(None, b"0123456789abcdef").split(b"\n")
 
@@ -2725,9 +3255,11 @@ class Sample:
 
     @property
     def is_small(self) -> bool:
+        """Whether the text is so small that every line is kept."""
         return self.size <= SAMPLE_ALL_CHARS and self.newlines <= SAMPLE_ALL_LINES
 
     def watch(self, blocks: Iterable[str]) -> Iterator[str]:
+        """Passes the blocks on as they are, and takes its sample on the way."""
         for block in filter(None, blocks):
             self._unsifted.append((block, self.newlines + 1, self.in_line))
             self.size += byte_size(block)
@@ -2763,12 +3295,15 @@ class Sample:
         self._ending = dict(recent[-SAMPLE_EDGE_LINES:])
 
     def _novel(self, shapes: list[bytes]) -> list[int]:
+        """Counts a block's shapes, and gives the place of the first line of each that has not been seen before."""
         counts = Counter(shapes)
         new = [shape for shape in counts if shape not in self._shapes]
         if len(self._shapes) > SAMPLE_SHAPES:
             counts = Counter({shape: counts[shape] for shape in counts.keys() & self._shapes.keys()})
         self._shapes.update(counts)
-        places = dict(zip(reversed(shapes), range(len(shapes) - 1, -1, -1))) if new else {}
+        if not new:
+            return []
+        places = dict(zip(reversed(shapes), range(len(shapes) - 1, -1, -1)))
         return [places[shape] for shape in new]
 
     def _note_passage(self, block: str, number: int) -> None:
@@ -2781,13 +3316,14 @@ class Sample:
                 self._passage = {number: "…" + line[at - LINE_BYTES // 2 : at + SAMPLE_LINE_CHARS // 2]}
 
     def _numbered(self, block: str) -> Iterator[int]:
-        """The first lines with a number that the intent names; to a shape, all numbers are alike."""
+        """The places of the first lines with a number that the intent names. To a shape, all numbers are alike."""
         for word in self._numbers:
             for found in islice(re.finditer(rf"{word}(?<!\d{word})(?!\d)", block), self._numbers[word]):
                 self._numbers[word] -= 1
                 yield block.count("\n", 0, found.start())
 
     def _alarm_level(self, line: str, word: str) -> int:
+        """How alarming a line with this word is. A word of the intent counts as much as an error."""
         if word in self.words:
             return ERROR
         if word in SAMPLED_TROUBLE:
@@ -2796,7 +3332,7 @@ class Sample:
         return level if level >= WARNING else PLAIN
 
     def _alarming(self, lines: list[str], novel: list[int]) -> Iterator[int]:
-        """A few lines of each shape, of those that have a sign or a word of the intent."""
+        """The places of the `novel` lines that have a sign or a word of the intent, a few of each shape."""
         text = "\n".join([lines[at][:SIGNAL_CHARS] for at in novel]).lower()
         if not text:
             return
@@ -2812,7 +3348,7 @@ class Sample:
                     yield at
 
     def lines(self) -> list[tuple[int, str, float]]:
-        """Number, text, and how many lines of the output each stands for."""
+        """The kept lines: the number and the text of each, and how many lines of the output it stands for."""
         if self.is_small:
             every = "".join(self.head).removesuffix("\n").split("\n")
             return [(number, line, 1) for number, line in enumerate(every, 1)]
@@ -2822,9 +3358,8 @@ class Sample:
         return [(*item, max(1, self._shapes[key] / shown[key])) for item, key in zip(kept, shapes)]
 
 
-# -- Entries --
-# An entry is a failed test, a diagnostic or a log record, with all its lines. Entries with the same
-# message and place are one cause.
+# -- Graded lines --
+# Gives each line of an output its level, and corrects that where the lines round it say more.
 
 MAX_ENTRY_LINES = 1500  # pytest prints the source of every frame
 QUIET_LINES = 8  # so many lines in a row that explain nothing end a test's report
@@ -2877,6 +3412,8 @@ HARMLESS_STRETCHES: dict[str, str | tuple[str, ...]] = {
 
 
 class GradedLine(Record):
+    """One line of an output, with its level."""
+
     number: int
     text: str
     weight: float  # how many lines of the output it stands for
@@ -2894,39 +3431,55 @@ class GradedLine(Record):
         return bool(WORD.search(self.text, 0, SIGNAL_CHARS)) and not self.starts(BARE_LEVEL)
 
     def has(self, pattern: re.Pattern[str]) -> bool:
+        """Whether the pattern matches anywhere in the line."""
         return bool(pattern.search(self.text, 0, SIGNAL_CHARS))
 
     def starts(self, pattern: re.Pattern[str]) -> bool:
+        """Whether the pattern matches at the line's start."""
         return bool(pattern.match(self.text, 0, SIGNAL_CHARS))
 
     @cached_property
     def is_warning(self) -> bool:
+        """Whether its own tool calls it a warning, whatever level it was given later."""
         return sign_level(self.text) == WARNING
 
     @property
     def is_stamped(self) -> bool:
+        """Whether it starts with a time, as a log's record does."""
         return bool(TIMESTAMP.search(self.text, 0, STAMP_CHARS))
 
     @property
     def is_tally(self) -> bool:
-        return self.has(TALLY) and not self.is_stamped and not self.starts(EXCERPT) and not self.has(DIAGNOSTIC)
+        """Whether it sums up a run, such as "2 failed, 30 passed"."""
+        if not self.has(TALLY):
+            return False
+        return not (self.is_stamped or self.starts(EXCERPT) or self.has(DIAGNOSTIC))
 
 
 def graded_lines(sample: Sample, is_document: bool) -> list[GradedLine]:
+    """The lines of a sample, each with its level.
+
+    What a diff quotes says nothing of how the run went, and nor do the lines of a JSON or XML document.
+    """
     rows = sample.lines()
     margins = margins_of([text for _, text, _ in rows])
     printed = [text[len(margin) :] for (_, text, _), margin in zip(rows, margins)]
     texts = [LITERAL_COLOUR.sub("", text) if "[" in text else text for text in printed]
-    levels = {text: severity(text) for text in set(texts)} if not is_document else {}
-    # What a diff or a document quotes says nothing of how the run went.
-    return [
-        GradedLine(number, text, weight, PLAIN if in_diff else levels.get(text, PLAIN), margin, quote)
-        for (number, _, weight), text, quote, margin, in_diff in zip(rows, texts, printed, margins, diff_flags(texts))
-    ]
+    levels = dict.fromkeys(texts, PLAIN)
+    if not is_document:
+        levels = {text: severity(text) for text in levels}
+    lines = []
+    for (number, _, weight), text, quote, margin, in_diff in zip(rows, texts, printed, margins, diff_flags(texts)):
+        level = PLAIN if in_diff else levels[text]
+        lines.append(GradedLine(number, text, weight, level, margin, quote))
+    return lines
 
 
 def _promote_findings(lines: Sequence[GradedLine]) -> None:
-    """Where a run failed, a message at a place in the code is a finding even with no word of severity."""
+    """Raises the level of messages at a place in the code, such as "a.go:9:2: x declared and not used".
+
+    In a run that failed they are findings, though they have no word of severity.
+    """
     for line, following in zip(lines, [*lines[1:], lines[-1]]):
         if line.level in (PLAIN, TROUBLE) and not line.starts(REMARK) and not line.starts(PYTHON_FRAME):
             is_placed = line.starts(LEADING_LOCATION) and not line.has(LIBRARY_PLACE) and indent_of(line.text) < 4
@@ -2948,7 +3501,10 @@ def _pass_harmless_stretches(lines: Sequence[GradedLine]) -> None:
 
 
 def _pass_logs_of_passed_tests(lines: Sequence[GradedLine]) -> None:
-    """Go's verbose runs print what a test logs between its announcement and its verdict."""
+    """Marks as passing what a test logged, if that test then passed.
+
+    Go's verbose runs print what a test logs between its announcement and its verdict.
+    """
     test, logged = "", []
     for line in lines:
         if line.text.startswith("    ") and line.level < FAILED_TEST:
@@ -2959,6 +3515,11 @@ def _pass_logs_of_passed_tests(lines: Sequence[GradedLine]) -> None:
                 passed.level = PASSING
         test = line.text.split()[-1] if line.text.startswith("=== ") else ""
         logged = []
+
+
+# -- Entries: where one starts and ends --
+# An entry is found from its head, the first line of level WARNING or worse. It then takes in the lines that belong
+# to that, and its parts are picked out: its name, its messages, its frames and its values.
 
 
 def _goes_on(head: GradedLine, line: GradedLine) -> bool:
@@ -2975,37 +3536,55 @@ def _goes_on(head: GradedLine, line: GradedLine) -> bool:
         return False
     if indent_of(line.text) > indent_of(head.text):
         return True
-    has_same_mark = line.text[:2] == head.text[:2] and not head.text[:2].strip().isalnum() and head.text[0] != " "
-    return line.level < WARNING and (has_same_mark or line.starts(EXCERPT) or line.starts(POINTER))
+    if line.level >= WARNING:
+        return False
+    margin = head.text[:2]  # such as the "│ " that a tool draws beside all of one message
+    has_same_margin = line.text[:2] == margin and not margin.strip().isalnum() and margin[0] != " "
+    return has_same_margin or line.starts(EXCERPT) or line.starts(POINTER)
 
 
 def _ends_entry(head: GradedLine, line: GradedLine) -> bool:
-    if line.level == PASSING or line.level >= FAILED_TEST or line.starts(SECTION) or line.text == STDERR_MARK:
+    """Whether a line surely starts something else: another test, a section, standard error or the tally."""
+    if line.level == PASSING or line.level >= FAILED_TEST:
+        return True
+    if line.starts(SECTION) or line.text == STDERR_MARK:
         return True
     return indent_of(line.text) <= indent_of(head.text) and line.is_tally and not line.starts(TAGGED_BODY)
 
 
+def _explains(line: GradedLine) -> bool:
+    """Whether a line in a test's report may say something about the failure, unlike what the test merely printed."""
+    if line.level > PLAIN or line.has(LOCATION):
+        return True
+    return line.text[0] in " \t>-+" or " = " in line.text
+
+
 def _entry_end(lines: Sequence[GradedLine], start: int) -> int:
-    head, end, quiet = lines[start], start + 1, 0
+    """The place after the last line of the entry whose head is at `start`."""
+    head = lines[start]
+    end = start + 1
+    quiet = 0  # lines in a row that explain nothing
     for at in range(start + 1, min(len(lines), start + MAX_ENTRY_LINES)):
         line = lines[at]
-        if line.number > lines[at - 1].number + 1 or quiet > QUIET_LINES or _ends_entry(head, line):
+        follows_a_gap = line.number > lines[at - 1].number + 1  # in a sample
+        if follows_a_gap or quiet > QUIET_LINES or _ends_entry(head, line):
             break
         if not line.text.strip():
             continue
-        if head.level == TEST_REPORT:
-            explains = line.level > PLAIN or line.text[0] in " \t>-+" or line.has(LOCATION) or " = " in line.text
-            quiet = 0 if explains or at == start + 1 else quiet + 1
-        elif not _goes_on(head, line):
-            # A Python traceback ends with its message.
-            return at + 1 if head.text.lstrip().startswith("Traceback") else end
-        if not quiet:
+        if head.level == TEST_REPORT and at > start + 1 and not _explains(line):
+            quiet += 1
+        elif head.level == TEST_REPORT or _goes_on(head, line):
+            quiet = 0
             end = at + 1
+        elif head.text.lstrip().startswith("Traceback"):  # Python's ends with its message
+            return at + 1
+        else:
+            break
     return end
 
 
 class Entry(Record):
-    """Places in the list of lines."""
+    """A failed test, a diagnostic or a log's record, with all its lines. Each number is a place among the lines."""
 
     start: int
     end: int
@@ -3016,7 +3595,10 @@ class Entry(Record):
 
 
 def _heading_above(lines: Sequence[GradedLine], at: int) -> list[int]:
-    """The line that an indented finding stands under, such as its file. Under a caret, also the source it points at."""
+    """The place of the line that an indented finding stands under, such as its file's name; or none.
+
+    For a line of carets it gives the code that they point at, and the line above that.
+    """
     if not indent_of(lines[at].text):
         return []
     above = range(at - 1, max(0, at - HEADING_REACH) - 1, -1)
@@ -3031,45 +3613,55 @@ def _heading_above(lines: Sequence[GradedLine], at: int) -> list[int]:
     return []
 
 
+def _is_message(lines: Sequence[GradedLine], at: int) -> bool:
+    """Whether a line states an error, such as "KeyError: 'total'", and is no frame or further line of one."""
+    line = lines[at]
+    if line.level not in (ERROR, FATAL):
+        return False
+    if line.starts(PYTHON_FRAME) or "Traceback (" in line.text:
+        return False
+    is_further_line = line.text.startswith("E ") and lines[at - 1].text.startswith("E")  # as pytest marks them
+    return not is_further_line
+
+
+def _is_own_wording(line: GradedLine) -> bool:
+    """Whether a line has words that are neither quoted code nor a library's frame."""
+    return line.has(LETTERS) and not line.starts(EXCERPT) and not line.has(LIBRARY_PLACE)
+
+
 def _messages_in(lines: Sequence[GradedLine], head: int, body: Sequence[int]) -> list[int]:
-    """The first and the last: in a chain of exceptions, either may be the one to act on."""
-
-    def is_message(at: int) -> bool:
-        line = lines[at]
-        is_further_line = line.text.startswith("E ") and lines[at - 1].text.startswith("E")
-        return line.level in (ERROR, FATAL) and not (
-            is_further_line or line.starts(PYTHON_FRAME) or "Traceback (" in line.text
-        )
-
-    found = list(filter(is_message, [head, *body]))
-    if lines[head].level < FAILED_TEST and found[:1] == [head]:
-        found = [head, *(at for at in found[1:] if not lines[at].starts(TAGGED_BODY) and not lines[at].starts(TAG))]
-    plain = [
-        at
-        for at in body
-        if lines[at].has(LETTERS) and not lines[at].starts(EXCERPT) and not lines[at].has(LIBRARY_PLACE)
-    ]
-    if lines[head].level >= FAILED_TEST and not found:
-        found = [at for at in plain if lines[at].level > PLAIN][:1] or plain[:1]
-    found = list(dict.fromkeys(found[:1] + found[-1:])) or [head]
-    # A line that ends in a colon only introduces the message.
-    follows = [at for at in plain if at == found[-1] + 1 and lines[found[-1]].text.endswith(":")]
-    return found + follows
+    """The places of an entry's first and last message. In a chain of exceptions, either may be the one to act on."""
+    is_test = lines[head].level >= FAILED_TEST
+    worded = [at for at in body if _is_own_wording(lines[at])]
+    stated = [at for at in body if _is_message(lines, at)]
+    if _is_message(lines, head):
+        # A build tool tags every line of one message, so those are no further messages.
+        untagged = [at for at in stated if not lines[at].starts(TAGGED_BODY) and not lines[at].starts(TAG)]
+        stated = [head, *untagged]
+    elif is_test and not stated:  # its runner gives the reason with no word of severity
+        alarming = [at for at in worded if lines[at].level > PLAIN]
+        stated = (alarming or worded)[:1]
+    if not stated:
+        stated = [head]
+    first, last = stated[0], stated[-1]
+    messages = [first]
+    if last != first:
+        messages.append(last)
+    if lines[last].text.endswith(":") and last + 1 in worded:  # it only introduces the message
+        messages.append(last + 1)
+    return messages
 
 
 def _frames_in(lines: Sequence[GradedLine], places: Sequence[int], last_message: int) -> list[int]:
-    own = [
-        at
-        for at in places
-        if lines[at].has(LOCATION) and not lines[at].has(LIBRARY_PLACE) and not lines[at].starts(EXCERPT)
-    ]
+    """The places of an entry's frames in the user's own code, the innermost first."""
+    placed = [at for at in places if lines[at].has(LOCATION)]
+    own = [at for at in placed if not lines[at].has(LIBRARY_PLACE) and not lines[at].starts(EXCERPT)]
     if python := [at for at in own if lines[at].starts(PYTHON_FRAME)]:
         return list(dict.fromkeys([python[-1], python[0]]))
     # A library's frames can look like the user's, so the first from each package comes.
     packages: dict[str, int] = {}
     for at in sorted(own, key=lambda at: at < last_message - 1):
-        package = FRAME_PACKAGE.match(lines[at].text)
-        packages.setdefault(package[1] if package else "", at)
+        packages.setdefault(group_of(FRAME_PACKAGE.match(lines[at].text)), at)
     return list(packages.values())[:MAX_FRAMES]
 
 
@@ -3080,14 +3672,18 @@ def _describes(lines: Sequence[GradedLine], head: int, at: int, frames: Sequence
         return True
     if line.starts(EXCERPT) or line.has(LIBRARY_PLACE) or line.starts(FRAME):
         return False
-    goes_on = at - head <= MESSAGE_LINES and lines[head].level in (ERROR, FATAL) and lines[head].has(LOCATION)
-    is_frames_source = at - 1 in frames[:1] and lines[at - 1].starts(PYTHON_FRAME)
-    is_detail = line.has(RECORD_DETAIL) or (line.has(DETAIL) and not line.has(CODE_LINE))
-    has_label = any(map(line.starts, (TAGGED_BODY, LEADING_LOCATION, LABELLED_VALUE)))
-    return goes_on or is_frames_source or is_detail or has_label
+    is_diagnostic = lines[head].level in (ERROR, FATAL) and lines[head].has(LOCATION)
+    if is_diagnostic and at - head <= MESSAGE_LINES:
+        return True
+    if at - 1 in frames[:1] and lines[at - 1].starts(PYTHON_FRAME):  # the code of the innermost frame
+        return True
+    if line.has(RECORD_DETAIL) or (line.has(DETAIL) and not line.has(CODE_LINE)):
+        return True
+    return any(map(line.starts, (TAGGED_BODY, LEADING_LOCATION, LABELLED_VALUE)))
 
 
 def _values_in(lines: Sequence[GradedLine], head: int, body: Sequence[int], frames: Sequence[int]) -> list[int]:
+    """The places of the lines that show what was wrong: first those that differ, such as "- 3", then the others."""
     changed = [at for at in body if lines[at].starts(CHANGED_VALUE)]
     changed = [at for at in changed if lines[at].starts(SPACED_CHANGE)] or changed  # "-webkit-box" is no change
     described = [at for at in body if not lines[at].starts(CHANGED_VALUE) and _describes(lines, head, at, frames)]
@@ -3095,7 +3691,10 @@ def _values_in(lines: Sequence[GradedLine], head: int, body: Sequence[int], fram
 
 
 def _entry_start(lines: Sequence[GradedLine], head: int, floor: int) -> int:
-    """Go's verbose runs print a test's messages before its verdict."""
+    """The place of the first line of a failed test's entry, which is no earlier than `floor`.
+
+    Go's verbose runs print a test's messages before its verdict.
+    """
     start = head
     while start > floor and lines[start - 1].text.startswith("    "):
         if lines[start - 1].level in (PASSING, FAILED_TEST):
@@ -3104,10 +3703,12 @@ def _entry_start(lines: Sequence[GradedLine], head: int, floor: int) -> int:
     return start if lines[start].starts(LEADING_LOCATION) else head
 
 
-def _entry_at(lines: Sequence[GradedLine], head: int, end: int, floor: int) -> Entry:
-    """`floor` is where the entry before it ended."""
+def _entry_at(lines: Sequence[GradedLine], head: int, floor: int) -> Entry:
+    """The entry whose head is at this place, with its parts. `floor` is where the entry before it ended."""
     level = lines[head].level
-    start = _entry_start(lines, head, floor) if level == FAILED_TEST and end == head + 1 else head
+    start, end = head, _entry_end(lines, head)
+    if level == FAILED_TEST and end == head + 1:
+        start = _entry_start(lines, head, floor)
     inside = (at for at in range(start, end) if at != head and lines[at].is_worded)
     body = list(takewhile(lambda at: not lines[at].starts(CAPTURED), inside))
     messages = _messages_in(lines, head, body)
@@ -3122,24 +3723,30 @@ def _entry_at(lines: Sequence[GradedLine], head: int, end: int, floor: int) -> E
 
 
 def entries_in(lines: Sequence[GradedLine]) -> Iterator[tuple[int, Entry]]:
-    """Each entry, with its level."""
+    """Each entry among the lines, with the level of its head. The closing tally is none, however bad it sounds."""
     at = floor = 0
     while at < len(lines):
         line = lines[at]
         is_closing_tally = WARNING <= line.level < FAILED_TEST and len(lines) - at < TALLY_REACH and line.is_tally
         if line.level >= WARNING and not is_closing_tally:
-            entry = _entry_at(lines, at, _entry_end(lines, at), floor)
+            entry = _entry_at(lines, at, floor)
             yield line.level, entry
             at = floor = entry.end
         else:
             at += 1
 
 
+# -- Causes --
+# Entries with the same message and place are one cause, which a digest shows once, with a count.
+
+
 class Cause(Record):
+    """One reason why a run failed or warned, with every entry that has it."""
+
     level: int
     entries: list[Entry]
-    count: int
-    worth: float = 0
+    count: int  # of such entries in the whole output, of which a sample may hold only some
+    worth: float = 0  # from 0 to about 1
 
     @property
     def example(self) -> Entry:
@@ -3147,28 +3754,37 @@ class Cause(Record):
 
     @property
     def is_mention(self) -> bool:
-        """A failed test that is only named here."""
+        """Whether it is a failed test that is only named here, as in a closing list."""
         return self.level >= FAILED_TEST and self.example.end - self.example.start == 1
 
 
 def _innermost_place(lines: Sequence[GradedLine], entry: Entry) -> str:
-    place = PLACE.search(lines[entry.frames[0]].text, 0, SIGNAL_CHARS) if entry.frames else None
-    return place[0] if place else ""
+    """The file and line of an entry's innermost frame, such as "cart.py:12"; or ""."""
+    if not entry.frames:
+        return ""
+    return group_of(PLACE.search(lines[entry.frames[0]].text, 0, SIGNAL_CHARS), 0)
 
 
 def _cause_key(lines: Sequence[GradedLine], level: int, entry: Entry) -> tuple[object, ...]:
+    """What the entries of one cause have in common: the message without its numbers, and the place.
+
+    Warnings and a log's records are many and vary, so for them the shape of the message is enough.
+    """
     message = lines[entry.messages[-1]]
     if level == WARNING or lines[entry.messages[0]].is_stamped:
         return level, lines[entry.messages[0]].shape, message.shape
     place = _innermost_place(lines, entry)
     text = message.text[:SIGNAL_CHARS].strip()
     if level >= FAILED_TEST and entry.messages == entry.name:  # a test's name, perhaps with its message after it
-        return ERROR, text.partition(" - ")[2] if "::" in text and " - " in text else text, place
+        if "::" in text and " - " in text:
+            text = text.partition(" - ")[2]
+        return ERROR, text, place
     first = EXCEPTION_NAME.match(lines[entry.messages[0]].text)  # of a chain, which one wrapper may end for all
     return min(level, ERROR), ADDRESS.sub("", text).translate(WITHOUT_DIGITS), place, first and first[1]
 
 
 def _grouped_by(lines: Sequence[GradedLine], cause: Cause, trait: Callable[[str], object]) -> list[Cause]:
+    """Splits a cause into one for each `trait` that its last messages have."""
     groups: dict[object, list[Entry]] = {}
     for entry in cause.entries:
         groups.setdefault(trait(lines[entry.messages[-1]].text), []).append(entry)
@@ -3192,8 +3808,10 @@ def _rule_of(lines: Sequence[GradedLine], level: int, entry: Entry) -> str:
     message = lines[entry.messages[0]]
     is_placed = level == WARNING or bool(entry.frames or entry.name)
     is_finding = level < FAILED_TEST and is_placed and not message.is_stamped
-    found = RULE_NAME.search(message.text[-SIGNAL_CHARS:]) if is_finding else None
-    return found[0] if found and not found[0].isdigit() else ""
+    if not is_finding:
+        return ""
+    name = group_of(RULE_NAME.search(message.text[-SIGNAL_CHARS:]), 0)
+    return "" if name.isdigit() else name
 
 
 def causes_in(lines: Sequence[GradedLine]) -> list[Cause]:
@@ -3215,8 +3833,8 @@ def causes_in(lines: Sequence[GradedLine]) -> list[Cause]:
     return causes
 
 
-# -- Digest --
-# Each signal says how strongly some lines show it. One loop spends the budget on the lines of most worth.
+# -- Digest: the output as a whole --
+# Finds how the run went and what its causes are worth. The limits and weights of the whole digest stand here too.
 
 MARGIN_CHARS = 12  # a wider margin is quoted only where it says which step an error is from
 REASON_BYTES = 70  # of the end of a message that is cut
@@ -3284,7 +3902,7 @@ ADVICE = regex(
 
 
 class GradedOutput:
-    """An output, as the signals see it."""
+    """An output's lines with their levels, its causes with their worth, and how the run went."""
 
     def __init__(self, sample: Sample, structure: str, failed: bool, room: int) -> None:
         self.words, self.structure, self.room = sample.words, structure, room
@@ -3309,11 +3927,13 @@ class GradedOutput:
             self.shown = [cause for cause in self.shown if id(cause) not in common]
 
     def _sounds_failed(self) -> bool:
+        """Whether a run with no failing tally at its end was stopped early, or has one above."""
         if self.lines and self.lines[-1].level == PASSING:
             return False
         return self.stopped_early or any(line.starts(LONE_TALLY) for line in self.lines)
 
     def _worth_alone(self, cause: Cause, errors: Sequence[Cause]) -> float:
+        """What a cause is worth by its level and its place, before it is compared with the others."""
         worth = LEVEL_WORTH[cause.level]
         if cause.level == WARNING and self.is_log and cause.count > STORY_REPEATS and not self.failed:
             worth = STORY_WORTH
@@ -3328,7 +3948,10 @@ class GradedOutput:
         return worth
 
     def _site_of(self, cause: Cause) -> tuple[str, ...]:
-        """The same for failed tests whose error comes from one place, though it names another thing in each."""
+        """A key for the place that a failed test's error comes from, or none.
+
+        It is the same for tests that fail on one line, though the message names another thing in each.
+        """
         entry = cause.example
         if cause.level < FAILED_TEST or entry.messages == entry.name:
             return ()
@@ -3338,6 +3961,7 @@ class GradedOutput:
         return message.shape[:SITE_WORDS] if len(message.shape) > SITE_WORDS else ()
 
     def _weigh_causes(self) -> None:
+        """Gives each cause its worth. One that resembles a better one is worth less, so a rare one shows."""
         errors = [cause for cause in self.causes if cause.level >= ERROR]
         for cause in self.causes:
             cause.worth = self._worth_alone(cause, errors)
@@ -3348,7 +3972,9 @@ class GradedOutput:
             family, wording = message.shape[:FAMILY_WORDS], (message.text.strip(),)
             likeness = 1 + LIKENESS_COST * (alike[family] + alike[wording])
             is_placed = cause.level >= FAILED_TEST or bool(cause.example.frames)
-            cause.worth /= likeness**0.5 if is_placed else likeness
+            if is_placed:
+                likeness **= 0.5
+            cause.worth /= likeness
             alike.update([family, wording])
             site = self._site_of(cause)
             if site and site in sites:
@@ -3357,10 +3983,12 @@ class GradedOutput:
 
     @cached_property
     def shapes(self) -> Counter[bytes]:
+        """How many lines have each rough shape."""
         return Counter(self.rough)
 
     @cached_property
     def rough(self) -> list[bytes]:
+        """The rough shape of each line."""
         return _rough_shapes("\n".join(line.text[:SIGNAL_CHARS] for line in self.lines))
 
     @cached_property
@@ -3379,7 +4007,7 @@ class GradedOutput:
         return self.failed and (self.has_reports or any(cause.example.frames or cause.example.name for cause in errors))
 
     def is_note(self, cause: Cause) -> bool:
-        """Whether its tool calls it a mere warning."""
+        """Whether the cause's own tool calls it a mere warning."""
         return cause.level == WARNING and self.lines[cause.example.start].is_warning
 
     @cached_property
@@ -3390,10 +4018,11 @@ class GradedOutput:
 
     @cached_property
     def banners(self) -> list[int]:
+        """The places of the lines that start a section, such as "==> app.log <=="."""
         return [at for at, line in enumerate(self.lines) if line.starts(BANNER)]
 
     def headings_of(self, at: int) -> list[int]:
-        """The lines without which this one could be taken for part of something else."""
+        """The places of the lines without which this one could be taken for part of something else."""
         from bisect import bisect
 
         banner = self.banners[: bisect(self.banners, at)][-1:]
@@ -3407,24 +4036,31 @@ class GradedOutput:
 
     @property
     def stands_out(self) -> bool:
+        """Whether there is something to point at: a failure, or a log's errors and warnings."""
         return self.failed or (self.is_log and bool(self.causes))
 
 
+# -- Digest: signals --
+# A signal is one reason to quote a line. Its function gives the lines that show it, each with a strength from 0 to 1.
+
 if TYPE_CHECKING:
-    Strengths = Iterator[tuple[int, float]]  # a place in the run's lines, and how strongly it shows a signal
+    Strengths = Iterator[tuple[int, float]]  # a place in the output's lines, and how strongly it shows a signal
 
 
 def _messages(graded: GradedOutput) -> Strengths:
+    """The name and the messages of each cause's first entry."""
     for cause in graded.shown:
         yield from ((at, cause.worth) for at in {*cause.example.name, *cause.example.messages})
 
 
 def _frames(graded: GradedOutput) -> Strengths:
+    """The frames of each cause's first entry, the innermost most strongly."""
     for cause in graded.shown:
         yield from ((at, cause.worth / (1 + rank)) for rank, at in enumerate(cause.example.frames))
 
 
 def _values(graded: GradedOutput) -> Strengths:
+    """What each cause's first entry expected, and what came."""
     for cause in graded.shown:
         yield from ((at, cause.worth * VALUE_DECAY**rank) for rank, at in enumerate(cause.example.values))
 
@@ -3494,6 +4130,7 @@ def _tally(graded: GradedOutput) -> Strengths:
 
 
 def _standard_error(graded: GradedOutput) -> Strengths:
+    """All of a short standard error, or the start of a long one."""
     errors = _streams(graded)[1]
     if sum(len(graded.lines[at].text) for at in errors) >= LEAD_MESSAGE_BYTES:
         errors = errors[:2]
@@ -3501,7 +4138,10 @@ def _standard_error(graded: GradedOutput) -> Strengths:
 
 
 def _ending(graded: GradedOutput) -> Strengths:
-    """A cause with no word of alarm is most often just above the last verdict."""
+    """The last lines of a failed run, the more strongly the later they come.
+
+    A cause with no word of alarm is most often just above the last verdict.
+    """
     if not graded.failed:
         return
     for stream in _streams(graded):
@@ -3527,7 +4167,7 @@ def _edges(graded: GradedOutput) -> Strengths:
 
 
 def _patterns_in(graded: GradedOutput, total: float) -> list[list[tuple[int, float]]]:
-    """Lines with the same common words: the first of each shape, with how many it stands for."""
+    """Groups the lines by their common words. A group has the first line of each shape, with its count."""
     firsts: dict[bytes, int] = {}
     weights: dict[int, float] = {}
     for at in graded.worded:
@@ -3567,7 +4207,8 @@ def _tables_in(graded: GradedOutput) -> list[dict[int, list[str]]]:
     tables: dict[tuple[int, str], dict[int, list[str]]] = {}
     for at in graded.worded:
         line = graded.lines[at]
-        if line.level == PASSING or line.starts(EXCERPT) or (at == 0 and line.text.isupper()):
+        is_header = at == 0 and line.text.isupper()
+        if is_header or line.level == PASSING or line.starts(EXCERPT):
             continue
         text = line.text[:SIGNAL_CHARS].strip()
         cells = COLUMN_GAP.split(text) if "  " in text or "\t" in text else text.split()
@@ -3584,9 +4225,14 @@ def _is_kind(value: str, cells: Sequence[str], usual_cells: Container[str]) -> b
 
 
 def _rare_values(rows: Mapping[int, list[str]], column: int) -> dict[str, list[int]]:
+    """The rows with each rare value of a column, such as the two "Pending" among eighty "Running".
+
+    It gives none unless most rows have one value there.
+    """
     by_value: dict[str, list[int]] = {}
     for at, cells in rows.items():
-        cell = cells[column] if -len(cells) <= column < len(cells) else ""
+        has_column = -len(cells) <= column < len(cells)
+        cell = cells[column] if has_column else ""
         by_value.setdefault(LEADING_WORD.sub(r"\1", cell), []).append(at)
     sizes = sorted(map(len, by_value.values()), reverse=True)
     if sum(sizes[:FEW_VALUES]) <= KINDS_SHARE * len(rows) or sizes[0] <= len(rows) / 2:
@@ -3602,7 +4248,9 @@ def _rare_values(rows: Mapping[int, list[str]], column: int) -> dict[str, list[i
 
 def minorities_in(graded: GradedOutput) -> list[tuple[str, list[int]]]:
     """In a table, a plan or a status list: each rare value of a column that has few, with its rows."""
-    if graded.is_log or graded.structure in ("json", "jsonl", "xml") or (graded.failed and graded.causes):
+    if graded.is_log or graded.structure in ("json", "jsonl", "xml"):
+        return []
+    if graded.failed and graded.causes:
         return []
     found: dict[tuple[int, ...], str] = {}
     for rows in _tables_in(graded):
@@ -3614,17 +4262,17 @@ def minorities_in(graded: GradedOutput) -> list[tuple[str, list[int]]]:
 
 
 def _minority(graded: GradedOutput) -> Strengths:
-    """The table's header, and one row of each rare value, come before any second row."""
+    """The table's header and the rows with a rare value. One row of each value comes before any second row."""
     if graded.minorities and graded.lines[0].text.isupper():
         yield 0, 1
     for _, places in graded.minorities:
         yield places[0], 1
-        yield from (
-            (at, FURTHER_ROW_STRENGTH * VALUE_DECAY**rank) for rank, at in enumerate(places[1:MINORITY_ROWS], 1)
-        )
+        for rank, at in enumerate(places[1:MINORITY_ROWS], 1):
+            yield at, FURTHER_ROW_STRENGTH * VALUE_DECAY**rank
 
 
 def _intent(graded: GradedOutput) -> Strengths:
+    """The lines that best match what the agent said that it is looking for, and the neighbours of the very best."""
     if not graded.words:
         return
     folded = [searchable(line.text).lower() for line in graded.lines]
@@ -3636,12 +4284,17 @@ def _intent(graded: GradedOutput) -> Strengths:
     ]
     ranked = sorted(zip(relevance(" ".join(graded.words), held), holders), key=lambda pair: -pair[0])
     for rank, (_, at) in enumerate(ranked[:INTENT_LINES]):
-        yield at, (1 if rank < LEADING_MATCHES else 0.5) * VALUE_DECAY**rank
-        if rank < LEADING_MATCHES:
-            yield from ((near, NEIGHBOUR_STRENGTH) for near in range(max(0, at - 1), min(len(graded.lines), at + 3)))
+        if rank >= LEADING_MATCHES:
+            yield at, 0.5 * VALUE_DECAY**rank
+            continue
+        yield at, VALUE_DECAY**rank
+        for near in range(max(0, at - 1), min(len(graded.lines), at + 3)):
+            yield near, NEIGHBOUR_STRENGTH
 
 
 class Signal(Record):
+    """One reason to quote a line, and how much it weighs."""
+
     weight: float
     strengths: Callable[[GradedOutput], Strengths]
     is_core: bool = False  # it may take a digest past its aim, and holds for any kind of line
@@ -3669,6 +4322,7 @@ FURTHER_SIGNAL_SHARE = 0.2
 
 
 def _kept_share(graded: GradedOutput, at: int) -> float:
+    """The share of its worth that a line keeps, as progress, advice and a library's frames say little."""
     line = graded.lines[at]
     if not graded.stands_out:
         return 1
@@ -3692,7 +4346,9 @@ def _worths(graded: GradedOutput, signals: Iterable[Signal]) -> tuple[dict[int, 
         for at, strength in signal.strengths(graded):
             strongest[at] = max(strongest.get(at, 0), strength)
         for at, strength in strongest.items():
-            worth = signal.weight * strength * (1 if signal.is_core else _kept_share(graded, at))
+            worth = signal.weight * strength
+            if not signal.is_core:
+                worth *= _kept_share(graded, at)
             parts.setdefault(at, []).append(worth)
             if signal.is_core:
                 core[at] = max(core.get(at, 0), worth)
@@ -3700,21 +4356,33 @@ def _worths(graded: GradedOutput, signals: Iterable[Signal]) -> tuple[dict[int, 
     return worths, core
 
 
+# -- Digest: quoting --
+# Spends the room on the lines of most worth, and writes them out with their numbers and the gaps between them.
+
+
+def _focus_of(line: GradedLine, words: Sequence[str]) -> int:
+    """The offset of what matters in a long line: the rarest word of the intent, or else a word of trouble."""
+    lowered = line.printed.lower()
+    for word in sorted(words, key=lambda word: (lowered.count(word), -len(word))):
+        if word in lowered:
+            return lowered.find(word)
+    if line.level in (TROUBLE, WARNING) and (trouble := TROUBLE_WORD.search(line.printed, 0, SIGNAL_CHARS)):
+        return trouble.start()
+    return 0
+
+
 def _quoted(line: GradedLine, width: int, words: Sequence[str]) -> str:
     """A numbered line, word for word. An ellipsis marks where a long one is cut, round what matters in it."""
-    text, focus = line.printed, 0
+    text = line.printed
     names_its_step = "\t" in line.margin and line.level >= ERROR
     margin = line.margin if len(line.margin) <= MARGIN_CHARS or names_its_step else "…"
     if line.level >= WARNING and (place := PLACE.search(text, 0, SIGNAL_CHARS)):
         width += len(place[0])  # a long path must not push the message out
-    if byte_size(text) > width:
-        lowered = text.lower()
-        places = (lowered.find(word) for word in sorted(words, key=lambda word: (lowered.count(word), -len(word))))
-        trouble = TROUBLE_WORD.search(text, 0, SIGNAL_CHARS) if line.level in (TROUBLE, WARNING) else None
-        focus = next((at for at in places if at >= 0), trouble.start() if trouble else 0)
+    is_long = byte_size(text) > width
+    focus = _focus_of(line, words) if is_long else 0
     if byte_size(text[:focus]) > width * HEAD_SHARE:
         text = "…" + clip(text[:focus][::-1], width // 3)[::-1].lstrip("…") + text[focus : focus + width]
-    elif width >= MESSAGE_BYTES and byte_size(text) > width:  # a long message often ends in its reason
+    elif is_long and width >= MESSAGE_BYTES:  # a long message often ends in its reason
         start = clip(margin + text, width).removesuffix("…")
         end = clip((margin + text)[len(start) :][::-1], REASON_BYTES)[::-1]
         return f"{line.number}: {start}{end}"
@@ -3733,6 +4401,7 @@ class Selection:
         self.size = byte_size(self._gap(0, last + 1))
 
     def _gap(self, before: int, after: int) -> str:
+        """The line that counts what is left out between two line numbers. A few blank lines need none."""
         is_blank = after - before <= 4 and self.blank.issuperset(range(before + 1, after))
         return "" if is_blank else f"… {counted(after - before - 1, 'line')}\n"
 
@@ -3761,7 +4430,7 @@ class Selection:
 
 
 def _notes_of(graded: GradedOutput) -> dict[int, str]:
-    """What goes under some lines: how many others they stand for."""
+    """By their places, the notes that go under some lines to say how many others they stand for."""
     notes = {cause.example.messages[-1]: f"×{cause.count:,} like it" for cause in graded.shown if cause.count > 1}
     if not graded.about:  # a sample's rows say nothing of how many there are
         rarest_last = [(value, places) for value, places in reversed(graded.minorities) if len(places) > 1]
@@ -3769,47 +4438,68 @@ def _notes_of(graded: GradedOutput) -> dict[int, str]:
     return {at: f"\n  ({graded.about}{note})" for at, note in notes.items()}
 
 
+def _widths_of(graded: GradedOutput, core: Iterable[int]) -> dict[int, int]:
+    """The bytes at which a line is cut, for those that get more than the usual: core lines, and leading messages."""
+    widths = dict.fromkeys(core, MESSAGE_BYTES)
+    for cause in graded.shown[:LEADING_CAUSES]:
+        widths |= dict.fromkeys(cause.example.messages, LEAD_MESSAGE_BYTES)
+    return widths
+
+
+def _best_first(worths: Mapping[int, float]) -> list[int]:
+    """The places in order of their worth. Of equals, the earlier comes first."""
+    return sorted(worths, key=lambda at: (-worths[at], at))
+
+
 def _spend(graded: GradedOutput, selection: Selection, signals: Iterable[Signal], aim: int, limit: int) -> None:
     """Adds lines to the selection in order of worth, each with its headings, until room or worth runs out.
 
-    Essential lines come first, and may take the digest past its `aim`, up to the `limit`.
+    Essential lines come first, and may take the digest past its `aim`, up to the `limit`. The others fill it to its
+    aim.
     """
     worths, core = _worths(graded, signals)
     essential = {at: worth for at, worth in core.items() if worth > ESSENTIAL_WORTH}
-    others = [at for at in worths if at not in essential]
+    others = {at: worth for at, worth in worths.items() if at not in essential}
     notes = _notes_of(graded)
-    widths = dict.fromkeys(core, MESSAGE_BYTES)
-    widths |= {at: LEAD_MESSAGE_BYTES for cause in graded.shown[:LEADING_CAUSES] for at in cause.example.messages}
+    widths = _widths_of(graded, core)
     usual_width = max(LINE_BYTES, aim // (len(graded.lines) + 1))  # a few long lines share the room
-    said: set[str] = set()
+    quoted_texts: set[str] = set()
+
+    def quote(at: int) -> str:
+        width = max(usual_width, widths.get(at, 0))
+        return _quoted(graded.lines[at], min(width, limit // 2), graded.words) + notes.get(at, "")
 
     def add(at: int, room: int) -> None:
-        quotes = {}
-        for place in [*graded.headings_of(at), at]:
-            line, width = graded.lines[place], min(max(usual_width, widths.get(place, 0)), limit // 2)
-            if line.number not in selection.quotes:
-                quotes[line.number] = _quoted(line, width, graded.words) + notes.get(place, "")
-        if graded.lines[at].is_worded and selection.add(quotes, room):
-            said.add(graded.lines[at].text.strip())
+        if not graded.lines[at].is_worded:
+            return
+        numbered = {graded.lines[place].number: place for place in [*graded.headings_of(at), at]}
+        quotes = {number: quote(place) for number, place in numbered.items() if number not in selection.quotes}
+        if selection.add(quotes, room):
+            quoted_texts.add(graded.lines[at].text.strip())
 
-    for at in sorted(essential, key=lambda at: (-essential[at], at)):
+    for at in _best_first(essential):
         add(at, limit)
-    if graded.failed and len(graded.shown) > 1:
+
+    if graded.failed and len(graded.shown) > 1:  # several causes must still leave room for what stands round them
         aim = min(limit, max(aim, selection.size + SURROUNDINGS_BYTES))
-    stops_early = graded.is_explained and graded.room <= CAUSES_BYTES  # and not where a larger digest was asked for
-    for at in sorted(others, key=lambda at: (-worths[at], at)):
-        least = EXPLAINED_WORTH if stops_early and at not in core else LEAST_WORTH
-        is_repeat = graded.stands_out and graded.lines[at].text.strip() in said
-        if worths[at] >= least and not is_repeat:
+    least_for_guess = LEAST_WORTH
+    if graded.is_explained and graded.room <= CAUSES_BYTES:  # and no larger digest was asked for
+        least_for_guess = EXPLAINED_WORTH
+    for at in _best_first(others):
+        least = LEAST_WORTH if at in core else least_for_guess
+        is_said_already = graded.stands_out and graded.lines[at].text.strip() in quoted_texts
+        if worths[at] >= least and not is_said_already:
             add(at, aim)
 
 
 def _left_out(graded: GradedOutput, selection: Selection, old: Sequence[Cause]) -> str:
-    """Counts the errors of which no line is quoted, apart from the `old` ones that the reader has."""
+    """A line that counts the errors of which nothing is quoted, apart from the `old` ones that the agent has."""
     known = set(map(id, old))
 
     def is_hidden(cause: Cause) -> bool:
-        telling = cause.example.messages + (cause.example.name if cause.level >= FAILED_TEST else [])
+        telling = list(cause.example.messages)
+        if cause.level >= FAILED_TEST:
+            telling += cause.example.name
         return id(cause) not in known and not any(graded.lines[at].number in selection.quotes for at in telling)
 
     errors = (
@@ -3830,6 +4520,10 @@ def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
     return sorted(words, key=lambda word: -min(spread[word], 4) * min(len(word), 12))[:most]
 
 
+# -- Digest: comparing two runs --
+# When a command fails again, its digest says what is fixed and what is new. Causes that the agent has take one line.
+
+
 class RunFailures(Record):
     """What a run's failures were, to compare the next run of the same command with."""
 
@@ -3841,6 +4535,8 @@ class RunFailures(Record):
 
 
 class EarlierRun(Record):
+    """The last run of the same command by the same agent."""
+
     failures: RunFailures
     titles: Container[int] = ()  # of the digests that the agent still has
 
@@ -3855,12 +4551,19 @@ def _telling_places(entry: Entry) -> list[int]:
 
 
 def _wording(graded: GradedOutput, cause: Cause) -> str:
-    """The same only for a cause whose every message and value is the same, to the last character."""
+    """A fingerprint of a cause, by which it is known in the next run.
+
+    It is the same only if every message and value is, to the last character. Run times and objects' addresses do not
+    count.
+    """
     texts = []
     for entry in cause.entries:
         for at in _telling_places(entry):
-            is_name = at in entry.name and cause.level >= FAILED_TEST and len(graded.lines[at].text) < SIGNAL_CHARS
-            texts.append(_name_on(graded.lines[at]) if is_name else OBJECT_ADDRESS.sub("", graded.lines[at].text))
+            line = graded.lines[at]
+            if at in entry.name and cause.level >= FAILED_TEST and len(line.text) < SIGNAL_CHARS:
+                texts.append(_name_on(line))
+            else:
+                texts.append(OBJECT_ADDRESS.sub("", line.text))
     names = [_name_on(graded.lines[at]) for at in cause.example.name if cause.count == 1]
     return fingerprint("\n".join([*dict.fromkeys(texts), *names]))
 
@@ -3872,7 +4575,9 @@ def _failures_among(graded: GradedOutput, causes: Iterable[Cause]) -> list[str]:
         for entry in cause.entries:
             if cause.level >= FAILED_TEST:
                 name = " ".join(_name_on(graded.lines[at]) for at in entry.name)
-                names.append(name.partition(" - ")[0] if "::" in name else name)  # pytest's summary adds the message
+                if "::" in name:  # pytest's summary adds the message
+                    name = name.partition(" - ")[0]
+                names.append(name)
             else:
                 texts = (graded.lines[at].text[:SIGNAL_CHARS] for at in [*entry.name, entry.messages[0]])
                 names.append(" ".join(POSITION.sub("", text).strip() for text in texts))
@@ -3935,14 +4640,13 @@ def _changes(earlier: RunFailures, failures: RunFailures, passes: Container[str]
 
 
 def _remind(graded: GradedOutput, selection: Selection, old: Sequence[Cause]) -> None:
-    """One line for each cause that the agent still has, as far as there is room."""
+    """Adds one line for each `old` cause, which the agent still has in full, as far as there is room."""
     limit = selection.size + min(RERUN_BYTES, 100 * len(old) + 50)
     for cause in sorted(old, key=lambda cause: -cause.worth):
         if cause.worth > ESSENTIAL_WORTH:
             entry = cause.example
-            line = graded.lines[
-                entry.name[-1] if cause.level >= FAILED_TEST and cause.count == 1 else entry.messages[-1]
-            ]
+            is_one_test = cause.level >= FAILED_TEST and cause.count == 1
+            line = graded.lines[(entry.name if is_one_test else entry.messages)[-1]]
             count = f" (×{cause.count:,})" if cause.count > 1 else ""
             quote = _quoted(line.but(printed=RULED_LINE.sub(r"\1\1\1", line.text)), 100, ())
             selection.add({line.number: quote + count}, limit)
@@ -3959,6 +4663,7 @@ class DigestRequest(Record):
 
 
 def _failures_of_run(graded: GradedOutput, label: str, passes: Container[str]) -> RunFailures:
+    """The names of a run's failures, to compare with the next run. Too many to compare count as none."""
     names = {fingerprint(f"{name} 1"): name for name in _failure_names(graded)[:MAX_COMPARED_FAILURES]}
     if len(names) == MAX_COMPARED_FAILURES:
         names = {}
@@ -3971,7 +4676,10 @@ def _failures_of_run(graded: GradedOutput, label: str, passes: Container[str]) -
 
 
 def _compare(graded: GradedOutput, request: DigestRequest, title: str) -> tuple[RunFailures, list[Cause], str]:
-    """This run's outcome, the causes that its reader still has, and a line on what has changed."""
+    """Compares a run with the last of its command.
+
+    It gives this run's failures, the causes that the agent still has from before, and a line on what has changed.
+    """
     if not graded.failed or graded.about:
         return RunFailures(request.label, {}, {}), [], ""
     passes = _passes_in(graded)
@@ -3986,7 +4694,9 @@ def _compare(graded: GradedOutput, request: DigestRequest, title: str) -> tuple[
         if earlier.causes.get(wording, NO_LINE) in rerun.titles and not request.budget:
             failures.causes[wording] = earlier.causes[wording]
             old.append(cause)
-    changes = _changes(earlier, failures, passes) if earlier.names and failures.names else ""
+    changes = ""
+    if earlier.names and failures.names:
+        changes = _changes(earlier, failures, passes)
     least = FAILED_TEST if graded.failed_tests else ERROR
     if not any(cause.level >= least for cause in old):
         return failures, [], changes
@@ -3994,8 +4704,15 @@ def _compare(graded: GradedOutput, request: DigestRequest, title: str) -> tuple[
     return failures, old, f"{changes} {SEEN_CAUSES}"
 
 
+# -- Digest: putting it together --
+# The two ways in: a whole digest, and the few lines of a failure that a recap keeps.
+
+
 def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequest) -> tuple[str, RunFailures]:
-    """The title, then the lines that matter. `title_for` is told whether the output reports failures."""
+    """The digest of a sample, and the run's failures. It is the title, then the lines that matter.
+
+    `title_for` gives that title, and is told whether the output reports failures.
+    """
     start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
     structure, described = structure_of(start, sample.complete)
     graded = GradedOutput(sample, structure, request.failed, max(DIGEST_AIM_BYTES, request.budget))
@@ -4004,8 +4721,9 @@ def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequ
     title = title_for(graded.failed)
     failures, old, changes = _compare(graded, request, title)
     top = [title, changes, *(mask_secrets(well_formed(line)) for line in described)]
-    words = distinctive_words((line.text for line in graded.lines), SEARCH_WORDS) if graded.words else []
-    bottom = f"Words to search for: {', '.join(words)}" if words else ""
+    bottom = ""
+    if graded.words and (words := distinctive_words((line.text for line in graded.lines), SEARCH_WORDS)):
+        bottom = f"Words to search for: {', '.join(words)}"
     frame_bytes = byte_size("\n".join(filter(None, [*top, bottom]))) + 1
     if graded.causes:
         frame_bytes += FOOTER_BYTES
@@ -4016,13 +4734,9 @@ def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequ
         graded.shown = [cause for cause in graded.shown if id(cause) not in known]
         signals = [signal for signal in signals if signal.is_core or signal.strengths is _block]
         signals = [signal for signal in signals if signal.strengths not in (_names, _last_errors)]
-    _spend(
-        graded,
-        selection,
-        signals,
-        max(aim - frame_bytes, min(LEAST_BODY_BYTES, limit - frame_bytes)),
-        limit - frame_bytes,
-    )
+    limit -= frame_bytes
+    aim = max(aim - frame_bytes, min(LEAST_BODY_BYTES, limit))
+    _spend(graded, selection, signals, aim, limit)
     left_out = _left_out(graded, selection, old)
     return "\n".join(filter(None, [*top, selection.text().rstrip("\n"), left_out, bottom])), failures
 
@@ -4045,9 +4759,8 @@ def failure_lines(text: str, room: int) -> list[str]:
     return [clip(RULED_LINE.sub(r"\1\1\1", line.strip()), FAILURE_LINE_BYTES) for line in lines_kept]
 
 
-# -- Kinds --
-# Reading is what an agent asks for in order to read it; it is never digested. Machine output is tests,
-# builds, installs, logs and bulk data. The text decides, the call only hints, and in doubt it is reading.
+# -- Hints --
+# What a call says about its result: `cat a.py` prints code, `grep -rn x .` prints hits, and `make` does work.
 
 PROSE_EXTENSIONS = word_set(".md .mdx .markdown .txt .rst .adoc .org .tex")
 CODE_EXTENSIONS = word_set(
@@ -4058,13 +4771,6 @@ CODE_EXTENSIONS = word_set(
     ".po .pot .properties .conf"
 )
 DATA_EXTENSIONS = word_set(".jsonl .ndjson .log .csv .tsv .lock .out .output .har .map .sum")
-LISTERS = word_set("ls find fd tree du")
-DIFFERS = word_set("diff colordiff")
-FORGES = word_set("gh glab svn hg jj")
-MANUALS = word_set("man info pydoc pydoc3 perldoc ri tldr help")
-FILTERS = FILE_PRINTERS | FILE_SEARCHERS | word_set("sort uniq tee tr column fold strings jq yq Get-Content")
-SILENT_PROGRAMS = word_set("cd echo printf export set true test [ [[ pwd wc sleep mkdir touch which rm mv cp")
-RELAYS = word_set("docker kubectl podman ssh")  # they run the command that follows somewhere else
 GIT_PRINTS = {
     "diff": frozenset({"diff", "show", "range-diff", "format-patch"}),
     "hits": frozenset({"grep"}),
@@ -4075,42 +4781,11 @@ GIT_PRINTS = {
 READING_WORDS = word_set("read view cat open file files diff symbol")  # in the name of another server's tool
 SEARCHING_WORDS = word_set("pattern code")
 
-KIND_SAMPLE_LINES = 400
-FEW, SOME, MOST, MOSTLY = 0.02, 0.15, 0.5, 0.8  # shares of the lines
-REPORT_WEIGHT = 6  # logs hold many sentences and brackets, but source seldom holds a line of a log
-LONGEST_WRITTEN_LINE = 5000
-FEW_SHAPES = 0.25  # lines of so few shapes come from a program
-PROSE_STRING_CHARS = 80
-PARAGRAPH_CHARS = 120
-PROSE_SHARE = 0.08  # of the bytes: a ticket's few paragraphs stand among many links and ids
-
 EXPANDED = regex(r"[*?\[{$~`]")  # by the shell
-NUMBERED = regex(r"(\d{1,9})[:-]")
-FILE_LINE = regex(r" *(\d{1,9})(?:\t|: )")
-HIT = regex(  # a path, perhaps after a revision, and then perhaps a line's number
-    r"((?:[^\s:]++:)?[\w.~/\\@$](?=[^\s:]*?(?:[./\\]|[a-z]file:))[^\s:]*+):(\d+:)?"
-)
-LISTED_PATH = regex(r"""((?:\t[a-z ]{3,16}: +|[ MADRCU?]{2} |\t)?(?![+#-])[^\s:"'<>|=]*/)([^\s:/"'<>|=]+/?)$""")
-LISTED_FILE = regex(r"[-dlcbps][-rwxsStT]{9}[@+.]? ")
-SENTENCE = regex(r"(?:\b[^\W\d_]+[,.]? ){6}|[^\x00-\u2e7f]{8}")
-PARAGRAPH = regex(r"[\s>*-]*[A-Z`](?=.*[a-z`)][.?!](?: |$))(?=.*(?:\b[a-z]+,? ){5})")
-PUNCTUATION = regex(r"[^\W\d][.,;?!](?: |$)|[。，、]|^\s*[-*] ")
-REPORT_LINE = regex(r"^\[INFO\]|^npm \w+ |^ {2,}[-+~] \S+ += ")  # builds and plans
-SNAPSHOT_LINE = regex(r" *(?:- .{0,300}\[ref=\w+\]|uid=\d)")  # Playwright's, and Chrome DevTools'
-SNAPSHOT_SHARE = 0.3  # of the lines
-LOG_RECORD = regex(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR)\b|\w\[\d+\]: |\blevel=\w")
 SCRATCH_NAME = regex(
     r"(?:^|/)[a-z\d_-]+$|"
     r"\.(?:txt|tmp|dat|err|stdout|stderr|result|trace|xml|\d+)$|\.log\b|report|coverage|^/tmp/|\$"
 )
-BLAMED_LINE = regex(r"\^?[0-9a-f]{7,40} [^()]{0,200}\(.{1,80} \d+\) ")
-LOG_HIT = regex(r"(?:\S+?:)?(?:\d+[:-])?\W{0,2}(?:\d{4}-\d\d-\d\d[T ]|\w{3} [ \d]\d )?\d\d:\d\d:\d\d")
-JSON_STRING = regex(r'"((?:[^"\\\n]++|\\.)*+)"?')  # the last one may be cut off
-WRITTEN_FIELD = regex(r'"(?:body|text|comment|content)": ?"((?:[^"\\\n]|\\.){20,}+)"')
-JSON_ESCAPE = regex(r"\\(?:u([0-9a-fA-F]{4})|.)")
-NEXT_RECORD = regex(r"\},\s{0,80}\{")
-JSON_KEY = regex(r'"([^"\\\n]{1,100})": ?')
-LOG_FIELD = regex(r'(?i)"(?:level|severity|lvl|@?timestamp|time|ts)": ?')
 
 
 class FileSearch(Record):
@@ -4125,8 +4800,9 @@ class FileSearch(Record):
 class Hint(Record):
     """What a call says about its result."""
 
-    # Any of: source, range (one that the agent chose), diff, hits, listing, text (history or help), file (of
-    # a type that says nothing), screen (a terminal's), data and work. The last four leave the question to the text.
+    # What its commands print. These are reading: code (or any other written file), range (lines that the agent
+    # chose), diff, hits, listing, and text (history or help). These leave the question to the text itself: file (of a
+    # type that says nothing), screen (a terminal's), data, and work (any other program).
     contents: frozenset[str] = frozenset({"work"})
     adds_numbers: bool = False  # to the lines of a file
     patterns: tuple[str, ...] = ()  # that were searched for
@@ -4135,6 +4811,7 @@ class Hint(Record):
 
     @property
     def only_reads(self) -> bool:
+        """Whether all that the call prints is there to be read."""
         return not self.contents & {"screen", "file", "data", "work"}
 
     @property
@@ -4143,11 +4820,13 @@ class Hint(Record):
 
 
 def is_data_file(path: str) -> bool:
+    """Whether a file's name says that a program wrote it, as "app.log" and "pnpm-lock.yaml" do."""
     name = os.path.basename(path).lower()
     return extension(name) in DATA_EXTENSIONS or bool(re.search(r"\.log\.[\d-]+$|-lock\.(?:ya?ml|json)$", name))
 
 
 def _content_of_files(paths: Sequence[str]) -> str:
+    """What printing these files gives, going by their names: "code", "data" or just a "file"."""
     written = (CODE_EXTENSIONS | PROSE_EXTENSIONS) - {".txt"}
     if any(extension(path) in written and not is_data_file(path) for path in paths):
         return "code"
@@ -4155,7 +4834,7 @@ def _content_of_files(paths: Sequence[str]) -> str:
 
 
 def _picks_a_range(command: ShellCommand) -> bool:
-    """Whether the agent has said which lines it wants, or how many hits."""
+    """Whether the agent has said which lines it wants or how many hits, as in `sed -n 200,330p en.json`."""
     source = command.piped_from
     if source and {source.program, command.program} == {"head", "tail"}:
         return True
@@ -4167,25 +4846,40 @@ def _picks_a_range(command: ShellCommand) -> bool:
 
 
 def _content_of_git(action: Sequence[str]) -> str:
+    """What a git command prints, given its subcommand and arguments."""
     if action[0] in ("show", "cat-file") and ":" in action[-1]:
         return _content_of_files([action[-1].partition(":")[2]])
     return next((part for part, actions in GIT_PRINTS.items() if action[0] in actions), "work")
 
 
+def _asks_for_help(command: ShellCommand) -> bool:
+    """Whether a command prints a manual, as `go help test` does. In `pytest -k help` and `grep help` it is a word."""
+    words = command.words
+    if "--help" in words or command.program in MANUALS or "pydoc" in words[:3]:
+        return True
+    return command.operands[:1] == ["help"] and command.program not in FILTERS and "-k" not in words
+
+
+def _reads_our_store(command: ShellCommand) -> bool:
+    """Whether a command is our own `read` or `search`."""
+    words = command.words
+    if command.program.startswith("python"):
+        words = words[1:]
+    return words[1:2] in (["read"], ["search"]) and os.path.basename(words[0]) in (NAME, "context_mode.py")
+
+
 def _content_by_name(command: ShellCommand) -> str:
     """What a program prints whatever it is given, or "" for one that passes on its input or its files."""
     program, words = command.program, command.words
-    asks_for_help = "--help" in words or (
-        command.operands[:1] == ["help"] and program not in FILTERS and "-k" not in words
-    )
-    if asks_for_help or program in MANUALS or "pydoc" in words[:3]:
+    if _asks_for_help(command):
         return "text"
-    own = words[1:] if program.startswith("python") else words
-    if os.path.basename("".join(own[:1])) in (NAME, "context_mode.py") and own[1:2] in (["read"], ["search"]):
+    if _reads_our_store(command):
         return "range"
     if action := git_action(command):
         return _content_of_git(action)
-    if program in DIFFERS or "--diff" in words or (program in FORGES and "diff" in words):
+    if program in DIFFERS or "--diff" in words:
+        return "diff"
+    if program in FORGES and "diff" in words:
         return "diff"
     if program in FORGES and "view" in words and not {"run", "--json"} & set(words):
         return "text"
@@ -4193,20 +4887,22 @@ def _content_by_name(command: ShellCommand) -> str:
         return "screen"
     if program in LISTERS:
         return "listing"
-    if program in SILENT_PROGRAMS or not words or (program == "sed" and "-i" in words):
+    edits_in_place = program == "sed" and "-i" in words
+    if program in SILENT_PROGRAMS or edits_in_place or not words:
         return "nothing"
     return "" if program in FILTERS else "work"
 
 
 def _content_printed_by(command: ShellCommand) -> str:
-    """One of the parts of a Hint, or "nothing"."""
+    """What one command prints, as one of a Hint's contents or "nothing". It looks back through pipes."""
     words = command.words
     if command.program in RELAYS and (inner := FILE_PRINTERS.intersection(words)):
         return _content_printed_by(command.but(words=words[min(map(words.index, inner)) :]))
     if part := _content_by_name(command):
         return part
     piped = _content_printed_by(command.piped_from) if command.piped_from else "nothing"
-    if piped not in ("nothing", "listing") or (piped == "listing" and not command.gets_arguments):
+    names_its_files = piped == "listing" and command.gets_arguments  # as in `find . | xargs cat`
+    if piped != "nothing" and not names_its_files:
         is_chosen = piped in ("file", "data") and _picks_a_range(command)
         return "range" if is_chosen else piped
     files = files_read_by(command) or command.operands
@@ -4221,40 +4917,52 @@ def _search_by(command: ShellCommand) -> FileSearch | None:
     """Which files' names a command like grep prints before its hits, or None if it prints none."""
     words = git_action(command) or command.words
     letters = "".join(word[1:] for word in words if re.fullmatch(r"-[A-Za-z\d]+", word))
-    is_plain_grep = command.program.endswith("grep")
-    paths = search_arguments(words)[1]
-    hides_names = ("I" if command.program == "rg" else "h") in letters or {"--no-filename", "--heading"} & set(words)
-    walks = not is_plain_grep or bool(set("rR") & set(letters)) or "--recursive" in words
-    always_names = "H" in letters or "--with-filename" in words or len(paths) > 1
-    is_numbered = "n" in letters or bool({"--line-number", "--vimgrep"} & set(words)) or command.program == "ag"
-    has_context = any(re.match(r"-[A-Za-z]*[ABC]|-\d|--(?:after-|before-)?context", word) for word in words)
-    search = FileSearch(is_numbered=is_numbered, has_context=has_context)
-    if hides_names:
+
+    def has_option(short: str, *long: str) -> bool:
+        return bool(set(short) & set(letters) or set(long) & set(words))
+
+    if has_option("I" if command.program == "rg" else "h", "--no-filename", "--heading"):
         return None
+    search = FileSearch(
+        is_numbered=has_option("n", "--line-number", "--vimgrep") or command.program == "ag",
+        has_context=any(re.match(r"-[A-Za-z]*[ABC]|-\d|--(?:after-|before-)?context", word) for word in words),
+    )
+    paths = search_arguments(words)[1]
     if command.program == "git":  # a revision stands before the path
         return search.but(starts=(*(f"{word}:" for word in paths), ""))
-    if command.gets_arguments or "{}" in paths or (walks and not paths and not command.piped_from):
+    walks = has_option("rR", "--recursive") or not command.program.endswith("grep")
+    searches_here = walks and not paths and not command.piped_from
+    if searches_here or command.gets_arguments or "{}" in paths:
         return search
     plain = [path for path in paths if not EXPANDED.search(path)]
     starts = [EXPANDED.split(path)[0] for path in paths if path not in plain]
-    starts += [path.rstrip("/") + "/" for path in plain if walks]
-    files = plain if always_names else []
-    return search.but(files=tuple(files), starts=tuple(starts)) if files or starts else None
+    if walks:
+        starts += [path.rstrip("/") + "/" for path in plain]
+    files = []
+    if has_option("H", "--with-filename") or len(paths) > 1:
+        files = plain
+    if not (files or starts):
+        return None
+    return search.but(files=tuple(files), starts=tuple(starts))
 
 
 def _searches_among(commands: Sequence[ShellCommand], is_all_hits: bool) -> tuple[FileSearch, ...]:
-    """Beside other output, a line with neither a number nor a known start may be anything: "org.junit:api"."""
+    """The searches that these commands make, those that number their hits first.
+
+    Beside other output, a line with neither a number nor a known start may be anything: "org.junit:api".
+    """
     reading = [command for command in commands if command.gets_arguments or not command.piped_from]
     found = [_search_by(command) for command in reading]
     searches = list(filter(None, found))
     if not (is_all_hits and all(found)):
-        searches = [
-            item if item.is_numbered else item.but(starts=tuple(filter(None, item.starts))) for item in searches
-        ]
+        for search in searches:
+            if not search.is_numbered:
+                search.starts = tuple(filter(None, search.starts))
     return tuple(sorted(searches, key=lambda search: not search.is_numbered))
 
 
 def hint_from_command(line: str) -> Hint:
+    """What a command line says about its output."""
     try:
         commands = shell_commands(line)
     except Problem:  # nested too deeply to follow
@@ -4269,7 +4977,7 @@ def hint_from_command(line: str) -> Hint:
 
 
 def hint_from_tool(tool: str, args: Json) -> Hint:
-    """For another server's tool."""
+    """What the name and the arguments of another server's tool say about its result."""
     words = set(words_of(tool.rpartition("__")[2]))
     if "grep" in words or ("search" in words and words & SEARCHING_WORDS):
         return Hint(frozenset({"hits"}), patterns=(dig_text(args, "pattern", "query"),), searches=(FileSearch(),))
@@ -4279,11 +4987,58 @@ def hint_from_tool(tool: str, args: Json) -> Hint:
     return Hint(frozenset({_content_of_files([path for path in chain.from_iterable(named) if isinstance(path, str)])}))
 
 
-def _line_kind(line: str) -> str:
-    """What one line looks like: "report", "found" (by a search or a listing), "code", "prose" or ""."""
+# -- Kinds --
+# Reading is what an agent asks for in order to read it, and it is never digested. Machine output is tests, builds,
+# installs, logs and bulk data. KIND_RULES decides: by the text, with the call only as a hint, and in doubt for reading.
+
+KIND_SAMPLE_LINES = 400
+FEW, SOME, MOST, MOSTLY = 0.02, 0.15, 0.5, 0.8  # shares of the lines
+REPORT_WEIGHT = 6  # logs hold many sentences and brackets, but source seldom holds a line of a log
+LONGEST_WRITTEN_LINE = 5000
+FEW_SHAPES = 0.25  # lines of so few shapes come from a program
+PROSE_STRING_CHARS = 80
+PARAGRAPH_CHARS = 120
+PROSE_SHARE = 0.08  # of the bytes: a ticket's few paragraphs stand among many links and ids
+
+NUMBERED = regex(r"(\d{1,9})[:-]")
+FILE_LINE = regex(r" *(\d{1,9})(?:\t|: )")
+HIT = regex(  # a path, perhaps after a revision, and then perhaps a line's number
+    r"((?:[^\s:]++:)?[\w.~/\\@$](?=[^\s:]*?(?:[./\\]|[a-z]file:))[^\s:]*+):(\d+:)?"
+)
+LISTED_PATH = regex(r"""((?:\t[a-z ]{3,16}: +|[ MADRCU?]{2} |\t)?(?![+#-])[^\s:"'<>|=]*/)([^\s:/"'<>|=]+/?)$""")
+LISTED_FILE = regex(r"[-dlcbps][-rwxsStT]{9}[@+.]? ")
+SENTENCE = regex(r"(?:\b[^\W\d_]+[,.]? ){6}|[^\x00-\u2e7f]{8}")
+PARAGRAPH = regex(r"[\s>*-]*[A-Z`](?=.*[a-z`)][.?!](?: |$))(?=.*(?:\b[a-z]+,? ){5})")
+PUNCTUATION = regex(r"[^\W\d][.,;?!](?: |$)|[。，、]|^\s*[-*] ")
+REPORT_LINE = regex(r"^\[INFO\]|^npm \w+ |^ {2,}[-+~] \S+ += ")  # builds and plans
+SNAPSHOT_LINE = regex(r" *(?:- .{0,300}\[ref=\w+\]|uid=\d)")  # Playwright's, and Chrome DevTools'
+SNAPSHOT_SHARE = 0.3  # of the lines
+LOG_RECORD = regex(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR)\b|\w\[\d+\]: |\blevel=\w")
+BLAMED_LINE = regex(r"\^?[0-9a-f]{7,40} [^()]{0,200}\(.{1,80} \d+\) ")
+LOG_HIT = regex(r"(?:\S+?:)?(?:\d+[:-])?\W{0,2}(?:\d{4}-\d\d-\d\d[T ]|\w{3} [ \d]\d )?\d\d:\d\d:\d\d")
+JSON_STRING = regex(r'"((?:[^"\\\n]++|\\.)*+)"?')  # the last one may be cut off
+WRITTEN_FIELD = regex(r'"(?:body|text|comment|content)": ?"((?:[^"\\\n]|\\.){20,}+)"')
+JSON_ESCAPE = regex(r"\\(?:u([0-9a-fA-F]{4})|.)")
+NEXT_RECORD = regex(r"\},\s{0,80}\{")
+JSON_KEY = regex(r'"([^"\\\n]{1,100})": ?')
+LOG_FIELD = regex(r'(?i)"(?:level|severity|lvl|@?timestamp|time|ts)": ?')
+
+
+def _is_routine(line: str) -> bool:
+    """Whether a line only says that a test passed, or that a build or a plan goes on."""
+    return is_passing(line) or bool(PROGRESS_LINE.match(line) or REPORT_LINE.search(line))
+
+
+def _is_from_a_run(line: str) -> bool:
+    """Whether a line has one of the few forms that people's own text seldom has, however regular that is."""
+    line = line[:SIGNAL_CHARS]
+    return _is_routine(line) or bool(FRAME.match(line) or LOG_RECORD.search(line) or DIAGNOSTIC.search(line))
+
+
+def _looks_of(line: str) -> str:
+    """What one line looks like: a program's "report", what a search or a listing "found", "code", "prose" or ""."""
     line = line[:SIGNAL_CHARS].rstrip()
-    hit = HIT.match(line)
-    if hit and hit[2]:
+    if group_of(HIT.match(line), 2):  # a path and a line's number
         return "report" if DIAGNOSTIC.search(line) else "found"
     if LISTED_PATH.match(line) or LISTED_FILE.match(line) or BLAMED_LINE.match(line):
         return "found"
@@ -4294,22 +5049,30 @@ def _line_kind(line: str) -> str:
         return "report"
     if CODE_LINE.search(line):
         return "code"
-    if level >= WARNING or LOCATION.search(line, 0, 300) or len(COLUMN_GAP.findall(line.strip())) > 1:
+    has_columns = len(COLUMN_GAP.findall(line.strip())) > 1
+    if level >= WARNING or LOCATION.search(line, 0, 300) or has_columns:
         return "report"
-    return "prose" if SENTENCE.search(line) and PUNCTUATION.search(line) else ""
+    if SENTENCE.search(line) and PUNCTUATION.search(line):
+        return "prose"
+    return ""
 
 
 def _unescaped(escape: re.Match[str]) -> str:
+    """The character for an escape in JSON, unless that would end a string or cannot be seen."""
     character = chr(int(escape[1], 16)) if escape[1] else '"'
     return character if character.isprintable() and character not in '"\\' else escape[0]
 
 
 def _is_wordy(text: str) -> bool:
+    """Whether a string is words, and not an id or an address."""
     return text.count(" ") > len(text) / 20 or bool(SENTENCE.search(text, 0, SIGNAL_CHARS))
 
 
 def _holds_prose(json_text: str, fits: bool) -> bool:
-    """Whether enough of it is strings of words, each counted once. A short comment may stand among many links."""
+    """Whether enough of some JSON is strings of words, each counted once, as in a ticket or a review.
+
+    Where it `fits` the host, a short comment among many links is enough.
+    """
 
     def share(strings: Iterable[str]) -> float:
         distinct = {found.translate(WITHOUT_DIGITS) for found in strings if _is_wordy(found)}
@@ -4321,7 +5084,10 @@ def _holds_prose(json_text: str, fits: bool) -> bool:
 
 
 def _is_bulk_json(text: str, needs_list: bool) -> bool:
-    """Records repeat their keys, in a list; a file that people write, such as settings or a schema, seldom does."""
+    """Whether JSON is many records of one form.
+
+    Records repeat their keys, in a list; a file that people write, such as settings or a schema, seldom does.
+    """
     keys = JSON_KEY.findall(text)
     if not keys or "\n" not in text.strip():
         return True
@@ -4329,108 +5095,254 @@ def _is_bulk_json(text: str, needs_list: bool) -> bool:
 
 
 def is_snapshot(lines: Sequence[str]) -> bool:
+    """Whether the lines are a browser tool's description of a page, such as `- button "Pay" [ref=e7]`."""
     return sum(bool(SNAPSHOT_LINE.match(line)) for line in lines) > SNAPSHOT_SHARE * len(lines)
 
 
-def _is_machine_json(text: str, structure: str, hint: Hint, fits: bool) -> bool:
-    if structure != "json" and ("data" in hint.contents or LOG_FIELD.search(text.partition("\n")[0], 0, SIGNAL_CHARS)):
-        return True
-    if hint.contents == {"file"} and structure == "json" and not _is_bulk_json(text, fits and not hint.is_scratch):
+class Specimen(Record):
+    """A text whose kind is to be decided, with what is known of it. Each measure is taken when a rule first asks."""
+
+    text: str
+    hint: Hint
+    failed: bool = False
+    complete: bool = True  # or else the text is only the start
+    fits: bool = True  # the host would deliver it whole
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def _sampled(self) -> list[tuple[str, bool]]:
+        """Some lines from all over the text that are not blank, each with whether it is in a diff."""
+        step = max(1, len(self.lines) // KIND_SAMPLE_LINES)
+        flagged = islice(zip(self.lines, diff_flags(self.lines)), 0, None, step)
+        return [(line, in_diff) for line, in_diff in flagged if line.strip()]
+
+    @cached_property
+    def sample(self) -> list[str]:
+        return [line for line, _ in self._sampled]
+
+    @cached_property
+    def structure(self) -> str:
+        return structure_of(self.text, self.complete)[0]
+
+    @cached_property
+    def is_json(self) -> bool:
+        return self.structure in ("json", "jsonl") or self.text.startswith(('{"', '[{"'))
+
+    @cached_property
+    def _looks(self) -> Counter[str]:
+        """How many lines of the sample have each of the looks that `_looks_of` tells apart."""
+        looks: Counter[str] = Counter()
+        for (line, in_diff), margin in zip(self._sampled, margins_of(self.sample)):
+            if in_diff:
+                looks["diff"] += 1
+            elif margin:
+                looks["report"] += 1
+            else:
+                looks[_looks_of(line)] += 1
+        return looks
+
+    def share(self, *looks: str) -> float:
+        """The share of its lines that have any of these looks."""
+        return sum(self._looks[look] / len(self.sample) for look in looks)
+
+    @property
+    def written(self) -> float:
+        return self.share("code", "prose")
+
+    @property
+    def found(self) -> float:
+        return self.share("diff", "found")
+
+    @property
+    def reported(self) -> float:
+        return self.share("report")
+
+    @property
+    def is_partly_read(self) -> bool:
+        """Whether its call prints something to read beside whatever else it does, as `cat a.py; make` does."""
+        return bool(self.hint.contents - {"file", "data", "work"})
+
+
+def _is_search_of_logs(text: Specimen) -> bool:
+    if text.hint.contents != {"hits"}:
         return False
-    return not _holds_prose(text, fits)
+    return sum(bool(LOG_HIT.match(line)) for line in text.sample) > MOST * len(text.sample)
 
 
-def _is_machine_text(lines: Sequence[str], sample: Sequence[tuple[str, bool]], hint: Hint, failed: bool) -> bool | None:
-    """By the kinds of its lines; None if they do not say."""
-    share = _shares(sample)
-    written, found = share["code"] + share["prose"], share["diff"] + share["found"]
-    if hint.contents - {
-        "file",
-        "data",
-        "work",
-    }:  # a digest would drop what was asked for, so a run must all but fill it
-        return share["report"] > MOST and written + found < SOME
-    if reports_failures(lines) and written < MOSTLY:
-        return True
-    if failed:
-        has_verdict = any(severity(line) >= ERROR for line in lines[-TALLY_REACH:])
-        return share["report"] > FEW or has_verdict or share["code"] + found < MOST
-    if found > MOST or written > max(SOME, REPORT_WEIGHT * share["report"]):
+def _is_json_log(text: Specimen) -> bool:
+    """Whether the text is one JSON record a line, from a data file or with a level or a time in the first."""
+    if not text.is_json or text.structure == "json":
         return False
-    return share["report"] > FEW or None
+    return "data" in text.hint.contents or bool(LOG_FIELD.search(text.lines[0], 0, SIGNAL_CHARS))
 
 
-def is_machine_output(text: str, hint: Hint, failed: bool = False, complete: bool = True, fits: bool = True) -> bool:
-    """If the text is not `complete`, it is only the start. Text of no kind is reading only if it `fits` the host."""
-    if hint.only_reads and hint.contents != {"hits"}:
+def _is_written_json(text: Specimen) -> bool:
+    if text.hint.contents != {"file"} or text.structure != "json":
         return False
-    lines = text.split("\n")
-    step = max(1, len(lines) // KIND_SAMPLE_LINES)
-    sample = [(line, in_diff) for line, in_diff in islice(zip(lines, diff_flags(lines)), 0, None, step) if line.strip()]
-    if hint.only_reads:  # a search of logs gives a log
-        return sum(bool(LOG_HIT.match(line)) for line, _ in sample) > MOST * len(sample)
-    if is_snapshot([line for line, _ in sample]):
+    return not _is_bulk_json(text.text, needs_list=text.fits and not text.hint.is_scratch)
+
+
+def _is_chat_log(text: Specimen) -> bool:
+    """Whether people wrote these lines, such as "10:42:07 ana: can we ship the new cart on Friday?".
+
+    Timestamps make a chat look like a log. But a program repeats its sentences, and people do not.
+    """
+    if text.failed or not text.fits or "data" in text.hint.contents:
         return False
-    structure = structure_of(text, complete)[0]
-    if structure in ("json", "jsonl") or text.startswith(('{"', '[{"')):
-        return _is_machine_json(text, structure, hint, fits)
-    if structure == "xml":
-        return True
-    if fits and not failed and "data" not in hint.contents and is_chat_log([line for line, _ in sample]):
+    sentences = (line for line in text.sample if SENTENCE.search(line, 0, SIGNAL_CHARS) and not _is_from_a_run(line))
+    is_varied = len(set(map(shape_of, sentences))) > MOSTLY * len(text.sample)
+    return is_varied and not reports_failures(text.sample)
+
+
+def _holds_paragraphs(text: Specimen) -> bool:
+    """Whether several different paragraphs stand in it, as when a review follows the log of its making."""
+    if text.failed:
         return False
-    if structure == "table" or not sample:
-        return True
-    if not failed and _holds_paragraphs(lines):
-        return False
-    if hint.contents == {"file"} and fits and not (failed or hint.is_scratch) and _may_be_hand_written(lines):
-        return False
-    verdict = _is_machine_text(lines, sample, hint, failed)
-    if verdict is not None:
-        return verdict
-    is_repetitive = len({shape_of(line) for line, _ in sample}) < FEW_SHAPES * len(sample)
-    return is_repetitive or len(text) > LONGEST_WRITTEN_LINE * len(lines) or not fits or "data" in hint.contents
-
-
-def _is_from_a_run(line: str) -> bool:
-    """The few signs that people's own text seldom has, however regular it is."""
-    line = line[:SIGNAL_CHARS]
-    is_routine = is_passing(line) or PROGRESS_LINE.match(line) or FRAME.match(line)
-    return bool(is_routine) or any(pattern.search(line) for pattern in (LOG_RECORD, DIAGNOSTIC, REPORT_LINE))
-
-
-def _may_be_hand_written(lines: Sequence[str]) -> bool:
-    is_minified = sum(map(len, lines)) > LONGEST_WRITTEN_LINE * len(lines)
-    made = sum(_is_from_a_run(line) or bool(TIMESTAMP.search(line, 0, STAMP_CHARS)) for line in lines)
-    return not (is_minified or reports_failures(lines)) and made <= SOME * len(lines)
-
-
-def is_chat_log(lines: Sequence[str]) -> bool:
-    """A program repeats its sentences; people do not, though their lines may have a time or stand in a table."""
-    sentences = (line for line in lines if SENTENCE.search(line, 0, SIGNAL_CHARS) and not _is_from_a_run(line))
-    return len(set(map(shape_of, sentences))) > MOSTLY * len(lines) and not reports_failures(lines)
-
-
-def _holds_paragraphs(lines: Sequence[str]) -> bool:
-    """As when a review, or a model's answer, follows the log of its making."""
-    long = {line[:SIGNAL_CHARS].translate(WITHOUT_DIGITS): line for line in lines if len(line) > PARAGRAPH_CHARS}
+    long = {line[:SIGNAL_CHARS].translate(WITHOUT_DIGITS): line for line in text.lines if len(line) > PARAGRAPH_CHARS}
     paragraphs = [line for start, line in long.items() if PARAGRAPH.match(start) and not sign_level(start)]
-    return len(paragraphs) > 2 and sum(map(len, paragraphs)) > PROSE_SHARE * sum(map(len, lines))
+    return len(paragraphs) > 2 and sum(map(len, paragraphs)) > PROSE_SHARE * sum(map(len, text.lines))
 
 
-def _shares(sample: Sequence[tuple[str, bool]]) -> dict[str, float]:
-    margins = margins_of([line for line, _ in sample])
-    kinds: Counter[str] = Counter()
-    for (line, in_diff), margin in zip(sample, margins):
-        if in_diff:
-            kinds["diff"] += 1
-        else:
-            kinds["report" if margin else _line_kind(line)] += 1
-    return {kind: kinds[kind] / len(sample) for kind in ("diff", "found", "code", "prose", "report")}
+def _may_be_hand_written(text: Specimen) -> bool:
+    """Whether it is a file of an unknown type that has few of the lines which only a run prints."""
+    if text.hint.contents != {"file"} or text.hint.is_scratch:
+        return False
+    is_minified = sum(map(len, text.lines)) > LONGEST_WRITTEN_LINE * len(text.lines)
+    if is_minified or text.failed or not text.fits:
+        return False
+    printed = sum(_is_from_a_run(line) or bool(TIMESTAMP.search(line, 0, STAMP_CHARS)) for line in text.lines)
+    return printed <= SOME * len(text.lines) and not reports_failures(text.lines)
+
+
+def _is_filled_by_a_run(text: Specimen) -> bool:
+    """Whether a run all but fills what was partly asked for to be read. With less, a digest would drop that part."""
+    return text.is_partly_read and text.reported > MOST and text.written + text.found < SOME
+
+
+def _is_failures_report(text: Specimen) -> bool:
+    """Whether a failed command printed anything but code and hits."""
+    if not text.failed:
+        return False
+    has_error = any(severity(line) >= ERROR for line in text.lines[-TALLY_REACH:])
+    return has_error or text.reported > FEW or text.share("code") + text.found < MOST
+
+
+def _is_repetitive(text: Specimen) -> bool:
+    return len(set(map(shape_of, text.sample))) < FEW_SHAPES * len(text.sample)
+
+
+READING, MACHINE = "reading", "machine output"
+
+
+class KindRule(Record):
+    """One reason to take a text for reading, or for machine output."""
+
+    name: str  # `context-mode log N` shows it
+    kind: str
+    applies: Callable[[Specimen], bool]
+    # An example that this very rule decides, which a test replays: a command, its output, and how it went.
+    command: str
+    output: str
+    failed: bool = False
+    fits: bool = True
+
+
+# The first rule that applies decides. A new one is a row, above those that it is to overrule.
+KIND_RULES = (
+    # What the call says.
+    KindRule("a search of logs", MACHINE, _is_search_of_logs, "grep -r ERROR .", "a.log:10:42:07 ERROR no route\n"),
+    KindRule("the call only reads", READING, lambda text: text.hint.only_reads, "sed -n 200,330p app.log", "INFO up\n"),
+    # Text with a structure.
+    KindRule("a page's snapshot", READING, lambda text: is_snapshot(text.sample), "snap", '- button "Pay" [ref=e7]\n'),
+    KindRule("a log in JSON", MACHINE, _is_json_log, "./server", '{"level":30,"msg":"listening"}\n' * 3),
+    KindRule("JSON that people write", READING, _is_written_json, "cat tsconfig.json", '{\n  "strict": true\n}\n'),
+    KindRule(
+        "prose inside JSON",
+        READING,
+        lambda text: text.is_json and _holds_prose(text.text, text.fits),
+        "gh api issues/7",
+        '{"id":7,"body":"The cart is empty after a refund."}',
+    ),
+    KindRule("data in JSON", MACHINE, lambda text: text.is_json, "./export", '[{"id":1},{"id":2}]'),
+    KindRule(
+        "a report in XML",
+        MACHINE,
+        lambda text: text.structure == "xml",
+        "cat report.xml",
+        "<testsuite>\n" + '<testcase name="sum"/>\n' * 20,
+    ),
+    KindRule("a chat", READING, _is_chat_log, "./history", "10:42:07 ana: can we ship the new cart on Friday?\n"),
+    KindRule("a table", MACHINE, lambda text: text.structure == "table", "./export", "id,price\n" + "7,19.99\n" * 6),
+    KindRule("blank lines", MACHINE, lambda text: not text.sample, "./wait", "\n" * 3),
+    # Text that people wrote, wherever it stands.
+    KindRule(
+        "paragraphs",
+        READING,
+        _holds_paragraphs,
+        "./review",
+        "".join(
+            f"INFO checked\nThe {part} is sound.{' It does what it says.' * 6}\n" for part in ("cart", "tax", "bill")
+        ),
+    ),
+    KindRule("a file that may be hand-written", READING, _may_be_hand_written, "cat shop.routes", "GET /cart\n"),
+    # A call that both reads and runs something.
+    KindRule("a run that fills the output", MACHINE, _is_filled_by_a_run, "ls; make test", "ok 1 - adds up\n"),
+    KindRule(
+        "reading beside a run", READING, lambda text: text.is_partly_read, "cat a.py; make", "import os\nok 1 - a\n"
+    ),
+    # Failures.
+    KindRule(
+        "a failing verdict",
+        MACHINE,
+        lambda text: reports_failures(text.lines) and text.written < MOSTLY,
+        "pytest | tail",
+        "2 failed, 30 passed\n",
+    ),
+    KindRule("a failed command", MACHINE, _is_failures_report, "make", "no rule for all\n", failed=True),
+    KindRule("code from a failed command", READING, lambda text: text.failed, "./show", "import os\n", failed=True),
+    # What most of its lines look like.
+    KindRule("hits, paths or a diff", READING, lambda text: text.found > MOST, "./todos", "src/a.py:12:# mend\n"),
+    KindRule(
+        "code or prose",
+        READING,
+        lambda text: text.written > max(SOME, REPORT_WEIGHT * text.reported),
+        "./generate",
+        "def total(items):\n    return sum(items)\n",
+    ),
+    KindRule(
+        "lines of a report", MACHINE, lambda text: text.reported > FEW, "cargo build", "   Compiling shop v1.0.0\n"
+    ),
+    KindRule("lines of few shapes", MACHINE, _is_repetitive, "./poll", "waiting for job 7\n" * 5),
+    KindRule(
+        "minified text",
+        MACHINE,
+        lambda text: len(text.text) > LONGEST_WRITTEN_LINE * len(text.lines),
+        "./bundle",
+        "QUJD" * 3000,
+    ),
+    # Nothing in the text says what it is.
+    KindRule("too large for the host", MACHINE, lambda text: not text.fits, "./names", "Lisbon\n", fits=False),
+    KindRule("a data file", MACHINE, lambda text: "data" in text.hint.contents, "cat cities.csv", "Lisbon\n"),
+    KindRule("in doubt", READING, lambda text: True, "./names", "Lisbon\n"),
+)
+
+
+def kind_of_text(text: Specimen) -> KindRule:
+    """The rule that decides whether a text is reading or machine output."""
+    return next(rule for rule in KIND_RULES if rule.applies(text))
 
 
 def text_inside_json(text: str) -> str:
-    """The lines of a text that came as one string in a JSON object, as `structuredContent` does."""
-    fields = embedded_json(text) if text.startswith("{") and "\n" not in text else {}
+    """The lines of a text that came as one string in a JSON object, as `structuredContent` does.
+
+    The other fields stay, as a first line. Any other text is given back as it is.
+    """
+    if not text.startswith("{") or "\n" in text:
+        return text
+    fields = embedded_json(text)
     for name, value in fields.items():
         if isinstance(value, str) and "\n" in value and len(to_json(value)) > 0.8 * len(text):
             others = {key: other for key, other in fields.items() if key != name}
@@ -4475,14 +5387,20 @@ def hit_place(line: str, searches: Sequence[FileSearch]) -> tuple[str, int]:
         for start in (start for start in search.starts if line.startswith(start)):
             paths.append(line[: max(0, line.find(":", len(start), SIGNAL_CHARS))])
         for path in paths:
-            number = HIT_NUMBER.match(line[len(path) : SIGNAL_CHARS]) if search.is_numbered else None
-            if (number or not search.is_numbered) and _may_name(search, path):
-                return path, int(number[1]) if number else 0
+            if not _may_name(search, path):
+                continue
+            if not search.is_numbered:
+                return path, 0
+            if number := HIT_NUMBER.match(line[len(path) : SIGNAL_CHARS]):
+                return path, int(number[1])
     return "", 0
 
 
 def _places_of_hits(lines: Sequence[str], searches: Sequence[FileSearch]) -> list[tuple[str, int]]:
-    """The place of each line. Context, as in "a.py-11-x", counts only where its number runs on from a hit's."""
+    """The file and the line number of each line of a search's output, or ("", 0) for one that is no hit.
+
+    A line of context, such as "a.py-11-x", counts only where its number runs on from a hit's.
+    """
     places = [hit_place(line, searches) for line in lines]
     if not any(search.has_context for search in searches):
         return places
@@ -4498,20 +5416,22 @@ def _places_of_hits(lines: Sequence[str], searches: Sequence[FileSearch]) -> lis
 
 
 def group_hits(lines: Sequence[str], hint: Hint) -> list[str]:
-    """Search hits go under their file's name. One without a line number keeps its colon.
+    """Puts search hits under their file's name, so "a.py:3:x" and "a.py:9:y" become "a.py", "3:x" and "9:y".
 
-    A blank line ends the group where the next line could be taken for one more hit.
+    A hit without a line number keeps its colon. A blank line ends the group where the next line could be taken for one
+    more hit.
     """
     tidied: list[str] = []
     is_under_name = False
     for path, pairs in groupby(zip(_places_of_hits(lines, hint.searches), lines), lambda pair: pair[0][0]):
         rows = [(number, line) for (_, number), line in pairs]
         is_group = bool(path) and len(rows) > 1
+        starts_blank = not rows[0][1] and len(rows) > 1
         first = next((line for _, line in rows if line != "--"), "--")
         if is_group:
             tidied.append(path)
             tidied += [line if line == "--" else line[len(path) + bool(number) :] for number, line in rows]
-        elif is_under_name and (UNDER_A_FILE.match(first) or (not rows[0][1] and rows[1:])):
+        elif is_under_name and (UNDER_A_FILE.match(first) or starts_blank):
             tidied += ["", *(line for _, line in rows)]
         else:
             tidied += [line for _, line in rows]
@@ -4520,12 +5440,12 @@ def group_hits(lines: Sequence[str], hint: Hint) -> list[str]:
 
 
 def ungroup_hits(lines: Sequence[str], hint: Hint) -> list[str]:
+    """The inverse of `group_hits`."""
     restored, path = [], ""
-    for at, line in enumerate(lines):
-        following = lines[at + 1] if at + 1 < len(lines) else None
+    for line, following in zip_longest(lines, lines[1:]):
         if path and UNDER_A_FILE.match(line):
-            number = NUMBERED.match(line)
-            restored.append(path + (number[0][-1] if number else "") + line)
+            joint = group_of(NUMBERED.match(line), 0)[-1:]  # a hit's colon, or the hyphen of its context
+            restored.append(path + joint + line)
         elif path and line == "--":
             restored.append(line)
         elif path and not line and following is not None:
@@ -4539,12 +5459,14 @@ def ungroup_hits(lines: Sequence[str], hint: Hint) -> list[str]:
 
 
 def _folder_of(line: str) -> str:
-    path = LISTED_PATH.match(line) if len(line) < SIGNAL_CHARS else None
-    return path[1] if path else ""
+    """The start of a listing's line up to the last slash of its path, or ""."""
+    if len(line) >= SIGNAL_CHARS:
+        return ""
+    return group_of(LISTED_PATH.match(line))
 
 
 def group_paths(lines: Sequence[str], hint: Hint) -> list[str]:
-    """Paths go under their folder, indented."""
+    """Puts paths under their folder, so "src/a.py" and "src/b.py" become "src/", "  a.py" and "  b.py"."""
     if not hint.contents & LISTING_CONTENTS:
         return list(lines)
     tidied: list[str] = []
@@ -4558,6 +5480,7 @@ def group_paths(lines: Sequence[str], hint: Hint) -> list[str]:
 
 
 def ungroup_paths(lines: Sequence[str], hint: Hint) -> list[str]:
+    """The inverse of `group_paths`."""
     restored, folder = [], ""
     for line, following in zip(lines, [*lines[1:], ""]):
         if folder and UNDER_A_FOLDER.match(line):
@@ -4571,12 +5494,13 @@ def ungroup_paths(lines: Sequence[str], hint: Hint) -> list[str]:
 
 
 def without_root(lines: Sequence[str], root: str) -> list[str]:
-    """The agent's own folder is left off the start of each line, and a first line names it."""
+    """Leaves the agent's own folder off the start of each line, and names it in a first line."""
     prefix = os.path.join(root, "")
     return [f"[Paths are relative to {prefix}]", *(line.removeprefix(prefix) for line in lines)]
 
 
 def with_root(lines: Sequence[str]) -> list[str]:
+    """The inverse of `without_root`."""
     note = RELATIVE_NOTE.match(lines[0])
     if not note:
         return list(lines)
@@ -4590,7 +5514,10 @@ def _has_no_colon(lines: Sequence[str], hint: Hint) -> list[bool]:
 
 
 def without_root_in_context(lines: Sequence[str], hint: Hint, root: str) -> list[str]:
-    """For a host's search tool that makes a path relative only where its line has a colon."""
+    """Leaves the agent's own folder off the lines that are a hit's context.
+
+    One host's search tool does so itself, but only on lines that have a colon.
+    """
     prefix = os.path.join(root, "")
     if any(line.startswith(prefix) and ":" in line for line in lines):
         return list(lines)
@@ -4600,6 +5527,7 @@ def without_root_in_context(lines: Sequence[str], hint: Hint, root: str) -> list
 
 
 def with_root_in_context(lines: Sequence[str], hint: Hint) -> list[str]:
+    """The inverse of `without_root_in_context`."""
     note = CONTEXT_NOTE.match(lines[0]) if lines else None
     if not note:
         return list(lines)
@@ -4607,10 +5535,14 @@ def with_root_in_context(lines: Sequence[str], hint: Hint) -> list[str]:
 
 
 def unpad_numbers(lines: Sequence[str], hint: Hint) -> list[str]:
-    return [PADDED_NUMBER.sub("", line) if hint.adds_numbers else line for line in lines]
+    """Drops the spaces that `cat -n` and `nl` put before each line's number."""
+    if not hint.adds_numbers:
+        return list(lines)
+    return [PADDED_NUMBER.sub("", line) for line in lines]
 
 
 def pad_numbers(lines: Sequence[str], hint: Hint) -> list[str]:
+    """The inverse of `unpad_numbers`."""
     if not hint.adds_numbers:
         return list(lines)
     return [BARE_NUMBER.sub(lambda number: number[0].rjust(NUMBER_WIDTH), line) for line in lines]
@@ -4666,9 +5598,10 @@ def _announced_in_vain(marks: Sequence[tuple[str, str]]) -> set[int]:
 
 
 def fold_routine(lines: Sequence[str]) -> list[str]:
-    """A run of lines that a runner or a build tool marks as passed or as progress becomes an example and a count.
+    """Folds each run of lines that a runner or a build tool marks as passed or as progress.
 
-    A test's announcement goes only if the test is seen to pass: the last one announced may be the one that hangs.
+    The run becomes one example and a count. A test's announcement goes only if the test is seen to pass, as the last
+    one announced may be the one that hangs.
     """
     marks = runners_marks(lines)
     in_vain = _announced_in_vain(marks)
@@ -4687,35 +5620,51 @@ def fold_routine(lines: Sequence[str]) -> list[str]:
 
 
 def _literals_in(patterns: Iterable[str]) -> list[str]:
-    """The longest plain text of each alternative, or none if one has none. The pattern itself could take for ever."""
+    """The longest plain text in each alternative of the patterns, or none if one alternative has none.
+
+    These are looked for in place of the agent's own pattern, which could take for ever.
+    """
     alternatives = (PATTERN_SYNTAX.sub("|", part) for pattern in patterns for part in pattern.split("|"))
     found = [LITERAL_TEXT.findall(part.replace("\\.", ".")) for part in alternatives]
     return [max(texts, key=len) for texts in found] if all(found) else []
 
 
+def _is_generated_hit(line: str, hit: re.Match[str] | None, sought: re.Pattern[str], hint: Hint) -> bool:
+    """Whether a very long line is a search's hit in anything but prose. `hit` matches its path, if any."""
+    if not hit:
+        is_prose = line.count(" ") > len(line) / 10
+        return hint.contents == {"hits"} and not is_prose and bool(sought.search(line))
+    return extension(hit[1]) not in PROSE_EXTENSIONS and bool(hit[2] or sought.search(line))
+
+
 def narrow_hit(line: str, hint: Hint) -> str:
-    """Of a hit in a minified or generated file, only what stands round the matches."""
+    """Cuts a hit in a minified or generated file down to what stands round its matches. Other lines stay."""
     if len(line) <= LONGEST_WRITTEN_LINE or "hits" not in hint.contents:
         return line
-    hit, literals = NUMBERED_HIT.match(line) or HIT.match(line, 0, SIGNAL_CHARS), _literals_in(hint.patterns)
+    literals = _literals_in(hint.patterns)
     sought = re.compile("|".join(map(re.escape, literals)), re.I)
-    is_hit = (hit and hit[2]) or ((hit or hint.contents == {"hits"}) and sought.search(line))
-    is_prose = extension(hit[1]) in PROSE_EXTENSIONS if hit else line.count(" ") > len(line) / 10
-    if not (literals and is_hit) or is_prose:
+    hit = NUMBERED_HIT.match(line) or HIT.match(line, 0, SIGNAL_CHARS)
+    if not literals or not _is_generated_hit(line, hit, sought, hint):
         return line
-    reached = max(MATCH_REACH, hit.end() if hit else 0)
-    shown, further = [line[:reached]], 0
+    reached = max(MATCH_REACH, len(group_of(hit, 0)))
+    shown = line[:reached]
+    matches = further = 0
     for match in sought.finditer(line):
         if match.end() <= reached:
             continue
-        if len(shown) > MATCHES_IN_LINE:
+        if matches >= MATCHES_IN_LINE:
             further += 1
             continue
-        start, end = max(reached, match.start() - MATCH_REACH), match.end() + MATCH_REACH
-        shown.append(("…" if start > reached else "") + line[start:end])
-        reached = end
+        start = max(reached, match.start() - MATCH_REACH)
+        if start > reached:
+            shown += "…"
+        reached = match.end() + MATCH_REACH
+        shown += line[start:reached]
+        matches += 1
+    if reached < len(line):
+        shown += "…"
     more = f", {further:,} further matches" if further else ""
-    return f"{''.join(shown)}{'…' if reached < len(line) else ''} [cut from {len(line):,} characters{more}]"
+    return f"{shown} [cut from {len(line):,} characters{more}]"
 
 
 # -- A page's snapshot --
@@ -4744,16 +5693,18 @@ class SnapshotNode(Record):
 
     @property
     def is_bare(self) -> bool:
+        """Whether it is a mere wrapper, such as "generic [ref=e3]:"."""
         return self.role in WRAPPER_ROLES and bool(BARE_NODE.fullmatch(self.text))
 
 
 def _is_data_table(table: SnapshotNode) -> bool:
     """Whether a cell's place in its row means something. In a table for layout, rows differ in their lengths."""
-    rows = [row for part in table.children for row in (part.children if part.role == "rowgroup" else [part])]
-    has_headers = any(cell.role == "columnheader" for row in rows for cell in row.children)
-    return has_headers or (
-        len(rows) > 1 and len({len(row.children) for row in rows}) == 1 and len(rows[0].children) > 1
-    )
+    rows = []
+    for part in table.children:
+        rows += part.children if part.role == "rowgroup" else [part]
+    if any(cell.role == "columnheader" for row in rows for cell in row.children):
+        return True
+    return len(rows) > 1 and len({len(row.children) for row in rows}) == 1 and len(rows[0].children) > 1
 
 
 def _slim_lines(node: SnapshotNode, in_data_table: bool = False) -> list[str]:
@@ -4800,7 +5751,9 @@ def slim_snapshot(lines: Sequence[str]) -> list[str]:
 
 
 # -- Repeats --
-# What an agent has been given is kept as one checksum a line, never as text.
+# Leaves out lines that the agent already has. What it was given is kept as a `Passage`: one checksum a line, and never
+# the text. `GivenResults` holds those that are still in its context, and follows its edits. A `Repeat` is a run of
+# lines in a new result that stands in one of them.
 
 REPEAT_LINES = 5  # the fewest that count as a repeat
 NAME_BYTES = 80  # of a command or a path, in a note
@@ -4838,6 +5791,7 @@ class Repeat(Record):
     offset: int
 
     def origin(self) -> str:
+        """Where the agent finds these lines, such as "lines 10-40 of your earlier read of a.py"."""
         if self.passage.since == EDITED:  # its lines never had numbers in that form
             return f"in {self.passage.name}{EDITED}"
         first = self.passage.first + self.offset
@@ -4849,6 +5803,7 @@ class Repeat(Record):
         return earlier.numbered and not earlier.since and earlier.first + self.offset == new.first + self.start
 
     def within(self, start: int, end: int) -> Repeat:
+        """The part of this repeat that covers the result's lines from `start` up to `end`."""
         return Repeat(start, end, self.passage, self.offset + start - self.start)
 
 
@@ -4863,6 +5818,10 @@ class ResultLine(Record):
 
 
 def _rows_of(lines: Sequence[str], name: str, hint: Hint) -> Iterator[ResultLine]:
+    """The lines of a result, each with the number that it has in its file or its output.
+
+    Of a diff only the new side counts, as that is what the file now holds.
+    """
     number, side = 0, f"the new side of {name}"
     for at, (line, in_diff) in enumerate(zip(lines, diff_flags(lines))):
         if line.startswith("+++ ") and at and lines[at - 1].startswith("--- "):
@@ -4893,7 +5852,7 @@ def passages_in(lines: Sequence[str], name: str, hint: Hint) -> Iterator[tuple[R
 
 
 def find_repeats(new: Passage, known: Sequence[Passage]) -> list[Repeat]:
-    """From the top, the longest repeat at each line; of equal ones, the latest."""
+    """The runs of a new passage that stand in known ones. Each is the longest there, and of equals the latest."""
     lines = new.checksums
     wanted = set(lines)
     places: dict[tuple[int, ...], list[tuple[Passage, int]]] = {}
@@ -4907,20 +5866,23 @@ def find_repeats(new: Passage, known: Sequence[Passage]) -> list[Repeat]:
     while places and at < len(lines):
         candidates = places.get(tuple(lines[at : at + REPEAT_LINES]), [])[:MAX_CANDIDATES]
         found = [_extended(lines, at, passage, offset) for passage, offset in candidates]
-        best = max(found, key=lambda repeat: repeat.end, default=None)
-        if best:
-            repeats.append(best)
-        at = best.end if best else at + 1
+        if not found:
+            at += 1
+            continue
+        repeats.append(max(found, key=lambda repeat: repeat.end))
+        at = repeats[-1].end
     return repeats
 
 
 def _extended(lines: Sequence[int], start: int, passage: Passage, offset: int) -> Repeat:
+    """The repeat that starts at these two places, for as long as the lines stay the same."""
     pairs = zip(islice(lines, start, None), islice(passage.checksums, offset, None))
     length = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     return Repeat(start, start + length, passage, offset)
 
 
 def _places_of(part: Sequence[int], whole: Sequence[int]) -> list[int]:
+    """Each place at which a run of checksums stands among others."""
     return [at for at, checksum in enumerate(whole) if checksum == part[0] and whole[at : at + len(part)] == part]
 
 
@@ -4936,17 +5898,24 @@ def _is_known_seam(left: Repeat, right: Repeat, new: Passage) -> bool:
 
 
 def spare_parts(new: Passage, known: Sequence[Passage], is_range: bool, is_noted: bool = False) -> list[Repeat]:
-    """What can be left out. Known lines stay beside what is new, and beside a place where lines were removed."""
+    """The parts of a new passage that can be left out.
+
+    Three known lines stay beside what is new, and beside a place where lines were removed, so that the agent sees where
+    it is.
+    """
     repeats = find_repeats(new, known)
     parts = []
     for at, repeat in enumerate(repeats):
         starts_alike = repeat.offset == 0
         ends_alike = repeat.offset + repeat.end - repeat.start == len(repeat.passage.checksums)
         is_first, is_last = repeat.start == 0, repeat.end == len(new.checksums)
-        if repeat.passage.since == OUTDATED and starts_alike and ends_alike and is_first and is_last:
+        is_all_of_both = repeat.end - repeat.start == len(new.checksums) == len(repeat.passage.checksums)
+        if repeat.passage.since == OUTDATED and is_all_of_both:
             return []  # a change was undone, which the agent must see
         # At an edge, the numbers of a range or the note on a read say where the text starts and ends.
-        is_placed = (is_range and new.numbered) or (is_noted and not repeat.has_numbers_of(new))
+        is_placed = is_range and new.numbered
+        if is_noted and not repeat.has_numbers_of(new):
+            is_placed = True
         follows_known = at > 0 and _is_known_seam(repeats[at - 1], repeat, new)
         precedes_known = at + 1 < len(repeats) and _is_known_seam(repeat, repeats[at + 1], new)
         start, end = repeat.start, repeat.end
@@ -4960,10 +5929,12 @@ def spare_parts(new: Passage, known: Sequence[Passage], is_range: bool, is_noted
 
 
 def _strike(passage: Passage, repeat: Repeat) -> None:
+    """Notes that the lines of a repeat were not delivered with this passage, so no later note points to them."""
     passage.checksums[repeat.start : repeat.end] = [NO_LINE] * (repeat.end - repeat.start)
 
 
 def _stand_in(repeat: Repeat, new: Passage, left_out: Sequence[str]) -> list[str]:
+    """The note that takes a repeat's place. Where the lines have new numbers, one in ten stays to show those."""
     note = f"{len(left_out)} lines left out: the same as {repeat.origin()}"
     if not new.numbered or repeat.has_numbers_of(new):
         return [f"[{note}]"]
@@ -4973,7 +5944,10 @@ def _stand_in(repeat: Repeat, new: Passage, left_out: Sequence[str]) -> list[str
 
 
 def _less_hits(passage: Passage, lines: Sequence[str]) -> Passage:
-    """Only the context of a search can be a repeat: the hits are its answer."""
+    """A search's passage with its hits made unlike any known line.
+
+    Only the context of a search can be a repeat: the hits are its answer.
+    """
     is_hit = (line.lstrip("0123456789 ").startswith(":") for line in lines)
     return passage.but(checksums=[-1 if hit else checksum for hit, checksum in zip(is_hit, passage.checksums)])
 
@@ -4996,10 +5970,13 @@ def without_repeats(text: str, name: str, known: Sequence[Passage], hint: Hint) 
                 shown += [*lines[done : start + repeat.start], *stand_in]
                 done = start + repeat.end
                 _strike(passage, repeat)
-    return "\n".join([*shown, *lines[done:], f"[{ASK_AGAIN}]"]) if shown else text, passages
+    if not shown:
+        return text, passages
+    return "\n".join([*shown, *lines[done:], f"[{ASK_AGAIN}]"]), passages
 
 
 def _span_note(repeat: Repeat, whole: Passage, lines: Sequence[str]) -> str:
+    """A sentence that says which lines of a file read are left out, and where the agent has them."""
     span = f"Lines {whole.first + repeat.start}-{whole.first + repeat.end - 1}"
     if repeat.passage.name != whole.name:  # or else the note's end names the file
         span += f" of {whole.name.removeprefix(EARLIER_READ)}"
@@ -5010,7 +5987,10 @@ def _span_note(repeat: Repeat, whole: Passage, lines: Sequence[str]) -> str:
 
 
 def without_known_ends(text: str, whole: Passage, known: Sequence[Passage], is_range: bool) -> tuple[str, int, str]:
-    """For a read that the host numbers: one range of it, its first line's number, and a note on the rest."""
+    """Cuts known lines off the start and the end of a read that the host numbers.
+
+    Such a host can show only one range. It gives that range, its first line's number, and a note on the rest.
+    """
     lines = text.split("\n")
     parts = spare_parts(whole, known, is_range, is_noted=True)
     start, end = 0, len(whole.checksums)
@@ -5054,7 +6034,10 @@ def _may_touch(edited: Sequence[int], lines: Sequence[int]) -> bool:
 
 
 def outdated(passage: Passage) -> list[Passage]:
-    """A passage of a file that has changed since, or none: one with only some edits applied has no true name."""
+    """What is left of a passage once its file has changed: itself, marked as an older version.
+
+    One with some edits applied is dropped, as no true name can be given to it.
+    """
     return [] if passage.since == EDITED else [passage.but(since=OUTDATED)]
 
 
@@ -5063,22 +6046,32 @@ def after_edits(passages: Sequence[Passage], edits: Sequence[tuple[str, str]], i
 
     With no old text, the file was changed in a way that cannot be followed.
     """
-    found = [
-        [_place_of_edit(passage.checksums, *edit) if passage.since != OUTDATED else None for edit in edits]
-        for passage in passages
-    ]
+    found: list[list[tuple[int, int, list[int]] | None]] = []
+    for passage in passages:
+        if passage.since == OUTDATED:
+            found.append([None] * len(edits))
+        else:
+            found.append([_place_of_edit(passage.checksums, *edit) for edit in edits])
     lost = [old for at, (old, _) in enumerate(edits) if not any(places[at] for places in found)]
     # Only a patch is sure to start and end with a whole line.
-    lost_lines = [checksums(old.split("\n")[slice(None) if is_patch and old else slice(1, -1)]) for old in lost]
+    lost_lines = []
+    for old in lost:
+        old_lines = old.split("\n")
+        lost_lines.append(checksums(old_lines if is_patch and old else old_lines[1:-1]))
     results = []
     for passage, places in zip(passages, found):
         lines = list(passage.checksums)
         for start, end, written in sorted(filter(None, places), reverse=True):
             lines[start:end] = written
-        since = EDITED if any(places) else passage.since or (MOVED if lost else "")
-        changed = passage.but(checksums=lines, since=since)
-        is_doubtful = any(_may_touch(edited, passage.checksums) for edited in lost_lines)
-        results.append(outdated(passage) if is_doubtful else [changed])
+        since = passage.since
+        if any(places):
+            since = EDITED
+        elif lost and not since:
+            since = MOVED
+        if any(_may_touch(edited, passage.checksums) for edited in lost_lines):
+            results.append(outdated(passage))
+        else:
+            results.append([passage.but(checksums=lines, since=since)])
     return results
 
 
@@ -5107,6 +6100,7 @@ def _contradicts(new: Passage, old: Passage) -> bool:
 
 
 def _outdates(new: Delivery, old: Delivery) -> bool:
+    """Whether a new delivery shows that an old one no longer holds: its call, or its file, now gives other text."""
     if new.fingerprint and new.request == old.request:
         return new.fingerprint != old.fingerprint
     is_same_file = len(new.files) == 1 and list(new.files) == list(old.files)
@@ -5132,6 +6126,7 @@ class GivenResults:
 
     @staticmethod
     def loaded(text: str) -> GivenResults:
+        """The inverse of `saved`."""
         cursor, seen, rows = parse_json(text)
         deliveries = [
             Delivery(call, size, [Passage(*row) for row in found], *rest) for call, size, found, *rest in rows
@@ -5139,9 +6134,11 @@ class GivenResults:
         return GivenResults(deliveries, cursor, seen)
 
     def saved(self) -> str:
+        """The record as the session log stores it."""
         return json.dumps([self.cursor, self.seen, self.deliveries], default=Record.as_row, separators=(",", ":"))
 
     def follow(self, history: HistoryUpdate, now: float) -> None:
+        """Brings the record up to date with the host: it forgets what has left, and notes what has arrived."""
         if history.is_cut or not 0 <= now - self.seen < IDLE_SECONDS:
             self.deliveries = []
         self.cursor, self.seen = history.cursor, now
@@ -5153,6 +6150,7 @@ class GivenResults:
                     delivery.passages, delivery.title = [], NO_LINE  # the host, or another hook, cut it
 
     def known(self, arrived: bool = True) -> list[Passage]:
+        """The passages that have reached the agent, or else those that are still on their way."""
         return [passage for item in self.deliveries if item.has_arrived == arrived for passage in item.passages]
 
     def known_of(self, files: Sequence[str]) -> list[Passage]:
@@ -5166,13 +6164,16 @@ class GivenResults:
         return [passage for delivery in related for passage in delivery.passages]
 
     def titles(self) -> set[int]:
+        """The checksums of the first lines of the results that the agent has. A digest is known by that."""
         return {delivery.title for delivery in self.deliveries if delivery.has_arrived} - {NO_LINE}
 
     def shortened(self) -> set[str]:
+        """The fingerprints of the results, and of the calls, that last came with repeats left out."""
         latest = {key: item.is_short for item in self.deliveries for key in (item.fingerprint, item.request)}
         return {key for key, is_short in latest.items() if is_short}
 
     def add(self, delivery: Delivery) -> None:
+        """Adds a delivery. It outdates those that it contradicts, and the oldest go when there are too many."""
         for earlier in self.deliveries:
             if _outdates(delivery, earlier):
                 earlier.passages = [old for passage in earlier.passages for old in outdated(passage)]
@@ -5182,6 +6183,7 @@ class GivenResults:
             size -= self.deliveries.pop(0).size
 
     def edit(self, path: str, edits: Sequence[tuple[str, str]], is_patch: bool) -> None:
+        """Applies the agent's edits, each an old text and a new one, to what it has of that file."""
         showing = [delivery for delivery in self.deliveries if path in delivery.files]
         results = iter(after_edits([passage for item in showing for passage in item.passages], edits, is_patch))
         for delivery in showing:
@@ -5189,7 +6191,7 @@ class GivenResults:
 
 
 # -- The one way to shrink a result --
-# For the hooks, our tools, `run`, `wrap` and `audit`.
+# `shrink` takes the steps above in order. The hooks, our tools, `run`, `wrap` and `audit` all go through it.
 
 STEPS = ("tidying", "repeats", "digests")
 WORTHWHILE_BYTES = 200  # a result that would shrink by less is left as it is
@@ -5224,7 +6226,7 @@ class Output(Record):
 
 
 class Recipient(Record):
-    """Who gets a result."""
+    """The agent that is to get a result: what its host can deliver, and what it has already."""
 
     whole_bytes: int  # the most that its host delivers as it is
     most_bytes: int  # the most that we can put in a result's place
@@ -5237,10 +6239,13 @@ class Recipient(Record):
     rerun: Callable[[], EarlierRun | None] | None = None  # finds its last run of the same command
 
     def allows_storing(self) -> bool:
+        """Whether anything may be withheld from it, which needs a way for it to read the store."""
         return "digests" in self.steps and (self.can_read_store is None or self.can_read_store())
 
 
 class ShrunkOutput(Record):
+    """What a recipient is to get of an output, and how that came about."""
+
     text: str
     saved: dict[str, int]  # bytes, by step
     passages: Sequence[Passage] = ()  # what the text delivers
@@ -5251,6 +6256,7 @@ class ShrunkOutput(Record):
     fingerprint: str = ""  # of the result before repeats were left out
     failures: RunFailures | None = None  # of a digest
     is_only_start: bool = False  # of a long text that is to stay as it is
+    rule: str = ""  # where its kind mattered: that kind and the rule that decided, as in "reading: a chat"
 
 
 if TYPE_CHECKING:
@@ -5258,15 +6264,20 @@ if TYPE_CHECKING:
 
 
 def text_output(text: str, hint: Hint) -> Output:
-    """Colours and redrawn lines go. The text of files stays as it is, line ends included: the agent may quote it."""
+    """An Output for a text that a host has given us.
+
+    Colours and redrawn lines go. The text of files stays as it is, line ends included: the agent may quote it.
+    """
     text = well_formed(text)
-    is_terminal = "\x1b" in text or "\b" in text or "\0" in text or text.count("\r", 0, -1) > text.count("\r\n")
+    has_redrawn_lines = text.count("\r", 0, -1) > text.count("\r\n")
+    is_terminal = has_redrawn_lines or any(control in text for control in "\x1b\b\0")
     if is_terminal and not hint.contents & {"code", "range", "diff", "hits", "listing"}:
         return Output(lambda: map(clean_terminal, as_blocks(slices(text))), "", hint=hint)
     return Output(lambda: as_blocks(slices(text)), "", hint=hint)
 
 
 def clean_blocks(pieces: Iterable[bytes]) -> Iterator[str]:
+    """A program's bytes as blocks of clean text."""
     return map(clean_terminal, as_blocks(decode_stream(pieces)))
 
 
@@ -5281,11 +6292,15 @@ def _start_of(output: Output) -> tuple[str, bool]:
 
 
 def _title(output: Output, lines: int, size: int, label: str, way: str) -> str:
-    handle = f'source="{label}" {way}' if label else f"NOT STORED, so the rest cannot be read later. {output.trouble}"
+    """The first line of a digest or of a first page: the status, the size, and the way to the stored text."""
+    handle = f'source="{label}" {way}'
+    if not label:
+        handle = f"NOT STORED, so the rest cannot be read later. {output.trouble}"
     return " · ".join(filter(None, [output.status, f"{counted(lines, 'line')}, {human_size(size)}", handle]))
 
 
 def _digested(output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput:
+    """Stores an output, and gives its digest."""
     sample = Sample(output.intent)
     label = save(sample.watch(mask_blocks(block.replace("\r\n", "\n") for block in output.blocks())))
 
@@ -5314,18 +6329,21 @@ class Pager:
         self.unfinished = ""  # a line that goes on in the next block, or the last one
 
     def watch(self, blocks: Iterable[str]) -> Iterator[str]:
+        """Passes the blocks on as they are, and fills the page on the way."""
         for block in filter(None, blocks):
             self.size += byte_size(block)
             self.newlines += block.count("\n")
             *lines, unfinished = (self.unfinished + block).split("\n")
             is_wanted = "hits" in self.hint.contents and not self.is_full
-            self.unfinished = unfinished[: MAX_STRUCTURED_CHARS if is_wanted else KIND_CHARS]
+            longest = MAX_STRUCTURED_CHARS if is_wanted else KIND_CHARS
+            self.unfinished = unfinished[:longest]
             self._take(lines)
             yield block
         if self.unfinished:
             self._take([self.unfinished])
 
     def _take(self, lines: list[str]) -> None:
+        """Puts lines on the page while there is room. Of the others it keeps standard error, and counts the hits."""
         while lines and not self.is_full:
             line = narrow_hit(lines[0], self.hint)
             self.room -= byte_size(line) + 1
@@ -5377,11 +6395,18 @@ def further_items(text: str, shown_chars: int) -> str:
         if name := _name_of_item(embedded_json(text[item.start : item.end])):
             lines.append(f"{place}: {name}")
             room -= byte_size(lines[-1])
-    rest = [f"… and {len(items) - len(lines):,} more"] if len(lines) < len(items) else []
-    return "\n".join([f"The other {counted(len(items), 'item')}:", *lines, *rest]) if lines else ""
+    if not lines:
+        return ""
+    if len(lines) < len(items):
+        lines.append(f"… and {len(items) - len(lines):,} more")
+    return "\n".join([f"The other {counted(len(items), 'item')}:", *lines])
 
 
 def _first_page(output: Output, recipient: Recipient, start: str, save: Saver) -> ShrunkOutput:
+    """Stores reading that is too large for the host, and gives its first page, with the way to go on.
+
+    For a search it adds a count of the hits in each further file, and for a JSON list a line on each further item.
+    """
     room = min(
         recipient.page_bytes, max(recipient.most_bytes - COUNTED_FILES_BYTES - 2 * KB, recipient.most_bytes // 2)
     )
@@ -5394,7 +6419,8 @@ def _first_page(output: Output, recipient: Recipient, start: str, save: Saver) -
         onward = f'lines="1-{total}" offset={len(body) - 1}'
     elif "tidying" in recipient.steps:
         body = tidy(body, output.hint, recipient.root)
-    parts = [_title(output, total, pager.size, label, "(the first page)" if pager.is_full else THE_REST), body]
+    way = "(the first page)" if pager.is_full else THE_REST
+    parts = [_title(output, total, pager.size, label, way), body]
     if label and len(pager.page) < total:
         parts.append(f'[… go on with ctx_read source="{label}" {onward}]')
     if label and start.lstrip().startswith(("{", "[")) and pager.size <= MAX_STRUCTURED_CHARS:
@@ -5402,18 +6428,18 @@ def _first_page(output: Output, recipient: Recipient, start: str, save: Saver) -
         if items and byte_size("\n".join([*parts, items])) < recipient.most_bytes - KB:
             parts.append(items)
     if pager.hits:
-        counts = ", ".join(
-            f"{path_below(recipient.root, path) if recipient.root else path} {count}"
-            for path, count in pager.hits.items()
-        )
+        counts = []
+        for path, count in pager.hits.items():
+            name = path_below(recipient.root, path) if recipient.root else path
+            counts.append(f"{name} {count}")
         files = counted(len(pager.hits), "file")
-        parts.append(clip(f"Further hits, in {files}: {counts}", min(COUNTED_FILES_BYTES, room)))
+        parts.append(clip(f"Further hits, in {files}: {', '.join(counts)}", min(COUNTED_FILES_BYTES, room)))
     text = "\n".join([*parts, pager.errors or ""]).rstrip("\n")
     return ShrunkOutput(text, {"digests": pager.size - byte_size(text)}, label=label, has_status=True)
 
 
 def _tidier_forms(text: str, output: Output, root: str) -> tuple[str, str]:
-    """The text with nothing lost, and with what is routine or generated cut down as well."""
+    """Two shorter forms of a text: one with nothing lost, and one with what is routine or generated cut too."""
     hint = output.hint
     if "[ref=" in text and "work" in hint.contents and is_snapshot(lines := text.split("\n")):
         return text, "\n".join(slim_snapshot(lines))
@@ -5422,13 +6448,15 @@ def _tidier_forms(text: str, output: Output, root: str) -> tuple[str, str]:
         narrowed = "\n".join(narrow_hit(line, hint) for line in text.split("\n"))
         if narrowed != text:
             return tidied, tidy(narrowed, hint, root)
-    has_a_run = "work" in hint.contents and not hint.prints_files
-    if has_a_run and (len(hint.contents) > 1 or is_machine_output(text, hint, output.failed)):
-        return tidied, "\n".join(fold_routine(tidied.split("\n")))
-    return tidied, tidied
+    if "work" not in hint.contents or hint.prints_files:
+        return tidied, tidied
+    if len(hint.contents) == 1 and kind_of_text(Specimen(text, hint, output.failed)).kind == READING:
+        return tidied, tidied
+    return tidied, "\n".join(fold_routine(tidied.split("\n")))
 
 
 def _tidied(text: str, output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput:
+    """A text after tidying, if that saves enough. Where routine lines are folded too, the original is stored."""
     size = byte_size(text)
     if "tidying" not in recipient.steps or size < 2 * WORTHWHILE_BYTES or output.first_line:
         return ShrunkOutput(text, {})
@@ -5444,23 +6472,28 @@ def _tidied(text: str, output: Output, recipient: Recipient, save: Saver) -> Shr
 
 
 def _less_repeats(shrunk: ShrunkOutput, output: Output, recipient: Recipient) -> ShrunkOutput:
-    parts = output.hint.contents
-    mark = fingerprint(str(checksums([shrunk.text])[0]))
+    """Leaves out the repeats in a tidied result, if that saves enough and the agent did not ask for it again."""
+    contents = output.hint.contents
+    identity = fingerprint(str(checksums([shrunk.text])[0]))
     # A program seldom prints just the same twice, so for a shell's command the same call is enough.
-    is_asked_again = mark in recipient.shortened or (
-        "work" in parts and fingerprint(output.origin) in recipient.shortened
-    )
-    # A diff is asked for in order to be reviewed, and a failure must be in plain sight.
-    stays = ("diff" in parts and not output.hint.prints_files) or (output.failed and not output.hint.only_reads)
-    known = () if stays or is_asked_again else recipient.known
+    is_rerun = "work" in contents and fingerprint(output.origin) in recipient.shortened
+    is_asked_again = is_rerun or identity in recipient.shortened
+    is_for_review = "diff" in contents and not output.hint.prints_files
+    is_a_failure = output.failed and not output.hint.only_reads  # which must be in plain sight
+    known = recipient.known
+    if is_asked_again or is_for_review or is_a_failure:
+        known = ()
     short = _cut_repeats(shrunk, output, known)
     saved = byte_size(shrunk.text) - byte_size(short.text + short.note)
     if saved >= WORTHWHILE_BYTES:
-        return short.but(saved={**shrunk.saved, "repeats": saved}, fingerprint=mark)
-    return (short if short.text == shrunk.text else _cut_repeats(shrunk, output, ())).but(fingerprint=mark)
+        return short.but(saved={**shrunk.saved, "repeats": saved}, fingerprint=identity)
+    if short.text != shrunk.text:  # it is delivered whole after all, and its passages must say so
+        short = _cut_repeats(shrunk, output, ())
+    return short.but(fingerprint=identity)
 
 
 def _cut_repeats(shrunk: ShrunkOutput, output: Output, known: Sequence[Passage]) -> ShrunkOutput:
+    """Cuts the `known` lines out of a result, and notes the passages that it then delivers."""
     if not output.first_line:
         text, passages = without_repeats(shrunk.text, output.name, known, output.hint)
         return shrunk.but(text=text, passages=passages)
@@ -5472,33 +6505,55 @@ def _cut_repeats(shrunk: ShrunkOutput, output: Output, known: Sequence[Passage])
     return shrunk.but(text=text, first_line=first_line, note=note, passages=[whole])
 
 
-def shrink(output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput:
-    """What the reader is to get of an output. With nothing `saved`, that is its text as it is."""
-    start, is_complete = _start_of(output)
-    size, unchanged = byte_size(start), ShrunkOutput(start, {}, is_only_start=not is_complete)
-    small = min(max(WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES, output.budget), output.cap)
-    if size > min(small, recipient.whole_bytes):
-        wants_less = bool(output.intent) and size > small
-        if wants_less or is_machine_output(
-            start, output.hint, output.failed, is_complete, size <= recipient.whole_bytes
-        ):
-            return _digested(output, recipient, save) if recipient.allows_storing() else unchanged
+def _shrink_reading(output: Output, recipient: Recipient, unchanged: ShrunkOutput, save: Saver) -> ShrunkOutput:
+    """Tidies a text that gets no digest, and leaves out its repeats; or gives its first page, if it is too large."""
+    start = unchanged.text
+    is_complete = not unchanged.is_only_start
     if not is_complete and recipient.whole_bytes == NO_LIMIT:
         return unchanged
     shrunk = _tidied(start, output, recipient, save) if is_complete else unchanged
     if shrunk.text.startswith(SNAPSHOT_LEGEND) and byte_size(shrunk.text) > recipient.whole_bytes:
         text = TEXT_REF.sub(r"\1", shrunk.text).replace("wrappers", "wrappers and the refs of mere text", 1)
-        shrunk = shrunk.but(text=text, saved={"tidying": size - byte_size(text)})
+        shrunk = shrunk.but(text=text, saved={"tidying": byte_size(start) - byte_size(text)})
         output = output.but(blocks=lambda: as_blocks(slices(text)))
         recipient = recipient.but(page_bytes=min(recipient.whole_bytes, recipient.most_bytes) - KB)
     if not is_complete or byte_size(shrunk.text) > recipient.whole_bytes:
-        has_room = recipient.page_bytes <= recipient.most_bytes or recipient.whole_bytes <= recipient.most_bytes
-        return _first_page(output, recipient, start, save) if has_room and recipient.allows_storing() else unchanged
+        takes_a_page = min(recipient.page_bytes, recipient.whole_bytes) <= recipient.most_bytes
+        if takes_a_page and recipient.allows_storing():
+            return _first_page(output, recipient, start, save)
+        return unchanged
     if "repeats" in recipient.steps:
         shrunk = _less_repeats(shrunk, output, recipient)
-    if shrunk.saved and byte_size(shrunk.text) > recipient.most_bytes:
+    if shrunk.saved and byte_size(shrunk.text) > recipient.most_bytes:  # too large to put in the original's place
         return _less_repeats(ShrunkOutput(start, {}), output, recipient.but(known=()))
     return shrunk
+
+
+def shrink(output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput:
+    """What the recipient is to get of an output. With nothing `saved`, that is its text as it is.
+
+    `save` is called with the original wherever something is withheld.
+    """
+    start, is_complete = _start_of(output)
+    size = byte_size(start)
+    unchanged = ShrunkOutput(start, {}, is_only_start=not is_complete)
+    usual = WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES
+    small = min(max(usual, output.budget), output.cap)
+    if size <= min(small, recipient.whole_bytes):
+        return _shrink_reading(output, recipient, unchanged, save)
+
+    if output.intent and size > small:
+        kind, reason = MACHINE, "the agent gave an intent"
+    else:
+        rule = kind_of_text(Specimen(start, output.hint, output.failed, is_complete, size <= recipient.whole_bytes))
+        kind, reason = rule.kind, rule.name
+    if kind == READING:
+        shrunk = _shrink_reading(output, recipient, unchanged, save)
+    elif recipient.allows_storing():
+        shrunk = _digested(output, recipient, save)
+    else:
+        shrunk = unchanged
+    return shrunk.but(rule=f"{kind}: {reason}")
 
 
 def discard(blocks: Iterable[str]) -> str:
@@ -5509,7 +6564,18 @@ def discard(blocks: Iterable[str]) -> str:
 
 
 # ==== Library ====
-# Databases, and the store of outputs, files and pages, with its index and search. It uses Base and Shrinking.
+# Keeps text, and finds it again. It uses Base and Shrinking.
+#
+# A `Source` is one stored text: an output, a file, a page or a conversation's archive. The store holds it as masked
+# blocks, with line numbers that never change. `Database` is the one way to open any of our SQLite files.
+#
+# A source comes in by `store_blocks`; a file gets there by `store_file`, and a page by `Download` and
+# `html_to_markdown`. It goes out by its lines (`read_lines`, `grep_lines`), or by a search:
+#
+#   1. The text is cut into parts that can be read alone, each a `Chunk`, and `update_index` indexes those.
+#   2. `Searcher.weigh` turns the words asked for into a `Query`.
+#   3. `Searcher.hits` ranks the chunks, and gives each of the best as a `Hit`.
+#   4. `snippet` shows the part of a hit that matches.
 
 # -- Chunks --
 # A search ranks chunks: parts of a text that can be read alone. Each format has its own way to be cut.
@@ -5518,6 +6584,8 @@ CHUNK_CHARS = 1500  # of code, data and output
 
 
 class Chunk(Record):
+    """A part of a source that a search can give alone: a definition, a section, or some lines."""
+
     start: int  # offsets in the text
     end: int
     title: str
@@ -5525,21 +6593,22 @@ class Chunk(Record):
 
 
 def cut_ranges(text: str, start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
-    """Ranges of at most `size`, cut at a blank line, a line's end or a space if there is one."""
+    """Cuts some text into ranges of at most `size`: at a blank line, a line's end or a space, if there is one."""
     while start < end:
         cut = min(start + size, end)
         if cut < end:
-            places = ((text.rfind(mark, start + size // 3, cut), mark) for mark in ("\n\n", "\n", "。", " ", ","))
-            cut = next((at + len(mark) for at, mark in places if at >= 0), cut)
+            places = ((text.rfind(gap, start + size // 3, cut), gap) for gap in ("\n\n", "\n", "。", " ", ","))
+            cut = next((at + len(gap) for at, gap in places if at >= 0), cut)
         yield start, cut
         start = cut
 
 
 def chunk_lines(text: str, is_code: bool) -> Iterator[Chunk]:
+    """Cuts a text with no structure into chunks of about the same size."""
     return (Chunk(start, end, "", is_code) for start, end in cut_ranges(text, 0, len(text), CHUNK_CHARS))
 
 
-# -- Chunks of source --
+# -- Chunks of code --
 # One chunk for each definition. A few patterns find those in the common languages, and indentation ends them.
 
 DEFINITION_CHARS = 6000  # a longer one is several chunks
@@ -5580,6 +6649,8 @@ NAME_GROUPS = ("implemented", "holder", "type", "function", "assigned", "member"
 
 
 class Definition(Record):
+    """A function, a class or the like in some code, by its offsets in the text."""
+
     name: str
     start: int  # of the comments above it
     signature: int
@@ -5601,9 +6672,12 @@ def _dedent_pattern(indent: int) -> re.Pattern[str]:
 
 
 def _dedent_outside_strings(text: str, pattern: re.Pattern[str], at: int, limit: int) -> re.Match[str] | None:
+    """The next match of a `_dedent_pattern` that does not lie inside a string of several lines."""
     while dedent := pattern.search(text, at, limit):
         quote = next((mark for mark in LONG_QUOTES if text.count(mark, at, dedent.start()) % 2), "")
-        closing = text.find(quote, dedent.start(), min(limit, dedent.start() + DEFINITION_CHARS)) if quote else -1
+        if not quote:
+            break
+        closing = text.find(quote, dedent.start(), min(limit, dedent.start() + DEFINITION_CHARS))
         if closing < 0:
             break
         at = closing + len(quote)
@@ -5611,7 +6685,7 @@ def _dedent_outside_strings(text: str, pattern: re.Pattern[str], at: int, limit:
 
 
 def definition_from(text: str, at: int, limit: int) -> Definition | None:
-    """The first one between the offsets. Indentation says where it ends, in any language."""
+    """The first definition between two offsets, or None. Indentation says where it ends, in any language."""
     found = DEFINITION.search(text, at, limit)
     if not found:
         return None
@@ -5631,14 +6705,18 @@ def definition_from(text: str, at: int, limit: int) -> Definition | None:
 
 
 def chunk_code(text: str, at: int = 0, limit: int = -1, outer: str = "") -> Iterator[Chunk]:
-    """A chunk for each function, and for what stands between them. Its title names the definitions that it is in."""
+    """Cuts code into a chunk for each function, and for what stands between them.
+
+    A chunk's title names the definitions that it is in, such as "Cart > total". `outer` is that of the one being cut.
+    """
     limit = len(text) if limit < 0 else limit
 
     def pieces(start: int, end: int, title: str, size: int) -> Iterator[Chunk]:
         return (Chunk(*cut, title, True) for cut in cut_ranges(text, start, end, size) if text[cut[0] : cut[1]].strip())
 
-    own = DEFINITION.search(text, at, limit) if outer else None
-    looked_to = own.end() if own else at
+    looked_to = at
+    if outer and (own := DEFINITION.search(text, at, limit)):
+        looked_to = own.end()
     while found := definition_from(text, looked_to, limit):
         yield from pieces(at, found.start, outer, CHUNK_CHARS)
         title = " > ".join(filter(None, [outer, found.owner, found.name]))
@@ -5695,13 +6773,14 @@ def _markdown_ranges(text: str) -> Iterator[tuple[int, int, bool]]:
     for line in text.split("\n"):
         end = min(at + len(line) + 1, len(text))
         fence = FENCE.match(line)
+        opens_fence = fence and "`" not in fence[2]
         if in_comment or (not opener and line.startswith("<!--")):
             in_comment = "-->" not in line
         elif opener:
             if _closes_fence(line, opener):
                 yield start, end, True
                 start, opener = end, ""
-        elif (fence and "`" not in fence[2]) or HEADING.match(line) or not line.strip():
+        elif opens_fence or HEADING.match(line) or not line.strip():
             if start < at:
                 yield start, at, False
             start = at if line.strip() else end
@@ -5719,10 +6798,12 @@ def _markdown_ranges(text: str) -> Iterator[tuple[int, int, bool]]:
 
 
 def _plain_title(title: str) -> str:
+    """A heading's words, without links, anchors or backticks."""
     return one_line(re.sub(r"\]\[[^\]]*\]|[\[\]`]", "", MARKDOWN_LINK.sub("", title[:1000])), 150)
 
 
 def markdown_blocks(text: str) -> Iterator[MarkupBlock]:
+    """The headings, paragraphs and code fences of Markdown."""
     for start, end, is_fence in _markdown_ranges(text):
         first, _, rest = text[start:end].rstrip("\n").partition("\n")
         if is_fence or end - start > HEADING_CHARS:
@@ -5736,7 +6817,10 @@ def markdown_blocks(text: str) -> Iterator[MarkupBlock]:
 
 
 def rst_blocks(text: str) -> Iterator[MarkupBlock]:
-    """In reStructuredText, a heading's level is the order in which its kind of underline first came."""
+    """The headings, paragraphs and blocks of code of reStructuredText.
+
+    There a heading's level is the order in which its kind of underline first came.
+    """
     styles: list[tuple[bool, str]] = []
     code: MarkupBlock | None = None
     code_under: int | None = None  # the indent of a paragraph that has just introduced code
@@ -5766,16 +6850,23 @@ def rst_blocks(text: str) -> Iterator[MarkupBlock]:
 
 
 def _marked_blocks(parts: re.Pattern[str], text: str) -> Iterator[MarkupBlock]:
-    """For a markup whose headings start with a run of one mark. `parts` finds those, and blocks of code."""
+    """The blocks of a markup whose headings start with a run of one mark, such as "== Title".
+
+    `parts` finds those headings, and blocks of code.
+    """
+
+    def paragraphs(start: int, end: int) -> Iterator[MarkupBlock]:
+        return (MarkupBlock(*paragraph.span()) for paragraph in PARAGRAPH_LINES.finditer(text, start, end))
+
     at = 0
-    for part in chain(parts.finditer(text), [None]):
-        between = PARAGRAPH_LINES.finditer(text, at, part.start() if part else len(text))
-        yield from (MarkupBlock(*paragraph.span()) for paragraph in between)
-        if part:
-            yield MarkupBlock(
-                *part.span(), not part["marks"], len(part["marks"] or ""), _plain_title(part["title"] or "")
-            )
-            at = part.end()
+    for part in parts.finditer(text):
+        yield from paragraphs(at, part.start())
+        if part["marks"]:
+            yield MarkupBlock(*part.span(), False, len(part["marks"]), _plain_title(part["title"]))
+        else:
+            yield MarkupBlock(*part.span(), True)
+        at = part.end()
+    yield from paragraphs(at, len(text))
 
 
 ASCIIDOC_PART = regex(r"(?m)^(?:(?P<marks>={1,6}) (?P<title>\S.*)|(-{4}|\.{4})\n(?:(?!\3$).*+\n)*+.*)\n?")
@@ -5804,7 +6895,8 @@ def chunk_document(text: str, markup: str) -> Iterator[Chunk]:
             current = Chunk(current.start if joins else block.start, block.end, " > ".join(trail.values()), False)
             has_body = False
             continue
-        for start, end in cut_ranges(text, block.start, block.end, FENCE_CHARS if block.is_code else SECTION_CHARS):
+        size = FENCE_CHARS if block.is_code else SECTION_CHARS
+        for start, end in cut_ranges(text, block.start, block.end, size):
             is_full = has_body and end - current.start > SECTION_CHARS
             is_first_code = block.is_code and start == block.start and start - current.start <= SECTION_CHARS
             if is_full and not (is_first_code and introduces_code(text[current.start : start])):
@@ -5821,10 +6913,11 @@ def introduces_code(text: str) -> bool:
 
 
 # -- Chunks of JSON --
+# One chunk for each record or run of small values, titled with its path, such as "dependencies.react".
 
 
 def _chunk_value(document: JsonText, at: int, path: str, depth: int) -> Iterator[Chunk]:
-    """Runs of small members share a chunk; a large member is cut by its own members."""
+    """Cuts the object or array at `at`. Small members in a row share a chunk, and a large one is cut in turn."""
     run: list[JsonMember] = []
 
     def name(member: JsonMember) -> str:
@@ -5832,7 +6925,9 @@ def _chunk_value(document: JsonText, at: int, path: str, depth: int) -> Iterator
 
     def flush() -> Iterator[Chunk]:
         if run:
-            title = name(run[0]) + (f" … {run[-1].key}" if len(run) > 1 else "")
+            title = name(run[0])
+            if len(run) > 1:
+                title += f" … {run[-1].key}"
             for start, end in cut_ranges(document.text, run[0].start, run[-1].end, CHUNK_CHARS):
                 yield Chunk(start, end, one_line(title, 200), True)
         run.clear()
@@ -5851,22 +6946,27 @@ def _chunk_value(document: JsonText, at: int, path: str, depth: int) -> Iterator
 
 
 def chunk_json(text: str) -> list[Chunk]:
-    """By key path; text that is not JSON after all is cut by lines."""
+    """Cuts JSON by its key paths. Text that is no JSON after all is cut by lines."""
     try:
         document = JsonText(text)
-        is_container = text.startswith(("{", "["), document.root)
-        chunks = list(_chunk_value(document, document.root, "", 0)) if is_container else []
+        chunks = []
+        if text.startswith(("{", "["), document.root):
+            chunks = list(_chunk_value(document, document.root, "", 0))
     except (ValueError, RecursionError):
         chunks = []
     # What stands between members, such as a comment, belongs to the next one.
     for chunk, start in zip(chunks, [0, *(chunk.end for chunk in chunks)]):
         gap = text[start : chunk.start]
         if len(gap) < CHUNK_CHARS and "/" in gap:
-            chunk.start = start + (gap.find("\n") + 1 if start else 0)
+            chunk.start = start
+            if start:  # the rest of the line belongs to the member before
+                chunk.start += gap.find("\n") + 1
     return chunks or list(chunk_lines(text, True))
 
 
 # -- HTML --
+# Turns a page into Markdown. `parse_html` builds a tree of `Element`, and `MarkdownWriter` writes its content without
+# the chrome: the menus, banners and footers round it.
 
 HTML_TOKEN = regex(
     r"<!--[\s\S]*?(?:-->|\Z)|<[!?][^>]*>?|"
@@ -5912,15 +7012,19 @@ LOGIN_CHARS, POINTER_CHARS, SHELL_CHARS = 600, 200, 100  # a page with less text
 
 
 class Element(Record):
+    """One element of a page, with its children and the text between them."""
+
     tag: str
     attributes: dict[str, str]
     children: list[Element | str]
     size: int = 0  # characters of visible text within
 
     def size_of(self, tags: Container[str]) -> int:
+        """The characters of visible text in the elements with these tags, at any depth."""
         return sum(element.size for element in self.descendants() if element.tag in tags)
 
     def descendants(self) -> Iterator[Element]:
+        """The element itself and all that are in it, in the order of the page."""
         pending = [self]
         while pending:
             element = pending.pop()
@@ -5929,15 +7033,20 @@ class Element(Record):
 
 
 def _close_elements(stack: list[Element], depth: int) -> None:
+    """Closes the open elements until `depth` of them are left, adding each one's size to its parent's."""
     while len(stack) > depth:
         closed = stack.pop()
-        stack[-1].size += 0 if closed.tag in UNSEEN_TAGS else closed.size
+        if closed.tag not in UNSEEN_TAGS:
+            stack[-1].size += closed.size
 
 
 def _open_element(stack: list[Element], tag: str, attributes: str) -> Element:
+    """Adds an element under the open one, first closing those that its tag ends, as <li> ends an open <li>."""
     from html import unescape
 
-    implied = [*CLOSED_BY.get(tag, ()), *(["p"] if tag in BLOCK_TAGS or tag in CLOSED_BY else [])]
+    implied = list(CLOSED_BY.get(tag, ()))
+    if tag in BLOCK_TAGS or tag in CLOSED_BY:
+        implied.append("p")
     while stack[-1].tag in implied or (stack[-1].tag == "head" and tag == "body"):
         _close_elements(stack, len(stack) - 1)
     pairs = HTML_ATTRIBUTE.findall(attributes)
@@ -5957,6 +7066,13 @@ def _end_of_fallback(children: Sequence[Element | str], start: int) -> int:
     return start + 1
 
 
+def _template_id(child: Element | str) -> re.Match[str] | None:
+    """The id of a template that holds the place of a streamed block, such as "B:1"; None for any other child."""
+    if isinstance(child, Element) and child.tag == "template":
+        return STREAM_ID.fullmatch(child.attributes.get("id", ""))
+    return None
+
+
 def _put_streamed_in_place(page: Element) -> None:
     """Does what React's scripts would: a hidden block "S:1" takes the place of the stand-in after template "B:1"."""
     streamed = {}
@@ -5970,10 +7086,8 @@ def _put_streamed_in_place(page: Element) -> None:
     for parent, depth in pending:
         at = 0
         while at < len(parent.children):
-            child = parent.children[at]
-            is_template = isinstance(child, Element) and child.tag == "template" and depth < MAX_NESTING
-            name = STREAM_ID.fullmatch(child.attributes.get("id", "")) if isinstance(child, Element) else None
-            if is_template and name and (block := streamed.pop((name[1], name[3]), None)):
+            name = _template_id(parent.children[at])
+            if name and depth < MAX_NESTING and (block := streamed.pop((name[1], name[3]), None)):
                 end = _end_of_fallback(parent.children, at) if name[2] == "B" else at + 1
                 parent.children[at:end], block.children = block.children, []
             else:
@@ -6020,6 +7134,7 @@ def _row_groups(table: Element) -> list[list[Element]]:
 
 
 def _whole_number(element: Element, name: str, default: int) -> int:
+    """The value of an attribute such as `colspan`, or the default if that is no small whole number."""
     given = element.attributes.get(name, "").strip()
     return int(given) if given.isdecimal() and len(given) < 9 else default
 
@@ -6046,19 +7161,27 @@ def _grid(rows: Sequence[Sequence[tuple[Element, str]]]) -> list[list[str]]:
             columns = range(column, column + max(1, span(cell, "colspan")))
             is_banner = len(row) == 1 and not places[at]  # a title or a note across the table is said once
             for covered in places[at : at + (span(cell, "rowspan") or MAX_SPAN)]:
-                covered.update(dict.fromkeys(columns, "" if is_banner else one_line(text, SPANNED_BYTES)))
-                covered[column] = text if covered is places[at] else one_line(text, SPANNED_BYTES)
+                repeated = one_line(text, SPANNED_BYTES)
+                covered.update(dict.fromkeys(columns, "" if is_banner else repeated))
+                covered[column] = repeated
+            places[at][column] = text
     return [[row.get(column, "") for column in range(max(row, default=-1) + 1)] for row in places]
 
 
 def parse_html(text: str) -> Element:
+    """Builds the tree of a page, however broken its HTML is.
+
+    `html.parser` is not used: in Python 3.11.2 to 3.13.0, for example, 12 KB of unclosed tags keep it busy for over a
+    second, and twice that for four times as long.
+    """
     from html import unescape
 
     stack = [Element("root", {}, [])]
     at = 0
     while at < len(text):
         token = HTML_TOKEN.search(text, at)
-        if words := unescape(text[at : token.start() if token else None]):
+        text_end = token.start() if token else len(text)
+        if words := unescape(text[at:text_end]):
             stack[-1].children.append(words)
             stack[-1].size += len(words.strip())
         if not token:
@@ -6100,6 +7223,11 @@ class MarkdownWriter:
         return "aria-expanded" in button.attributes or 0 < self.heading_size * 0.8 < button.size
 
     def _is_chrome(self, element: Element) -> bool:
+        """Whether an element is no content: a script, a menu, a banner, or something hidden.
+
+        Chrome is known by its tag, its role or its name, such as class="sidebar". Over half of the content is never
+        chrome.
+        """
         attributes, tag = element.attributes, element.tag
         if tag in UNSEEN_TAGS or (tag == "button" and not self._is_title(element)):
             return True
@@ -6116,7 +7244,10 @@ class MarkdownWriter:
         return bool(is_named) and (tag in ("div", "ul") or bool(CHROME_NAMES.search(attributes.get("class", ""))))
 
     def _plain(self, element: Element) -> str:
-        """Text as it stands, as in a block of code. Some highlighters put each line in an element, with no line end."""
+        """An element's text as it stands, as in a block of code.
+
+        Some highlighters put each line in an element of its own, with no line end, so one is added there.
+        """
         parts = []
         shown = [child for child in element.children if isinstance(child, str) or not self._is_chrome(child)]
         is_line_each = element.tag == "pre" and all(isinstance(child, Element) for child in shown)
@@ -6126,13 +7257,18 @@ class MarkdownWriter:
                 continue
             text = _struck_if_so(child, self._plain(child))
             is_line = (is_line_each and child.tag == "code") or LINE_NAMES.search(child.attributes.get("class", ""))
-            has_end = isinstance(following, str) and following.startswith("\n")
-            has_end = has_end or (isinstance(following, Element) and following.tag == "br")
+            if isinstance(following, str):
+                has_end = following.startswith("\n")
+            else:
+                has_end = following.tag == "br"
             needs_end = child.tag in ("br", "div", "p", "li", "tr") or (is_line and not has_end)
-            parts.append(text + "\n" if needs_end and not text.endswith("\n") else text)
+            if needs_end and not text.endswith("\n"):
+                text += "\n"
+            parts.append(text)
         return "".join(parts)
 
     def _item(self, element: Element) -> str:
+        """The text of a table's cell or a list's item, in which an icon counts as a value."""
         outer, self.in_item = self.in_item, True
         text = self.inside(element) if element.tag in CELL_TAGS else self._element(element)
         self.in_item = outer
@@ -6142,25 +7278,33 @@ class MarkdownWriter:
         """The words for an icon in a cell or an item, or "" for any other element."""
         if UNSEEN_TEXT_NAMES.search(element.attributes.get("class", "")):
             return self.inside(element).strip()
-        names, text = element.attributes.get("class", ""), self._plain(element).strip() if element.size < 3 else ""
-        if element.attributes.get("aria-hidden") == "true" and text and not text.isascii():  # such as "❌"
-            return text
+        names = element.attributes.get("class", "")
+        if element.attributes.get("aria-hidden") == "true" and element.size < 3:
+            text = self._plain(element).strip()
+            if not text.isascii():  # such as "❌"
+                return text
         is_drawn = not element.size or "icon" in names  # some fonts draw a word as a picture
-        if element.tag != "svg" and not (element.tag in ("i", "span", "div", "input") and is_drawn):
+        is_icon = element.tag in ("i", "span", "div", "input") and is_drawn
+        if element.tag != "svg" and not is_icon:
             return ""
+        if label := _label_of(element):
+            return label
         named = ICON_NAME.search(names)
-        return _label_of(element) or (f"[{named[1]} icon]" if named else "")
+        return f"[{named[1]} icon]" if named else ""
 
     def _formula(self, element: Element) -> str:
         """MathML as a line of text, such as "(1)/(2)"."""
+        if element.tag.startswith("annotation"):
+            return ""
         parts = [self._formula(child) for child in element.children if isinstance(child, Element)]
-        if element.tag.startswith("annotation") or not parts:
-            return "" if element.tag.startswith("annotation") else self._plain(element).strip()
+        if not parts:
+            return self._plain(element).strip()
         if element.tag == "msqrt":
             return f"√({''.join(parts)})"
         return MATH_FORMS.get((element.tag, len(parts)), "{}" * len(parts)).format(*parts)
 
     def inside(self, element: Element) -> str:
+        """The Markdown of an element's children, with no doubled spaces or blank lines between them."""
         parts: list[str] = []
         for child in element.children:
             if isinstance(child, str):
@@ -6169,14 +7313,17 @@ class MarkdownWriter:
                 text = self.inside(child)
             else:
                 text = self._element(child)
-            last = parts[-1] if parts else ""
+            last = "".join(parts[-1:])
             if last.endswith(("\n", " ")):
                 text = text.lstrip(" ")
-            if text:
-                parts.append(text.removeprefix("\n\n") if last.endswith("\n\n") else text)
+            if text and last.endswith("\n\n"):
+                parts.append(text.removeprefix("\n\n"))
+            elif text:
+                parts.append(text)
         return "".join(parts)
 
     def _element(self, element: Element) -> str:
+        """The Markdown of one element, by its tag."""
         tag = element.tag
         if self.in_item and (value := self._value_of_icon(element)):
             return f" {value} "
@@ -6193,8 +7340,10 @@ class MarkdownWriter:
         if tag in ("code", "kbd", "samp", "tt"):
             code = SPACES.sub(" ", self._plain(element))
             return f"`{code}`" if code.strip() and "`" not in code else code
-        if tag in ("br", "img"):
-            return "\n" if tag == "br" else SPACES.sub(" ", element.attributes.get("alt", ""))
+        if tag == "br":
+            return "\n"
+        if tag == "img":
+            return SPACES.sub(" ", element.attributes.get("alt", ""))
         outer = self.heading_size
         self.heading_size = element.size if tag in HEADING_TAGS else outer
         text = self.inside(element)
@@ -6215,19 +7364,26 @@ class MarkdownWriter:
         return f"\n\n{text.strip()}\n\n"
 
     def _link(self, text: str, target: str) -> str:
+        """A link in Markdown, with its full address. One that leads nowhere else is only its text."""
         from urllib.parse import urljoin
 
         if text.strip() in ("#", "¶", "§", "🔗", "\u200b"):
             return ""
-        if not text.strip() or "\n" in text or target.startswith(("#", "javascript:", "data:")) or not target:
+        leads_elsewhere = target and not target.startswith(("#", "javascript:", "data:"))
+        if not leads_elsewhere or not text.strip() or "\n" in text:
             return text
         try:
             link = f"[{text.strip()}]({urljoin(self.url, target.strip()).replace(' ', '%20')})"
         except ValueError:
             return text
-        return (" " if text.startswith(" ") else "") + link + (" " if text.endswith(" ") else "")
+        if text.startswith(" "):
+            link = " " + link
+        if text.endswith(" "):
+            link += " "
+        return link
 
     def _fence(self, element: Element) -> str:
+        """A <pre> as a fenced block of code, with its language if a class names one."""
         code = self._plain(element).strip("\n")
         classes = " ".join(item.attributes.get("class", "") for item in islice(element.descendants(), 3))
         language = re.search(r"\blang(?:uage)?-([\w+#-]+)", classes)
@@ -6235,8 +7391,11 @@ class MarkdownWriter:
         return f"\n\n{fence}{language[1] if language else ''}\n{code}\n{fence}\n\n"
 
     def _list(self, element: Element) -> str:
-        step = -1 if "reversed" in element.attributes else 1
-        number = _whole_number(element, "start", len(_children_tagged(element, "li")) if step < 0 else 1)
+        """A list in Markdown, numbered as the page numbers it."""
+        step, first = 1, 1
+        if "reversed" in element.attributes:
+            step, first = -1, len(_children_tagged(element, "li"))
+        number = _whole_number(element, "start", first)
         items: list[str] = []
         for child in element.children:
             if isinstance(child, str):
@@ -6255,6 +7414,7 @@ class MarkdownWriter:
         return [(cell, _struck_if_so(row, _struck_if_so(cell, self._item(cell)))) for cell in cells]
 
     def _table(self, table: Element) -> str:
+        """A table in Markdown. One that only lays out code or sections gives just their text."""
         groups = [list(map(self._cells, rows)) for rows in _row_groups(table)]
         texts = [text for rows in groups for row in rows for _, text in row]
         caption = "".join(map(self._element, _children_tagged(table, "caption")))
@@ -6283,22 +7443,22 @@ def _emptiness(text: str, elements: Sequence[Element], content: Element) -> str:
 
 
 def html_to_markdown(html: str, url: str) -> tuple[str, str]:
-    """The page's content, and a warning if it is only a login or a shell for scripts."""
+    """A page's content as Markdown, and a warning if it is only a login or a shell for scripts."""
     page = parse_html(unix_lines(html))
     writer = MarkdownWriter(page, url)
     lines = (line.rstrip() for line in writer.inside(writer.content).split("\n"))
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
     elements = list(page.descendants())
     warning = _emptiness(text, elements, writer.content)
-    title = next(
-        (" ".join(str(item.children[0]).split()) for item in elements if item.tag == "title" and item.children), ""
-    )
+    titles = (item.children[0] for item in elements if item.tag == "title" and item.children)
+    title = " ".join(str(next(titles, "")).split())
     if title and not (text.startswith("# ") or "\n# " in text):
         text = f"# {title}\n\n{text}"
     return text + "\n", warning
 
 
 # -- Database --
+# Opens any of our SQLite files. It migrates an older format, leaves a newer one alone, and sets a damaged file aside.
 
 LOCK_WAIT_SECONDS = 15.0
 IN_MEMORY = ":memory:"
@@ -6315,6 +7475,8 @@ class StoreError(Problem):
 
 
 class Schema(Record):
+    """One kind of database, with the migrations that build its format."""
+
     name: str  # for messages
     migrations: tuple[str, ...]  # number N takes the format from N-1 to N; never edit a released one
     sync: str = "OFF"  # any setting survives a killed process; OFF risks the file if the power fails
@@ -6353,21 +7515,25 @@ class Database:
             self._connection = None
 
     def _failure(self, error: BaseException) -> BaseException:
+        """Closes the connection, and gives the exception to raise for an error. SQLite's become a Problem."""
         import sqlite3
 
         was_open = self._connection is not None and not isinstance(error, OSError)
         is_opening = self._connection is None
         self._close()
-        if not (isinstance(error, sqlite3.Error) or (is_opening and isinstance(error, OSError))):
+        is_about_the_file = is_opening and isinstance(error, OSError)
+        if not (isinstance(error, sqlite3.Error) or is_about_the_file):
             return error
         is_damaged = was_open and getattr(error, "sqlite_errorcode", 0) & 0xFF in (SQLITE_CORRUPT, SQLITE_NOTADB)
         if is_damaged and not self.is_read_only:
             return self._set_aside()
-        if "fts5" in str(error) and "no such module" in str(error) or "no such tokenizer" in str(error):
+        lacks_fts5 = "fts5" in str(error) and "no such module" in str(error)
+        if lacks_fts5 or "no such tokenizer" in str(error):
             return StoreError(NEEDS_FTS5)
         return StoreError(f"Cannot use the {self.schema.name} at {self.path}: {error}.")
 
     def _set_aside(self) -> Problem:
+        """Renames a damaged file and tells the agent, unless another process has just replaced it."""
         aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         outcome = "restored from its last good copy" if os.path.exists(self.backup) else "started empty"
         message = f"The {self.schema.name} was damaged. It is kept as {aside}, and was {outcome}."
@@ -6382,6 +7548,7 @@ class Database:
         return DatabaseDamaged(message)
 
     def _open(self) -> None:
+        """Connects, first making the file if there is none, and brings its format up to date."""
         import sqlite3
 
         if self.path != IN_MEMORY and not os.path.exists(self.path):
@@ -6408,6 +7575,7 @@ class Database:
             self.run("PRAGMA secure_delete = ON")
 
     def _migrate(self) -> None:
+        """Runs the migrations that the file lacks, in one transaction with the record of its new version."""
         import sqlite3
 
         self.run("PRAGMA auto_vacuum = FULL")
@@ -6431,15 +7599,16 @@ class Database:
                 time.sleep(0.01)
 
     def _emptied(self) -> Problem:
-        """A file with a last good copy but no tables was cut to nothing."""
+        """Sets aside a file that is damaged though SQLite did not say so, such as one that was cut to nothing."""
         self._close()
         return self._set_aside()
 
     def run(self, sql: str, *values: object) -> sqlite3.Cursor:
-        """The values fill `?` in order, or `:1`, `:2` and so on where one is needed twice."""
+        """Runs one statement. The values fill `?` in order, or `:1`, `:2` and so on where one is needed twice."""
         assert self._connection
-        numbered = {str(number): value for number, value in enumerate(values, 1)} if ":1" in sql else None
-        return self._connection.execute(sql, numbered or values)
+        if ":1" not in sql:
+            return self._connection.execute(sql, values)
+        return self._connection.execute(sql, {str(number): value for number, value in enumerate(values, 1)})
 
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         assert self._connection
@@ -6463,6 +7632,7 @@ class Database:
         return despite_damage(attempt)
 
     def transact(self, work: Callable[[Database], T]) -> T:
+        """Does the work in one transaction, which holds the write lock from its start."""
         self.begin()
         outcome = work(self)
         self.commit()
@@ -6508,6 +7678,7 @@ def despite_damage(work: Callable[[], T]) -> T:
 
 
 # -- Store --
+# Writes sources in blocks, finds them by their labels, and reads them back by their lines.
 
 STORE = Schema(
     "store",
@@ -6539,7 +7710,7 @@ PAGE_TITLE_BYTES = 200  # for a page's title and its last line
 
 
 class Source(Record):
-    """Stored text. It has no label, and so is unseen, until all of it is written."""
+    """One stored text. It has no label, and so is unseen, until all of it is written."""
 
     label: str = ""
     kind: str = "output"  # output, text, file, folder, page or conversation
@@ -6555,7 +7726,9 @@ class Source(Record):
 
     @property
     def extent(self) -> str:
-        return f"{counted(self.lines, 'file' if self.kind == 'folder' else 'line')}, {human_size(self.size)}"
+        """Its size for people, such as "615 lines, 35 KB"."""
+        unit = "file" if self.kind == "folder" else "line"
+        return f"{counted(self.lines, unit)}, {human_size(self.size)}"
 
 
 SOURCE_COLUMNS = ", ".join(Source.__annotations__)
@@ -6566,6 +7739,7 @@ def open_store(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
 
 
 def select_sources(store: Database, condition: str = "1", *values: object) -> list[Source]:
+    """The finished sources that meet a condition in SQL, the newest first."""
     query = f"SELECT {SOURCE_COLUMNS} FROM sources WHERE label IS NOT NULL AND {condition} ORDER BY id DESC"
     return [Source(*row) for row in store.all(query, *values)]
 
@@ -6592,26 +7766,33 @@ def ordinary_sources(store: Database) -> list[Source]:
 
 
 def delete_sources(store: Database, condition: str, *values: object) -> int:
+    """Deletes the sources that meet a condition in SQL, with their text, and gives their count."""
     store.run(f"DELETE FROM blocks WHERE source IN (SELECT id FROM sources WHERE {condition})", *values)
     return store.run(f"DELETE FROM sources WHERE {condition}", *values).rowcount
 
 
 def renew(store: Database, sources: Iterable[Source]) -> None:
-    """A source lives for CACHE_DAYS from its last use. A day's precision spares most calls a write."""
+    """Notes that these sources have been used.
+
+    A source lives for CACHE_DAYS from its last use. A day's precision spares most calls a write.
+    """
     ids, day_ago = {source.id for source in sources}, time.time() - DAY
-    stale = [
-        (row,) for (row,) in store.all("SELECT id FROM sources WHERE max(created, used) < ?", day_ago) if row in ids
-    ]
+    old = store.all("SELECT id FROM sources WHERE max(created, used) < ?", day_ago)
+    stale = [(row,) for (row,) in old if row in ids]
     if stale:
         store.transact(lambda _: store.run_many(f"UPDATE sources SET used = {time.time()} WHERE id = ?", stale))
 
 
 def all_stores() -> list[str]:
+    """The path of every project's store."""
     return list(filter(exists, (os.path.join(folder, "store.db") for folder in list_folder(data_path("projects")))))
 
 
 def _handles_before_counting() -> int:
-    """Release 0.1 numbered each project's outputs apart. The count for all projects starts above them."""
+    """The highest number of any output that is stored already.
+
+    Release 0.1 numbered each project's outputs apart. The count for all projects starts above them.
+    """
     import sqlite3
 
     highest = 0
@@ -6628,7 +7809,10 @@ def _handles_before_counting() -> int:
 
 
 def next_handle() -> int:
-    """Each handle is one byte appended to a file, which needs no lock. Those from before it are zeros."""
+    """A number for an output's label, such as 17 for "out-17", that no other has in any project.
+
+    Each is one byte appended to a file, which needs no lock. Those from before that file are zeros in it.
+    """
     path = data_path("handles")
     earlier = 0 if exists(path) else _handles_before_counting()
     with open_private(path, "ab") as file:
@@ -6654,14 +7838,17 @@ def store_with_handle(label: str) -> str:
 
 
 def has_room(path: str) -> bool:
-    """A disk that is quite full could not even record a deletion."""
+    """Whether the disk that holds this file has room to spare. A full one could not even record a deletion."""
     from shutil import disk_usage
 
     return disk_usage(os.path.dirname(path)).free > RESERVE_BYTES
 
 
 def _write_blocks(store: Database, source: Source, batch: list[str], blocks: Iterator[str]) -> None:
-    """It starts and ends inside a transaction, but holds none while it waits for text."""
+    """Writes a first batch of blocks and then the rest, and counts the source's size and lines.
+
+    It starts and ends inside a transaction, but holds none while it waits for text.
+    """
     start, in_line = 0, False
     while batch:
         for block in batch:
@@ -6680,6 +7867,7 @@ def _write_blocks(store: Database, source: Source, batch: list[str], blocks: Ite
 
 
 def _give_space_back(store: Database, source: Source) -> None:
+    """Deletes a source that could not be finished, in steps so small that a full disk can record them."""
     last_blocks = "SELECT rowid FROM blocks WHERE source = ? ORDER BY start DESC LIMIT ?"
     while store.run(f"DELETE FROM blocks WHERE rowid IN ({last_blocks})", source.id, BLOCKS_PER_COMMIT).rowcount:
         store.run("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -6705,7 +7893,10 @@ def append_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Non
 
 
 def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Source:
-    """Stores masked text. An earlier source of the same label is replaced in the last transaction."""
+    """Stores masked text, and gives the source. One with no label gets a handle, such as "out-17".
+
+    An earlier source of the same label is replaced in the last transaction.
+    """
     source = source.but(label=mask_secrets(source.label))
     if source.kind not in ("file", "folder"):  # those are found again by their path
         source.origin = brief(source.origin, 500)
@@ -6720,7 +7911,8 @@ def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Sour
         raise
     while not source.label:
         handle = f"out-{next_handle()}"
-        source.label = "" if select_sources(store, "label = ?", handle) else handle
+        if not select_sources(store, "label = ?", handle):
+            source.label = handle
     delete_sources(store, "label = ?", source.label)
     update = "UPDATE sources SET label = ?, size = ?, lines = ? WHERE id = ?"
     if not store.run(update, source.label, source.size, source.lines, source.id).rowcount:
@@ -6730,8 +7922,12 @@ def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Sour
 
 
 def store_text(store: Database, source: Source, text: str) -> Source:
+    """Cleans, masks and stores a whole text."""
     return store_blocks(store, source, mask_blocks(as_blocks(slices(clean_document(well_formed(text))))))
 
+
+# -- Reading a source --
+# Gives exact lines of a stored source, by their numbers or by a pattern, a page at a time.
 
 LINE_WITH_END = regex(r"[^\n]*+\n|[^\n]+")  # a block may stop inside a line
 
@@ -6746,6 +7942,7 @@ def stored_blocks(store: Database, source: Source, start: int = 0) -> Iterator[t
 
 
 def stored_range(store: Database, source: Source, start: int, end: int) -> str:
+    """A source's text between two offsets."""
     first = "SELECT max(start) FROM blocks WHERE source = :1 AND start <= :2"
     query = f"SELECT start, text FROM blocks WHERE source = :1 AND start >= ({first}) AND start < :3 ORDER BY start"
     return "".join(text[max(0, start - at) : end - at] for at, text in store.all(query, source.id, start, end))
@@ -6765,18 +7962,20 @@ def line_pieces(store: Database, source: Source, first: int) -> Iterator[tuple[i
 
 
 def line_range(text: str, total: int) -> tuple[int, int]:
+    """The first and the last line of a range as the agent gives it, such as "120-180", "120-" or "120"."""
     found = re.fullmatch(r"\s*(\d{0,12})\s*(?:([-–:,]|\.\.)\s*(\d{0,12}))?\s*", text)
     if not found:
         raise Problem(f'lines is "{clip(text, 40)}"; give a range such as "120-180", or "120-" for the rest.')
     first = max(1, int(found[1] or 1))
-    last = int(found[3] or total) if found[2] or not found[1] else first
+    is_one_line = found[1] and not found[2]
+    last = first if is_one_line else int(found[3] or total)
     if first > total or first > last:
         raise Problem(f"There are no lines {text}; this source has lines 1-{total}.")
     return first, min(last, total)
 
 
 def read_lines(store: Database, source: Source, wanted: str, offset: int, limit: int) -> str:
-    """Exact numbered lines, from `offset` characters into the first, and how to go on."""
+    """A page of exact numbered lines, from `offset` characters into the first, which says how to go on."""
     first, last = line_range(wanted, source.lines)
     title = f'source="{clip(source.label, 200)}" · {counted(source.lines, "line")}'
     room = limit - byte_size(title) - 100
@@ -6785,7 +7984,9 @@ def read_lines(store: Database, source: Source, wanted: str, offset: int, limit:
         if number > last:
             break
         piece = piece[max(0, offset - column) :] if number == first else piece
-        room -= byte_size(piece) + (0 if number in shown else len(str(number)) + 3)
+        room -= byte_size(piece)
+        if number not in shown:
+            room -= len(str(number)) + 3
         shown[number] = shown.get(number, "") + piece
         if room < 0:
             more = f'lines="{number}-{last}"'
@@ -6799,7 +8000,7 @@ def read_lines(store: Database, source: Source, wanted: str, offset: int, limit:
 
 
 def _round_match(found: re.Match[str], column: int) -> str:
-    """Of a very long line, the part with the match."""
+    """The part of a very long line that has the match, with the offset at which it can be read."""
     start = max(0, found.start() - MATCH_LEAD_CHARS)
     others = sum(1 for _ in found.re.finditer(found.string, start + MATCH_CHARS))
     further = f", and {others:,} more matches further on" if others else ""
@@ -6809,7 +8010,10 @@ def _round_match(found: re.Match[str], column: int) -> str:
 def _matches(
     pieces: Iterable[tuple[int, int, str]], pattern: str, context: int, width: int
 ) -> Iterator[tuple[list[tuple[int, str]], bool]]:
-    """The numbered lines to show, a match with those before it or one line after it, and whether they match."""
+    """The lines that a grep shows, in groups, each with whether it ends in a match.
+
+    A group is a match with the lines of context before it, or one line of context after it.
+    """
     from collections import deque
 
     compiled = re.compile(pattern)
@@ -6817,7 +8021,8 @@ def _matches(
     show_until = 0
     for number, column, piece in pieces:
         if found := compiled.search(piece):
-            yield [*before, (number, _round_match(found, column) if len(piece) + column > width else piece)], True
+            is_long = len(piece) + column > width
+            yield [*before, (number, _round_match(found, column) if is_long else piece)], True
             before.clear()
             show_until = number + context
         elif not column and number <= show_until:
@@ -6827,6 +8032,7 @@ def _matches(
 
 
 def grep_lines(store: Database, source: Source, pattern: str, context: int, wanted: str, limit: int) -> str:
+    """A page of the `wanted` lines that match a pattern, with their context, which says how to go on."""
     first, last = line_range(wanted, source.lines)
     pieces = takewhile(lambda piece: piece[0] <= last, line_pieces(store, source, first))
     room, more = limit - byte_size(source.label) - PAGE_TITLE_BYTES, ""
@@ -6834,8 +8040,9 @@ def grep_lines(store: Database, source: Source, pattern: str, context: int, want
     shown: list[str] = []
     matches = previous = 0
     for group, is_match in _matches(pieces, pattern, context, width):
-        lines = ["…"] if previous and context and group[0][0] > previous + 1 else []
-        lines += [f"{number}: {clip(text, width)}" for number, text in group]
+        lines = [f"{number}: {clip(text, width)}" for number, text in group]
+        if previous and context and group[0][0] > previous + 1:
+            lines.insert(0, "…")
         while not shown and len(lines) > 1 and byte_size("\n".join(lines)) > room:
             del lines[0]
         room -= byte_size("\n".join(lines)) + 1
@@ -6845,18 +8052,25 @@ def grep_lines(store: Database, source: Source, pattern: str, context: int, want
             break
         shown += lines
         matches += is_match
-    title = f'source="{source.label}" · {counted(matches, "matching line")}{" so far" if more else ""}'
+    title = f'source="{source.label}" · {counted(matches, "matching line")}'
+    if more:
+        title += " so far"
     if not matches and ("\\|" in pattern or "[[:" in pattern):
         more = "The syntax is Python's: a|b for either, and \\d for a digit."
     return "\n".join(filter(None, [title, *shown, more]))
 
 
 def describe_sources(sources: Sequence[Source], most: int) -> str:
+    """A line for each of the first sources, with its label, size and origin, and a count of the others."""
     lines = []
     for source in sources[:most]:
-        origin = f" · {one_line(source.origin, 70)}" if source.origin and source.origin not in source.label else ""
-        lines.append(f'"{clip(source.label, 200)}" · {source.extent}{origin}')
-    return "\n".join(lines + ([f"… and {len(sources) - most:,} older"] if len(sources) > most else []))
+        line = f'"{clip(source.label, 200)}" · {source.extent}'
+        if source.origin not in source.label:
+            line += f" · {one_line(source.origin, 70)}"
+        lines.append(line)
+    if len(sources) > most:
+        lines.append(f"… and {len(sources) - most:,} older")
+    return "\n".join(lines)
 
 
 # -- Index --
@@ -6891,7 +8105,10 @@ def open_index(project: Project) -> Database:
 
 @lru_cache(maxsize=20_000)
 def _name_forms(name: bytes) -> tuple[str, str]:
-    """An identifier in one piece, and its camelCase parts. Numbers and hashes have neither."""
+    """An identifier in one piece, and its camelCase parts: "maxPool" gives "maxpool" and "max Pool".
+
+    Numbers and hashes have neither.
+    """
     text = name.decode(errors="ignore")
     joined = text.replace("_", "").lower()
     if not 3 <= len(joined) <= 60 or len(joined) - len(joined.translate(WITHOUT_DIGITS)) > 2:
@@ -6909,42 +8126,58 @@ def _index_forms(text: str) -> tuple[str, list[str]]:
     return "\n".join([text, *parts]), sorted({joined for joined, _ in forms if joined})
 
 
-def _next_chunks(
-    store: Database, source: Source, start: int, most: int = 0
-) -> tuple[list[tuple[Chunk, int, str]], int, bool]:
-    """The next chunks with their first line and text, the offset reached, and whether that is the end."""
-    is_small = source.size <= MAX_STRUCTURED_CHARS and not most
-    count = MAX_STRUCTURED_CHARS if is_small else most or BLOCKS_PER_COMMIT
+class ChunkText(Record):
+    """A chunk on its way into the index."""
+
+    chunk: Chunk
+    line: int  # its first
+    text: str
+
+
+def _chunks_by_format(source: Source, text: str) -> Iterable[Chunk]:
+    """Cuts all of a source's text in the way that suits its format."""
+    if source.format in MARKUPS:
+        return chunk_document(text, source.format)
+    if source.format == "code":
+        return chunk_code(text)
+    is_json_output = source.kind == "output" and text.startswith(("{\n", "[\n", "[{", '{"'))
+    if source.format == "json" or is_json_output:
+        return chunk_json(text)
+    return chunk_lines(text, False)
+
+
+def _next_chunks(store: Database, source: Source, start: int, most: int = 0) -> tuple[list[ChunkText], int, bool]:
+    """The chunks of a source from the offset `start` on, the offset reached, and whether that is the end.
+
+    A small source is cut whole, by its structure. Of a large one, or with `most`, only so many blocks are cut by lines.
+    """
+    is_whole = source.size <= MAX_STRUCTURED_CHARS and not most
+    count = MAX_STRUCTURED_CHARS if is_whole else most or BLOCKS_PER_COMMIT
     blocks = list(islice((block for block in stored_blocks(store, source, start) if block[0] >= start), count))
     text = "".join(block[2] for block in blocks)
-    is_json = source.format == "json" or (source.kind == "output" and text.startswith(("{\n", "[\n", "[{", '{"')))
-    chunks: Iterable[Chunk]
-    if is_small and source.format in MARKUPS:
-        chunks = chunk_document(text, source.format)
-    elif is_small and source.format == "code":
-        chunks = chunk_code(text)
-    elif is_small and is_json:
-        chunks = chunk_json(text)
-    else:
-        chunks = chunk_lines(text, source.format in ("code", "json"))
-    passages, line, counted_to = [], blocks[0][1] if blocks else 1, 0
+    chunks = _chunks_by_format(source, text) if is_whole else chunk_lines(text, source.format in ("code", "json"))
+    line = blocks[0][1] if blocks else 1
+    counted_to = 0
+    found = []
     for chunk in chunks:
-        line, counted_to = line + text.count("\n", counted_to, chunk.start), chunk.start
-        body = text[chunk.start : chunk.end]
-        chunk.start, chunk.end = chunk.start + start, chunk.end + start
-        passages.append((chunk, line, body))
-    return passages, start + len(text), len(blocks) < count
+        line += text.count("\n", counted_to, chunk.start)
+        counted_to = chunk.start
+        found.append(ChunkText(chunk, line, text[chunk.start : chunk.end]))
+        chunk.start += start
+        chunk.end += start
+    return found, start + len(text), len(blocks) < count
 
 
-def _add_chunks(
-    index: Database, source: Source, passages: Iterable[tuple[Chunk, int, str]], spread: Counter[str]
-) -> None:
-    porter_rows, trigram_rows = [], []
-    for chunk, line, body in passages:
-        insert = "INSERT INTO chunks (uid, start, end, line, title, is_code) VALUES (?, ?, ?, ?, ?, ?)"
-        row = index.run(insert, source.uid, chunk.start, chunk.end, line, chunk.title, chunk.is_code).lastrowid
-        title, title_names = _index_forms(chunk.title) if chunk.title else ("", [])
-        text, names = _index_forms(body)
+def _add_chunks(index: Database, source: Source, chunks: Iterable[ChunkText], spread: Counter[str]) -> None:
+    """Adds chunks to both tables of the index, and counts in `spread` how many have each name."""
+    insert = "INSERT INTO chunks (uid, start, end, line, title, is_code) VALUES (?, ?, ?, ?, ?, ?)"
+    porter_rows = []
+    trigram_rows = []
+    for item in chunks:
+        chunk = item.chunk
+        row = index.run(insert, source.uid, chunk.start, chunk.end, item.line, chunk.title, chunk.is_code).lastrowid
+        title, title_names = _index_forms(chunk.title)
+        text, names = _index_forms(item.text)
         porter_rows.append((row, title, text))
         trigram_rows.append((row, " ".join(title_names), " ".join(names)))
         spread.update(names)
@@ -6957,13 +8190,14 @@ def _index_batch(store: Database, index: Database, source: Source, spread: Count
     start, done = (index.all("SELECT reached, done FROM progress WHERE uid = ?", source.uid) or [(0, 0)])[0]
     if done:
         return True
-    passages, reached, done = _next_chunks(store, source, start)
-    _add_chunks(index, source, passages, spread)
+    chunks, reached, done = _next_chunks(store, source, start)
+    _add_chunks(index, source, chunks, spread)
     index.run("INSERT OR REPLACE INTO progress VALUES (?, ?, ?)", source.uid, reached, done)
     return bool(done)
 
 
 def unindexed(index: Database, sources: Sequence[Source]) -> list[Source]:
+    """Those of the sources that are not all in the index yet."""
     finished = {uid for (uid,) in index.all("SELECT uid FROM progress WHERE done")}
     return [source for source in sources if source.uid not in finished]
 
@@ -6993,6 +8227,7 @@ def empty_index(index: Database) -> None:
 
 
 def prune_index(store: Database, index: Database) -> None:
+    """Takes dropped sources out of the index, and empties it once their rows outnumber the others."""
     indexed = {uid for (uid,) in index.all("SELECT uid FROM progress")}
     dropped = [(uid,) for uid in indexed - {uid for (uid,) in store.all("SELECT uid FROM sources")}]
     if dropped:
@@ -7097,7 +8332,9 @@ class Term(Record):
         word = self.parts[0]
         if self.partial or self.is_symbol or CJK_RUN.match(word):
             return word
-        return f" {word} " if word.isdigit() or len(word) < 3 else " " + stem(word)
+        if word.isdigit() or len(word) < 3:  # it must be a whole word
+            return f" {word} "
+        return " " + stem(word)
 
     @cached_property
     def synonym_needles(self) -> list[str]:
@@ -7113,6 +8350,7 @@ def haystack(text: str) -> str:
 
 @lru_cache(maxsize=1)
 def _synonym_rows() -> dict[str, list[str]]:
+    """For each stem in SYNONYMS, the words of its row."""
     return {stem(word): row.split() for row in SYNONYMS for word in row.split()}
 
 
@@ -7134,7 +8372,9 @@ def query_terms(query: str) -> list[Term]:
         found += [(part,) for part in parts]
     found = found or [(word,) for word in words_of(query)]
     keywords = {word.lower() for word in split_words(query) if word.isupper() and len(word) > 1}  # such as SQL's OR
-    ignored = STOP_WORDS - keywords if not query.isupper() else STOP_WORDS
+    ignored = STOP_WORDS
+    if not query.isupper():
+        ignored -= keywords
     if len(found) > SENTENCE_TERMS:
         ignored |= FILLER_WORDS
     telling = [parts for parts in found if len(parts) > 1 or parts[0] not in ignored]
@@ -7143,6 +8383,7 @@ def query_terms(query: str) -> list[Term]:
 
 
 def quote_fts(words: Iterable[str]) -> str:
+    """Words as one phrase of FTS5. All of a user's text goes through this, so none of it is syntax."""
     return '"' + " ".join(words).replace('"', '""') + '"'
 
 
@@ -7152,8 +8393,11 @@ def fts_match(term: Term) -> str:
     if len(term.parts) > 1:
         other = ["v" + word, *term.parts[1:]] if word.isdigit() else ["".join(term.parts)]
         return f"({quote_fts(term.parts)} OR {quote_fts(other)})"
-    is_start = (len(word) == 1 and CJK_RUN.match(word)) or (len(word) > 5 and not word.isalpha())
-    return quote_fts(term.parts) + ("*" if is_start and not word.isdigit() else "")
+    is_half_a_pair = len(word) == 1 and CJK_RUN.match(word)
+    is_start_of_an_id = len(word) > 5 and not (word.isalpha() or word.isdigit())
+    if is_half_a_pair or is_start_of_an_id:
+        return quote_fts(term.parts) + "*"
+    return quote_fts(term.parts)
 
 
 def share_held(words: str, terms: Sequence[Term]) -> float:
@@ -7212,11 +8456,17 @@ class Query(Record):
     @cached_property
     def unwanted(self) -> list[int]:
         """The kinds of chunk that it does not ask for."""
-        kinds = [] if VERSION.search(self.text) or ASKS_FOR_RELEASES.search(self.text) else [RELEASE_NOTES]
-        return kinds if ASKS_FOR_TESTS.search(self.text) else [*kinds, TESTS]
+        kinds = []
+        if not (VERSION.search(self.text) or ASKS_FOR_RELEASES.search(self.text)):
+            kinds.append(RELEASE_NOTES)
+        if not ASKS_FOR_TESTS.search(self.text):
+            kinds.append(TESTS)
+        return kinds
 
 
 class Hit(Record):
+    """A chunk that a search has found, with its score."""
+
     source: Source
     chunk: Chunk
     line: int
@@ -7227,11 +8477,12 @@ class Hit(Record):
 
 
 def _last_of_path(source: Source) -> str:
-    """Such as "/docs/guide/install.md". What lies further up says nothing of a file."""
+    """The last three names of a source's path, such as "/docs/guide/install.md". Those above say nothing of it."""
     return "/".join(["", *re.split(r"[/\\]", source.origin or source.label)[-3:]])
 
 
 def _kind_of_source(source: Source) -> int:
+    """Whether a source is TESTS, RELEASE_NOTES or ORDINARY, going by its path."""
     if source.format == "code":
         return TESTS if TEST_PATH.search(_last_of_path(source)) else ORDINARY
     is_notes = source.kind != "output" and RELEASE_PATH.search(_last_of_path(source))
@@ -7239,7 +8490,7 @@ def _kind_of_source(source: Source) -> int:
 
 
 def _kind_by_title(hit: Hit) -> int:
-    """Tests and release notes also stand in ordinary files, as in Rust's "mod tests" or a README."""
+    """The same for one hit, going by its title. Tests also stand in ordinary files, as in Rust's "mod tests"."""
     if hit.source.format == "code":
         return TESTS if TEST_TITLE.search(hit.chunk.title) else ORDINARY
     return RELEASE_NOTES if RELEASE_TITLE.search(hit.chunk.title) else ORDINARY
@@ -7251,7 +8502,10 @@ def heading_of(hit: Hit) -> str:
 
 
 def definition_started_by(hit: Hit) -> Definition | None:
-    found = definition_from(hit.text, 0, len(hit.text)) if hit.source.format == "code" else None
+    """The definition that a hit in code is the start of, or None."""
+    if hit.source.format != "code":
+        return None
+    found = definition_from(hit.text, 0, len(hit.text))
     return found if found and found.name == heading_of(hit) else None
 
 
@@ -7269,7 +8523,10 @@ def _closeness(hit: Hit, query: Query) -> float:
 
 
 def _definition_bonus(hit: Hit, query: Query) -> float:
-    """A definition outranks its uses, the more as the query spells its name. A function outranks a type."""
+    """A bonus for being a definition, which is greater the more of its name the query spells.
+
+    So a definition outranks its uses. A function gets more than a type.
+    """
     found = definition_started_by(hit)
     if not found:
         return 0
@@ -7317,11 +8574,9 @@ class Searcher:
         self.total: int = index.one("SELECT count(*) FROM scope")
 
     def _count(self, table: str, match: str) -> int:
-        return int(
-            self.index.one(
-                f"SELECT count(*) FROM {table} WHERE {table} MATCH ? AND +rowid IN (SELECT id FROM scope)", match
-            )
-        )
+        """How many chunks of these sources match in one table of the index."""
+        query = f"SELECT count(*) FROM {table} WHERE {table} MATCH ? AND +rowid IN (SELECT id FROM scope)"
+        return int(self.index.one(query, match))
 
     def _holders(self, symbol: str) -> Counter[int]:
         """How often each chunk has a symbol. The index holds only words, so the text itself is looked through."""
@@ -7340,6 +8595,7 @@ class Searcher:
         return holders
 
     def _corrected(self, word: str) -> str:
+        """The word in these sources that a typo most likely meant, such as "timeout" for "timeuot"; or ""."""
         allowed = 1 + sum(len(word) > length for length in TYPO_LENGTHS)
         query = "SELECT word, chunks FROM words WHERE length(word) BETWEEN :1 AND :2 "
         query += "AND (word GLOB :3 OR instr(:4, substr(word, 2)))"
@@ -7350,13 +8606,13 @@ class Searcher:
             if len(letters.symmetric_difference(other)) <= allowed + 1
         )
         # In a short word, another letter mostly makes another word.
-        is_short = len(word) <= SHORT_WORD
-        close = (
-            other
-            for distance, _, other in near
-            if distance <= allowed and not (is_short and len(other) == len(word) and set(other) != letters)
-        )
-        return next((other for other in close if self._count("porter", quote_fts([other]))), "")
+        for distance, _, other in near:
+            has_other_letter = len(other) == len(word) and set(other) != letters
+            if distance > allowed or (len(word) <= SHORT_WORD and has_other_letter):
+                continue
+            if self._count("porter", quote_fts([other])):
+                return str(other)
+        return ""
 
     def _counted(self, term: Term) -> tuple[Term, int]:
         """The term as it is found, whole or else inside names, and in how many chunks."""
@@ -7399,7 +8655,9 @@ class Searcher:
         telling = words
         if self.total > MANY_CHUNKS:
             telling = [term for term in words if term.weight > COMMON_TERM_WEIGHT] or words
-        synonyms = synonyms_of(words) if self.has_code and len(words) > 1 else []
+        synonyms = []
+        if self.has_code and len(words) > 1:
+            synonyms = synonyms_of(words)
         singles = [term.parts[0] for term in words if len(term.parts) == 1 and not CJK_RUN.match(term.parts[0])]
         names = ["".join(term.parts) for term in words if term.partial or len(term.parts) > 1]
         opinions = [
@@ -7447,10 +8705,11 @@ class Searcher:
         """At least so many hits if there are any, the best first. The best BM25 score counts as 1."""
         if not query.terms:
             return []
-        scores = self._scores(query, max(CODE_CANDIDATES if self.has_code else CANDIDATES, 2 * most))
+        candidates = CODE_CANDIDATES if self.has_code else CANDIDATES
+        scores = self._scores(query, max(candidates, 2 * most))
         best = max(scores.values(), default=0) or 1
-        for row in self._named(query) if self.has_code else ():
-            scores.setdefault(row, 0)
+        if self.has_code:
+            scores = scores | {row: 0 for row in self._named(query) if row not in scores}
         hits = [self._hit(row, score / best) for row, score in scores.items()]
         by_file: dict[str, float] = {}
         for hit in hits:
@@ -7461,6 +8720,7 @@ class Searcher:
         return sorted((hit for hit in hits if hit.text), key=lambda hit: -hit.score)
 
     def _hit(self, row: int, score: float) -> Hit:
+        """The hit for a row of the index, with its text from the store."""
         select = "SELECT uid, line, start, end, title, is_code FROM chunks WHERE id = ?"
         uid, line, *chunk = self.index.all(select, row)[0]
         hit = Hit(self.sources[uid], Chunk(*chunk), line, score)
@@ -7468,7 +8728,7 @@ class Searcher:
         return hit
 
     def with_definition(self, hit: Hit) -> Hit:
-        """With all of the definition that it starts: a class goes on past its chunk."""
+        """The hit with all of the definition that it starts, as a class goes on past its chunk."""
         if not definition_started_by(hit):
             return hit
         text = stored_range(self.store, hit.source, hit.chunk.start, hit.chunk.start + KIND_CHARS)
@@ -7478,6 +8738,7 @@ class Searcher:
         return hit.but(text=shown, definition=found, last_line=hit.line + whole.count("\n"))
 
     def words_to_try(self) -> list[str]:
+        """Some frequent but telling words of these sources, to offer where nothing matched."""
         query = "SELECT word FROM words WHERE length(word) > 4 AND chunks <= ? ORDER BY chunks DESC LIMIT 200"
         words = (word for (word,) in self.index.all(query, max(2, self.total // 5)) if word not in STOP_WORDS)
         return list(islice((word for word in words if self._count("porter", quote_fts([word]))), 12))
@@ -7513,17 +8774,24 @@ def _sentence_groups(text: str, start: int, end: int) -> Iterator[tuple[int, int
 
 
 def _units(hit: Hit) -> list[MarkupBlock]:
-    """What a snippet is made of: headings, short paragraphs and whole code blocks; or else lines."""
-    text, is_prose = hit.text, hit.source.format in MARKUPS
+    """What a snippet is made of: headings, short paragraphs and whole blocks of code; or else lines."""
+    text = hit.text
+
+    def lines_between(start: int, end: int) -> list[MarkupBlock]:
+        lines = re.compile(r".+\n?").finditer(text, start, end)
+        return [MarkupBlock(*cut) for line in lines for cut in cut_ranges(text, *line.span(), LINE_UNIT_CHARS)]
+
+    if hit.source.format not in MARKUPS:
+        return lines_between(0, len(text))
     units = []
-    for block in MARKUPS[hit.source.format](text) if is_prose else [MarkupBlock(0, len(text), True)]:
-        if block.level or (is_prose and block.is_code and block.end - block.start <= CODE_BLOCK_BYTES):
+    for block in MARKUPS[hit.source.format](text):
+        is_short_code = block.is_code and block.end - block.start <= CODE_BLOCK_BYTES
+        if block.level or is_short_code:
             units.append(block)
-        elif not block.is_code:
-            units += [MarkupBlock(*cut) for cut in _sentence_groups(text, block.start, block.end)]
+        elif block.is_code:
+            units += lines_between(block.start, block.end)
         else:
-            for line in re.compile(r".+\n?").finditer(text, block.start, block.end):
-                units += [MarkupBlock(*cut) for cut in cut_ranges(text, *line.span(), LINE_UNIT_CHARS)]
+            units += [MarkupBlock(*cut) for cut in _sentence_groups(text, block.start, block.end)]
     return units
 
 
@@ -7545,19 +8813,20 @@ def _unit_scores(hit: Hit, terms: Sequence[Term], units: Sequence[MarkupBlock]) 
             share = 1 if at in holders else SYNONYM_WEIGHT
             scores[at] += share * term.weight / whole / len(holders + alike)
     for at in scores:
-        scores[at] *= FENCE_SHARE if units[at].is_code else 1
+        if units[at].is_code:
+            scores[at] *= FENCE_SHARE
     if scores:
         scores[min(scores)] += OPENING_BONUS + OPENING_HEADING_BONUS * share_held(haystack(heading_of(hit)), terms)
     return scores
 
 
 def _as_shown(prose: str, room: int) -> str:
-    """After the first hit, an ellipsis stands for the long targets of links."""
+    """Prose as a snippet with this room has it. After the first hit, an ellipsis stands for a link's long target."""
     return prose if room >= SNIPPET_BYTES[0] else LINK_TARGET.sub("…", prose)
 
 
 def _shown_size(text: str, room: int) -> int:
-    """Halfway between characters and bytes, so that a wide script gets as much said."""
+    """The room that a text takes: halfway between its characters and its bytes, to be fair to wide scripts."""
     text = _as_shown(text, room)
     return (byte_size(text) + len(text)) // 2
 
@@ -7569,7 +8838,8 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
     if is_prose and scores and _shown_size(hit.text, room) <= WHOLE_SECTION_SHARE * room:
         return [(units[min(scores)].start, units[-1].end)]
     best = max(scores.values(), default=0)
-    leaders = [at for at in scores if scores[at] >= best * (PROSE_LEADER if is_prose else CODE_LEADER)]
+    least_to_lead = best * (PROSE_LEADER if is_prose else CODE_LEADER)
+    leaders = [at for at in scores if scores[at] >= least_to_lead]
 
     def worth(at: int) -> float:
         near = (scores[lead] * (AFTER_DECAY if at > lead else BEFORE_DECAY) ** abs(at - lead) for lead in leaders[:20])
@@ -7578,13 +8848,15 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
     chosen: list[int] = []
     shows_blocks = room >= SNIPPET_BYTES[1]
     for at in sorted(scores, key=lambda at: -worth(at)):
-        start, end, is_fence = units[at].start, units[at].end, units[at].is_code
-        size = _shown_size(hit.text[start:end], room) + 6
-        is_matching_code = is_fence and at in leaders and len(chosen) < 2 and room > SNIPPET_BYTES[1]
+        unit = units[at]
+        size = _shown_size(hit.text[unit.start : unit.end], room) + 6
+        has_room_for_code = len(chosen) < 2 and room > SNIPPET_BYTES[1]
+        is_matching_code = unit.is_code and at in leaders and has_room_for_code
         is_relevant = worth(at) > best * LEAST_CODE_SHARE or not best
         if is_prose:  # a scrap that happens to fit is no use by itself
             is_relevant = at in leaders or at - 1 in chosen or at + 1 in chosen
-        if not chosen or is_matching_code or (size <= room and is_relevant):
+        fits = size <= room and is_relevant
+        if fits or is_matching_code or not chosen:
             chosen.append(at)
             room -= size
     for at in chosen[:2]:
@@ -7599,17 +8871,17 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
 
 
 def _numbered_lines(hit: Hit, ranges: Iterable[tuple[int, int]]) -> dict[int, str]:
+    """The text of some ranges of a hit, by line number. Two parts of one line are joined by an ellipsis."""
     lines: dict[int, str] = {}
     for start, end in ranges:
-        for number, line in enumerate(
-            hit.text[start:end].rstrip("\n").split("\n"), hit.line + hit.text.count("\n", 0, start)
-        ):
+        first = hit.line + hit.text.count("\n", 0, start)
+        for number, line in enumerate(hit.text[start:end].rstrip("\n").split("\n"), first):
             lines[number] = f"{lines[number]} … {line}" if number in lines else line
     return lines
 
 
 def _definition_lines(hit: Hit, found: Definition, matching: dict[int, str], room: int) -> dict[int, str]:
-    """The best hit whole if it is small; otherwise the signature, and the lines that match."""
+    """The lines to show of a definition: all of a small one, and else its signature and those that match."""
     whole_bytes = {SNIPPET_BYTES[0]: WHOLE_DEFINITION_BYTES, FURTHER_BYTES: 0}.get(room, room)
     if byte_size(hit.text) <= whole_bytes:
         return _numbered_lines(hit, [(0, len(hit.text))])
@@ -7622,6 +8894,7 @@ def _definition_lines(hit: Hit, found: Definition, matching: dict[int, str], roo
 
 
 def _with_gaps_marked(lines: Mapping[int, str]) -> str:
+    """Numbered lines as text, with an ellipsis wherever some are left out."""
     shown: list[str] = []
     for number, line in lines.items():
         if shown and number - 1 not in lines:
@@ -7651,7 +8924,7 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
 
 
 # -- Scanning --
-# Text that is not indexed yet is scanned for the query's stems. The best passages go into a small index in
+# Text that is not indexed yet is scanned for the query's stems. The best chunks go into a small index in
 # memory, so ranking and snippets are the same as ever.
 
 QUICK_INDEX_BYTES = 2 * MB  # up to here, indexing takes no longer than a reply may
@@ -7662,7 +8935,7 @@ INDEX_DELAY_SECONDS = 0.2
 
 
 def needles_of(query: str) -> list[re.Pattern[str]]:
-    """They start with plain text, which is quick to find. A number must stand alone."""
+    """A pattern for each term of a query. Each starts with plain text, which is quick to find."""
     patterns = []
     for term in query_terms(query):
         word = term.parts[0]
@@ -7678,6 +8951,7 @@ def needles_of(query: str) -> list[re.Pattern[str]]:
 
 
 def _needles_held(needles: Sequence[re.Pattern[str]], text: str) -> tuple[bool, ...]:
+    """For each needle, whether the text has it."""
     text = searchable(text).lower()
     return tuple(needle.search(text) is not None for needle in needles)
 
@@ -7698,9 +8972,11 @@ def _is_cut_whole(source: Source) -> bool:
     return source.format != "lines" and source.size <= SCANNED_CHARS / 4
 
 
-def _chunks_at(store: Database, source: Source, start: int) -> list[tuple[Chunk, int, str]]:
-    """Those of the block at this offset, or of all the text."""
-    return _next_chunks(store, source, 0)[0] if _is_cut_whole(source) else _next_chunks(store, source, start, 1)[0]
+def _chunks_at(store: Database, source: Source, start: int) -> list[ChunkText]:
+    """The chunks of the block at this offset, or of all the text where its structure needs that."""
+    if _is_cut_whole(source):
+        return _next_chunks(store, source, 0)[0]
+    return _next_chunks(store, source, start, 1)[0]
 
 
 def scan_into(
@@ -7709,37 +8985,45 @@ def scan_into(
     sources: Iterable[Source],
     needles: Sequence[re.Pattern[str]],
     check: Callable[[], None],
-    passages_at: Callable[[Database, Source, int], list[tuple[Chunk, int, str]]] = _chunks_at,
+    chunks_at: Callable[[Database, Source, int], list[ChunkText]] = _chunks_at,
 ) -> list[Source]:
-    """Indexes the passages that hold the rarest of the needles, and gives the sources that were scanned."""
-    scanned, places, held = [], [], []
+    """Indexes the chunks that hold the rarest of the needles, and gives the sources that were scanned.
+
+    It looks through every block, cuts only the best blocks into chunks, and indexes only the best of those.
+    """
+    scanned = []
+    blocks = []
+    held = []
     for source in sources:
         scanned.append(source)
         for start, line, text in stored_blocks(store, source):
             check()
             if line > source.lines:
                 break
-            places.append((source, start))
+            blocks.append((source, start))
             held.append(_needles_held(needles, text))
-    passages: dict[tuple[str, int], tuple[Source, tuple[Chunk, int, str]]] = {}
-    room, cut = SCANNED_CHARS, set()
-    for source, start in (places[at] for at in _rarest_first(held)):
-        if room <= 0 or source.uid in cut:
+
+    by_place: dict[tuple[str, int], tuple[Source, ChunkText]] = {}
+    room = SCANNED_CHARS
+    cut_whole = set()
+    for source, start in (blocks[at] for at in _rarest_first(held)):
+        if room <= 0 or source.uid in cut_whole:
             continue
-        found = passages_at(store, source, start)
-        passages |= {(source.uid, passage[0].start): (source, passage) for passage in found}
+        for item in chunks_at(store, source, start):
+            by_place[source.uid, item.chunk.start] = source, item
+            room -= len(item.text)
         if _is_cut_whole(source):
-            cut.add(source.uid)
-        room -= sum(len(body) for _, _, body in found)
-    found_in_all = list(passages.values())
-    order = _rarest_first([_needles_held(needles, f"{chunk.title} {body}") for _, (chunk, _, body) in found_in_all])
-    for source, passage in (found_in_all[at] for at in order[:SCANNED_CHUNKS]):
-        _add_chunks(index, source, [passage], Counter())
+            cut_whole.add(source.uid)
+
+    chunks = list(by_place.values())
+    order = _rarest_first([_needles_held(needles, f"{item.chunk.title} {item.text}") for _, item in chunks])
+    for source, item in (chunks[at] for at in order[:SCANNED_CHUNKS]):
+        _add_chunks(index, source, [item], Counter())
     return scanned
 
 
 def index_behind(store_path: str, index_path: str, sources: Sequence[Source]) -> None:
-    """For a thread of its own. It starts once the reply has gone."""
+    """Indexes the sources once the reply has gone. It is for a thread of its own."""
     time.sleep(INDEX_DELAY_SECONDS)
     try:
         with Database(store_path, STORE) as store, Database(index_path, INDEX, 4 * LOCK_WAIT_SECONDS) as index:
@@ -7749,7 +9033,8 @@ def index_behind(store_path: str, index_path: str, sources: Sequence[Source]) ->
         log_error("indexing", error)
 
 
-# -- Files --
+# -- Files and folders as sources --
+# Stores a file or a folder, and keeps the stored text in step with the disk.
 
 DEFAULT_EXTENSIONS = (PROSE_EXTENSIONS | CODE_EXTENSIONS | {".json"}) - {".diff", ".patch"}
 SKIPPED_FOLDERS = word_set(".git node_modules dist build .next coverage .venv venv __pycache__ target .tox")
@@ -7764,6 +9049,8 @@ FOLDER_FILE_BYTES = 10 * MB  # a larger file is indexed only when it is named it
 
 
 class FolderOptions(Record):
+    """Which of a folder's files are stored."""
+
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
     extensions: Sequence[str] = ()
@@ -7778,12 +9065,10 @@ def format_of(name: str, text: str) -> str:
     suffix = extension(name)
     if suffix in MARKUP_BY_EXTENSION:
         return MARKUP_BY_EXTENSION[suffix]
-    if suffix in (".json", ".jsonc", ".json5") or (
-        suffix not in CODE_EXTENSIONS and re.match(r'\s*(?:\{\s*"|\[\s*[\["{])', text)
-    ):
-        return "json"
     if suffix in CODE_EXTENSIONS:
         return "code"
+    if suffix in (".json", ".jsonc", ".json5") or re.match(r'\s*(?:\{\s*"|\[\s*[\["{])', text):
+        return "json"
     if re.search(r"(?m)^\.\. (?:_[\w-]+:$|[\w:-]+::)", text[:BLOCK_CHARS]) and "\n```" not in text[:BLOCK_CHARS]:
         return "rst"
     return "markdown" if re.search(r"(?m)^(?:#{1,6} \S|```)", text[:BLOCK_CHARS]) else "lines"
@@ -7813,7 +9098,8 @@ def refresh_files(store: Database, sources: Iterable[Source], allowed: Callable[
             current.append(source)
         elif allowed(source.origin):
             try:
-                current.append(source if file_stamp(source.origin) == source.stamp else store_file(store, source))
+                is_unchanged = file_stamp(source.origin) == source.stamp
+                current.append(source if is_unchanged else store_file(store, source))
             except (DatabaseDamaged, StoreError):
                 raise
             except (Problem, OSError):  # it may be back after the next change of branch
@@ -7822,21 +9108,24 @@ def refresh_files(store: Database, sources: Iterable[Source], allowed: Callable[
 
 
 def _ignore_rules(folder: str) -> list[tuple[str, str]]:
+    """The lines of a folder's own ignore files, each with that folder."""
     paths = (os.path.join(folder, ".git", "info", "exclude"), os.path.join(folder, ".gitignore"))
     lines = (line.rstrip() for path in paths for line in read_text(path).split("\n"))
     return [(folder, line) for line in lines if line and not line.startswith("#")]
 
 
 def _is_ignored(path: str, rules: Sequence[tuple[str, str]]) -> bool:
+    """Whether the last rule that names a path ignores it. It stands in where git cannot be asked."""
     for folder, line in reversed(rules):
         found = path_pattern(line.removeprefix("!")).match(path[len(folder) :].lstrip(os.sep).replace(os.sep, "/"))
-        if found and not found["below"] and (not line.endswith("/") or os.path.isdir(path)):
+        is_for_this_kind = not line.endswith("/") or os.path.isdir(path)
+        if found and not found["below"] and is_for_this_kind:
             return not line.startswith("!")
     return False
 
 
 def _matches_any(globs: Iterable[str], relative: str, top: str) -> bool:
-    """Globs may have braces, and may start with the folder's own name."""
+    """Whether a path below `top` matches any glob. One may have braces, or start with the folder's own name."""
     for glob in map(str, globs):
         if braces := re.search(r"\{([^{}]*)\}", glob):
             choices = (glob[: braces.start()] + item + glob[braces.end() :] for item in braces[1].split(","))
@@ -7850,6 +9139,7 @@ def _matches_any(globs: Iterable[str], relative: str, top: str) -> bool:
 
 
 def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
+    """Why a file or a folder under `top` is not to be stored, in the words of the reply; or ""."""
     relative = path[len(top) :].lstrip(os.sep).replace(os.sep, "/")
     if os.path.islink(path) and not options.follow_symlinks:
         return "symlinks"
@@ -7870,7 +9160,7 @@ def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
 
 
 def _ignored_by_git(top: str) -> set[str] | None:
-    """None where git cannot say, or ignores the very folder that was asked for."""
+    """The paths under a folder that git ignores; None where it cannot say, or ignores that very folder."""
     listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     code, output = run_briefly(["git", "-c", "core.fsmonitor=false", "-C", top, *listing], 20)
     paths = {os.path.normpath(os.path.join(top, name)) for name in output.split("\0") if name}
@@ -7906,15 +9196,18 @@ def folder_files(top: str, options: FolderOptions, stamps: dict[str, str]) -> It
 
 
 def _label_prefix(folder: Source) -> str:
+    """What stands before its path in the label of each of a folder's files."""
     return "" if folder.label == folder.origin else folder.label + ":"
 
 
 def files_of(store: Database, folder: Source) -> list[Source]:
+    """The stored files of a folder."""
     inside = "kind = 'file' AND label = :1 || origin AND substr(origin, 1, length(:2)) = :2"
     return select_sources(store, inside, _label_prefix(folder), os.path.join(folder.origin, ""))
 
 
 def note_folder(store: Database, folder: Source, options: FolderOptions, stamps: Mapping[str, str]) -> None:
+    """Stores how a folder was indexed and its subfolders' stamps, so that new files can be noticed."""
     store_blocks(store, folder.but(kind="folder", stamp=json.dumps([options.as_dict(), stamps])), [])
 
 
@@ -7931,21 +9224,22 @@ def store_member(store: Database, folder: Source, path: str) -> Source | str:
 
 
 def add_new_files(store: Database, folder: Source, allowed: Callable[[str], bool]) -> None:
-    """A new file changes the stamp of the folder that it is in."""
+    """Stores the files that are new in an indexed folder. Each has changed the stamp of its own folder."""
     saved, stamps = parse_json(folder.stamp)
     if all(file_stamp(path) == stamp for path, stamp in stamps.items()) or not os.path.isdir(folder.origin):
         return
     options, stamps = FolderOptions(**saved), {}
     known = {source.origin for source in files_of(store, folder)}
     for path, reason in folder_files(folder.origin, options, stamps):
-        is_wanted = not reason and path not in known and len(known) < options.max_files and allowed(path)
-        if is_wanted and isinstance(store_member(store, folder, path), Source):
+        if reason or path in known or len(known) >= options.max_files:
+            continue
+        if allowed(path) and isinstance(store_member(store, folder, path), Source):
             known.add(path)
     note_folder(store, folder, options, stamps)
 
 
 def list_sources(store: Database, sources: Sequence[Source], most: int) -> str:
-    """With one line for each folder."""
+    """Describes the sources, with one line for all the files of a folder."""
     rest = {source.id: source for source in sources}
     for folder in select_sources(store, "kind = 'folder'"):
         if files := [rest.pop(file.id) for file in files_of(store, folder) if file.id in rest]:
@@ -7954,6 +9248,7 @@ def list_sources(store: Database, sources: Sequence[Source], most: int) -> str:
 
 
 # -- Fetch --
+# Downloads a page under one deadline, from checked addresses only, and turns it into text.
 
 MAX_REDIRECTS = 10
 REDIRECT_CODES = (301, 302, 303, 307, 308)
@@ -7991,22 +9286,23 @@ CHARSET_SUPERSETS = {  # by Python's name for a label, or the label if it has no
 
 
 def check_address(address: str) -> None:
-    """Refuses addresses that no web page has and cloud credentials do."""
+    """Raises Problem for an address that no web page has, and where cloud credentials may be."""
     from ipaddress import ip_address
 
     parsed = ip_address(address.partition("%")[0])
     is_translated = parsed.version == 6 and int(parsed) >> 32 in (0xFFFF, 0x64FF9B << 64)  # mapped, or NAT64
     parsed = ip_address(int(parsed) & 0xFFFFFFFF) if is_translated else parsed
-    is_special = parsed.is_link_local or parsed.is_multicast or parsed.is_unspecified or parsed.is_reserved
+    is_special = any([parsed.is_link_local, parsed.is_multicast, parsed.is_unspecified, parsed.is_reserved])
     is_this_network = parsed.version == 4 and int(parsed) >> 24 == 0
-    if (is_special and not parsed.is_loopback) or is_this_network or str(parsed) in METADATA_ADDRESSES:
+    is_metadata = str(parsed) in METADATA_ADDRESSES
+    if is_metadata or is_this_network or (is_special and not parsed.is_loopback):
         raise Problem(f"{address} is a link-local, metadata or reserved address, which is never fetched")
     if os.environ.get("CTX_FETCH_STRICT") == "1" and not parsed.is_global:
         raise Problem(f"{address} is a private address, and CTX_FETCH_STRICT=1 allows only public ones")
 
 
 def _sendable(request: urllib.request.Request) -> urllib.request.Request:
-    """With its path quoted, and its credentials moved from the URL to a header."""
+    """The request with its path quoted, and its credentials moved from the URL to a header."""
     from base64 import b64encode
     from urllib.parse import quote, unquote, urlsplit
 
@@ -8020,17 +9316,23 @@ def _sendable(request: urllib.request.Request) -> urllib.request.Request:
 
 
 def _refusal_by_server(error: urllib.error.HTTPError) -> Problem:
+    """An HTTP error in our words, with what the agent can do about it."""
     if error.code in REDIRECT_CODES and error.headers.get("Location"):
         is_web = re.match(r"(?i)https?:|[^:]*(?:/|$)", error.headers["Location"])
         return Problem(f"a redirect loop: more than {MAX_REDIRECTS} redirects" if is_web else NOT_WEB)
     hint = "; it may need a login" if error.code in (401, 403) else ""
     if later := one_line(error.headers.get("Retry-After", ""), 60):
-        hint = f"; Retry-After: {later}" + (" s" if later.isdigit() else "")
+        hint = f"; Retry-After: {later}"
+        if later.isdigit():
+            hint += " s"
     return Problem(f"HTTP {error.code} {one_line(str(error.reason), 60)}{hint}")
 
 
 def _unpacked(data: bytes) -> bytes:
-    """Gzip may have several members, and servers send `deflate` with its header or without."""
+    """Decompresses a body, up to the limit on downloads.
+
+    Gzip may have several members, and servers send `deflate` with its header or without.
+    """
     import zlib
 
     start = int.from_bytes(data[:2])
@@ -8076,6 +9378,7 @@ class Download:
         return self.outcome
 
     def _work(self, url: str) -> None:
+        """Fetches the page, and leaves it or the error in `outcome`."""
         import http.client
         import zlib
         from urllib.error import HTTPError, URLError
@@ -8096,7 +9399,7 @@ class Download:
             self.outcome = error
 
     def _opener(self) -> urllib.request.OpenerDirector:
-        """The library follows redirects and proxies. Each request is first admitted, and then pinned."""
+        """An opener that follows redirects and proxies. It admits each request, then pins it to those addresses."""
         import urllib.request as library
 
         download = self
@@ -8134,6 +9437,7 @@ class Download:
         return opener
 
     def _admit(self, request: urllib.request.Request) -> None:
+        """Checks a request's scheme, proxy and addresses, and notes the addresses for `_connect`."""
         from urllib.parse import urlsplit
         from urllib.request import proxy_bypass
 
@@ -8148,7 +9452,7 @@ class Download:
         self.addresses = [] if proxy else addresses
 
     def _connect(self, place: tuple[str, int], *_: object) -> socket.socket:
-        """Only to the addresses that were checked, or to the proxy: resolving again could give others."""
+        """Connects to an address that was checked, or to the proxy. Resolving again could give others."""
         import socket
 
         host, port = place
@@ -8157,10 +9461,12 @@ class Download:
                 return socket.create_connection((address, port), self.seconds / len(self.addresses))
             except OSError:
                 continue
-        return socket.create_connection((self.addresses[-1] if self.addresses else host, port), self.seconds)
+        last = self.addresses[-1] if self.addresses else host
+        return socket.create_connection((last, port), self.seconds)
 
     @staticmethod
     def _resolve(host: str, port: int, required: bool) -> list[str]:
+        """The addresses of a host, all of them checked. Behind a proxy none is `required`."""
         import socket
 
         try:
@@ -8174,6 +9480,7 @@ class Download:
         return addresses
 
     def _body(self, response: http.client.HTTPResponse) -> bytes:
+        """Reads and unpacks a response, within the deadline and the limit on downloads."""
         packing = response.getheader("Content-Encoding", "identity").lower()
         if packing not in ("identity", "gzip", "x-gzip", "deflate"):
             raise Problem(f"the server sent it packed with {packing}, which was not asked for")
@@ -8190,6 +9497,7 @@ class Download:
 
 
 def _codec_for(label: str) -> str:
+    """Python's codec for the charset that a page names, or UTF-8 if it is unknown."""
     label = label.lower().removeprefix("x-")
     try:
         name = codecs.lookup(CHARSET_SUPERSETS.get(label, label)).name
@@ -8199,6 +9507,7 @@ def _codec_for(label: str) -> str:
 
 
 def _decoded_page(content_type: str, body: bytes) -> str:
+    """A page's text, by its byte order mark, else by the charset in its header or its own start."""
     in_header = re.search(r"(?i)charset=[\"']?([\w-]+)", content_type)
     declared = in_header or META_CHARSET.search(body[:BLOCK_CHARS].decode("latin-1"))
     has_mark = body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -8213,8 +9522,9 @@ def page_text(url: str, content_type: str, body: bytes) -> tuple[str, str]:
     """A download as text, and its format."""
     media = content_type.partition(";")[0].strip().lower()
     is_media = media.startswith(("image/", "audio/", "video/", "font/", "application/pdf")) and "xml" not in media
-    if kind := binary_kind(body) or (media if is_media else ""):
-        raise Problem(f"it is {kind}, not text; download and convert it with ctx_execute")
+    kind = binary_kind(body)
+    if kind or is_media:
+        raise Problem(f"it is {kind or media}, not text; download and convert it with ctx_execute")
     text = _decoded_page(content_type, body)
     if "html" in media or (not media and re.match(r"(?i)\s*<(?:!doctype html|html)", text)):
         text, warning = html_to_markdown(text, url)
@@ -8235,7 +9545,8 @@ def outline(store: Database, source: Source, room: int) -> str:
     if byte_size(text) <= room:
         return text.strip()
     headings, line, counted_to = [], 1, 0
-    for block in MARKUPS[source.format](text) if source.format in MARKUPS else ():
+    blocks = MARKUPS[source.format](text) if source.format in MARKUPS else ()
+    for block in blocks:
         if level := min(block.level, 6):
             line, counted_to = line + text.count("\n", counted_to, block.start), block.start
             headings.append((level, f"{line}: {'#' * level} {clip(block.title, 80)}"))
@@ -8251,7 +9562,12 @@ def outline(store: Database, source: Source, room: int) -> str:
 
 
 # ==== Runner ====
-# Runs code under the user's rules, and ends all that it started. It uses Base and Shrinking.
+# Runs the agent's code under the user's rules, and ends all that it started. It uses Base, Shrinking and Library.
+#
+# A call of our tools is first held against each `PermissionRule` in the user's settings, by `rule_for_call`. Then
+# `prepare_script` looks up its `Language`, which says what to write and to run, and `start_script` starts that as a
+# `Job`: a process group with a temp folder of its own. What the job prints waits in a `Spool`, from which `Job.output`
+# hands it to `shrink`. `Jobs` knows them all, so that none outlives this process.
 
 # -- The user's rules --
 # The user's `deny` and `ask` rules, in Claude Code's settings format. A guard rail, not a boundary.
@@ -8267,19 +9583,15 @@ PROCESS_CALL = regex(
 )
 ARGUMENT_GLUE = regex(r"[\s,\[\]()&]{0,40}(?:\.args?\([&\[]{0,2}|c\()?")
 POWERSHELLS = ("powershell", "pwsh", "ps1")
-FILE_READERS = word_set(  # beside those that print or search a file
-    "sort uniq base64 base32 od xxd hexdump strings wc diff cmp comm paste join tr rev fold column file stat ls "
-    "md5sum sha1sum sha256sum cp mv zcat gzip expand fmt pr source . Get-Content gc"
-)
-GIT_READERS = word_set("diff show log blame")
 GIT_TEXT_OPTIONS = word_set("--grep --author -S -G")
-FILE_MAKERS = word_set("mkdir rmdir truncate ln install")
 ANY_FILE = "-"  # stands for what a folder holds, so that a rule for all in it covers the folder
 CHECKED_FILES = 20_000  # under one folder that a command searches
 BACKTICKS = regex(r"`([^`]{1,4000})`|(?:%x|\bqx)[({\[]([^)}\]]{1,4000})")
 
 
 class PermissionRule(Record):
+    """One of the user's rules, such as `Bash(git push *)` under "deny"."""
+
     effect: str  # deny or ask
     tool: str
     pattern: str  # "" matches everything
@@ -8291,6 +9603,7 @@ class PermissionRule(Record):
 
 
 def claude_folder() -> str:
+    """The folder of the user's own Claude Code settings."""
     return os.environ.get("CLAUDE_CONFIG_DIR") or os.path.join(home(), ".claude")
 
 
@@ -8306,13 +9619,18 @@ def _settings_files(folder: str, root: str, repository: str) -> dict[str, str]:
 
 
 def load_rules(project: Project) -> list[PermissionRule]:
-    """Deny rules first. An unreadable file raises, as its rules might forbid the call."""
+    """The user's rules for a project, those that deny first.
+
+    An unreadable file raises Problem, as its rules might forbid the call.
+    """
     files = _settings_files(project.folder, project.root, project.repository)
     if exists(more := MANAGED_FOLDER + "/managed-settings.d"):
         files = {**files, **{path: project.root for path in list_folder(more) if path.endswith(".json")}}
     rules = []
     for path, anchor in files.items():
-        permissions = as_dict(read_json(path).get("permissions")) if exists(path) else {}
+        if not exists(path):
+            continue
+        permissions = as_dict(read_json(path).get("permissions"))
         for effect in "deny", "ask":
             for entry in as_list(permissions.get(effect)):
                 tool, _, pattern = str(entry).strip().partition("(")
@@ -8321,6 +9639,7 @@ def load_rules(project: Project) -> list[PermissionRule]:
 
 
 def allow_rules(project: Project) -> list[str]:
+    """The user's rules under "allow", as they are written."""
     files = filter(exists, _settings_files(project.folder, project.root, project.repository))
     return [str(rule) for path in files for rule in as_list(dig(read_json(path), "permissions.allow"))]
 
@@ -8333,7 +9652,7 @@ class HostSandbox(Record):
 
 
 def host_sandbox(project: Project) -> HostSandbox | None:
-    """None if it is off."""
+    """Claude Code's sandbox for a project, as its settings have it, or None if it is off."""
     files = list(filter(exists, _settings_files(project.folder, project.root, project.repository)))
     files.sort(key=lambda path: path.startswith(MANAGED_FOLDER))  # the last word is the administrator's
     settings = list(map(read_json, files))
@@ -8350,25 +9669,40 @@ def host_sandbox(project: Project) -> HostSandbox | None:
 
 
 def command_matches(pattern: str, command: ShellCommand) -> bool:
+    """Whether a rule's pattern covers a command. So "git push *" covers `/usr/bin/git -C shop push` too."""
     pattern = " ".join(re.sub(r":\*$", " *", pattern).split())
-    spellings = (command.words, [command.program, *command.words[1:]], ["git", *git_action(command)])
-    lines = (" ".join(words) for words in spellings[: 3 if command.program == "git" else 2])
+    spellings = [command.words, [command.program, *command.words[1:]]]
+    if command.program == "git":
+        spellings.append(["git", *git_action(command)])
+    lines = (" ".join(words) for words in spellings)
     return any(wildcard_match(pattern, line) or f"{line} *" == pattern for line in lines)
 
 
-def _path_matches(rule: PermissionRule, path: str, project: Project) -> bool:
+def _rule_glob(rule: PermissionRule, project: Project) -> tuple[str, str]:
+    """The folder that a rule's path starts at, and its pattern from there on, in lower case."""
     starts = (("//", os.path.abspath(os.sep)), ("~/", home()), ("./", project.folder), ("/", rule.anchor))
     start, base = next((item for item in starts if rule.pattern.startswith(item[0])), ("", project.folder))
-    glob = ("/" if start not in ("", "./") else "") + rule.pattern[len(start) :].lower()
+    is_relative = start in ("", "./")
+    glob = rule.pattern[len(start) :].lower()
+    if not is_relative:
+        glob = "/" + glob
     if sys.platform == "win32" and start == "//":  # the first name is the drive
         base, glob = glob[1:2] + ":\\", glob[2:]
     if glob.startswith("../"):
-        base, glob = os.path.dirname(base), glob[2:]
-    elif start in ("", "./") and glob.endswith("/**") and glob.count("/") == 1:  # a folder of that name, at any depth
-        glob = "**/" + glob if glob != "/**" else glob
+        return os.path.dirname(base), glob[2:]
+    if is_relative and re.fullmatch(r"[^/]+/\*\*", glob):  # a folder of that name, at any depth
+        return base, "**/" + glob
+    return base, glob
+
+
+def _path_matches(rule: PermissionRule, path: str, project: Project) -> bool:
+    """Whether a rule for files covers a path, by its own spelling or by where its links lead."""
+    base, glob = _rule_glob(rule, project)
+    bases = {base, os.path.realpath(base)}
     # A slash is also taken as the top of the disk, and a name or **/ as anywhere on it: users mean that.
-    anywhere = start == "/" or (not start and ("/" not in rule.pattern or rule.pattern.startswith("**/")))
-    bases = {base, os.path.realpath(base), *([os.path.abspath(os.sep)] if anywhere else [])}
+    starts_with_one_slash = rule.pattern.startswith("/") and not rule.pattern.startswith("//")
+    if starts_with_one_slash or "/" not in rule.pattern or rule.pattern.startswith("**/"):
+        bases.add(os.path.abspath(os.sep))
     for spelling in {path.lower(), os.path.realpath(path).lower()}:
         for folder in (item.lower().rstrip(os.sep) + os.sep for item in bases):
             if spelling.startswith(folder) and path_pattern(glob).match(spelling[len(folder) :].replace(os.sep, "/")):
@@ -8377,11 +9711,13 @@ def _path_matches(rule: PermissionRule, path: str, project: Project) -> bool:
 
 
 def rule_for_path(rules: Sequence[PermissionRule], path: str, project: Project) -> PermissionRule | None:
+    """The first Read rule that covers a path, or None."""
     reads = (rule for rule in rules if rule.tool == "Read")
     return next((rule for rule in reads if not rule.pattern or _path_matches(rule, path, project)), None)
 
 
 def rule_for_url(rules: Sequence[PermissionRule], url: str) -> PermissionRule | None:
+    """The first WebFetch rule that covers a URL's host, or None."""
     from urllib.parse import urlsplit
 
     try:
@@ -8393,7 +9729,7 @@ def rule_for_url(rules: Sequence[PermissionRule], url: str) -> PermissionRule | 
 
 
 def embedded_shell(language: str, code: str) -> list[str]:
-    """Command lines that code in another language plainly runs."""
+    """The command lines that code in another language plainly runs, as `os.system("make")` does."""
     from shlex import join
 
     code = re.sub(r"(?m)^[ \t]*(?:#|//).*", "", code)
@@ -8412,6 +9748,7 @@ def embedded_shell(language: str, code: str) -> list[str]:
 
 
 def _paths_named(word: str, folder: str) -> Iterator[str]:
+    """The path that a word names, and those that it matches if it has wildcards."""
     from glob import iglob
 
     path = path_from(folder, word)
@@ -8429,8 +9766,7 @@ def _paths_searched(top: str, words: Sequence[str]) -> Iterator[str]:
     included, excluded = options["--include"], options["--exclude"]
     if (included and excluded) or any(set(glob) & set("{[?") for glob in included):
         included, excluded = [], []
-    for place, inner, names in os.walk(top):
-        inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS and name not in options["--exclude-dir"]]
+    for place, names in walk_folders(top, {*SKIPPED_FOLDERS, *options["--exclude-dir"]}):
         for name in names:
             is_included = any(wildcard_match(glob, name) for glob in included or ["*"])
             if is_included and not any(wildcard_match(glob, name) for glob in excluded):
@@ -8438,6 +9774,7 @@ def _paths_searched(top: str, words: Sequence[str]) -> Iterator[str]:
 
 
 def _paths_read(command: ShellCommand, folder: str) -> Iterator[str]:
+    """Every path that a command in this folder plainly reads, to hold against the Read rules."""
     words, action = files_read_by(command), git_action(command)
     if command.program in FILE_READERS or (command.program == "yq" and len(command.operands) == 1):
         words = words + command.operands
@@ -8460,9 +9797,12 @@ def _paths_read(command: ShellCommand, folder: str) -> Iterator[str]:
 
 
 def _paths_changed(command: ShellCommand, folder: str) -> Iterator[str]:
+    """Every path that a command in this folder plainly changes, to hold against the Edit rules."""
     words, operands = words_changed_by(command), command.operands
-    if command.program in FILE_MAKERS:
-        words += operands[-1:] if command.program in ("ln", "install") else operands
+    if command.program in ("ln", "install"):
+        words += operands[-1:]
+    elif command.program in FILE_MAKERS:
+        words += operands
     if command.program in ("cp", "mv", "ln", "install") and operands:  # the last may be a folder
         words += [os.path.join(operands[-1], os.path.basename(word)) for word in operands[:-1]]
     for path in chain.from_iterable(_paths_named(word, folder) for word in words):
@@ -8472,6 +9812,7 @@ def _paths_changed(command: ShellCommand, folder: str) -> Iterator[str]:
 
 
 def _covers_command(rule: PermissionRule, scripts: Sequence[str], commands: Sequence[ShellCommand]) -> bool:
+    """Whether a rule covers one of the commands, or a whole script if it spans several, as "curl * | sh" does."""
     spans_commands = any(mark in rule.pattern for mark in "|;&>")
     if spans_commands and any(wildcard_match(rule.pattern, script.strip()) for script in scripts):
         return True
@@ -8481,7 +9822,9 @@ def _covers_command(rule: PermissionRule, scripts: Sequence[str], commands: Sequ
 def rule_for_code(
     rules: Sequence[PermissionRule], language: str, code: str, project: Project, cwd: str
 ) -> PermissionRule | None:
+    """The first rule that covers a command which this code runs, or a file which that reads or changes."""
     is_powershell = language in POWERSHELLS
+    may_be_powershell = is_powershell or (language == "shell" and sys.platform == "win32")
     scripts = [code] if language == "shell" or is_powershell else embedded_shell(language, code)
     commands = [command for script in scripts for command in shell_commands(script, wrappers=True)]
     placed = list(in_folders(commands, project.path(cwd)))
@@ -8492,11 +9835,13 @@ def rule_for_code(
     for rule in rules:
         if rule.tool == "Bash" and _covers_command(rule, scripts, commands):
             return rule
-        if rule.tool == "PowerShell" and (is_powershell or (language == "shell" and sys.platform == "win32")):
+        if rule.tool == "PowerShell" and may_be_powershell:
             lowered = shell_commands(code.lower().replace("\\", "/"), wrappers=True)
             if _covers_command(rule.but(pattern=rule.pattern.lower().replace("\\", "/")), [code.lower()], lowered):
                 return rule
-        named = paths.get(rule.tool, []) + (paths["Edit"] if rule.tool == "Read" and rule.effect == "deny" else [])
+        named = paths.get(rule.tool, [])
+        if rule.tool == "Read" and rule.effect == "deny":  # what may not be read may not be changed
+            named = named + paths["Edit"]
         if rule.pattern and any(_path_matches(rule, path, project) for path in named):
             return rule
     return None
@@ -8525,6 +9870,7 @@ def approval_key(args: Json) -> str:
 
 
 def refusal(rule: PermissionRule) -> Problem:
+    """The error for a call that a rule does not let run."""
     if rule.effect == "deny":
         return Problem(f"Denied by the user's rule {rule} in {rule.file}. Nothing was run or read.")
     return Problem(
@@ -8533,7 +9879,9 @@ def refusal(rule: PermissionRule) -> Problem:
     )
 
 
-# -- Processes --
+# -- Confinement and temp folders --
+# Where a job may write, what its environment is, and the folder that it gets for itself. Landlock is the way in which
+# Linux lets a process give up its own rights.
 
 SPOOL_MEMORY_BYTES = MB
 POLL_SECONDS = 0.02
@@ -8564,12 +9912,14 @@ ALWAYS_WRITABLE = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx
 
 
 def landlock_version() -> int:
+    """The version of Landlock that this system offers, or 0."""
     import ctypes
 
     return max(0, int(ctypes.CDLL(None).syscall(LANDLOCK_CREATE, None, 0, 1))) if sys.platform == "linux" else 0
 
 
 def check_confinement(level: str) -> None:
+    """Raises Problem if this system cannot confine a job as the setting `sandbox` asks."""
     if level in LANDLOCK_NEEDS and landlock_version() < LANDLOCK_NEEDS[level][0]:
         raise Problem(
             f"Nothing was run: the setting sandbox = {level} needs Landlock, on Linux "
@@ -8592,7 +9942,8 @@ def confine_thread(level: str, writable: Iterable[str]) -> None:
                 raise Problem(f"Nothing was run: Landlock refused the sandbox ({os.strerror(ctypes.get_errno())}).")
             return result
 
-        handled = struct.pack("QQ", LANDLOCK_WRITES, LANDLOCK_TCP if level == "offline" else 0)
+        network = LANDLOCK_TCP if level == "offline" else 0
+        handled = struct.pack("QQ", LANDLOCK_WRITES, network)
         ruleset = checked(libc.syscall(LANDLOCK_CREATE, handled, ctypes.c_size_t(len(handled)), 0))
         try:
             for path in filter(os.path.exists, (*writable, *ALWAYS_WRITABLE)):
@@ -8609,12 +9960,14 @@ def confine_thread(level: str, writable: Iterable[str]) -> None:
 
 @lru_cache(maxsize=8)
 def temp_roots(project_root: str) -> list[str]:
+    """The folders that may take a temp folder, with any inside the project last."""
     named = [os.environ.get(name, "") for name in ("TMPDIR", "TEMP", "TMP")]
     roots = [root for root in [*named, "/tmp", "/var/tmp", "/dev/shm"] if os.path.isdir(root)]
     return sorted(map(os.path.abspath, roots), key=lambda root: is_inside(root, project_root))
 
 
 def remove_tree(path: str) -> None:
+    """Deletes a folder and all in it, as far as that can be done."""
     import shutil
 
     shutil.rmtree(path, ignore_errors=True)
@@ -8647,7 +10000,7 @@ def make_temp_folder(project: Project, files: Mapping[str, str]) -> str:
 
 
 def hold_folder(folder: str) -> int | None:
-    """A lock that ends with this process, however it ends. None if another has it, or there are no locks."""
+    """Locks a folder until this process ends, however it ends. None if another has it, or there are no locks."""
     if sys.platform == "win32":
         return None
     import fcntl
@@ -8662,7 +10015,7 @@ def hold_folder(folder: str) -> int | None:
 
 
 def remove_leftovers(project: Project) -> None:
-    """The temp folders of a process that was killed hold output that is not masked."""
+    """Deletes the temp folders that no process holds. One that was killed has left unmasked output there."""
     for root in temp_roots(project.root):
         for folder in (path for path in list_folder(root) if TEMP_NAME.fullmatch(os.path.basename(path))):
             try:
@@ -8680,6 +10033,7 @@ def remove_leftovers(project: Project) -> None:
 
 @lru_cache(maxsize=1)
 def script_environment() -> dict[str, str]:
+    """The environment of the agent's code: ours, without what would run code of its own first."""
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -8688,8 +10042,12 @@ def script_environment() -> dict[str, str]:
     return {"LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8", **inherited, **SCRIPT_VARIABLES}
 
 
+# -- Processes --
+# Starts a program so that all its children can be ended, and collects what it prints.
+
+
 def _from_system_encoding(pieces: Iterator[bytes], start: bytes) -> Iterator[bytes]:
-    """Output that is not Unicode is in the console's code page, or the locale's encoding."""
+    """Output as UTF-8. What is not Unicode is in the console's code page, or the locale's encoding."""
     import locale
 
     encoding = "oem" if sys.platform == "win32" else locale.getencoding()
@@ -8709,12 +10067,14 @@ class Spool:
         self._state = (0, 0, bytearray())  # bytes on disk, bytes lost, the rest; swapped as one for readers
 
     def write(self, data: bytes) -> None:
+        """Takes more bytes. Once the disk has failed, it drops the older half of those in memory from time to time."""
         if self._fresh is not None:
             self._fresh.append(data)
         on_disk, lost, recent = self._state
         recent += data
         self.size += len(data)
-        if len(recent) < SPOOL_MEMORY_BYTES * (2 if lost else 1):
+        most = 2 * SPOOL_MEMORY_BYTES if lost else SPOOL_MEMORY_BYTES
+        if len(recent) < most:
             return
         if not lost and self._append(recent):
             self._state = (on_disk + len(recent), 0, bytearray())
@@ -8722,6 +10082,7 @@ class Spool:
             self._state = (on_disk, lost + len(recent) // 2, recent[len(recent) // 2 :])
 
     def _append(self, data: bytearray) -> bool:
+        """Adds bytes to the file, and says whether that worked."""
         try:
             if not has_room(self.path):
                 return False
@@ -8732,6 +10093,7 @@ class Spool:
         return True
 
     def pieces(self) -> Iterator[bytes]:
+        """All the bytes so far, with a line in place of any that were lost."""
         on_disk, lost, recent = self._state
         if on_disk and not os.path.exists(self.path):  # the script emptied its temp folder
             on_disk, lost = 0, lost + on_disk
@@ -8745,6 +10107,7 @@ class Spool:
         yield from (rest[at : at + BLOCK_CHARS] for at in range(0, len(rest), BLOCK_CHARS))
 
     def _followed(self, has_ended: Callable[[], bool]) -> Iterator[bytes]:
+        """All the bytes so far, and then those that come while `has_ended` waits for more."""
         yield from self.pieces()
         is_over = False
         while not is_over:
@@ -8755,6 +10118,7 @@ class Spool:
             yield from fresh
 
     def blocks(self, has_ended: Callable[[], bool] | None = None) -> Iterator[str]:
+        """The stream as blocks of clean text, or one line that says it is binary. `has_ended` waits for more."""
         start = next((piece for piece in self.pieces() if piece.strip(b"\0")), b"")
         kind = "binary data" if self.size and not start else binary_kind(start)
         if not kind:
@@ -8778,7 +10142,10 @@ def kill_tagged(tag: str) -> None:
 
 
 def _bind_children(process: subprocess.Popen[bytes], outlives_us: bool) -> None:
-    """Windows has no process groups. A job object holds all that a suspended process starts once it is resumed."""
+    """On Windows, puts a suspended process into a job object, and resumes it.
+
+    Windows has no process groups, but a job object holds all that the process then starts.
+    """
     if sys.platform == "win32":
         import ctypes
         import weakref
@@ -8795,7 +10162,7 @@ def _bind_children(process: subprocess.Popen[bytes], outlives_us: bool) -> None:
 
 
 def start_in_group(argv: Sequence[str], outlives_us: bool = False, **options: Any) -> subprocess.Popen[bytes]:
-    """So that `signal_tree` reaches all that it starts."""
+    """Starts a program in a group of its own, so that `signal_tree` reaches all that it starts."""
     import subprocess
 
     flags = NO_WINDOW_SUSPENDED if sys.platform == "win32" else 0
@@ -8823,10 +10190,12 @@ def signal_tree(process: subprocess.Popen[bytes], number: int = 9) -> bool:
 
 
 def shell_code(code: int) -> int:
+    """A process's return code as a shell gives it, with 128 and its number for a signal."""
     return 128 - code if code < 0 else code
 
 
 def describe_exit(code: int) -> str:
+    """A return code in words, such as "exit 1", "exit 137 (128 + SIGKILL)" or "killed by SIGSEGV (signal 11)"."""
     if 0 <= code <= 128:
         return f"exit {code}"
     import signal
@@ -8835,7 +10204,9 @@ def describe_exit(code: int) -> str:
     name = next((item.name for item in signal.Signals if item == number), "")
     if code < 0:
         return f"killed by {name or 'a signal'} (signal {number})"
-    return f"exit {code}" + (f" (128 + {name})" if name else "")
+    if name:
+        return f"exit {code} (128 + {name})"
+    return f"exit {code}"
 
 
 def readable(pipes: Sequence[IO[bytes]], seconds: float) -> list[IO[bytes]]:
@@ -8889,12 +10260,15 @@ class Job:
         self._pipes: dict[IO[bytes], Spool] = {}
 
     def start(self, argv: Sequence[str], stdin: str | None) -> None:
-        """`stdin` is a file, or None for our own."""
+        """Starts a program for this job. `stdin` is a file, or None for our own."""
         import subprocess
 
         self.exit_code = None
-        temp = dict.fromkeys(("TMPDIR", "TEMP", "TMP") if sys.platform == "win32" else ("TMPDIR",), self.folder)
+        temp_names = ("TMPDIR", "TEMP", "TMP") if sys.platform == "win32" else ("TMPDIR",)
+        temp = dict.fromkeys(temp_names, self.folder)
         variables = {**script_environment(), **temp, **self.variables, JOB_TAG_VARIABLE: self.tag}
+        if self.is_users:
+            variables = {**os.environ, **self.variables}
         source = os.open(stdin, os.O_RDONLY) if stdin else None
         try:
             self.process = start_in_group(
@@ -8902,7 +10276,7 @@ class Job:
                 outlives_us=self.is_users,
                 bufsize=0,
                 cwd=self.cwd,
-                env={**os.environ, **self.variables} if self.is_users else variables,
+                env=variables,
                 stdin=source,
                 stderr=subprocess.PIPE,
             )
@@ -8927,6 +10301,7 @@ class Job:
         return bool(ready)
 
     def _drain(self) -> None:
+        """Takes what is still printed just after the program has ended."""
         deadline = time.monotonic() + STRAGGLER_SECONDS
         while self._pipes and time.monotonic() < deadline:
             self._take(POLL_SECONDS)
@@ -8935,7 +10310,10 @@ class Job:
             time.sleep(POLL_SECONDS / 10)
 
     def _hand_over_pipes(self) -> None:
-        """A daemon that still has them would die of its next write, once nothing read them."""
+        """Gives each open pipe to a `cat` that reads it for ever.
+
+        A daemon that still has them would die of its next write, once nothing read them.
+        """
         import subprocess
 
         for pipe in self._pipes:
@@ -8948,12 +10326,16 @@ class Job:
         while self._pipes:
             self._pipes.popitem()[0].close()
 
+    def _is_kept_by_children(self) -> bool:
+        """Whether a background job still has a child that prints, as after `server &`."""
+        return bool(self._pipes) and self.background and not self.stopped
+
     def wait(self, seconds: float, check: Callable[[], object], enough: float = float("inf")) -> bool:
         """Collects output, and says whether the run ended in time, before it had printed `enough`."""
         assert self.process
         deadline, pause = time.monotonic() + seconds, 0.00001
-        # A run ends with its program; only in the background is `server &` the very thing to keep.
-        while self.process.poll() is None or (self._pipes and self.background and not self.stopped):
+        # A run ends with its program, unless it is in the background.
+        while self.process.poll() is None or self._is_kept_by_children():
             check()
             if time.monotonic() >= deadline or self.stdout.size >= enough:
                 return False
@@ -8980,6 +10362,7 @@ class Job:
         return bool(self.process and signal_tree(self.process, 0))
 
     def stop(self, reason: str) -> None:
+        """Ends the job and all that it started. The first `reason` becomes its status."""
         self.stopped = self.stopped or reason
         if self.process:
             signal_tree(self.process, 15)  # a moment for its own clean-up
@@ -8993,10 +10376,13 @@ class Job:
 
     @property
     def status(self) -> str:
+        """How it ended, such as "exit 1"; or that it has not."""
         if self.stopped or self.exit_code is None:
             return self.stopped or "still running"
-        note = " (children left running were ended; `background` keeps them)" if self.left_children else ""
-        return describe_exit(self.exit_code) + note
+        status = describe_exit(self.exit_code)
+        if self.left_children:
+            status += " (children left running were ended; `background` keeps them)"
+        return status
 
     def blocks(self, has_ended: Callable[[], bool] | None = None) -> Iterator[str]:
         """Standard output, then standard error under its mark. `has_ended` waits for more of a run under way."""
@@ -9004,10 +10390,12 @@ class Job:
         for last in self.stdout.blocks(has_ended):
             yield last
         if self.stderr.size:
-            yield ("" if last.endswith("\n") or not last else "\n") + STDERR_MARK + "\n"
+            line_end = "" if last.endswith("\n") or not last else "\n"
+            yield line_end + STDERR_MARK + "\n"
             yield from self.stderr.blocks()
 
     def output(self) -> Output:
+        """What it has printed and how it ended, for `shrink`."""
         return Output(self.blocks, self.status, bool(self.stopped or self.exit_code))
 
 
@@ -9025,6 +10413,7 @@ class Jobs:
         self._lock = threading.Lock()
 
     def create(self, project: Project, files: Mapping[str, str]) -> Job:
+        """A new job, with these files in its temp folder."""
         with self._lock:
             if self.closed:
                 raise Cancelled
@@ -9034,6 +10423,8 @@ class Jobs:
             return job
 
     def start(self, job: Job, argv: Sequence[str], settings: Settings, stdin: str | None = os.devnull) -> None:
+        """Starts a job's program, confined if the setting `sandbox` says so."""
+
         def confined(_: object) -> None:
             project = job.project
             listed = map(project.path, settings.sandbox_paths)
@@ -9052,6 +10443,7 @@ class Jobs:
                 in_parallel(confined, [None], 1)  # the restriction ends with this thread
 
     def release(self, job: Job) -> None:
+        """Ends a job if it still runs, and deletes its temp folder."""
         if job.exit_code is None or (job.background and job.has_children()):
             job.stop("stopped, as the server ended" if job.label else "cancelled")
         job.reap()
@@ -9063,6 +10455,7 @@ class Jobs:
             self.running = [other for other in self.running if other is not job]
 
     def close(self) -> None:
+        """Ends every job, and lets no other start."""
         with self._lock:
             self.closed = True
         for job in self.running:
@@ -9071,7 +10464,9 @@ class Jobs:
             kill_tagged(self.tag)
 
 
-# -- Runtimes --
+# -- Languages --
+# How code in each language is run. A `_prepare` function turns the code into a `RunPlan`, and LANGUAGES has a row for
+# each.
 
 FILE_VARIABLE = "CONTEXT_MODE_FILE"  # a path travels in the environment, so it is never quoted into code
 FETCHED_FILE = ".fetched"
@@ -9127,16 +10522,20 @@ class Language(Record):
 
 
 def _interpreted(name: str, *options: str) -> Callable[[str, str, str], RunPlan]:
-    """The prelude shares the first line, so that errors keep their line numbers."""
+    """The `prepare` of a language whose program runs a file of this name.
+
+    The prelude shares the first line, so that errors keep their line numbers.
+    """
     return lambda program, code, prelude: RunPlan({name: prelude + code + "\n"}, [[program, *options, "{}/" + name]])
 
 
 def _program_name(program: str) -> str:
+    """A program's name in lower case, without its folder or its extension."""
     return os.path.splitext(os.path.basename(program))[0].lower()
 
 
 def _prepare_powershell(program: str, code: str, prelude: str) -> RunPlan:
-    """The code is a file of its own, as `using` and `param` must come first in it."""
+    """Runs the code from a starter script, as `using` and `param` must come first in its own file."""
     ending = "\nif (-not $?) { exit $(if ($LASTEXITCODE) { $LASTEXITCODE } else { 1 }) }; exit $LASTEXITCODE"
     start = ["[Console]::OutputEncoding = [Text.Encoding]::UTF8"]
     if prelude:
@@ -9149,6 +10548,7 @@ def _prepare_powershell(program: str, code: str, prelude: str) -> RunPlan:
 
 
 def _prepare_shell(program: str, code: str, prelude: str) -> RunPlan:
+    """Runs the code with the options on its `#!` line, such as -eu."""
     if _program_name(program) in POWERSHELLS:
         return _prepare_powershell(program, code, prelude)
     shebang = SHEBANG.match(code)
@@ -9162,9 +10562,13 @@ def _prepare_python(program: str, code: str, prelude: str) -> RunPlan:
 
 
 def _javascript(typed: bool) -> Callable[[str, str, str], RunPlan]:
-    """Code comes on standard input, so that imports resolve from the project and not the temp folder."""
+    """The `prepare` of JavaScript, or if `typed` of TypeScript.
+
+    The code comes on standard input, so that its imports resolve from the project and not from the temp folder.
+    """
 
     def prepare(program: str, code: str, _: str) -> RunPlan:
+        """Wraps code that awaits or returns at its top in a function, and picks the program's options."""
         is_module = bool(ES_MODULE.search("``".join(code.split("`")[::2])))  # not within a template string
         code = "//" + code if code.startswith("#!") else code
         if not is_module and "require.main" in code:
@@ -9172,25 +10576,27 @@ def _javascript(typed: bool) -> Callable[[str, str, str], RunPlan]:
         if not is_module and re.search(r"\b(?:await|return)\b", code):
             code = f"(async () => {{{code}\n}})();"
         name = _program_name(program)
-        if typed and name == "node" and run_briefly([program, "-p", "!!process.features.typescript"], 20)[1] != "true":
-            raise Problem("This Node.js cannot run TypeScript. Install Bun, tsx, or Node.js 22.18 or later.")
-        kind = ("module" if is_module else "commonjs") + ("-typescript" if typed and name == "node" else "")
-        preload = ["-r", "{}/prelude.cjs"]
-        arguments = {
-            "bun": ["run", "--no-install", *preload, "-"],
-            "ts-node": ["--transpile-only", *preload],
-            "node": [*preload, f"--input-type={kind}", *(["--no-warnings"] if typed else [])],
-        }.get(name, [*preload, f"--input-type={kind}"])
+        kind = "module" if is_module else "commonjs"
+        arguments = ["-r", "{}/prelude.cjs"]
+        if name == "bun":
+            arguments = ["run", "--no-install", *arguments, "-"]
+        elif name == "ts-node":
+            arguments = ["--transpile-only", *arguments]
+        elif name == "node" and typed:
+            if run_briefly([program, "-p", "!!process.features.typescript"], 20)[1] != "true":
+                raise Problem("This Node.js cannot run TypeScript. Install Bun, tsx, or Node.js 22.18 or later.")
+            arguments += [f"--input-type={kind}-typescript", "--no-warnings"]
+        else:
+            arguments.append(f"--input-type={kind}")
         return RunPlan({"prelude.cjs": JAVASCRIPT_PRELUDE, "script": code}, [[program, *arguments]], "script")
 
     return prepare
 
 
 def _prepare_php(program: str, code: str, prelude: str) -> RunPlan:
-    files = {
-        "prelude.php": "<?php " + prelude,
-        "script.php": code.lstrip() if "<?php" in code or code.lstrip().startswith("<?=") else "<?php " + code,
-    }
+    has_opening_tag = "<?php" in code or code.lstrip().startswith("<?=")
+    code = code.lstrip() if has_opening_tag else "<?php " + code
+    files = {"prelude.php": "<?php " + prelude, "script.php": code}
     return RunPlan(files, [[program, "-d", 'auto_prepend_file="{}/prelude.php"', "{}/script.php"]])
 
 
@@ -9208,7 +10614,9 @@ def _go_program(code: str) -> str:
 
 
 def _prepare_go(program: str, code: str, prelude: str) -> RunPlan:
-    files = {"main.go": code if re.search(r"(?m)^[ \t]*package \w", code) else _go_program(code)}
+    if not re.search(r"(?m)^[ \t]*package \w", code):
+        code = _go_program(code)
+    files = {"main.go": code}
     if prelude:
         files["file.go"] = f'package main; import "os"; {prelude}'
     # `go run` would turn every exit code into 1.
@@ -9328,19 +10736,21 @@ LANGUAGES = (
 
 
 def _after_usings(code: str, prelude: str) -> str:
-    header = re.match(r"(?:[ \t]*(?:using [\w. =]+;|#r .*|#load .*)?\n)*", code)
-    at = header.end() if header else 0
+    """C# code with the prelude after its `using` lines, which must come first."""
+    at = len(group_of(re.match(r"(?:[ \t]*(?:using [\w. =]+;|#r .*|#load .*)?\n)*", code), 0))
     return code[:at] + prelude + code[at:]
 
 
-def language_named(language: str) -> Language:
-    for runtime in LANGUAGES:
-        if language.strip().lower() in (runtime.name, *runtime.aliases):
-            return runtime
-    raise Problem(f'Unknown language "{clip(language, 40)}". Choose from: {", ".join(row.name for row in LANGUAGES)}.')
+def language_named(name: str) -> Language:
+    """The language with this name or alias. Raises Problem."""
+    for language in LANGUAGES:
+        if name.strip().lower() in (language.name, *language.aliases):
+            return language
+    raise Problem(f'Unknown language "{clip(name, 40)}". Choose from: {", ".join(row.name for row in LANGUAGES)}.')
 
 
 def find_program(row: Language) -> str:
+    """The path of the program that runs a language here, or "". The user's own bash or zsh comes first."""
     names = list(row.programs)
     if row.name == "shell" and _program_name(os.environ.get("SHELL", "")) in ("bash", "zsh"):
         names.insert(0, os.environ["SHELL"])
@@ -9354,7 +10764,10 @@ def find_program(row: Language) -> str:
 
 
 def _shell_asked_for(language: str, code: str, usual: str) -> str:
-    """bash reads `sh` code as it is meant, and zsh does not."""
+    """The shell that the code or its language names, or else the `usual` one.
+
+    For `sh` that is bash, which reads such code as it is meant, where zsh does not.
+    """
     shebang = SHEBANG.match(code)
     named = shebang["shell"] if shebang else language.strip().lower()
     names = {"bash": ["bash"], "zsh": ["zsh"], "sh": ["bash", "sh"]}.get(named, [])
@@ -9365,9 +10778,8 @@ def _readable_copy(path: str, folder: str) -> str:
     """The file itself if it is plain UTF-8, or else a copy that is."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        is_plain = not any(
-            "\0" in text or "\ufeff" in text or "\r" in text for text in map(decoder.decode, file_pieces(path))
-        )
+        texts = map(decoder.decode, file_pieces(path))
+        is_plain = not any("\0" in text or "\ufeff" in text or "\r" in text for text in texts)
     except UnicodeDecodeError:
         is_plain = False
     if is_plain:
@@ -9379,7 +10791,10 @@ def _readable_copy(path: str, folder: str) -> str:
 
 
 def environment_advice(job: Job, code: str, shown: str) -> str:
-    """For a failure that may come from where the code ran: another shell, or outside the virtual environment."""
+    """A sentence for a failure that may come from where the code ran, or "".
+
+    That is in PowerShell for want of bash, or outside the project's virtual environment.
+    """
     if not job.exit_code:
         return ""
     if job.lacks_bash:
@@ -9391,11 +10806,8 @@ def environment_advice(job: Job, code: str, shown: str) -> str:
         programs = os.path.join(top, name, "Scripts" if sys.platform == "win32" else "bin")
         is_in_use = programs in os.get_exec_path() or re.search(rf"{re.escape(name)}.(?:bin|Scripts)\b", code)
         program = os.path.join(programs, missing["program"] or "python")
-        if (
-            exists(os.path.join(top, name, "pyvenv.cfg"))
-            and not is_in_use
-            and (exists(program) or not missing["program"])
-        ):
+        would_help = exists(program) or not missing["program"]
+        if exists(os.path.join(top, name, "pyvenv.cfg")) and would_help and not is_in_use:
             way = f"run {os.path.relpath(program, job.cwd)} with language shell"
             return f"\nThe project's virtual environment is not active. To use it, {way}."
     return ""
@@ -9413,7 +10825,9 @@ def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path:
         looked = ", ".join(row.programs)
         raise Problem(f"No {row.name} runtime is on PATH (looked for {looked}). Install {row.install}.")
     wants_content = bool(path and re.search(r"(?i)file_content\b", code))
-    prelude = (row.path_prelude if path else "") + (row.content_prelude if wants_content else "")
+    prelude = row.path_prelude if path else ""
+    if wants_content:
+        prelude += row.content_prelude
     script = row.prepare(program, code, prelude)
     job = jobs.create(project, script.files)
     try:
@@ -9431,15 +10845,29 @@ def start_script(jobs: Jobs, job: Job, script: RunPlan, settings: Settings, chec
     stdin = os.path.join(job.folder, script.stdin) if script.stdin else os.devnull
     for step in script.steps:
         jobs.start(job, [word.replace("{}/", job.folder + os.sep) for word in step], settings, stdin)
-        if step is not script.steps[-1] and (not job.wait(BUILD_SECONDS, check) or job.exit_code):
+        is_build = step is not script.steps[-1]
+        if is_build and (not job.wait(BUILD_SECONDS, check) or job.exit_code):
             job.stopped = f"the build failed, {job.status}" if job.exit_code else ""
             return
 
 
 # ==== Memory ====
-# What happened in a conversation, what was saved on it, and what was decided. It uses all of the above.
+# What happened in a conversation, what was kept out of it, and what was decided. It uses all the parts above.
+#
+# There are three records. Each has its own way in and out:
+#
+#   The session log   A hook's `Event` gives each `Fact` worth keeping, and `record_facts` writes those. The same
+#                     database has the ledger of bytes saved, and the log of changed results.
+#   The archive       `Transcript` reads a host's own file into each `Message`, and `Archiver` appends those to one
+#                     stored source. `recap` retells that within a budget, and is a pure function.
+#   The decisions     `remember` saves a `Decision`. It comes back at a conversation's start, or when a prompt or a
+#                     file touches its subject, and may be shared with a team through DECISIONS.md.
+#
+# The first two are a cache, which `trim_cache` keeps within its age and size. Decisions are the user's own data, and
+# never expire. In all names here, `session` is a conversation's id, as the hosts call it.
 
 # -- Events --
+# A hook's call in no host's terms, and the format of the session log that keeps what is worth knowing of it.
 
 SESSIONS = Schema(
     "session log",
@@ -9556,6 +10984,7 @@ class ToolResult(Record):
     is_numbered: bool = False  # a file read with the numbers in its text
     job: str = ""  # the host's id for a command that goes on in the background
     limit: int = 0  # the most that the host delivers from this tool, where it differs from the shell's
+    shown_bytes: int | None = None  # of the very text that the model is about to get, where the host shows that
 
 
 class Event(Record):
@@ -9564,7 +10993,7 @@ class Event(Record):
     kind: str  # a key of HANDLERS
     session: str
     project: Project
-    payload: Json
+    payload: Json  # as the host sent it; only that host's own block reads this
     args: Json
     result: ToolResult
     name: str = ""  # the host's name for the event
@@ -9583,6 +11012,12 @@ class Event(Record):
     ended_job: str = ""  # the host's id for a background job that this event ends
     agent_id: str = ""  # of a subagent
     transcript: str = ""  # the path of this agent's, where we can read it
+    main_transcript: str = ""  # the path of the main agent's, whether we can read it or not
+    trigger: str = ""  # what brought a compaction on: auto, manual or precompute
+    instructions: str = ""  # the user's, for a summary
+    task_id: object = None  # that the host has given to a task which the call made
+    answers: Mapping[str, Any] = {}  # noqa: RUF012 - the user's, by the questions that the call asked
+    is_from_mod: bool = False  # our mod has passed it on, and no hook of the host's
 
     @property
     def script(self) -> str:
@@ -9596,19 +11031,27 @@ class Event(Record):
         return next((text for text in texts if text.lstrip().startswith("*** Begin Patch")), "")
 
     def absolute(self, path: str) -> str:
+        """The full path for one in the call, which starts where the agent is if it is relative."""
         return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path)))
 
     def in_project(self, path: str) -> str:
+        """The same path from the project's top on, or in full if it lies elsewhere."""
         return self.project.relative(self.absolute(path))
 
 
 class Fact(Record):
+    """One thing to remember of an event, such as a prompt, a changed file or an error. It is a row of `events`."""
+
     kind: str
     text: str
     key: str = ""  # a later fact of the same kind and key replaces this one
 
 
 CUT = Fact("cut", "")  # the conversation's history was shortened or replaced
+
+
+# -- The user's words --
+# Hosts put their own notes into the user's role, and users paste logs. This finds what the user really said.
 
 HOST_NOTICE = regex(
     r"\s*(?:\[(?:Request interrupted|SYSTEM|AUTOMATED|"
@@ -9637,22 +11080,11 @@ INSTRUCTION_FILES = word_set(
     "CLAUDE.md CLAUDE.local.md AGENTS.md GEMINI.md .cursorrules .rules copilot-instructions.md"
 )
 PATCHED_FILE = regex(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$")
-QUIET_PROGRAMS = (
-    FILE_PRINTERS
-    | FILE_SEARCHERS
-    | word_set("cd echo printf export set source . test [ [[ true ls pwd which diff find wc sleep sort tee")
-)
-CHORES = word_set("touch mkdir cp mv rm chmod git")  # beside a check on one line, they are not its point
 ASKS_ONLY = word_set("--version --help --collect-only --list --dry-run")
 SELECTING_OPTION = regex(  # with one of these, a run has only some of the tests
     r"--?(?:run|skip|short|deselect|ignore|grep|filter|exclude|lf|last-failed|only|changed|test-?[Nn]ame|bench)"
 )
-TASK_RUNNERS = word_set("make just npm pnpm yarn bun cargo go mvn gradle gradlew git")  # a further word is another task
-INSTALLERS = word_set("pip pip3 uv poetry npm pnpm yarn bun cargo go gem bundle apt apt-get brew conda nvm pyenv")
 INSTALL_WORDS = word_set("install add use activate get")
-GIT_CHANGES = word_set(
-    "commit checkout switch merge rebase reset stash push pull cherry-pick revert tag worktree restore"
-)
 FINISHED_STATES = ("completed", "done")
 DROPPED_STATES = ("cancelled", "canceled", "deleted")
 
@@ -9670,7 +11102,9 @@ def real_prompt(text: str) -> str:
         arguments = text.partition("<command-args>")[2].rpartition("</command-args>")[0]
         text = f"{name[1]} {arguments}"
     while tag := HOST_TAG.match(text):
-        split = text.rpartition if TAGS_ROUND_OUTPUT.match(tag[1]) else text.partition
+        split = text.partition
+        if TAGS_ROUND_OUTPUT.match(tag[1]):
+            split = text.rpartition
         _, closer, rest = split(f"</{tag[1]}>")
         if not closer and text.startswith((" ", "\n"), tag.end()):  # the user is talking about an element of that name
             break
@@ -9688,22 +11122,27 @@ def without_recap(text: str) -> str:
 
 
 def pickup_facts(text: str) -> Iterator[Fact]:
-    """That the conversation goes on from the one whose recap is in this text: its archive, and the lines retold."""
+    """The fact that a conversation goes on from another, if this text has that other's recap."""
     if found := RECAP_OPENING.search(text):
         yield Fact("pickup", found[2], found[1])
 
 
 def _looks_typed(line: str) -> bool:
+    """Whether a person would type this line of a prompt, unlike a pasted one such as "    at main (app.js:3)"."""
     if LIST_ITEM.match(line):
         return True
-    is_sentence = SENTENCE.search(line, 0, 200) and not CODE_LINE.search(line, 0, 200)
-    if (line[:1].isspace() and not is_sentence) or TIMESTAMP.search(line[:40]) or LEADING_LOCATION.match(line):
+    if TIMESTAMP.search(line[:40]) or LEADING_LOCATION.match(line):
         return False
-    letters = sum(letter.isalpha() or letter in " '" or not letter.isascii() for letter in line[:200])
-    return letters >= PROSE_LETTERS * len(line[:200])
+    start = line[:200]
+    is_sentence = SENTENCE.search(start) and not CODE_LINE.search(start)
+    if start[:1].isspace() and not is_sentence:
+        return False
+    letters = sum(letter.isalpha() or letter in " '" or not letter.isascii() for letter in start)
+    return letters >= PROSE_LETTERS * len(start)
 
 
 def _cut_paste(text: str) -> str:
+    """Pasted text as its first line, a count and its last line, unless it is small."""
     lines = text.strip("\n").split("\n")
     if byte_size(text) < SMALL_PASTE_BYTES or len(lines) < PASTE_LINES:
         return text
@@ -9711,11 +11150,14 @@ def _cut_paste(text: str) -> str:
 
 
 def without_bulk(prompt: str) -> str:
-    """With code blocks, and runs of lines that nobody would type, cut down to their ends."""
+    """A prompt with its blocks of code, and its runs of lines that nobody would type, cut down to their ends."""
     lines = FENCED.sub(lambda block: _cut_paste(block[0]), prompt).split("\n")
     is_typed: list[bool] = []
     for line in lines:
-        is_typed.append(_looks_typed(line) if line.strip() else all(is_typed[-1:]))
+        if line.strip():
+            is_typed.append(_looks_typed(line))
+        else:  # a blank line is what the line before it is
+            is_typed.append(all(is_typed[-1:]))
     parts = []
     for typed, group in groupby(zip(is_typed, lines), lambda pair: pair[0]):
         text = "\n".join(line for _, line in group)
@@ -9723,7 +11165,12 @@ def without_bulk(prompt: str) -> str:
     return "\n".join(parts)
 
 
+# -- Facts --
+# What is worth remembering of each kind of event. `facts_of` is the way in, and EXTRACTORS has a row for each role.
+
+
 def _patch_edits(patch: str) -> Iterator[tuple[str, str, str]]:
+    """The file, the old text and the new text of each hunk of a patch in the form that OpenAI's models write."""
     sections = PATCHED_FILE.split(patch)
     for path, body in zip(sections[1::2], sections[2::2]):
         for hunk in re.split(r"(?m)^(?:@@|\*\*\* ).*\n?", body):
@@ -9735,7 +11182,7 @@ def _patch_edits(patch: str) -> Iterator[tuple[str, str, str]]:
 
 
 def edits_in(event: Event) -> Iterator[tuple[str, str, str]]:
-    """The file, the old text and the new text of each change. Where the old text is not known, it is ""."""
+    """The file, the old text and the new text of each change that a call made. An old text that is not known is ""."""
     if event.result.failed:
         return
     for command, folder in in_folders(shell_commands(event.command), event.cwd):
@@ -9751,7 +11198,7 @@ def edits_in(event: Event) -> Iterator[tuple[str, str, str]]:
 
 
 def files_shown(event: Event, files_of: Callable[[ShellCommand], list[str]] = files_read_by) -> list[str]:
-    """Those that a call prints or searches."""
+    """The full paths of the files that a call prints or searches."""
     if event.role == "read":
         return [event.absolute(event.path)]
     paths = []
@@ -9761,24 +11208,30 @@ def files_shown(event: Event, files_of: Callable[[ShellCommand], list[str]] = fi
 
 
 def files_printed(event: Event) -> list[str]:
+    """The full paths of the files that a call prints, and does not merely search."""
     if event.role == "ours" and dig_text(event.args, "language") in ("shell", "bash", "sh"):
         event = event.but(command=event.script)
     return files_shown(event, files_printed_by)
 
 
 def _prompt_facts(event: Event) -> Iterator[Fact]:
+    """What a prompt says: the user's words, a recap that it picks up, or that a background job has ended."""
     if event.ended_job:
         yield Fact("job", "", event.ended_job)
     yield from pickup_facts(event.prompt)
     if (words := without_private(with_private_closed(without_recap(event.prompt)))) and not event.agent_type:
         text = mask_secrets(both_ends(words, 10 * PROMPT_BYTES))
-        yield Fact("prompt", both_ends(without_bulk(text), PROMPT_BYTES) if byte_size(text) > PROMPT_BYTES else text)
+        if byte_size(text) > PROMPT_BYTES:
+            text = both_ends(without_bulk(text), PROMPT_BYTES)
+        yield Fact("prompt", text)
 
 
 def _file_facts(event: Event, kind: str, paths: Iterable[str]) -> Iterator[Fact]:
+    """A fact of this kind for each file. The read of a file of instructions, such as AGENTS.md, is "rules"."""
     for path in islice(filter(None, paths), 50):
         shown = event.in_project(path)
-        yield Fact("rules" if kind == "read" and os.path.basename(path) in INSTRUCTION_FILES else kind, shown, shown)
+        is_instructions = kind == "read" and os.path.basename(path) in INSTRUCTION_FILES
+        yield Fact("rules" if is_instructions else kind, shown, shown)
 
 
 def _error_or_success(event: Event, doing: str, key: str) -> Fact:
@@ -9804,22 +11257,36 @@ def _edit_facts(event: Event) -> Iterator[Fact]:
             yield fact
 
 
+def _spelled_alike(command: ShellCommand) -> list[str]:
+    """A command's words without what may differ between two runs of one check.
+
+    So `uv run pytest -q tests/` and `python3 -m pytest tests` both give "pytest" and "tests".
+    """
+    words = [command.program.rstrip("0123456789."), *command.operands]
+    for launcher in ["uv", "run"], ["poetry", "run"], ["npx"], ["python"]:
+        if words[: len(launcher)] == launcher and words != launcher:
+            words = words[len(launcher) :]
+    if words[1:2] == ["run"]:  # `npm run test` is `npm test`
+        del words[1]
+    words = [word.rstrip("/") for word in words if word not in (".", "./...")]
+    return words + [word for word in command.words if SELECTING_OPTION.match(word) and words[0] not in CHORES]
+
+
 def _checks_of(event: Event, placed: Iterable[tuple[ShellCommand, str]]) -> list[str]:
-    """What a command line is there to do, each part spelled so that a later run is known as the same."""
+    """What a command line is there to do, such as ".> pytest tests": a folder and a command for each check."""
     checks: list[str] = []
     chores: list[str] = []
     for command, folder in placed:
-        if not command.words or command.program in QUIET_PROGRAMS or command.captured or ASKS_ONLY & set(command.words):
+        if not command.words or command.captured:
             continue
-        words = [command.program.rstrip("0123456789."), *command.operands]
-        for launcher in ["uv", "run"], ["poetry", "run"], ["npx"], ["python"]:
-            words = words[len(launcher) :] if words[: len(launcher)] == launcher and words != launcher else words
-        words = [
-            word.rstrip("/") for at, word in enumerate(words) if word not in (".", "./...") and (at, word) != (1, "run")
-        ]
-        words += [word for word in command.words if SELECTING_OPTION.match(word) and words[0] not in CHORES]
-        is_chore = command.program in CHORES or {"install", "ci"} & set(words[1:2])
-        (chores if is_chore else checks).append(f"{path_below(event.project.root, folder)}> {' '.join(words)[:200]}")
+        if command.program in CHECK_NOTHING or ASKS_ONLY & set(command.words):
+            continue
+        words = _spelled_alike(command)
+        spelled = f"{path_below(event.project.root, folder)}> {' '.join(words)[:200]}"
+        if command.program in CHORES or {"install", "ci"} & set(words[1:2]):
+            chores.append(spelled)
+        else:
+            checks.append(spelled)
     return (checks or chores)[:8]
 
 
@@ -9838,16 +11305,21 @@ def has_passed(result: ToolResult, line: str, placed: Sequence[tuple[ShellComman
 
 
 def _check_facts(event: Event, line: str, placed: Sequence[tuple[ShellCommand, str]]) -> Iterator[Fact]:
+    """That the checks on a command line have passed, or why they failed; nothing where that cannot be told."""
     result, key = event.result, "\n".join(_checks_of(event, placed))
-    verdict = has_passed(result, line, placed) if key else None
-    if verdict:
+    if not key:
+        return
+    passed = has_passed(result, line, placed)
+    if passed:
         yield Fact("success", "", key)
-    elif verdict is not None:
+    elif passed is not None:
         why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
         yield Fact("error", f"`{one_line(line, 120)}` → {why or describe_exit(result.exit_code or 1)}", key)
 
 
 def _effect_facts(event: Event, command: ShellCommand) -> Iterator[Fact]:
+    """What one command has changed or read: files, the state of git, or the environment."""
+
     def is_file(path: str) -> bool:
         return os.path.isfile(os.path.join(event.cwd, path))
 
@@ -9856,16 +11328,19 @@ def _effect_facts(event: Event, command: ShellCommand) -> Iterator[Fact]:
     yield from (fact for fact in facts if not os.path.isabs(fact.text))
     if command.program in FILE_PRINTERS and not changed:
         yield from _file_facts(event, "read", filter(is_file, command.operands))
+    if failed:
+        return
     installs = command.program in INSTALLERS and INSTALL_WORDS.intersection(command.operands[:2])
-    if not failed and set(git_action(command)[:1]) & GIT_CHANGES:
+    if set(git_action(command)[:1]) & GIT_CHANGES:
         yield Fact("git", " ".join(command.words))
-    elif not failed and command.program == "export":
+    elif command.program == "export":
         yield Fact("environment", " ".join(word.partition("=")[0] for word in command.words))
-    elif not failed and (installs or command.program == "source"):
+    elif installs or command.program == "source":
         yield Fact("environment", " ".join(command.words))
 
 
 def command_facts(event: Event, line: str) -> Iterator[Fact]:
+    """The facts of a command line that has run. If it failed, its last command is taken to have done nothing."""
     line = mask_secrets(line[: 100 * KB])  # first, as a word alone no longer shows that it is a secret
     placed = list(in_folders(shell_commands(line), event.cwd))
     yield from _check_facts(event, line, placed)
@@ -9875,6 +11350,7 @@ def command_facts(event: Event, line: str) -> Iterator[Fact]:
 
 
 def _todo_facts(event: Event) -> Iterator[Fact]:
+    """The facts of a tool that is given the agent's whole list of tasks at every call."""
     items = dig(event.args, "todos", "plan", "todoList")
     if isinstance(items, list) and not event.agent_type and not event.result.failed:
         still_open = []
@@ -9889,7 +11365,8 @@ def _todo_facts(event: Event) -> Iterator[Fact]:
 
 
 def _task_facts(event: Event) -> Iterator[Fact]:
-    number = str(dig(event.args, "taskId") or dig(event.payload, "tool_response.task.id") or "")
+    """The facts of a tool that makes or changes one task at a call."""
+    number = str(dig(event.args, "taskId") or event.task_id or "")
     subject, status = dig_text(event.args, "subject"), dig_text(event.args, "status")
     if status in FINISHED_STATES:
         yield Fact("finishing", "", f"task {number}")
@@ -9900,7 +11377,7 @@ def _task_facts(event: Event) -> Iterator[Fact]:
 
 
 def _sql_task_facts(event: Event) -> Iterator[Fact]:
-    """Copilot CLI keeps its todos as rows."""
+    """The facts of a tool that keeps the agent's tasks as rows in SQL, as Copilot CLI's does."""
     query = dig_text(event.args, "query")[:EVENT_BYTES]
     if re.match(r"(?i)\s*insert .{0,20}into todos", query):
         for name, title in re.findall(r"\(\s*'([^']*)'\s*,\s*'((?:[^']|'')*)'", query):
@@ -9911,9 +11388,9 @@ def _sql_task_facts(event: Event) -> Iterator[Fact]:
 
 
 def _answer_facts(event: Event) -> Iterator[Fact]:
-    answers = as_dict(dig(event.payload, "tool_response.answers", "tool_input.answers"))
+    """The user's answers to the questions that the agent has put in a dialog."""
     asked = dig_text(event.args, "questions.0.question", "question")
-    for question, answer in answers.items() or [(asked, event.result.text)]:
+    for question, answer in event.answers.items() or [(asked, event.result.text)]:
         yield Fact("answer", f"{brief(question, 150)} → {brief(str(answer), 200)}")
 
 
@@ -9923,6 +11400,7 @@ def _agent_facts(event: Event) -> Iterator[Fact]:
 
 
 def _mcp_facts(event: Event) -> Iterator[Fact]:
+    """That another server's tool was called, with its arguments, or that it failed."""
     arguments = (
         f"{name}={to_json(brief(value, 1000) if isinstance(value, str) else value)}"
         for name, value in event.args.items()
@@ -9952,12 +11430,13 @@ EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
 
 
 def output_fact(label: str, output: Output) -> Fact:
-    """A later run of the same command replaces it."""
+    """The fact that an output is stored under a label. That of a later run of the same command replaces it."""
     origin = brief(output.origin, 500)
     return Fact("output", f'source="{label}" {output.status}: {origin}', origin)
 
 
 def facts_of(event: Event) -> Iterator[Fact]:
+    """All that is worth remembering of an event."""
     if event.kind == "prompt":
         yield from _prompt_facts(event)
     elif event.kind == "stop" and not event.agent_type:
@@ -9971,11 +11450,16 @@ def facts_of(event: Event) -> Iterator[Fact]:
         yield Fact("folder", "" if folder == "." else folder, "folder")
 
 
+# -- The session log --
+# Writes and reads facts, marks, and what each agent was given. All of it goes through `in_session_log`.
+
+
 def open_sessions(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
     return Database(project.cache("sessions.db"), SESSIONS, wait)
 
 
 def _storable(fact: Fact) -> tuple[str, str, str]:
+    """A fact's kind, key and text as the log keeps them: masked, and cut to their limits."""
     limit = LONGER_EVENTS.get(fact.kind, EVENT_BYTES)
     text = clip(mask_secrets(well_formed(without_private(fact.text)[: 2 * limit])), limit)
     return fact.kind, mask_secrets(well_formed(fact.key[:2000])), text
@@ -9993,7 +11477,7 @@ def _checks_left(failed: str, passed: Sequence[str]) -> str:
 
 
 def _close_errors(log: Database, session: str, succeeded: str) -> None:
-    """An error is fixed once each check on its line has passed since."""
+    """Takes the checks that have `succeeded` off the open errors. One with none left gets the kind "fixed"."""
     query = "SELECT id, key FROM events WHERE session = ? AND kind = 'error' ORDER BY id DESC LIMIT 200"
     passed = succeeded.split("\n")
     for row, key in log.all(query, session):
@@ -10029,12 +11513,13 @@ def defer(project: Project, session: str, facts: Iterable[Fact]) -> None:
 
 
 def touch_session(log: Database, session: str, host: str) -> None:
+    """Notes that a conversation is active now. An empty `host` leaves the one that is known."""
     seen = "ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, host = max(host, excluded.host)"
     log.run(f"INSERT INTO sessions (id, host, seen) VALUES (?, ?, ?) {seen}", session, host, time.time())
 
 
 def mark_once(log: Database, purpose: str, session: str, key: str, owner: str = "") -> bool:
-    """True only for the first caller with this key."""
+    """Sets a mark unless it is there, and says whether this call set it. A mark is a small note under a key."""
     insert = "INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?, ?)"
     return bool(log.run(insert, purpose, key, session, owner, time.time()).rowcount)
 
@@ -10052,10 +11537,12 @@ def set_mark(log: Database, purpose: str, session: str, key: str, owner: str = "
 
 
 def mark_owner(log: Database, purpose: str, session: str, key: str = "") -> str:
+    """What a mark holds, or "" if there is none."""
     return log.one("SELECT owner FROM marks WHERE purpose = ? AND session = ? AND key = ?", purpose, session, key) or ""
 
 
 def given_to(log: Database, agent_key: str) -> GivenResults:
+    """What the agent with this key has been given, as last saved."""
     text = log.one("SELECT given FROM agents WHERE id = ?", agent_key)
     return GivenResults.loaded(text) if text else GivenResults([])
 
@@ -10083,13 +11570,20 @@ def forget_caller(log: Database, event: Event, call: str) -> None:
 
 
 def caller_of(log: Database, session: str, call: str) -> Caller | None:
-    """None if no call is under way. A host may respell one; then any in the conversation could be this one."""
+    """Who made a call that is under way, or None if there is no such call in the conversation.
+
+    A host may respell a call. Then any that is under way could be this one, and the agent is not known.
+    """
     rows = log.all("SELECT agent, stays_whole, call FROM callers WHERE session = ?", session)
+    if not rows:
+        return None
     exact = [row for row in rows if row[2] == fingerprint(call)]
-    return Caller(exact[0][0] if len(exact) == 1 else "", any(row[1] for row in exact or rows)) if rows else None
+    agent_key = exact[0][0] if len(exact) == 1 else ""
+    return Caller(agent_key, any(row[1] for row in exact or rows))
 
 
 def last_run(log: Database, agent_key: str, command: str) -> EarlierRun | None:
+    """The failures of this agent's last run of a command, or None."""
     text = log.one("SELECT outcome FROM runs WHERE agent = ? AND command = ?", agent_key, fingerprint(command))
     if not text:
         return None
@@ -10104,7 +11598,7 @@ def save_run(log: Database, agent_key: str, session: str, command: str, outcome:
 
 
 def in_session_log(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
-    """Does the work in one transaction, after any facts that were deferred."""
+    """Does the work in one transaction of the project's session log, after taking in any deferred facts."""
     deferred = [path for path in list_folder(project.cache("deferred")) if path.endswith(".json")]
 
     def catch_up_and_work(log: Database) -> T:
@@ -10122,7 +11616,7 @@ def in_session_log(project: Project, work: Callable[[Database], T], wait: float 
 
 
 def search_events(log: Database, query: str, kind: str, limit: int, by_time: bool) -> list[str]:
-    """Dated lines from all conversations of the project."""
+    """The logged events that best match a query, as dated lines from all conversations of the project."""
     stems = list(dict.fromkeys(key_words(query) or words_of(query)))[:40]
     select = (
         f"SELECT time, session, kind, text FROM events WHERE ? IN ('', kind) AND kind NOT IN {UNSEARCHED_EVENTS} "
@@ -10145,9 +11639,11 @@ def search_events(log: Database, query: str, kind: str, limit: int, by_time: boo
 
 
 def _part_with(text: str, stems: Sequence[str]) -> str:
+    """One line of a text, which starts a little before the first of the stems if that stands far in."""
     first = min((at for word in stems if (at := text.lower().find(word)) >= 0), default=0)
-    start = first - MATCH_LEAD_CHARS if byte_size(text[:first]) > MATCH_CHARS / 2 else 0
-    return ("…" if start > 0 else "") + one_line(text[max(0, start) :], MATCH_CHARS)
+    if first > MATCH_LEAD_CHARS and byte_size(text[:first]) > MATCH_CHARS / 2:
+        return "…" + one_line(text[first - MATCH_LEAD_CHARS :], MATCH_CHARS)
+    return one_line(text, MATCH_CHARS)
 
 
 # -- Transcripts --
@@ -10199,6 +11695,7 @@ class Message(Record):
 
     @property
     def is_retrieval(self) -> bool:
+        """Whether it is a call of ours that gave a copy of something stored."""
         return self.tool.endswith(RETRIEVAL_TOOLS)
 
 
@@ -10237,6 +11734,7 @@ class TranscriptFormat(Record):
 
 
 def pickups_in(text: str) -> list[Message]:
+    """The message that a conversation goes on from another, if this text has that other's recap."""
     return [Message("pickup", f"{fact.key} {fact.text}") for fact in pickup_facts(text)]
 
 
@@ -10306,21 +11804,20 @@ class Transcript:
             self.reached[own] = self.reached[parent] if has_place else self.count
 
     def _take_message(self, message: Message, parent: str) -> Iterator[Message]:
+        """The messages to give for one that a line holds. A call waits for its result, and a copy gives none."""
         if message.kind == "cleared":
             yield message
         elif message.kind == "result":
             yield from self._completed(message)
         elif message.kind == "undo":
-            undone = self.prompts[-message.size :] if message.size else []
-            yield from self._rewound(undone[0]) if undone else ()
+            if message.size and self.prompts:
+                yield from self._rewound(self.prompts[-message.size :][0])
         elif message.kind == "compaction":
             self.is_after_compaction = True
             yield self._given(message.but(identity=""))
         elif message.identity in self.seen:
-            if message.kind == "user" and parent not in (
-                "",
-                ROOT_LINE,
-            ):  # going back to the copy is going back to the original
+            if message.kind == "user" and parent not in ("", ROOT_LINE):
+                # Going back to the copy is going back to the original.
                 self.reached[parent] = self.seen[message.identity]
         elif message.kind == "call":
             self.seen[message.identity] = self.count
@@ -10330,17 +11827,20 @@ class Transcript:
             if message.call_id in self.early:
                 yield from self._completed(self.early.pop(message.call_id))
         else:
-            yield from self._before_prompt(parent) if message.kind == "user" else ()
+            if message.kind == "user":
+                yield from self._before_prompt(parent)
             self.seen[message.identity] = self.count
             yield self._given(message)
 
     def _given(self, message: Message) -> Message:
+        """Counts a message that is about to be given, and sets its time and its identity."""
         self.count += 1
         message.time = self.time
         message.identity = fingerprint(message.identity or f"{message.kind} {self.count}")
         return message
 
     def _completed(self, result: Message) -> Iterator[Message]:
+        """The call that a result ends, as one message, and what follows from it. An early result waits."""
         calls = self.waiting.get(result.call_id)
         call = calls.pop(0) if calls else self.overdue.pop(result.call_id, None)
         if not calls:
@@ -10357,6 +11857,7 @@ class Transcript:
             yield from map(self._given, pickups_in(result.text))
 
     def _before_prompt(self, parent: str) -> Iterator[Message]:
+        """What a new prompt shows: that waiting calls never ended, and perhaps that the user went back."""
         for call in chain.from_iterable(self.waiting.values()):
             self.overdue[call.call_id] = call
             yield self._given(call.but(status=NO_RESULT))
@@ -10369,6 +11870,7 @@ class Transcript:
         self.latest_prompt = self.count
 
     def _rewound(self, count: int) -> Iterator[Message]:
+        """The message that takes back all but the first `count` messages."""
         self.prompts = [before for before in self.prompts if before < count]
         yield self._given(Message("rewind", str(self.count - count)))
 
@@ -10380,7 +11882,9 @@ def transcript_entries(path: str, is_finished: bool = False) -> Iterator[Json | 
             entry = embedded_json(decode(line or b""))
             if entry:
                 yield entry
-            elif line is None or (line.strip(b"\0\r\n\t {}") and (is_finished or line.endswith(b"\n"))):
+            elif line is None:
+                yield None
+            elif line.strip(b"\0\r\n\t {}") and (is_finished or line.endswith(b"\n")):
                 yield None
 
 
@@ -10447,7 +11951,7 @@ class ArchiveState(Record):
     host: str = ""
     path: str = ""
     read_at: str = ""  # the transcript's stamp when all of it had been read
-    mark: str = ""  # of the last message
+    mark: str = ""  # the identity of the last message
     left: int = 0  # so many lines have left the agent's context
 
 
@@ -10456,6 +11960,7 @@ def state_of(archive: Source) -> ArchiveState:
 
 
 def _escaped(text: str) -> str:
+    """A text as the archive holds it: without private parts, and with no line that could pose as a heading."""
     text = well_formed(without_private(text))
     if "\x1b" in text or "\0" in text:
         text = clean_terminal(text)
@@ -10463,10 +11968,12 @@ def _escaped(text: str) -> str:
 
 
 def _unescaped_marks(text: str) -> str:
+    """Takes out the space that `_escaped` put before a line like a heading."""
     return ESCAPED_MARK.sub("", text) if MESSAGE_MARK in text or FIELD_MARK in text else text
 
 
 def _argument_line(name: str, value: Any) -> str:
+    """One argument of a call as the archive holds it: "name: text", or "name = JSON"."""
     name = re.sub(r"\W", "_", name)
     if not isinstance(value, str):
         return f"{FIELD_MARK}{name} = {without_private(to_json(value))}"
@@ -10492,14 +11999,15 @@ def stored_form(text: str) -> str:
 
 
 def _arguments_in(text: str) -> Json:
+    """The inverse of `_argument_line`, for all the arguments of a call."""
     args: Json = {}
     for field in text.split("\n" + FIELD_MARK)[1:]:
         if named := ARGUMENT.match(field):
             value = field[named.end() :]
-            is_json = named[2] == " = "
-            args[named[1]] = (
-                embedded_json(f'{{"value": {value}}}').get("value", value) if is_json else _unescaped_marks(value)
-            )
+            if named[2] == " = ":
+                args[named[1]] = embedded_json(f'{{"value": {value}}}').get("value", value)
+            else:
+                args[named[1]] = _unescaped_marks(value)
     return args
 
 
@@ -10526,14 +12034,14 @@ def parse_archive(text: str, label: str) -> list[ArchivedMessage]:
 
 
 def without_rewound(archived: Sequence[ArchivedMessage]) -> list[ArchivedMessage]:
-    """Without those that the user has taken back."""
+    """The messages that still stand: all but those that the user has taken back."""
     standing, at = [], len(archived) - 1
     while at >= 0:
         message = archived[at].message
-        if message.kind == "rewind":
-            at -= int(message.text) if message.text.isdecimal() else 0
-        else:
+        if message.kind != "rewind":
             standing.append(archived[at])
+        elif message.text.isdecimal():
+            at -= int(message.text)
         at -= 1
     return standing[::-1]
 
@@ -10557,6 +12065,7 @@ def note_purge(project: Project, sessions: Iterable[str]) -> None:
 
 
 def purged_until(times: Json, session: str) -> float:
+    """The time up to which a conversation has been purged, or 0."""
     return float(max(times.get("", 0), times.get(session, 0)))
 
 
@@ -10599,11 +12108,12 @@ class Archiver:
         return True
 
     def note_leaving(self) -> None:
-        """All that is archived is about to leave the agent's context, or has just left it."""
+        """Notes that all that is archived has left the agent's context, so a search is to cover it."""
         self.state.left = self.lines
         self._write()
 
     def _add(self, message: Message) -> int:
+        """Queues a message for writing, and gives its size."""
         text = archive_text(message)
         if self.purged and message.time <= self.purged:  # its lines stay, empty, so that no address finds another text
             text = f"{MESSAGE_MARK}gap | purged" + "\n" * text.count("\n")
@@ -10616,6 +12126,7 @@ class Archiver:
         return len(text)
 
     def _write(self) -> None:
+        """Writes the queued messages and the state."""
         if not self.lines:
             return
         if not has_room(self.store.path):
@@ -10624,6 +12135,7 @@ class Archiver:
         self.unwritten = []
 
     def _append(self, store: Database) -> None:
+        """The transaction of `_write`. It raises ArchiveOvertaken if the archive is no longer as it was found."""
         present = find_archive(store, self.recording.label)
         if present != self.archive:
             raise ArchiveOvertaken(f"{self.recording.label} was changed by another process; try again.")
@@ -10640,7 +12152,7 @@ class ArchiveOvertaken(Problem):
 
 
 def _archive_blocks(texts: Iterable[str]) -> Iterator[str]:
-    """Blocks of whole lines."""
+    """Joins texts, and cuts them into blocks of whole lines."""
     text, at = "".join(texts), 0
     while at < len(text):
         end = text.find("\n", at + ARCHIVE_BLOCK_CHARS) + 1 or len(text)
@@ -10656,8 +12168,8 @@ def call_fact(event: Event, delivered: str) -> Fact:
         status = f"exit {result.exit_code}"
     if result.unfinished:
         status = "unfinished"
-    if number := dig(event.payload, "tool_response.task.id"):
-        args = {**args, "taskId": number}
+    if event.task_id:
+        args = {**args, "taskId": event.task_id}
     if result.first_line:
         delivered = "\n".join(f"{at}\t{line}" for at, line in enumerate(result.text.split("\n"), result.first_line))
     text = both_ends(mask_secrets(without_private(delivered[:MB])), CALL_EVENT_BYTES)
@@ -10669,7 +12181,7 @@ LOGGED_KINDS = {"prompt": "user", "assent": "user", "answer": "answer", "said": 
 
 
 def logged_messages(log: Database, session: str, was_purged: bool) -> Iterator[Message]:
-    """A conversation as its hooks saw it."""
+    """A conversation as its hooks saw it, for a host whose transcript we cannot read."""
     if was_purged:
         yield Message("gap", identity="purged")
     for row, when, kind, key, text in log.all(
@@ -10708,25 +12220,30 @@ def _heading_before(store: Database, archive: Source, start: int) -> str:
     return text.rpartition("\n" + MESSAGE_MARK)[2].partition("\n")[0]
 
 
-def _archive_chunks(store: Database, archive: Source, start: int) -> list[tuple[Chunk, int, str]]:
-    """The passages of one block. None spans two messages, and its title says when and who."""
+def _archive_chunks(store: Database, archive: Source, start: int) -> list[ChunkText]:
+    """The chunks of one block of an archive. None spans two messages, and its title says when and who."""
     _, line, text = next(stored_blocks(store, archive, start))
-    passages = []
+    chunks = []
     for part in re.split(f"(?m)^(?={MESSAGE_MARK})", text):
-        is_headed = part.startswith(MESSAGE_MARK)
-        heading = part.partition("\n")[0] if is_headed else _heading_before(store, archive, start)
+        if part.startswith(MESSAGE_MARK):
+            heading = part.partition("\n")[0]
+            body_start = len(heading) + 1
+        else:
+            heading = _heading_before(store, archive, start)
+            body_start = 0
         message, when = parse_heading(heading)
         speaker = f"a call of {message.tool}" if message.kind == "call" else SPEAKERS.get(message.kind)
-        cuts = cut_ranges(part, len(heading) + 1 if is_headed else 0, len(part), CHUNK_CHARS)
-        for begin, end in cuts if speaker and not message.is_retrieval else ():
-            chunk = Chunk(start + begin, start + end, f"{when} · {speaker}", message.kind == "call")
-            passages.append((chunk, line + part.count("\n", 0, begin), part[begin:end]))
-        start, line = start + len(part), line + part.count("\n")
-    return [passage for passage in passages if passage[1] <= archive.lines]
+        if speaker and not message.is_retrieval:
+            for begin, end in cut_ranges(part, body_start, len(part), CHUNK_CHARS):
+                chunk = Chunk(start + begin, start + end, f"{when} · {speaker}", message.kind == "call")
+                chunks.append(ChunkText(chunk, line + part.count("\n", 0, begin), part[begin:end]))
+        start += len(part)
+        line += part.count("\n")
+    return [item for item in chunks if item.line <= archive.lines]
 
 
 def _exact_snippet(hit: Hit, query: str) -> str:
-    """The lines round the query's own text."""
+    """A snippet of the lines round the query's own text."""
     at = hit.text.find(query)
     number = hit.line + hit.text.count("\n", 0, at)
     lines = dict(enumerate(hit.text.rstrip("\n").split("\n"), hit.line))
@@ -10780,7 +12297,6 @@ def search_archives(
 
 RECENT_CALLS = 400  # only among these are failures still open, and results worth keeping
 OPEN_FAILURES = 4  # an older one that was never run again was only a look round
-GIT_REWRITES = word_set("checkout switch restore reset stash merge rebase pull revert cherry-pick apply am")
 BATCH_HEADING = regex(r"(?m)^## .{1,200}?: (?:exit (\d+)|failures reported)")
 LISTED_TASK = regex(r"(?m)^(#\w{1,20}) \[(\w{1,20})\] (.+)")
 NOT_RUN = regex(r"(?<!\d)(\d{1,9}) (?:skipped|xfailed|deselected|ignored|pending|todo)\b")
@@ -10788,13 +12304,14 @@ STATUS_CODE = regex(r"exit (-?\d+)")
 
 
 class ArchivedCall(Record):
-    """An archived call, in the terms that a hook would have had it."""
+    """An archived call, as the event that a hook would have had for it."""
 
     at: int  # its place among the conversation's messages
     event: Event
 
 
 def result_of(message: Message) -> ToolResult:
+    """An archived call's result, as a hook would have had it."""
     code = STATUS_CODE.match(message.status)
     is_unfinished = message.status in (NO_RESULT, REFUSED, "unfinished")
     return ToolResult(message.text, int(code[1]) if code else None, message.failed, unfinished=is_unfinished)
@@ -10850,6 +12367,7 @@ def _shell_runs(event: Event) -> list[tuple[str, ToolResult]]:
 
 
 def _placed_commands(event: Event, line: str) -> list[tuple[ShellCommand, str]]:
+    """The commands of a line that an event ran, each with its folder."""
     try:
         return list(in_folders(shell_commands(line[: 100 * KB]), event.cwd))
     except Problem:  # it is nested too deeply to be followed
@@ -10870,15 +12388,20 @@ def _one_off_kind(event: Event) -> str:
 
 
 def _tests_not_run(output: str) -> int:
+    """How many tests the end of an output says were skipped or left out."""
     return sum(map(int, NOT_RUN.findall(output[-2 * KB :])))
 
 
 def _still_failing(failing: Mapping[str, ArchivedCall], passed: Sequence[str], output: str) -> dict[str, ArchivedCall]:
-    """Those that these passed checks do not cover. A run that skips more tests may have skipped the failed one."""
+    """The failing calls that are left once these checks have passed, with this output.
+
+    A run that skips more tests than the failed one did may have skipped the very test, and so clears nothing.
+    """
     left = {}
     for key, call in failing.items():
-        skips_more = _tests_not_run(output) > _tests_not_run(call.event.result.text)
-        left[key if skips_more else _checks_left(key, passed)] = call
+        if _tests_not_run(output) <= _tests_not_run(call.event.result.text):
+            key = _checks_left(key, passed)
+        left[key] = call
     return {key: call for key, call in left.items() if key}
 
 
@@ -10887,11 +12410,14 @@ def open_failures(calls: Sequence[ArchivedCall]) -> list[ArchivedCall]:
     failing: dict[str, ArchivedCall] = {}  # by the checks on its line
     for call in calls:
         for line, result in _shell_runs(call.event):
-            checks = _checks_of(call.event, placed := _placed_commands(call.event, line))
-            verdict = has_passed(result, line, placed) if checks else None
-            if verdict:
+            placed = _placed_commands(call.event, line)
+            checks = _checks_of(call.event, placed)
+            if not checks:
+                continue
+            passed = has_passed(result, line, placed)
+            if passed:
                 failing = _still_failing(failing, checks, result.text)
-            elif verdict is not None:
+            elif passed is not None:
                 failing["\n".join(checks)] = call
     worked = {_one_off_kind(call.event): call.at for call in calls if not call.event.result.failed} | {"": -1}
     latest = {call.at: call for call in failing.values() if call.at >= worked.get(_one_off_kind(call.event), -1)}
@@ -10899,7 +12425,7 @@ def open_failures(calls: Sequence[ArchivedCall]) -> list[ArchivedCall]:
 
 
 def changes_of(event: Event) -> list[tuple[str, str, str]]:
-    """As `edits_in`, with each file named from the project's top. A call that never ended changed nothing."""
+    """The edits of an archived call, with each file named from the project's top. One that never ended has none."""
     if event.result.unfinished:
         return []
     try:
@@ -10922,7 +12448,7 @@ def may_have_changed(event: Event) -> Callable[[str], bool]:
 
 
 def paths_shown_by(event: Event) -> list[str]:
-    """As `files_shown`, named likewise."""
+    """The files that an archived call printed or searched, named from the project's top."""
     try:
         return [path_below(event.project.root, path) for path in files_shown(event)]
     except Problem:
@@ -10930,6 +12456,7 @@ def paths_shown_by(event: Event) -> list[str]:
 
 
 # -- The known text of files --
+# Works out what the edited files now hold, from the conversation's reads and edits. A recap keeps the best parts.
 
 READ_LINE = regex(r" *(\d{1,9})(?:\t|→|: |:$)")
 NUMBERED_LINES = regex(r"(?m)\A *\d{1,9}[\t→]|^\d{1,9}: .*\n\d{1,9}:")  # as a host prints a file that it numbers
@@ -10954,6 +12481,7 @@ class KnownLines(Record):
     read: int = -1  # the number of the call that showed them
 
     def part(self, start: int, end: int) -> KnownLines:
+        """Some of these lines, by their places."""
         first = self.first and self.first + start
         return KnownLines(first, self.lines[start:end], self.edits[start:end], self.read)
 
@@ -10978,7 +12506,10 @@ def _lines_read(event: Event, number: int, host_numbers: bool) -> list[KnownLine
 
 
 def _after_read(known: Sequence[KnownLines], new: KnownLines, is_whole: bool) -> list[KnownLines]:
-    """The new lines take the place of those that had their numbers, or of all, but remember where the edits were."""
+    """What is known of a file once some lines of it have been read again.
+
+    The new lines take the place of those that had their numbers, or of all. Those that were edited stay marked so.
+    """
     kept: list[KnownLines] = []
     edited: dict[str, int] = {}
     telling = {line for line in new.lines if len(line.strip()) > MAX_INDENT}
@@ -10994,7 +12525,10 @@ def _after_read(known: Sequence[KnownLines], new: KnownLines, is_whole: bool) ->
 
 
 def _after_change(known: list[KnownLines], old: str, new: str, number: int) -> list[KnownLines]:
-    """With an edit applied. One that cannot be placed stands alone, and lines that it may have changed go."""
+    """What is known of a file once the call with this number has put a `new` text in place of an `old` one.
+
+    An edit that cannot be placed stands alone, and lines that it may have changed go.
+    """
     for stretch in known:
         text = "\n".join(stretch.lines)
         at = text.find(old) if old else -1
@@ -11117,7 +12651,7 @@ class RecapRequest(Record):
 
 
 def fair_share(sizes: Sequence[int], room: int) -> int:
-    """The most that one may take, if the small ones get all that they need."""
+    """The most of the room that any one of these sizes may take, if the small ones get all that they need."""
     for count, size in zip(range(len(sizes), 0, -1), sorted(sizes)):
         if size * count > room:
             return room // count
@@ -11130,7 +12664,10 @@ def _prompt_sizes(texts: Iterable[str]) -> list[int]:
 
 
 def _squeezed_prompts(texts: Mapping[int, str], room: int) -> dict[int, str]:
-    """Long prompts lose their middles. If that is not enough, only the first, the latest and the short ones stay."""
+    """Fits prompts into a room. Long ones lose their middles, and if need be only some stay.
+
+    Those are the first, the latest and the short ones.
+    """
     share = max(SHORTEST_CUT_BYTES, fair_share(_prompt_sizes(texts.values()), room) - GAP_BYTES)
     ends = {min(texts), max(texts)}
     fitted = {at: both_ends(texts[at], max(share, min(ENDS_BYTES, room // 3))) for at in ends}
@@ -11162,7 +12699,7 @@ def fitted_prompts(prompts: Mapping[int, str], budget: int) -> dict[int, str]:
 
 
 def quoted(text: str) -> str:
-    """With a mark before every line, so that none can pose as a heading of ours."""
+    """A text with ">" before every line, so that none can pose as a heading of ours."""
     return "\n".join(f"> {line}" if line else ">" for line in text.strip("\n").splitlines())
 
 
@@ -11198,10 +12735,14 @@ def call_subject(event: Event) -> str:
 
 def note_name(text: str) -> str:
     """What a note of the host's is, if it is part of the story; or ""."""
-    if tag := NOTE_TAG.match(text):
-        summary = NOTE_SUMMARY.search(text, 0, SIGNAL_CHARS) if tag[1] in NOTE_NAMES else None
-        return NOTE_NAMES.get(tag[1], "") + (f": “{one_line(summary[1], 120)}”" if summary else "")
-    return f"from the host: “{one_line(text, 100)}”"
+    tag = NOTE_TAG.match(text)
+    if not tag:
+        return f"from the host: “{one_line(text, 100)}”"
+    if tag[1] not in NOTE_NAMES:
+        return ""
+    if summary := NOTE_SUMMARY.search(text, 0, SIGNAL_CHARS):
+        return f"{NOTE_NAMES[tag[1]]}: “{one_line(summary[1], 120)}”"
+    return NOTE_NAMES[tag[1]]
 
 
 class RecapPage:
@@ -11217,19 +12758,24 @@ class RecapPage:
         self.room = asked.budget
 
     def lines(self, first: int, last: int | None = None) -> str:
-        """The archive's lines of a message, or of a run of them."""
-        return f"[{self.story[first].first}-{self.story[first if last is None else last].last}]"
+        """The archive's lines of a message, or of a run of them, such as "[120-135]"."""
+        if last is None:
+            last = first
+        return f"[{self.story[first].first}-{self.story[last].last}]"
 
     def address(self, at: int) -> str:
-        """The same, for use away from the page: with its archive, if that is not the latest."""
-        source = self.story[at].label
-        return self.lines(at) + ("" if source == self.story[-1].label else f' of source="{source}"')
+        """A message's lines for use away from the page: with its archive, if that is not the latest."""
+        label = self.story[at].label
+        if label == self.story[-1].label:
+            return self.lines(at)
+        return f'{self.lines(at)} of source="{label}"'
 
     def places(self, *kinds: str) -> list[int]:
-        """Of the retold messages of these kinds, the newest first."""
+        """The places of the retold messages of these kinds, the newest first."""
         return [at for at in reversed(range(self.end)) if self.messages[at].kind in kinds]
 
     def share(self, part: float) -> int:
+        """A part of the budget, in bytes."""
         return int(self.asked.budget * part)
 
     def take(self, size: int, floor: int = 0) -> bool:
@@ -11249,7 +12795,10 @@ class RecapPage:
         added: list[int] = []
         is_complete = True
         for at, text in texts:
-            left -= byte_size(text) - (byte_size(self.shown[at]) if at in self.shown else -frame - 1)
+            if at in self.shown:
+                left -= byte_size(text) - byte_size(self.shown[at])
+            else:
+                left -= byte_size(text) + frame + 1
             if left < 0:
                 is_complete = False
                 break
@@ -11262,10 +12811,12 @@ class RecapPage:
         return is_complete
 
     def _count_room(self) -> int:
+        """Measures the page as it is, and gives the room that is left."""
         self.room = self.asked.budget - self.taken - byte_size(self.text())
         return self.room
 
     def text(self) -> str:
+        """The page as it is now, with a chapter for each conversation that it retells."""
         lines: list[str] = []
         for source, places in groupby(range(self.end), lambda at: self.story[at].label):
             if self.story[0].label != self.story[-1].label:
@@ -11274,10 +12825,12 @@ class RecapPage:
         return "\n".join(lines)
 
     def _chapter(self, places: Sequence[int]) -> Iterator[str]:
+        """The lines for the messages of one conversation. The agent's turn gets a heading after each prompt."""
         has_heading = False  # of the agent's
         for is_shown, group in groupby(places, self.shown.__contains__):
             run = list(group)
-            for at, text in [(at, self.shown[at]) for at in run] if is_shown else [(run[0], self._gap(run))]:
+            texts = [(at, self.shown[at]) for at in run] if is_shown else [(run[0], self._gap(run))]
+            for at, text in texts:
                 if is_shown and self.messages[at].kind in USERS_KINDS:
                     has_heading = False
                 elif text and not has_heading:
@@ -11312,7 +12865,7 @@ def _prompt_texts(page: RecapPage) -> Iterator[tuple[int, str]]:
 
 
 def _ending_of(text: str, limit: int) -> str:
-    """The last whole sentences or lines that fit, or else the last words."""
+    """The last whole sentences or lines of a text that fit, or else its last words."""
     if byte_size(text) <= limit:
         return text
     ending = clip(text[: -limit - 2 : -1], limit - 1)[::-1]
@@ -11334,15 +12887,21 @@ def _questions(page: RecapPage) -> Iterator[tuple[int, str]]:
             continue
         said = page.messages[before].text.strip()
         is_short = byte_size(page.messages[at].text) < SHORT_PROMPT_BYTES
-        ending = _ending_of(said, min(OPTIONS_BYTES, page.share(LIST_SHARE) // 3) if is_short else QUESTION_BYTES)
+        limit = QUESTION_BYTES
+        if is_short:
+            limit = min(OPTIONS_BYTES, page.share(LIST_SHARE) // 3)
+        ending = _ending_of(said, limit)
         if is_short or set(ending) & set("?？؟"):
-            yield before, quoted(ending) + ("" if ending == said else f" {page.lines(before)}")
+            pointer = "" if ending == said else f" {page.lines(before)}"
+            yield before, quoted(ending) + pointer
 
 
 def _is_plan(page: RecapPage, at: int) -> bool:
     """Whether this is a call that put a plan to the user, who approved it."""
     event = page.calls.get(at)
-    return bool(event and event.role == "plan" and event.args.get("plan") and page.messages[at].status == "ok")
+    if not event or event.role != "plan":
+        return False
+    return bool(event.args.get("plan")) and page.messages[at].status == "ok"
 
 
 def _words_by_worth(page: RecapPage) -> list[int]:
@@ -11354,8 +12913,10 @@ def _words_by_worth(page: RecapPage) -> list[int]:
         message = page.messages[at]
         if at < page.end and (message.kind == "agent" or _is_plan(page, at)):
             is_newest = is_latest_turn and len(answers) < LATEST_REMARKS
-            is_answer = is_final or is_newest or message.kind == "call"
-            (answers if is_answer else remarks).append(at)
+            if is_final or is_newest or message.kind == "call":
+                answers.append(at)
+            else:
+                remarks.append(at)
         if message.kind in ("agent", "call"):
             is_final = False
         elif message.kind in ("user", "task") or message.text.startswith("<task-notification"):
@@ -11364,6 +12925,7 @@ def _words_by_worth(page: RecapPage) -> list[int]:
 
 
 def _agents_words(page: RecapPage) -> Iterator[tuple[int, str]]:
+    """The agent's messages and approved plans as they are to stand on the page, the worthiest first."""
     most = page.share(MESSAGE_SHARE)
     for at in _words_by_worth(page):
         title, words = "", page.messages[at].text
@@ -11377,7 +12939,9 @@ def _what_happened(page: RecapPage, at: int) -> str:
     """A call and how it ended, or a note of the host's, in few words; "" for one that gets no line."""
     message, event = page.messages[at], page.calls.get(at)
     if not event:
-        name = note_name(message.text) if message.kind == "note" and not message.call_id else ""
+        if message.kind != "note" or message.call_id:
+            return ""
+        name = note_name(message.text)
         return f"({name})" if name else ""
     if event.role in LISTED_ROLES or _is_plan(page, at):
         return ""
@@ -11398,7 +12962,9 @@ def _call_lines(page: RecapPage) -> Iterator[tuple[int, str]]:
 
 def _earlier_summary(page: RecapPage) -> Iterator[tuple[int, str]]:
     """The host's latest summary, where it stands in for something that the archive lacks."""
-    for at in [] if page.asked.has_summary else page.places("summary")[:1]:
+    if page.asked.has_summary:
+        return
+    for at in page.places("summary")[:1]:
         kinds = {message.kind for message in page.messages[:at]}
         if "gap" in kinds or kinds.isdisjoint(USERS_KINDS):
             text = both_ends(page.messages[at].text, page.share(MESSAGE_SHARE))
@@ -11406,6 +12972,7 @@ def _earlier_summary(page: RecapPage) -> Iterator[tuple[int, str]]:
 
 
 def _state_lines(page: RecapPage, calls: Sequence[ArchivedCall], failures: Sequence[ArchivedCall]) -> list[str]:
+    """The lines on where things stand: open tasks, open failures, changed files and the surroundings."""
     room = page.share(LIST_SHARE)
     changing = [call for call in calls[:-RECENT_CALLS] if call.event.role == "edit"] + list(calls[-RECENT_CALLS:])
     changed = [one_line(path, 200) for call in reversed(changing) for path, _, _ in changes_of(call.event)]
@@ -11459,17 +13026,21 @@ class KeptResult(Record):
 
     @property
     def result(self) -> str:
+        """Its text in a row of its own."""
         return f"[{self.title}]\n{self.text}"
 
     @property
     def as_text(self) -> str:
-        return f"\n### {self.subject}{': ' if self.subject else ''}{self.title}\n{quoted(self.text)}"
+        """Its text for a host that takes no rows: quoted, under a heading."""
+        heading = f"{self.subject}: {self.title}" if self.subject else self.title
+        return f"\n### {heading}\n{quoted(self.text)}"
 
     def size(self, has_rows: bool) -> int:
         return ROW_BYTES + byte_size(self.result + to_json(self.args)) if has_rows else byte_size(self.as_text) + 1
 
 
 def has_repeat_note(text: str) -> bool:
+    """Whether a result points to earlier text in place of some of its own."""
     return ASK_AGAIN in text or SEEN_CAUSES in text
 
 
@@ -11503,6 +13074,13 @@ def _paths_touched(event: Event) -> list[str]:
     return [*paths_shown_by(event), *(path for path, _, _ in changes_of(event))]
 
 
+def _says_nothing(event: Event) -> bool:
+    """Whether a result says no more than its call's line on the page does."""
+    if event.role in UNKEPT_ROLES or event.result.unfinished:
+        return True
+    return byte_size(event.result.text) < SHORTEST_RESULT or bool(NO_OUTPUT.match(event.result.text))
+
+
 class RecapResults:
     """The results that a recap keeps. They take their room from its page."""
 
@@ -11513,6 +13091,7 @@ class RecapResults:
         self.kept: list[KeptResult] = []
 
     def _whole(self, at: int, title: str = "An earlier result") -> KeptResult:
+        """The message at this place as a kept result, under its own call. Long arguments are cut."""
         page = self.page
         message, item = page.messages[at], page.story[at]
         kept = KeptResult(at, f"{title}, at {page.address(at)}", without_repeat_notes(message.text))
@@ -11535,9 +13114,11 @@ class RecapResults:
         return False
 
     def _floor_after(self, share: float) -> int:
+        """The room that is to be left when a step has taken this share of the budget."""
         return max(0, self.page.room - self.page.share(share))
 
     def keep_failures(self, failures: Sequence[ArchivedCall]) -> None:
+        """Keeps each open failure: whole if it is small, and else the lines that say why."""
         most = self.page.share(FAILURE_SHARE)
         for call in reversed([call for call in failures if call.at < self.page.end]):
             kept = self._whole(call.at, "A failure")
@@ -11547,7 +13128,7 @@ class RecapResults:
             self._keep(kept)
 
     def keep_unused(self) -> None:
-        """The results that came after the last words: the agent has yet to use them."""
+        """Keeps the results that came after the last words, as the agent has yet to use them."""
         spoken = max(self.page.places("agent", *USERS_KINDS)[:1] or [-1])
         floor = self._floor_after(UNUSED_SHARE)
         for call in reversed(self.calls):
@@ -11571,14 +13152,8 @@ class RecapResults:
         page, lasting, looks = self.page, {}, {}
         for age, call in self._still_valid():
             event, size = call.event, byte_size(call.event.result.text)
-            says_nothing = (
-                size < SHORTEST_RESULT
-                or NO_OUTPUT.match(event.result.text)
-                or event.role in UNKEPT_ROLES
-                or event.result.unfinished
-            )
             is_edited_file = event.role == "read" and paths_shown_by(event)[0] in edited
-            if says_nothing or is_edited_file or size > page.share(RESULT_SHARE):
+            if _says_nothing(event) or is_edited_file or size > page.share(RESULT_SHARE):
                 continue
             if not _is_a_look(event):
                 lasting[call.at] = freshness(age) / (size + ROW_BYTES) ** 0.5
@@ -11593,7 +13168,7 @@ class RecapResults:
         return lasting, looks
 
     def keep_others(self) -> None:
-        """Those that cannot be had again, small and new first; then files and looks, by their worth."""
+        """Keeps results that cannot be had again, small and new first; then files and looks, by worth."""
         files = known_files([*self.calls, *(call for call in self.later if call.event.role != "read")])
         known_before = {path for call in self.calls for path in _paths_touched(call.event)}
         files = {path: files[path] for path in files if path in known_before}
@@ -11617,6 +13192,7 @@ class RecapResults:
     def _window_size(
         self, files: Mapping[str, Sequence[KnownLines]], window: Window, chosen: set[Window] | None
     ) -> int:
+        """The bytes that one more window of a file adds, given those that are `chosen` of it so far."""
         path, place, start = window
         lines = files[path][place].lines[start : start + WINDOW_LINES]
         text = "\n".join(lines)
@@ -11627,6 +13203,7 @@ class RecapResults:
         return size if has_neighbour else size + WINDOW_TITLE_BYTES
 
     def _file(self, path: str, text: str) -> KeptResult:
+        """The known parts of a file as a kept result, which says that it is no fresh read."""
         title = "Not read just now: parts of the file as the reads and edits so far left it. It may have changed since"
         reads = (call.event.tool for call in self.calls if call.event.role == "read")
         args = {"file_path": os.path.join(self.calls[0].event.project.root, path)}
@@ -11648,7 +13225,7 @@ class RecapResults:
         return sorted(latest.items(), key=lambda item: (-worth[item[0]] / (len(item[0]) + 10), item[0]))
 
     def keep_index(self) -> None:
-        """Names that the recap has nowhere else, under the file or the lines where they last stood."""
+        """Keeps the names that the recap has nowhere else, each after where it last stood."""
         page = self.page
         index = KeptResult(page.end + 1, "An index of other names in this history, each after where it last stood", "")
         index.args = {"source": page.story[-1].label}
@@ -11656,12 +13233,16 @@ class RecapResults:
         texts = [page.text(), *(kept.text + to_json(kept.args) for kept in self.kept)]
         present = {name for text in texts for name in names_in(text)}
         groups: dict[str, list[str]] = {}
-        for name, at in self._names_by_worth() if room > 0 else ():
+        if room <= 0:
+            return
+        for name, at in self._names_by_worth():
             if name in present:
                 continue
             event = page.calls[at]
             place = call_subject(event) if event.role in ("read", "edit") else page.address(at)
-            room -= byte_size(name) + 1 + (0 if place in groups else byte_size(place) + 4)
+            room -= byte_size(name) + 1
+            if place not in groups:
+                room -= byte_size(place) + 4
             if room < 0:
                 break
             groups.setdefault(place, []).append(name)
@@ -11670,14 +13251,18 @@ class RecapResults:
 
 
 # -- The recap --
+# Puts the page and the results together.
 
 
 class Recap(Record):
+    """A conversation retold, to stand in its place."""
+
     text: str
     kept: list[KeptResult]  # for a host that takes rows
 
 
 def _recap_opening(last: ArchivedMessage, asked: RecapRequest) -> str:
+    """The first lines of a recap. They say that it is history, and how to read the rest in the archive."""
     whose = "an earlier conversation" if asked.is_handoff else "this conversation"
     when = f" up to {last.when}" if last.when[:1].isdigit() else ""
     return (
@@ -11723,12 +13308,16 @@ def recap(story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked
     page.fill(_call_lines(page), page.room - GAP_BYTES, frame=0)
 
     kept = sorted(results.kept, key=lambda kept: kept.at)
-    ending = [onward, *(item.as_text for item in kept)] if kept else []
-    parts = [opening, page.text(), *state, *([onward] if asked.has_rows else ending), RECAP_END]
-    return Recap("\n".join(filter(None, parts)), kept if asked.has_rows else [])
+    parts = [opening, page.text(), *state]
+    if asked.has_rows:
+        return Recap("\n".join(filter(None, [*parts, onward, RECAP_END])), kept)
+    if kept:
+        parts += [onward, *(item.as_text for item in kept)]
+    return Recap("\n".join(filter(None, [*parts, RECAP_END])), [])
 
 
 # -- Conversations of a project --
+# Lists a project's conversations, and says what no archive shows: the state of git, and the jobs that still run.
 
 HANDOFF_LINE_BYTES, HANDOFF_SECONDS = 200, 7 * DAY
 PROMPTS_LABEL = "prompts:"  # with a conversation's id, a source that has all of them
@@ -11738,13 +13327,18 @@ LOGGED_STATE = {"tasks": "Open tasks", "error": "Unresolved errors", "changed": 
 
 
 def git_state(project: Project) -> list[str]:
+    """The branch and the last three commits, a line each; none outside a repository."""
     if not os.path.exists(os.path.join(project.root, ".git")):
         return []
     git = ["git", "-C", project.root]
     branch = run_briefly([*git, "branch", "--show-current"], 2)
     commits = run_briefly([*git, "log", "-3", "--no-show-signature", "--format=%h %s"], 2)
-    named = [f"branch {branch[1] or '(detached)'}"] if branch[0] == 0 else []
-    return named + (mask_secrets(commits[1]).split("\n") if commits[0] == 0 else [])
+    lines = []
+    if branch[0] == 0:
+        lines.append(f"branch {branch[1] or '(detached)'}")
+    if commits[0] == 0:
+        lines += mask_secrets(commits[1]).split("\n")
+    return lines
 
 
 def logged_lines(log: Database, session: str, titles: Mapping[str, str]) -> list[str]:
@@ -11757,6 +13351,7 @@ def logged_lines(log: Database, session: str, titles: Mapping[str, str]) -> list
 
 
 def project_lines(project: Project) -> list[str]:
+    """A recap's lines on the project as it is now: git, and its files of instructions."""
     rule_files = [name for name in sorted(INSTRUCTION_FILES) if os.path.isfile(os.path.join(project.root, name))]
     commits = [one_line(line, 100) for line in git_state(project)]
     return [titled_list("Git: ", commits, 300, "; "), titled_list("Rule files: ", rule_files, 200, ", ")]
@@ -11768,6 +13363,8 @@ def prompts_of(log: Database, session: str) -> list[str]:
 
 
 class Conversation(Record):
+    """One conversation of a project, as a list shows it."""
+
     id: str
     host: str
     seen: float
@@ -11775,7 +13372,7 @@ class Conversation(Record):
 
 
 def conversations(log: Database, most: int = -1, other_than: str = "") -> list[Conversation]:
-    """Those in which the user said something, the latest first. The subject is the first real request."""
+    """The conversations in which the user said something, the latest first. A subject is its first request."""
     subject = (
         "SELECT text FROM events WHERE session = sessions.id AND kind = 'prompt' "
         f"ORDER BY length(text) < {SHORT_PROMPT_BYTES // 2}, events.id LIMIT 1"
@@ -11879,6 +13476,7 @@ def bookings(log: Database, session: str | None, overhead: OverheadBytes) -> lis
 
 
 def _rows_by_tool(rows: Iterable[Booking]) -> list[Json]:
+    """The bookings summed up by tool and kind, the largest first."""
     tools: dict[tuple[str, str], Json] = {}
     for row in rows:
         if row.kind in LEDGER_KINDS:
@@ -11896,7 +13494,7 @@ def figures(rows: Sequence[Booking]) -> Json:
     sizes: Counter[str] = Counter()
     for row in rows:
         sizes[row.kind] += row.size
-    net = sum(sign * sizes[kind] for kind, (sign, _) in LEDGER_KINDS.items())
+    net = sum(factor * sizes[kind] for kind, (factor, _) in LEDGER_KINDS.items())
     steps = {step: sizes[kind] for step, kind in STEP_KINDS.items()}
     return {
         "net_bytes": net,
@@ -11913,19 +13511,23 @@ def figures(rows: Sequence[Booking]) -> Json:
 
 
 def event_counts(log: Database, session: str | None) -> dict[str, int]:
+    """How many events of each kind a conversation has, or with None the whole project."""
     query = "SELECT kind, count(*) FROM events WHERE (:1 IS NULL OR session = :1) AND kind != 'call' GROUP BY 1"
     return dict(log.all(f"{query} ORDER BY 2 DESC", session))
 
 
 def outcome_words(net: int) -> str:
-    """Such as "12 KB kept out of context"."""
+    """A net saving in words, such as "12 KB kept out of context". A loss is called one."""
     if net < 0:
         return f"{human_size(-net)} added to context (a loss)"
     return f"{human_size(net)} kept out of context"
 
 
 def status_line(numbers: Json, used_percentage: object) -> str:
-    """Such as "ctx: 42% full · 2 compactions · 512 KB kept out of context". The first figure is the host's."""
+    """The status line, such as "ctx: 42% full · 2 compactions · 512 KB kept out of context".
+
+    The first figure is the host's own.
+    """
     parts = []
     if isinstance(used_percentage, (int, float)) and 0 <= used_percentage < 1000:
         parts.append(f"{used_percentage:.0f}% full")
@@ -11964,14 +13566,18 @@ def _tool_lines(tools: Sequence[Json], has_bars: bool) -> Iterator[str]:
     sized = [(row["bytes"] * LEDGER_KINDS[row["kind"]][0], row) for row in tools if LEDGER_KINDS[row["kind"]][0]]
     largest = max((abs(size) for size, _ in sized), default=0) or 1
     for size, row in sorted(sized, key=lambda pair: -pair[0]):
-        amount, block = ("+" + human_size(size), "█") if size > 0 else (human_size(size), "░")
+        amount, block = human_size(size), "░"
+        if size > 0:
+            amount, block = "+" + amount, "█"
         tool = clip(row["tool"].rpartition("__")[2], 20)
         line = f"{amount:>9}  {tool} ×{row['calls']}, {LEDGER_KINDS[row['kind']][1]}"
-        yield f"{line:54}  {block * max(1, round(BAR_WIDTH * abs(size) / largest))}" if has_bars else line
+        if has_bars:
+            line = f"{line:54}  {block * max(1, round(BAR_WIDTH * abs(size) / largest))}"
+        yield line
 
 
 def stats_report(title: str, numbers: Json, has_bars: bool) -> str:
-    """One conversation's figures, or one project's."""
+    """What `stats` prints of one conversation's figures, or one project's."""
     if not numbers["tools"]:
         return f"{title}: nothing has been counted yet."
     tokens = f"about {abs(numbers['estimated_tokens']):,} tokens"
@@ -12013,6 +13619,7 @@ def figures_everywhere(overhead: OverheadBytes) -> Json:
 
 
 def _figures_table(key: str, rows: Sequence[Json]) -> str:
+    """A table with one row for each project, or for each day."""
     layout = "{:22.22}{:>14}{:>9}{:>9}{:>13}{:>13}"
     lines = [layout.format(key.capitalize(), "Conversations", "Results", "Shrunk", "Compactions", "Net saving")]
     for row in rows:
@@ -12065,7 +13672,7 @@ class Change(Record):
     call: str = ""  # the command, or the tool and its file
     kind: str = ""  # of result
     step: str = ""  # those of STEPS that were taken, or COMPACTION or RECAP
-    rule: str = ""  # that decided what kind of text it is
+    rule: str = ""  # its kind of text and the rule that decided, as ShrunkOutput has them
     size_before: int = 0  # what the model would have got
     size_after: int = 0
     source: str = ""  # the label under which the original is stored
@@ -12075,6 +13682,7 @@ class Change(Record):
 
 
 def kind_of_result(hint: Hint) -> str:
+    """What a report calls the result of a call with this hint, such as "File reads"."""
     return next(kind for part, kind in RESULT_KINDS.items() if part in hint.contents)
 
 
@@ -12096,7 +13704,7 @@ def note_change(log: Database, change: Change) -> None:
 
 
 def select_changes(log: Database, condition: str, *values: object, texts: bool = False) -> list[Change]:
-    """The oldest first. Their texts, which may be large, come only on request."""
+    """The changes that meet a condition in SQL, the oldest first. Their large texts come only on request."""
     names = [name for name in Change.__annotations__ if texts or name not in ("given", "original")]
     rows = log.all(f"SELECT {', '.join(names)} FROM changes WHERE {condition} ORDER BY id", *values)
     return [Change(**dict(zip(names, row))) for row in rows]
@@ -12165,6 +13773,7 @@ def original_of(project: Project, change: Change) -> Iterator[str]:
 
 
 # -- Retention --
+# Keeps the cache within CACHE_DAYS and the setting `cache_mb`, and deletes it on request. It never touches decisions.
 
 TRIM_SECONDS = 3600
 QUICK_TRIM_BYTES = 50 * MB
@@ -12173,15 +13782,18 @@ CACHE_FILES = ("store.db", "index.db", "sessions.db")
 
 
 def _size_of(paths: Iterable[str]) -> int:
+    """The size of these files together. A missing one counts as empty."""
     return sum(int(file_stamp(path).partition(":")[0] or 0) for path in paths)
 
 
 def cache_size() -> int:
+    """The bytes on disk of all projects' stores, indexes and session logs."""
     names = [name + suffix for name in CACHE_FILES for suffix in ("", "-wal")]
     return _size_of(os.path.join(folder, name) for folder in list_folder(data_path("projects")) for name in names)
 
 
 def _drop_sources(folder: str, condition: str, *values: object) -> None:
+    """Deletes the sources of one project that meet a condition in SQL, and gives their space back."""
     store_path, index_path = (os.path.join(folder, name) for name in CACHE_FILES[:2])
     if not os.path.exists(store_path):
         return
@@ -12208,6 +13820,7 @@ def _expire_changed_texts(log: Database, oldest: float, cap: float) -> None:
 
 
 def _expire_events(path: str, oldest: float, cap: float) -> None:
+    """Deletes what is older than `oldest` from a session log, and more if it is still over `cap` bytes."""
     with Database(path, SESSIONS, 2) as log:
         log.begin()
         # A conversation that is still alive keeps its first prompt, however old that is.
@@ -12258,6 +13871,7 @@ def _evict(cap: int) -> None:
 
 
 def _is_trim_due(settings: Settings) -> bool:
+    """Whether the cache is over its size, or was last trimmed over an hour ago."""
     stamp = data_path("tidied")
     is_time = not os.path.exists(stamp) or abs(time.time() - os.path.getmtime(stamp)) > TRIM_SECONDS
     return os.path.isdir(data_path("projects")) and (is_time or cache_size() > settings.cache_mb * MB)
@@ -12282,7 +13896,7 @@ def trim_cache(settings: Settings) -> None:
 
 
 def trim_cache_briefly(settings: Settings) -> None:
-    """The same for a caller with a deadline: a large cache is left to a process of its own."""
+    """Trims the cache for a caller with a deadline. A large one is left to a process of its own."""
     if within_deadline(DAY) == DAY or cache_size() < QUICK_TRIM_BYTES:
         trim_cache(settings)
     elif _is_trim_due(settings):
@@ -12295,6 +13909,7 @@ def trim_cache_briefly(settings: Settings) -> None:
 
 
 def _trim_project(folder: str, oldest: float, cap: int) -> None:
+    """Deletes one project's expired sources and events."""
     try:
         _drop_sources(folder, "max(created, used) < ? OR (label IS NULL AND created < ?)", oldest, time.time() - DAY)
         if os.path.exists(path := os.path.join(folder, "sessions.db")):
@@ -12344,9 +13959,9 @@ ORIGIN_URL = regex(r'(?m)^\[remote "origin"\][^\[]*?^\s*url\s*=\s*(.+)')
 
 
 def _remote_of(repository: str) -> str:
-    """Where it was cloned from, spelled the same for every protocol, and without credentials."""
+    """Where a repository was cloned from, spelled the same for every protocol and without credentials; or ""."""
     found = ORIGIN_URL.search(read_text(os.path.join(repository, ".git", "config")))
-    url = found[1].strip().strip('"').removeprefix("file://") if found else ""
+    url = group_of(found).strip().strip('"').removeprefix("file://")
     if url and os.path.isdir(local := os.path.join(repository, url)):
         return os.path.realpath(local).removesuffix(os.sep + ".git")
     address = re.sub(r"^(?:[\w+]+://)?(?:[^@/]*@)?([^/:]*)(?::\d+(?=/))?[:/]+", r"\1/", url)
@@ -12354,6 +13969,7 @@ def _remote_of(repository: str) -> str:
 
 
 def _identity_of(repository: str) -> Json:
+    """What a repository can be known by after a move: its remote, its inode and the stamps of some files."""
     files = [os.path.basename(path) for path in list_folder(repository) if os.path.isfile(path)][:LANDMARKS]
     stamps = {
         name: file_stamp(os.path.join(repository, name)) for name in [".git/description", ".git/logs/HEAD", *files]
@@ -12367,7 +13983,11 @@ def _identity_of(repository: str) -> Json:
 
 
 def _has_moved_to(known: Json, repository: str) -> bool:
-    """A file system gives a deleted folder's inode to the next, and a template's copies are alike; so both count."""
+    """Whether the repository with this `known` identity is the one that now stands at this path.
+
+    A file system gives a deleted folder's inode to the next, and a template's copies are alike, so neither is enough
+    alone.
+    """
     landmarks = as_dict(known.get("landmarks"))
     same = [name for name, stamp in landmarks.items() if file_stamp(os.path.join(repository, name)) == stamp]
     if known.get("inode") == os.stat(repository).st_ino:
@@ -12386,10 +14006,12 @@ def _is_another(known: Json, repository: str) -> bool:
 
 
 def _is_database(path: str) -> bool:
+    """Whether there is a database of decisions at this path, or at least its last good copy."""
     return exists(path) or exists(path + ".last-good")
 
 
 def _take_over(old: str, new: str) -> None:
+    """Renames a database of decisions, with the files that go with it."""
     for suffix in "-journal", ".last-good", "", ".home":
         try:
             os.rename(old + suffix, new + suffix)
@@ -12402,6 +14024,11 @@ def _own_memory_path(project: Project) -> str:
 
 
 def memory_path(project: Project) -> str:
+    """The database that holds a project's decisions, which need not exist yet.
+
+    A second clone shares the first one's. One whose repository has moved is taken over, and one that belongs to an
+    earlier repository at the same path is set aside.
+    """
     if project == EVERYWHERE:
         return data_path("decisions", "user.db")
     own = _own_memory_path(project)
@@ -12429,6 +14056,7 @@ def memory_path(project: Project) -> str:
 
 
 def note_identity(project: Project) -> None:
+    """Writes the note beside a project's decisions by which its repository is known again."""
     own = _own_memory_path(project)
     if _is_database(own) and os.path.isdir(project.repository):
         note = json.dumps(_identity_of(project.repository)).encode()
@@ -12453,7 +14081,7 @@ def repository_below(project: Project, paths: Iterable[str]) -> Project | None:
 
 
 def repositories_worked_in(log: Database, session: str) -> list[Project]:
-    """Those below the project, the latest first."""
+    """The repositories below the project that a conversation has worked in, the latest first."""
     latest = "SELECT key FROM marks WHERE purpose = ? AND session = ? ORDER BY time DESC"
     return [project_at(root) for (root,) in log.all(latest, WORKED_IN, session) if os.path.isdir(root)]
 
@@ -12473,6 +14101,7 @@ def unclaimed_memories(project: Project) -> list[str]:
 
 
 # -- Decisions --
+# Saves, finds, exports and imports decisions. One that is replaced stays as history; one that is forgotten goes.
 
 MEMORY = Schema(
     "decisions database",
@@ -12515,6 +14144,8 @@ QUALIFIERS = word_set(
 )
 ORDERING_WORDS = word_set("over instead than before after not from to then")
 EMPHASIS = "always must please ever use using t sure make"  # these words add nothing to a rule
+CONTRACTED_NOT = regex(r"(?i)(?:\b(?:ca|wo))?n['’]t\b|\bcannot\b")
+NUMBER_OR_SYMBOL = regex(r"[<>=+#^~]+|\d[\d.]*\d|\d|(?<!\S)[\"'](?!\S)")
 NAMED_FILE = regex(r"(?<![\w/:.-])((?:[\w.-]+/)*(?:[\w.-]*\w\.[A-Za-z]\w*|[A-Z][a-z]+file))(?![\w/*])")
 BARE_FILES = ("Makefile", "Dockerfile", "Gemfile", "Jenkinsfile", "Procfile")
 LIBRARY_NAME = regex(r"(?:[A-Z][a-z\d]*|node|next|vue)\.js$")
@@ -12565,6 +14196,8 @@ EXPORT_NOTE = regex(r"<!-- (\{.*\}) -->\s*$")
 
 
 class Decision(Record):
+    """One lasting choice or rule of a project, with its reason."""
+
     type: str
     content: str
     created: float = 0
@@ -12580,13 +14213,14 @@ class Decision(Record):
 
     @property
     def identity(self) -> str:
-        """Names it in every copy, and remains when it is forgotten."""
+        """A name that it has in every copy, and that remains when it is forgotten."""
         return fingerprint(f"{float(self.created)} {self.content}")
 
 
 def select_decisions(
     memory: Database, condition: str = "1", *values: object, most: int = -1, order: str = ""
 ) -> list[Decision]:
+    """The decisions that meet a condition in SQL, the newest first. `order` ends in a comma."""
     query = f"SELECT {', '.join(Decision.__annotations__)} FROM decisions WHERE {condition} ORDER BY {order} id DESC"
     return [Decision(*row) for row in memory.all(f"{query} LIMIT {most}", *values)]
 
@@ -12596,6 +14230,7 @@ def open_memory(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
 
 
 def files_named_in(text: str) -> list[str]:
+    """The files that a text names, such as "src/db.py" and "Makefile", but not "Node.js"."""
     names = (name.removeprefix("./") for name in NAMED_FILE.findall(text))
     known = PROSE_EXTENSIONS | CODE_EXTENSIONS | {".json", ".lock", ".yml", ".yaml", ".toml", ".csv"}
     return [name for name in names if (extension(name) in known or name in BARE_FILES) and not LIBRARY_NAME.match(name)]
@@ -12608,6 +14243,7 @@ def _common_stems() -> frozenset[str]:
 
 @lru_cache(maxsize=1)
 def _kindred_stems() -> dict[str, str]:
+    """For the stem of each word in KINDRED_WORDS, that of the first in its group."""
     return {stem(word)[:STEM_CHARS]: stem(group[0])[:STEM_CHARS] for group in KINDRED_WORDS for word in group}
 
 
@@ -12618,12 +14254,14 @@ def subject_words(text: str) -> list[str]:
 
 
 def _index_subjects(memory: Database, decision: Decision) -> None:
+    """Notes the words and the files by which a prompt or a call can bring this decision."""
     files = ["/" + os.path.basename(name) for name in files_named_in(decision.content)]
     rows = ((word, decision.id) for word in {*subject_words(decision.content), *files})
     memory.run_many("INSERT OR IGNORE INTO subjects VALUES (?, ?)", rows)
 
 
 def _insert(memory: Database, decision: Decision) -> Decision:
+    """Saves a decision, and gives it with its id."""
     fields = decision.as_dict() | {"id": decision.id or None, "words": f" {' '.join(key_words(decision.content))} "}
     insert = f"INSERT INTO decisions ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})"
     saved = decision.but(id=memory.run(insert, *fields.values()).lastrowid)
@@ -12636,32 +14274,63 @@ def _mark_replaced(memory: Database, number: int, by: int) -> None:
 
 
 def _overlap(first: set[str], second: set[str]) -> float:
+    """The share of the larger set that is in both."""
     return len(first & second) / max(1, len(first), len(second))
 
 
-def says_the_same(old: str, new: str) -> bool:
-    """A near-duplicate: most words shared, and none negated, exchanged or put the other way round."""
-    old, new = (re.sub(r"(?i)(?:\b(?:ca|wo))?n['’]t\b|\bcannot\b", " not", text) for text in (old, new))
-    before, after = words_of(old), words_of(new)
+def _rule_words(text: str) -> list[str]:
+    """The key words of a decision, without those that only add emphasis."""
     emphasis = key_words(EMPHASIS)
-    kept, given = ([word for word in key_words(text) if word not in emphasis] for text in (old, new))
-    if max(_overlap(set(before), set(after)), _overlap(set(kept), set(given))) <= DUPLICATE_OVERLAP:
+    return [word for word in key_words(text) if word not in emphasis]
+
+
+def _changes_the_sense(old: str, new: str) -> bool:
+    """Whether a small change turns a decision into another: a "never" more, "off" for "on", or 30 for 60."""
+    changed = set(words_of(old)) ^ set(words_of(new))
+    if changed & QUALIFIERS or {"before", "after"} <= changed or {"on", "off"} <= changed:
+        return True
+    return NUMBER_OR_SYMBOL.findall(old) != NUMBER_OR_SYMBOL.findall(new)
+
+
+def _exchanges_a_word(old: str, new: str) -> bool:
+    """Whether one word has given way to another, as in "use tabs" and "use spaces".
+
+    Outside English any word may be the one that negates, so there it is enough that one was added or dropped.
+    """
+    before, after = set(_rule_words(old)), set(_rule_words(new))
+    is_english = (old + new).isascii() and STOP_WORDS.intersection(words_of(old))
+    if not is_english:
+        return before != after
+    return bool(after - before and before - after)
+
+
+def _turns_it_round(old: str, new: str) -> bool:
+    """Whether the same words stand in an order that says something else, as in "A over B" and "B over A"."""
+    before, after = dict.fromkeys(_rule_words(old)), dict.fromkeys(_rule_words(new))
+    old_order = [word for word in before if word in after]
+    new_order = [word for word in after if word in before]
+    moved = sum(one != other for one, other in zip(old_order, new_order))
+    if moved > 2:  # a whole clause has moved, which matters only in a sentence that orders or qualifies
+        return bool((ORDERING_WORDS | QUALIFIERS).intersection(words_of(old)))
+    return moved > 0
+
+
+def says_the_same(old: str, new: str) -> bool:
+    """Whether a new decision only rewords an old one, as "Always use tabs in the parser" does "Use tabs in the parser".
+
+    They must share most of their words, with none negated, exchanged or put the other way round.
+    """
+    old = CONTRACTED_NOT.sub(" not", old)
+    new = CONTRACTED_NOT.sub(" not", new)
+    in_all_words = _overlap(set(words_of(old)), set(words_of(new)))
+    in_key_words = _overlap(set(_rule_words(old)), set(_rule_words(new)))
+    if max(in_all_words, in_key_words) <= DUPLICATE_OVERLAP:
         return False
-    is_english = (old + new).isascii() and STOP_WORDS.intersection(before)
-    if not is_english and set(kept) != set(given):  # any word may be the one that negates it
-        return False
-    changed = set(before) ^ set(after)
-    signs = [re.findall(r"[<>=+#^~]+|\d[\d.]*\d|\d|(?<!\S)[\"'](?!\S)", text) for text in (old, new)]
-    opposites = {"before", "after"} <= changed or {"on", "off"} <= changed
-    added, dropped = set(given) - set(kept), set(kept) - set(given)
-    if changed & QUALIFIERS or opposites or signs[0] != signs[1] or (added and dropped):
-        return False
-    orders = [[word for word in dict.fromkeys(words) if word in kept and word in given] for words in (kept, given)]
-    moved = sum(one != other for one, other in zip(*orders))
-    return not moved or (moved > 2 and not (ORDERING_WORDS | QUALIFIERS).intersection(before))
+    return not (_changes_the_sense(old, new) or _exchanges_a_word(old, new) or _turns_it_round(old, new))
 
 
 def checked_decision(kind: str, content: str, session: str) -> Decision:
+    """A new decision, masked. Raises Problem if it is empty, too long or of no known type."""
     content = mask_secrets(unix_lines(well_formed(content))).strip()
     if not content or byte_size(content) > DECISION_BYTES:
         raise Problem(f"`content` must hold the decision and its reason, in at most {DECISION_BYTES:,} bytes.")
@@ -12678,6 +14347,7 @@ def decision_numbered(memory: Database, number: int) -> Decision:
 
 
 def remember(memory: Database, kind: str, content: str, session: str, replaces: int) -> str:
+    """Saves a decision, unless one says the same already, and gives the reply. It may replace an earlier one."""
     old = decision_numbered(memory, replaces) if replaces else None
     if old and old.replaced_by:
         raise Problem(f"That was already replaced; replace a current one, or none. {clip(str(old), 200)}")
@@ -12709,6 +14379,7 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
 
 
 def forget_decision(memory: Database, number: int) -> str:
+    """Deletes a decision, and gives the reply. Its identity stays, so that no import brings it back."""
     decision = decision_numbered(memory, number)
     memory.run("DELETE FROM decisions WHERE id = ?", number)
     memory.run("DELETE FROM subjects WHERE decision = ?", number)
@@ -12719,7 +14390,7 @@ def forget_decision(memory: Database, number: int) -> str:
 
 
 def matching_decisions(memory: Database, query: str, kind: str, most: int = -1) -> list[Decision]:
-    """Best first, with current ones ahead of history."""
+    """The decisions that have any word of a query, the best first and current ones ahead of history."""
     stems = [" " + word for word in dict.fromkeys(key_words(query))][:MAX_TERMS]
     held = " + ".join(f"(instr(words, :{number}) > 0)" for number in range(2, len(stems) + 2)) or "0.0"
     found = select_decisions(
@@ -12731,11 +14402,13 @@ def matching_decisions(memory: Database, query: str, kind: str, most: int = -1) 
 
 
 def recall(memory: Database, query: str, kind: str, limit: int) -> str:
+    """The reply of ctx_recall: the decisions that match a query, or else the latest."""
     if query:
         found = matching_decisions(memory, query, kind)
     else:
         found = select_decisions(memory, "NOT replaced_by AND ? IN ('', type)", kind)
-    shown = found[: limit or (RECALL_MATCHES if query or kind else RECALL_LATEST)]
+    usual = RECALL_MATCHES if query or kind else RECALL_LATEST
+    shown = found[: limit or usual]
     while len(shown) > 1 and sum(byte_size(str(item)) for item in shown) > READ_BYTES:
         shown.pop()
     if not found:
@@ -12745,21 +14418,29 @@ def recall(memory: Database, query: str, kind: str, limit: int) -> str:
 
 
 def export_decisions(memory: Database) -> str:
+    """All decisions as Markdown, each with a comment that lets an import restore its id and its history."""
     decisions = select_decisions(memory)[::-1]
     lines = ["# Decisions", "", f"One bullet each; edit freely. {EXPORT_MARK} reads this file."]
     for kind in DECISION_TYPES:
         lines += ["", f"## {kind}", ""]
         for item in (item for item in decisions if item.type == kind):
             note = {"id": item.id, "date": dated(item.created), "time": item.created, "conversation": item.session}
-            note.update({"replaced_by": item.replaced_by} if item.replaced_by else {})
-            mark = HISTORY_MARK if item.replaced_by else ""
-            lines += ["- " + mark + item.content.replace("\n", "\n  "), f"<!-- {json.dumps(note)} -->"]
+            content = item.content.replace("\n", "\n  ")
+            if item.replaced_by:
+                note["replaced_by"] = item.replaced_by
+                content = HISTORY_MARK + content
+            lines += [f"- {content}", f"<!-- {json.dumps(note)} -->"]
     marks = [mark for (mark,) in memory.all("SELECT mark FROM forgotten")]
     lines += [f"<!-- forgotten {mark} -->" for mark in marks]
     return "\n".join(lines) + "\n"
 
 
 def _from_markdown(text: str) -> Iterator[Decision]:
+    """The decisions in an export. Raises ValueError for a line that it cannot place.
+
+    An export is a backup, so it is read strictly, and a decision in it may have any Markdown of its own. DECISIONS.md
+    is a team's document, with prose between its decisions, and has its own reader in `_shared_entries`.
+    """
     kind, entries = "", []
     for number, line in enumerate(text.split("\n"), 1):
         note = EXPORT_NOTE.match(line)
@@ -12787,6 +14468,7 @@ def _from_markdown(text: str) -> Iterator[Decision]:
 
 
 def _from_contexer(value: Any, left_out: Counter[str]) -> Iterator[Decision]:
+    """The decisions in one of contexer's files. It counts in `left_out` those that were never approved."""
     from datetime import datetime
 
     entries = value if isinstance(value, list) else as_dict(value).get("entries")
@@ -12829,13 +14511,20 @@ def import_decisions(memory: Database, text: str, sharing: str = "") -> str:
     changed = 0
     for entry in sorted(entries, key=lambda entry: entry.id or float("inf")):
         content = checked_decision(entry.type, entry.content, "").content
-        same = exact.get((entry.created, content)) or (None if entry.replaced_by else current.get(content))
-        edited = by_origin.get((entry.created, entry.session)) if entry.id and not entry.replaced_by else None
+        is_current = not entry.replaced_by
+        same = exact.get((entry.created, content))
+        if is_current and not same:
+            same = current.get(content)
+        edited = None
+        if is_current and entry.id:
+            edited = by_origin.get((entry.created, entry.session))
         is_edit = bool(edited and edited.content != content)
         if not same:
             is_free = entry.id > 0 and not select_decisions(memory, "id = ?", entry.id)
-            ids[entry.id] = _insert(memory, entry.but(content=content, id=entry.id if is_free else 0, replaced_by=0)).id
-            current.update({} if entry.replaced_by else {content: entry.but(id=ids[entry.id])})
+            saved = _insert(memory, entry.but(content=content, id=entry.id if is_free else 0, replaced_by=0))
+            ids[entry.id] = saved.id
+            if is_current:
+                current[content] = entry.but(id=saved.id)
         else:
             ids[entry.id] = same.id
             memory.run("UPDATE decisions SET type = ? WHERE id = ?", entry.type, same.id)
@@ -12876,17 +14565,22 @@ ESCAPES = {"&": "&amp;", "<": "&lt;", "~": "&#126;", "\n": "<br>"}
 
 
 def is_our_file(text: str) -> bool:
+    """Whether a DECISIONS.md was written by us, as the shared file or as an export."""
     return SHARED_MARK in text or EXPORT_MARK in text
 
 
 def _shared_line(decision: Decision) -> str:
+    """A decision as one bullet of the shared file. One that was replaced is struck through."""
     text = re.sub(r"&(?=amp;|lt;|#126;)|<(?=br>|!--)|^~|\n", lambda found: ESCAPES[found[0]], decision.content)
     text = f"~~{text}~~" if decision.replaced_by else text
     return f"- {text} <!-- {dated(decision.created)[:10]} -->"
 
 
 def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
-    """Each decision in the file, and where it stands."""
+    """Each decision in the shared file, with the offsets where it starts and ends.
+
+    A heading gives its bullets their type, or makes them history, as "Rejected" does. Any other leads their text.
+    """
     from datetime import datetime
 
     plain = {escaped: letter for letter, escaped in ESCAPES.items()}
@@ -12918,6 +14612,7 @@ def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
 
 
 def _read_note(memory: Database, name: str) -> str:
+    """A value that the database keeps about itself, or ""."""
     return memory.one("SELECT value FROM notes WHERE name = ?", name) or ""
 
 
@@ -12935,11 +14630,12 @@ def _add_unsent(memory: Database, keys: set[str]) -> None:
 
 
 def _by_content(memory: Database) -> dict[str, Decision]:
-    """By the fingerprint of their text; of several with one text, the current one."""
+    """All decisions, by the fingerprint of their text. Of several with one text it has the current one."""
     return {fingerprint(item.content): item for item in select_decisions(memory, order="replaced_by = 0,")}
 
 
 def _take_shared(memory: Database, text: str) -> None:
+    """Makes the database agree with the shared file's text, apart from our changes that are not sent yet."""
     in_file: dict[str, Decision] = {}
     forgotten = set(FORGOTTEN_LINE.findall(text))
     for entry, start, end in _shared_entries(text):
@@ -12960,17 +14656,22 @@ def _take_shared(memory: Database, text: str) -> None:
             forget_decision(memory, mine.id)
             continue
         holds = theirs is not None and not theirs.replaced_by
-        values = (theirs or mine).type, 0 if holds else mine.replaced_by or FORGOTTEN, mine.sharing or SENT, mine.id
+        replaced_by = 0 if holds else mine.replaced_by or FORGOTTEN
+        values = (theirs or mine).type, replaced_by, mine.sharing or SENT, mine.id
         memory.run("UPDATE decisions SET type = ?, replaced_by = ?, sharing = ? WHERE id = ?", *values)
 
 
 def _with_line(text: str, kind: str, line: str) -> str:
-    """At the end of its kind's section. Blank lines keep it apart from its neighbours' changes in a merge."""
+    """The shared file's text with one more bullet, at the end of its type's section.
+
+    Blank lines keep it apart from its neighbours' changes in a merge.
+    """
     heading = re.search(rf"(?im)^#{{1,2}} +{kind}s?[ :]*$", text)
     if not heading:
         return f"{text.rstrip()}\n\n## {kind}\n\n{line}\n"
     following = re.compile(r"(?m)^#+ ").search(text, heading.end())
-    end = len(text[: following.start() if following else None].rstrip())
+    section_end = following.start() if following else len(text)
+    end = len(text[:section_end].rstrip())
     return f"{text[:end]}\n\n{line}" + (text[end:] or "\n")
 
 
@@ -12983,7 +14684,8 @@ def _send_shared(memory: Database, text: str, keys: set[str]) -> str:
         if key in keys and mine and mine.type != entry.type:
             text = text[:start] + text[end + 1 :]
         elif key in keys:
-            text = text[:start] + (_shared_line(mine) if mine else f"<!-- forgotten {key} -->") + text[end:]
+            line = _shared_line(mine) if mine else f"<!-- forgotten {key} -->"
+            text = text[:start] + line + text[end:]
             placed.add(key)
     for key, mine in sorted(known.items(), key=lambda pair: pair[1].id):
         if key in keys and not mine.replaced_by:
@@ -12995,7 +14697,7 @@ def _send_shared(memory: Database, text: str, keys: set[str]) -> str:
 
 
 def import_shared(memory: Database, text: str) -> str:
-    """From a shared file that is not this project's."""
+    """Adds the decisions of a shared file that is not this project's, and gives the reply."""
     known = _by_content(memory)
     entries = {fingerprint(entry.content): entry for entry, _, _ in _shared_entries(text)}
     new = [_insert(memory, entry.but(sharing="")) for key, entry in entries.items() if key not in known]
@@ -13009,7 +14711,10 @@ def shared_path(project: Project) -> str:
 
 
 def _exchange_with(memory: Database, path: str, may_write: bool = True) -> None:
-    """Raises Problem or ValueError, before it changes anything, if the file is damaged."""
+    """Takes in the shared file's changes, and writes ours to it.
+
+    Raises Problem or ValueError, before it changes anything, if the file is damaged.
+    """
     data = read_bytes(path)
     text = unix_lines(decode(data))
     if not is_our_file(text):
@@ -13032,6 +14737,7 @@ def _exchange_with(memory: Database, path: str, may_write: bool = True) -> None:
 
 
 def _shared_stamp(project: Project) -> str:
+    """A fingerprint that changes when the shared file does, or "" if there is none."""
     path = shared_path(project)
     return path and fingerprint(f"{path} {file_stamp(path)}")
 
@@ -13055,7 +14761,10 @@ def _keep_in_step(memory: Database, project: Project, may_write: bool = True) ->
 
 
 def change_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
-    """One transaction; it is acknowledged only once the last good copy has it too."""
+    """Does work that changes a project's decisions, and keeps the shared file in step.
+
+    It is one transaction, and returns only once the last good copy has it too.
+    """
 
     def states(memory: Database) -> set[tuple[str, str, bool]]:
         return {(key, item.type, not item.replaced_by) for key, item in _by_content(memory).items()}
@@ -13083,7 +14792,10 @@ def change_memory(project: Project, work: Callable[[Database], T], wait: float =
 
 
 def read_memory(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T | None:
-    """The work's outcome, once any change of the shared file is taken in; None where there are no decisions."""
+    """Does work that reads a project's decisions, once any change of the shared file is taken in.
+
+    It gives None, and makes no database, where there are no decisions.
+    """
     database = open_memory(project, wait)
     if not _is_database(database.path) and not is_our_file(read_text(shared_path(project))):
         return None
@@ -13097,11 +14809,13 @@ def read_memory(project: Project, work: Callable[[Database], T], wait: float = L
 
 
 def share_decisions(project: Project) -> str:
+    """For `memory share`: starts DECISIONS.md with the current decisions, and gives it a rule for merges."""
     path, attributes = (os.path.join(project.root, name) for name in (SHARED_FILE, ".gitattributes"))
     text = read_text(path)
-    if not project.known or (text.strip() and not is_our_file(text)) or os.path.islink(path):
-        trouble = "is another file; rename it" if project.known else "would not be in a project; go to one"
-        raise Problem(f"{path} {trouble}, then try again.")
+    if not project.known:
+        raise Problem(f"{path} would not be in a project; go to one, then try again.")
+    if (text.strip() and not is_our_file(text)) or os.path.islink(path):
+        raise Problem(f"{path} is another file; rename it, then try again.")
 
     def send_all(memory: Database) -> int:
         if SHARED_MARK not in text:
@@ -13127,6 +14841,8 @@ def share_decisions(project: Project) -> str:
 
 
 # -- Decisions that arrive --
+# Picks the decisions to tell the agent unasked: all that fit at a start, and later those that a prompt or a file
+# touches.
 
 ARRIVALS = 3  # with one prompt or one file
 ARRIVAL_BYTES = 600
@@ -13145,6 +14861,7 @@ ASKS_WHAT_WAS_DECIDED = regex(r"(?i)\b(?:decided|decisions|did we (?:decide|agre
 
 
 def _parts_of(prompt: str) -> list[set[str]]:
+    """The subject words of each sentence of a prompt. Of a long prompt, only the first and the last count."""
     sentences = [subject_words(text) for text in SENTENCE_END.split(without_bulk(both_ends(prompt, EVENT_BYTES)))]
     parts = []
     for words in filter(None, sentences):
@@ -13154,7 +14871,10 @@ def _parts_of(prompt: str) -> list[set[str]]:
 
 
 def decisions_for_prompt(memory: Database, prompt: str) -> list[Decision]:
-    """Those whose subject a sentence of the prompt touches, the closest first."""
+    """The decisions whose subject a sentence of the prompt touches, the closest first.
+
+    So "Add a column to the orders table" brings "Every change of a table needs a migration for each column".
+    """
     parts = _parts_of(prompt)
     if not parts and ASKS_WHAT_WAS_DECIDED.search(prompt):
         return select_decisions(memory, "replaced_by = 0", most=ARRIVALS)
@@ -13165,8 +14885,9 @@ def decisions_for_prompt(memory: Database, prompt: str) -> list[Decision]:
     for words in parts:
         evidence: dict[int, float] = {}
         for word in (word for word in words if len(holders[word]) <= SUBJECT_SPREAD):
+            weight = COMMON_WEIGHT if word in common else 1
             for row in holders[word]:
-                evidence[row] = evidence.get(row, 0) + (COMMON_WEIGHT if word in common else 1)
+                evidence[row] = evidence.get(row, 0) + weight
         # A prompt that has only one telling word is about that.
         least = 1 if len(parts) == len(words) == 1 else max(LEAST_EVIDENCE, LEAST_SHARE * len(words))
         if len(parts) > ARRIVALS:  # a long prompt meets more words by chance
@@ -13178,6 +14899,7 @@ def decisions_for_prompt(memory: Database, prompt: str) -> list[Decision]:
 
 
 def decisions_for_files(memory: Database, paths: Sequence[str]) -> list[Decision]:
+    """The current decisions that name any of these files."""
     found = []
     for path in paths:
         named = "replaced_by = 0 AND id IN (SELECT decision FROM subjects WHERE word = ?)"
@@ -13189,30 +14911,44 @@ def decisions_for_files(memory: Database, paths: Sequence[str]) -> list[Decision
 
 @lru_cache(maxsize=1)
 def _all_files(root: str, second: int) -> str | None:
-    """One path a line, or None for a tree too large to look through. It is kept for that second."""
+    """The paths of all files in a tree, one a line, or None if it is too large. It is cached for that `second`."""
     paths: list[str] = []
-    for count, (folder, inner, names) in enumerate(os.walk(root)):
-        inner[:] = [name for name in inner if name not in SKIPPED_FOLDERS]
+    for count, (folder, names) in enumerate(walk_folders(root, SKIPPED_FOLDERS)):
         paths += (f"{folder}/{name}\n" for name in names)
         if count > WALKED_FOLDERS:
             return None
     return "".join(paths).replace(os.sep, "/")
 
 
-def told_line(decision: Decision, project: Project, limit: int) -> str:
-    origin = f" (from {SHARED_FILE})" if decision.sharing == RECEIVED else ""
-    scope = " (the user's, scope user)" if project == EVERYWHERE else ""
-    line = f"- #{decision.id} {decision.type}{origin}{scope}: {one_line(decision.content, limit)}"
+def _files_gone(decision: Decision, project: Project) -> list[str]:
+    """The files that a decision names, and that are surely nowhere in the project."""
     missing = [name for name in files_named_in(decision.content) if not exists(os.path.join(project.root, name))]
-    files = _all_files(project.root, int(time.time())) if missing and project.root else None
-    gone = [name for name in missing if files is not None and f"/{name}\n" not in files]
-    return f"{line} [{some_of(gone, 2)}: no longer exists]" if gone else line
+    if not (missing and project.root):
+        return []
+    files = _all_files(project.root, int(time.time()))
+    return [name for name in missing if files is not None and f"/{name}\n" not in files]
+
+
+def told_line(decision: Decision, project: Project, limit: int) -> str:
+    """A decision as the agent is told it. It says where the decision came from, and if a file that it names is gone."""
+    line = f"- #{decision.id} {decision.type}"
+    if decision.sharing == RECEIVED:
+        line += f" (from {SHARED_FILE})"
+    if project == EVERYWHERE:
+        line += " (the user's, scope user)"
+    line += f": {one_line(decision.content, limit)}"
+    if gone := _files_gone(decision, project):
+        line += f" [{some_of(gone, 2)}: no longer exists]"
+    return line
 
 
 def standing_decisions(
     scopes: Sequence[Project], wait: float, title: str = "Project decisions:"
 ) -> tuple[str, list[str]]:
-    """All of them while they fit, rules and the newest first; the others as a count. Also the keys of those shown."""
+    """The text on current decisions for a conversation's start, and the identities of those that it shows.
+
+    It has all of them while they fit, constraints and the newest first, and counts the others.
+    """
     lines, shown, room = [title], [], STANDING_DECISIONS_BYTES - 120
     left: Counter[str] = Counter()
 
@@ -13231,7 +14967,9 @@ def standing_decisions(
         read_memory(project, partial(take_from, project), wait)
     if rest := [f"{count:,} more {kind}" for kind, count in left.items() if count]:
         lines.append(f"Not shown (ctx_recall): {', '.join(rest)}.")
-    return "\n".join(lines) if len(lines) > 1 else "", shown
+    if len(lines) == 1:
+        return "", shown
+    return "\n".join(lines), shown
 
 
 def touched_decisions(
@@ -13254,11 +14992,13 @@ def touched_decisions(
 
 
 def arrival_text(found: Sequence[tuple[Decision, Project]]) -> str:
+    """The text that tells the agent of the decisions found, or "" for none."""
     lines = [told_line(decision, scope, ARRIVAL_BYTES) for decision, scope in found[:ARRIVALS]]
     return "\n".join(["Saved decisions that may bear on this:", *lines]) if lines else ""
 
 
 # -- Bootstrap --
+# Reads facts off a project's files, to start its decisions from. It stores nothing, and names the evidence for each.
 
 # A file or folder at the top of the project, and what its presence shows.
 TELLING_FILES = (
@@ -13338,6 +15078,7 @@ OPEN_QUESTIONS = (
 
 
 def _requirement_names(lines: Iterable[Any]) -> list[str]:
+    """The packages that Python's requirements name, such as "flask" for "Flask>=3"."""
     found = (
         re.match(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\[<>=!~;@(#])", line) for line in lines if isinstance(line, str)
     )
@@ -13350,6 +15091,7 @@ def _worded(manifest: Json, wordings: Mapping[str, str]) -> list[str]:
 
 
 def _python_manifest(text: str) -> tuple[list[str], list[str]]:
+    """The facts in a pyproject.toml, and the names of its dependencies."""
     import tomllib
 
     manifest = tomllib.loads(text)
@@ -13370,6 +15112,7 @@ def _python_manifest(text: str) -> tuple[list[str], list[str]]:
 
 
 def _node_manifest(text: str) -> tuple[list[str], list[str]]:
+    """The facts in a package.json, and the names of its dependencies."""
     manifest = as_dict(JsonText(text).value)
     wordings = {
         "name": "Node package {}",
@@ -13385,6 +15128,7 @@ def _node_manifest(text: str) -> tuple[list[str], list[str]]:
 
 
 def _go_manifest(text: str) -> tuple[list[str], list[str]]:
+    """The facts in a go.mod, and the last names of the modules that it needs directly."""
     facts = [f"Go module {name}" for name in re.findall(r"(?m)^module (\S+)", text)]
     facts += [f"Needs Go {version}" for version in re.findall(r"(?m)^go (\S+)", text)]
     required = "\n".join(chain.from_iterable(re.findall(r"(?m)^require (?:\(([^)]*)|(.*))", text)))
@@ -13393,6 +15137,7 @@ def _go_manifest(text: str) -> tuple[list[str], list[str]]:
 
 
 def _rust_manifest(text: str) -> tuple[list[str], list[str]]:
+    """The facts in a Cargo.toml, and the names of its dependencies."""
     import tomllib
 
     manifest = tomllib.loads(text)
@@ -13419,6 +15164,7 @@ MANIFESTS: dict[str, Callable[[str], tuple[list[str], list[str]]]] = {
 
 
 def bootstrap(project: Project) -> str:
+    """The reply of ctx_bootstrap: facts from the project's files, and the questions that no file answers."""
     facts = []
     for name, reader in MANIFESTS.items():
         text = read_text(project.path(name))
@@ -16604,7 +18350,6 @@ def book_compaction(log: Database, event: Event, compaction: Compaction, setting
 # -- Shrinking for a host --
 
 INLINE_HTTP = regex(r"\bfetch\(|\brequests\.(?:get|post|put)\(|\burlopen\(|\bhttps?\.(?:get|request)\(|\bhttpx\.")
-INTERPRETERS = word_set("node bun deno python python3 ruby perl")
 SHELL_ONLY_AGENTS = word_set("Bash")
 LARGE_READ_BYTES = 50 * KB
 LEADING_CD = regex(r"^cd \S+\s*(?:&&|;|\n)\s*")
