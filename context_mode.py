@@ -232,8 +232,9 @@ def binary_kind(head: bytes) -> str:
     if head.startswith(ROTATED_START):
         head = head.lstrip(b"\0")
     head = head[:SNIFF_BYTES]
+    has_odd_bytes = b"\0" in head or not head.isascii()  # or else it is text that only starts like such a file
     for magic, name in BINARY_KINDS:
-        if head.startswith(magic) and (name == "PDF" or b"\0" in head or not head.isascii()):
+        if head.startswith(magic) and (has_odd_bytes or name == "PDF"):
             return name
     if not head or encoding_of(head) != "utf-8":
         return ""
@@ -3905,6 +3906,7 @@ class GradedOutput:
     """An output's lines with their levels, its causes with their worth, and how the run went."""
 
     def __init__(self, sample: Sample, structure: str, failed: bool, room: int) -> None:
+        """Grades a sample. `failed` is what the exit status says, and `room` the bytes of the digest."""
         self.words, self.structure, self.room = sample.words, structure, room
         self.about = "" if sample.is_small else "about "  # before a count that was taken from a sample
         self.lines = graded_lines(sample, structure in ("json", "xml"))
@@ -3912,7 +3914,9 @@ class GradedOutput:
         self.is_log = is_timestamped([line.text for line in self.lines])
         ending = [line.text for line in self.lines[-SAMPLE_EDGE_LINES:]]
         self.stopped_early = any(STOPPED_EARLY.search(line, 0, SIGNAL_CHARS) for line in ending)
-        self.failed = failed or (not self.is_log and (reports_failures(ending) or self._sounds_failed()))
+        self.failed = failed
+        if not (failed or self.is_log):  # a log tells of failures without being one
+            self.failed = reports_failures(ending) or self._sounds_failed()
         _pass_harmless_stretches(self.lines)
         if self.failed and not self.is_log:
             _promote_findings(self.lines)
@@ -3935,7 +3939,8 @@ class GradedOutput:
     def _worth_alone(self, cause: Cause, errors: Sequence[Cause]) -> float:
         """What a cause is worth by its level and its place, before it is compared with the others."""
         worth = LEVEL_WORTH[cause.level]
-        if cause.level == WARNING and self.is_log and cause.count > STORY_REPEATS and not self.failed:
+        fills_a_log = self.is_log and cause.count > STORY_REPEATS
+        if cause.level == WARNING and fills_a_log and not self.failed:
             worth = STORY_WORTH
         elif cause.level == WARNING and self.failed and not errors:
             worth = FINDING_WORTH
@@ -5284,7 +5289,7 @@ KIND_RULES = (
         _holds_paragraphs,
         "./review",
         "".join(
-            f"INFO checked\nThe {part} is sound.{' It does what it says.' * 6}\n" for part in ("cart", "tax", "bill")
+            f"The {part} is sound. {'It does all that it says it does. ' * 4}\n" for part in ("cart", "tax", "bill")
         ),
     ),
     KindRule("a file that may be hand-written", READING, _may_be_hand_written, "cat shop.routes", "GET /cart\n"),
@@ -5918,12 +5923,15 @@ def spare_parts(new: Passage, known: Sequence[Passage], is_range: bool, is_noted
             is_placed = True
         follows_known = at > 0 and _is_known_seam(repeats[at - 1], repeat, new)
         precedes_known = at + 1 < len(repeats) and _is_known_seam(repeat, repeats[at + 1], new)
+        has_known_start = follows_known or (is_first and starts_alike)
+        has_known_end = precedes_known or (is_last and ends_alike)
         start, end = repeat.start, repeat.end
-        if not (follows_known or (is_first and (starts_alike or is_placed))):
+        if not (has_known_start or (is_first and is_placed)):
             start += CONTEXT_LINES
-        if not (precedes_known or (is_last and (ends_alike or is_placed))):
+        if not (has_known_end or (is_last and is_placed)):
             end -= CONTEXT_LINES
-        if end - start >= REPEAT_LINES or (end > start and (follows_known or precedes_known)):
+        fewest = 1 if follows_known or precedes_known else REPEAT_LINES  # beside another repeat, any length is worth it
+        if end - start >= fewest:
             parts.append(repeat.within(start, end))
     return parts
 
@@ -9294,8 +9302,8 @@ def check_address(address: str) -> None:
     parsed = ip_address(int(parsed) & 0xFFFFFFFF) if is_translated else parsed
     is_special = any([parsed.is_link_local, parsed.is_multicast, parsed.is_unspecified, parsed.is_reserved])
     is_this_network = parsed.version == 4 and int(parsed) >> 24 == 0
-    is_metadata = str(parsed) in METADATA_ADDRESSES
-    if is_metadata or is_this_network or (is_special and not parsed.is_loopback):
+    is_refused = is_special and not parsed.is_loopback
+    if is_refused or is_this_network or str(parsed) in METADATA_ADDRESSES:
         raise Problem(f"{address} is a link-local, metadata or reserved address, which is never fetched")
     if os.environ.get("CTX_FETCH_STRICT") == "1" and not parsed.is_global:
         raise Problem(f"{address} is a private address, and CTX_FETCH_STRICT=1 allows only public ones")
@@ -15199,11 +15207,22 @@ def bootstrap(project: Project) -> str:
 
 
 # ==== Hosts ====
-# One block for each agent host, and the hook that turns any host's event into an answer.
+# Everything that is particular to an agent host, and the hook that serves them all. It uses all the parts above.
+#
+# A host is one block of this part, which ends in a `Host` row: what `install` writes for it, where its payloads have
+# each thing, how to read its results, and what it can do. Only that block knows the host's formats.
+#
+# A hook's run is the same for every host. It starts at `run_hook`:
+#
+#   1. `normalise` turns the host's payload into an `Event`.
+#   2. `Hook` has a handler for that kind of event, which logs it and decides on a `Verdict`.
+#   3. The host's `render` turns that into a `RenderedVerdict`, which is printed.
+#
+# After a tool, step 2 shrinks its result, through a `Shrinker`. At a compaction it calls `compact`.
 
-# -- Results and answers --
-# The file that a host names in a result is read only if it has the host's own form: a tool's output could
-# name any file.
+# -- Results and verdicts --
+# What a hook can decide, and the helpers that hosts share to read a result and to render a verdict. A file that a host
+# names in a result is read only if its name has the host's own form, as a tool's output could name any file.
 
 TRANSCRIPT_TAIL_BYTES = 400 * KB  # holds the latest turn
 BYTES_PER_TOKEN = 3  # roughly, in a conversation about code
@@ -15229,6 +15248,8 @@ class Compaction(Record):
 
 
 class Verdict(Record):
+    """What a hook has decided, in no host's terms. With nothing set, the host goes on as it would."""
+
     deny: str = ""
     ask: str = ""
     context: str = ""  # for the model
@@ -15243,6 +15264,8 @@ class Verdict(Record):
 
 
 class RenderedVerdict(Record):
+    """A verdict as one host takes it from a hook's process."""
+
     stdout: str = ""
     stderr: str = ""
     exit_code: int = 0
@@ -15256,7 +15279,10 @@ def with_line_numbers(text: str, first: int) -> str:
 
 
 def _json_verdict(**fields: object) -> RenderedVerdict:
-    """No opinion is no output: some hosts read `{}` as a refusal."""
+    """A verdict as a JSON object of the fields that have a value.
+
+    With none it is no output at all, as some hosts read `{}` as a refusal.
+    """
     given = {name: value for name, value in fields.items() if value}
     return RenderedVerdict(json.dumps(given) if given else "")
 
@@ -15266,6 +15292,7 @@ def _is_text_block(block: Any) -> bool:
 
 
 def text_of_blocks(content: Any) -> str:
+    """The text of some content, which is a string or a list of blocks such as {"type": "text", "text": …}."""
     if isinstance(content, str):
         return content
     return "\n".join(block["text"] for block in as_list(content) if _is_text_block(block))
@@ -15281,7 +15308,7 @@ def _is_all_text(content: Any) -> bool:
 
 
 def _exited(text: str, code: Any) -> ToolResult:
-    """A shell's result. With no exit code it stays as it is, as it may say why there is none."""
+    """A shell's result. With no exit code it must stay as it is, as it may say why there is none."""
     return ToolResult(text, code, code != 0) if isinstance(code, int) else ToolResult(text, must_stay=True)
 
 
@@ -15301,7 +15328,9 @@ def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
 def transcript_lines(path: str, start: int | None = None) -> Iterator[tuple[int, bytes]]:
     """The offset and the text of each finished line from `start` on, or else of the last ones."""
     with open(path, "rb") as file:
-        offset = file.seek(max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES) if start is None else start)
+        if start is None:
+            start = max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES)
+        offset = file.seek(start)
         for line in file:
             if line.endswith(b"\n"):
                 yield offset, line
@@ -15309,7 +15338,7 @@ def transcript_lines(path: str, start: int | None = None) -> Iterator[tuple[int,
 
 
 def turn_history(turn: str, cursor: str) -> HistoryUpdate | None:
-    """For a host that tells which reply of the model made a call."""
+    """The update for a host that only tells which reply of the model made a call. A new one has all results."""
     return HistoryUpdate(turn, is_new_turn=turn != cursor) if turn else None
 
 
@@ -15326,11 +15355,12 @@ def _plain_result(payload: Json, _: str) -> ToolResult:
 
 
 def _render_plain(_: Event, verdict: Verdict) -> RenderedVerdict:
+    """Renders for a host that takes plain text as context, and the exit code 2 as a refusal."""
     return RenderedVerdict(stderr=verdict.deny, exit_code=2) if verdict.deny else RenderedVerdict(verdict.context)
 
 
 def _render_for_shim(event: Event, verdict: Verdict) -> RenderedVerdict:
-    """For our own plugin shims. `update` holds the fields of the host's result that change."""
+    """Renders for our own plugin shims. `update` holds the fields of the host's result that change."""
     update: Json = {}
     if verdict.replacement:
         content = dig(event.payload, "event.result.content", "event.content", "output.content")
@@ -15344,7 +15374,7 @@ def _render_for_shim(event: Event, verdict: Verdict) -> RenderedVerdict:
 
 
 def message_key(message: Message) -> str:
-    """The same for a message in a host's context and for its copy in the archive."""
+    """A key that is the same for a message in a host's context and for its copy in the archive."""
     return message.call_id if message.kind == "call" else "".join(stored_form(message.text).split())
 
 
@@ -15379,6 +15409,7 @@ function hook(event, payload) {
 
 
 # -- Host records --
+# The record that describes a host, and those that say how it is to start us.
 
 HOOK_SECONDS = 20
 HOOK_TOOL = "context_mode_hook"  # takes events in the server; it is never listed
@@ -15398,15 +15429,17 @@ class ConfigEntry(Record):
 
 
 def _powershell_call(words: Iterable[str]) -> str:
+    """A line of PowerShell that runs these words, each quoted."""
     return "& " + " ".join("'" + re.sub("(['‘’])", r"\1\1", word) + "'" for word in words)
 
 
 def with_start_guard(command: Sequence[str]) -> list[str]:
+    """A command that runs our launcher only if that is still there, and else succeeds."""
     return [*command[:-1], "-c", GUARDED_START, command[-1]] if len(command) > 1 else list(command)
 
 
 def _short_path(path: str) -> str:
-    """A name with no space in it, where the disk keeps one."""
+    """On Windows, the path by its folders' short names, which have no spaces, where the disk keeps those."""
     if sys.platform == "win32" and " " in path:
         import ctypes
 
@@ -15417,6 +15450,7 @@ def _short_path(path: str) -> str:
 
 
 def _unquoted_words(command: Sequence[str]) -> list[str]:
+    """A command's words for a line that can have no quotes. Raises Problem if one would need them."""
     words = [_short_path(word) for word in command]
     if any(set(word) & set(" &()^") for word in words):
         raise Problem("Its hooks cannot take a path with a space. Set CONTEXT_MODE_DIR to a folder without one.")
@@ -15424,6 +15458,7 @@ def _unquoted_words(command: Sequence[str]) -> list[str]:
 
 
 def _unquoted_line(command: Sequence[str], asked: Sequence[str]) -> str:
+    """A hook's line for cmd.exe, which does nothing if our launcher is gone."""
     words = _unquoted_words(command)
     line = " ".join([*words, *asked])
     return f"if exist {words[-1]} {line}" if len(words) > 1 else line
@@ -15440,7 +15475,7 @@ WINDOWS_LINES: dict[str, Callable[[Sequence[str], Sequence[str]], str]] = {
 
 
 class Installation(Record):
-    """How a host is to start us."""
+    """One installation for a host: how it is to start us, and what the user chose."""
 
     command: tuple[str, ...]
     project: str = ""  # the folder, for a project's settings
@@ -15455,23 +15490,37 @@ class Installation(Record):
     statusline: bool = False  # ours is to be the host's, unless the user has one
     windows: bool = sys.platform == "win32"
 
-    def place(self, user: str, project: str) -> str:
-        return os.path.normpath(os.path.join(self.project, project) if self.project else os.path.expanduser(user))
+    def place(self, user: str, project: str = "") -> str:
+        """The full path of a file of settings: the `user`'s, or if this is for a project the one in it.
+
+        The user's may have a variable with its default, as "${CODEX_HOME:-~/.codex}/config.toml" has.
+        """
+        if self.project:
+            return os.path.normpath(os.path.join(self.project, project))
+        path = re.sub(r"\$\{(\w+):-([^}]*)\}", lambda found: self.folder(found[1], found[2]), user)
+        return os.path.normpath(os.path.expanduser(path))
 
     def folder(self, variable: str, default: str) -> str:
+        """The value that a variable had at `install`, or the default."""
         return dict(self.variables).get(variable) or default
 
     @property
     def lasting_command(self) -> tuple[str, ...]:
-        """It goes on working when the installing Python has been replaced."""
+        """A command for us that goes on working when the installing Python has been replaced."""
         return ("/bin/sh", self.finder) if self.finder else self.command
 
     def server(self, *options: str, **more: object) -> Json:
+        """The entry that has a host start our server."""
         program, *arguments = self.lasting_command
         return {"command": program, "args": [*arguments, "serve", *options], **more}
 
+    @property
+    def scope_words(self) -> list[str]:
+        """What a project's hook has after its event, so that it can be told from the user's."""
+        return ["project"] if self.project else []
+
     def hook_words(self, host: str, event: str) -> list[str]:
-        return ["hook", host, event.lower(), *(["project"] if self.project else [])]
+        return ["hook", host, event.lower(), *self.scope_words]
 
     def hook_line(self, host: str, event: str, windows_shell: str = "powershell") -> str:
         """A command line that succeeds when our files are gone: some hosts block a tool on any failure."""
@@ -15479,12 +15528,16 @@ class Installation(Record):
         return WINDOWS_LINES[windows_shell](self.command, asked) if self.windows else self._guarded_line(asked)
 
     def status_command(self) -> str:
-        """On Windows it is written so that both Git Bash and PowerShell can run it."""
+        """The command of the status line. On Windows both Git Bash and PowerShell can run it."""
         if not self.windows:
             return self._guarded_line(["statusline"])
         return " ".join([*_unquoted_words(self.command), "statusline"]).replace("\\", "/")
 
     def _guarded_line(self, asked: Sequence[str]) -> str:
+        """A line for sh that runs us with these arguments, by another Python if ours is gone.
+
+        It succeeds, and does nothing, if our own files are gone.
+        """
         from shlex import join, quote
 
         line = f"exec {join([*self.command, *asked])}"
@@ -15495,7 +15548,8 @@ class Installation(Record):
         return f"[ -f {quote(self.command[-1])} ] || exit 0; [ -x {python} ] && {line}; {fallback}"
 
     def shim(self, host: str, body: str) -> str:
-        values = {"command": list(self.lasting_command), "host": host, "scope": (["project"] if self.project else [])}
+        """The code of a plugin that forwards a host's events to our hook."""
+        values = {"command": list(self.lasting_command), "host": host, "scope": self.scope_words}
         return SHIM_CALL % {name: json.dumps(value) for name, value in values.items()} + body
 
 
@@ -15514,12 +15568,19 @@ class PayloadFields(Record):
     start_reason: tuple[str, ...] = ("source",)
     message: tuple[str, ...] = ("last_assistant_message",)
     instructions: tuple[str, ...] = ("instructions", "custom_instructions")  # the user's, for a summary
+    transcript: tuple[str, ...] = ("transcript_path",)
+    agent_id: tuple[str, ...] = ("agent_id",)
+    agent_type: tuple[str, ...] = ("agent_type",)
+    trigger: tuple[str, ...] = ("trigger",)
+    task_id: tuple[str, ...] = ("tool_response.task.id",)
+    answers: tuple[str, ...] = ("tool_response.answers", "tool_input.answers")
     # These two are among a tool's arguments.
     command: tuple[str, ...] = ("command",)
     path: tuple[str, ...] = ("file_path", "path", "notebook_path")
 
 
 def roles(**names: tuple[str, ...]) -> dict[str, str]:
+    """A table of each tool's role, from the names of the tools that have each, such as shell=("bash",)."""
     return {name: role for role, group in names.items() for name in group}
 
 
@@ -15551,82 +15612,118 @@ USUAL_EVENTS = {
 }
 
 
+if TYPE_CHECKING:
+    EntryMaker = Callable[["Host", Installation], list[ConfigEntry]]
+
+
 class Host(Record):
-    """One agent host. A new one is a block that ends in such a row, and recorded payloads."""
+    """One agent host. A new one is a block that ends in such a row, its name in HOSTS, and recorded payloads.
+
+    The fields up to `tools` are needed. Each of the others has the default of a host that can do little.
+    """
 
     id: str
     title: str
-    entries: Callable[[Host, Installation], list[ConfigEntry]]
+    installs: tuple[EntryMaker, ...]  # what `install` writes, such as `server_in(…)`; the first file names the place
     found_by: tuple[str, ...]  # programs on PATH, and folders (they start with ~), that show it is present
     clients: tuple[str, ...]  # its names in the MCP handshake
-    tool_prefix: str  # before our tools' names, as its model sees them
-    read_result: Callable[[Json, str], ToolResult]
+    tool_prefix: str  # how its model sees our tools' names, with {} for each
+    read_result: Callable[[Json, str], ToolResult]  # from a payload and the tool's role
     render: Callable[[Event, Verdict], RenderedVerdict]
-    tools: dict[str, str]  # the role of each of its own tools, by its name in lower case
+    tools: dict[str, str]  # the role of each of its own tools, by its name in lower case; see `roles`
+
+    # Installing.
+    aliases: tuple[str, ...] = ()  # of its id
+    events: tuple[str, ...] = ()  # the hooks to register, by its own names
+    folder_variables: tuple[str, ...] = ()  # that move its settings
+    has_projects: bool = True  # it reads settings from a project too
+    windows_shell: str = "powershell"  # a key of WINDOWS_LINES, or none
+    mod_takes_calls: Callable[[], bool] | None = None  # whether the version on PATH lets our mod pass on tool calls
+    next_step: str = ""  # what the user must still do after `install`
+
+    # Reading its events.
     fields: PayloadFields = PayloadFields()
     own_events: Mapping[str, str] = {}  # noqa: RUF012 - the kinds of those beyond USUAL_EVENTS
-    actual_host: Callable[[Json], str] | None = None  # for a host whose hooks others run too: the id of that other
-    folder_variables: tuple[str, ...] = ()  # that move its settings
+    mcp_tool: str = r"mcp_"  # a pattern for how other servers' tools start
+    project_variables: tuple[str, ...] = ()  # that name the project, in a hook's environment
     session_variables: tuple[str, ...] = ()  # that name the conversation, in the environment of its children
     process_variable: str = ""  # that names its process, where that is not a hook's parent
+    actual_host: Callable[[Json], str] | None = None  # for a host whose hooks others run too: the id of that other
     ended_job: re.Pattern[str] | None = None  # finds the id in its notice that a background job has ended
-    mod_takes_calls: Callable[[], bool] | None = None  # whether the version on PATH lets our mod pass on tool calls
-    has_summary: Callable[[bytes], bool] | None = None  # whether a line of its transcript shows a compaction
-    lacks_recap: Callable[[str], bool] | None = None  # whether a transcript keeps a summary, but not our recap after it
-    is_echo: Callable[[Event], bool] | None = None  # whether an event is only our own answer coming round again
-    transcripts: TranscriptFormat | None = None  # without it, the hooks log the conversation
-    # For a host that takes our recap in place of its summary. It is given the event, the archived messages and the
-    # calls whose results left out repeats, and gives None if the host is to summarise after all.
-    remainder: Callable[[Event, Sequence[ArchivedMessage], Container[str]], Remainder | None] | None = None
-    takes_rows: bool = False  # at a compaction it takes results in rows of their own
-    window_trouble: Callable[[Event, int], str] | None = None  # why it is not to compact at so many tokens, or ""
-    kept_prompt_bytes: int = 0  # of the latest prompts, which outlast its own summary
-    may_refuse_reading: Callable[[Event], bool] | None = None  # whether a call of ctx_read needs someone's approval
-    aliases: tuple[str, ...] = ()
-    project_variables: tuple[str, ...] = ()  # that name the project, in a hook's environment
-    events: tuple[str, ...] = ()  # the hooks to register
-    windows_shell: str = "powershell"  # a key of WINDOWS_LINES, or none
+    is_echo: Callable[[Event], bool] | None = None  # whether an event is only our own verdict coming round again
+
+    # Telling its agent things.
+    carries: tuple[str, ...] = ("start", "prompt")  # the kinds of event whose verdict reaches the model
+    greets_at: str = "start"  # or prompt, with no start event; or "every prompt", where context is not kept
+    hears_instructions: bool = True  # the server's instructions reach the model
+    defers_tools: bool = False  # the model sees only the names of most
     tool_advice: str = ""  # goes on from their names, in the guidance
-    mcp_tool: str = r"mcp_"  # how other servers' tools start
+    asks: bool = False  # a hook can put a call to the user
+
+    # Replacing its results.
     replaces: tuple[str, ...] = ()  # the roles whose results a hook can replace
-    carries: tuple[str, ...] = ("start", "prompt")  # the events whose answer reaches the model
-    history: Callable[[Event, str, bool], HistoryUpdate | None] | None = None  # without it, no repeat is left out
-    shows_rewinds: bool = False  # if not, what an agent was given is forgotten at each prompt
-    can_read_store: Callable[[Event], bool] | None = None  # for a host in which some agents lack our tools
+    keeps_status: bool = False  # the model still learns how a command ended when its output is replaced
+    captures: bool = False  # failing commands reach us through the shell, and not through a hook
     other_hooks: Callable[[Project, str], list[str]] | None = None  # the user's, which may replace a tool's result
     is_server_off: Callable[[Event], bool] | None = None  # then the user wants no result changed
-    keeps_status: bool = False  # the model still learns how a command ended when its output is replaced
-    replacement_bytes: int = 0  # a limit on replacements below that on results
-    takes_as_it_is: Callable[[str], bool] | None = None  # whether a replacement would reach the model uncut
-    may_cut_later: Callable[[Event, str], bool] | None = None  # whether it may cut this text after our hook
-    captures: bool = False  # failing commands reach us through the shell, and not through a hook
-    defers_tools: bool = False  # the model sees only the names of most
-    asks: bool = False  # a hook can put a call to the user
-    hears_instructions: bool = True  # the server's instructions reach the model
-    greets_at: str = "start"  # or prompt, with no start event; or "every prompt", where context is not kept
-    restores: str = "flag"  # state returns at the next event after: start, a flag, or a mark in the transcript
-    repeats_start: bool = False  # a resume that compacts at once delivers both starts
+    can_read_store: Callable[[Event], bool] | None = None  # for a host in which some agents lack our tools
+    may_refuse_reading: Callable[[Event], bool] | None = None  # whether a call of ctx_read needs someone's approval
+    history: Callable[[Event, str, bool], HistoryUpdate | None] | None = None  # without it, no repeat is left out
+    shows_rewinds: bool = False  # if not, what an agent was given is forgotten at each prompt
+
+    # Its limits.
     whole_bytes: int = 30 * KB  # the largest shell result that it delivers whole
     cut_bytes: int = 30 * KB  # what it delivers of a larger one
     failure_bytes: int = 0  # a lower limit for failing commands
     reply_bytes: int = 40 * KB  # the largest reply of ours that it delivers whole
     error_bytes: int = 40 * KB  # the same for a reply marked as an error
-    has_projects: bool = True  # it reads settings from a project too
-    next_step: str = ""  # what the user must still do after `install`
+    replacement_bytes: int = 0  # a limit on replacements below that on results
+    takes_as_it_is: Callable[[str], bool] | None = None  # whether a replacement would reach the model uncut
+    may_cut_later: Callable[[Event, str], bool] | None = None  # whether it may cut this text after our hook
+
+    # Its own summaries.
+    transcripts: TranscriptFormat | None = None  # without it, the hooks log the conversation
+    restores: str = "flag"  # what shows that it has summarised: a start event, a flag of ours, or its transcript
+    is_summary: Callable[[bytes], bool] | None = None  # whether a line of its transcript shows a summary
+    drops_recap: bool = False  # it does not save the recap that followed a summary, so a resume needs that again
+    repeats_start: bool = False  # a resume that compacts at once delivers both starts
+    kept_prompt_bytes: int = 0  # of the latest prompts, which outlast its own summary
+
+    # Our recap in place of its summary. `remainder` is given the event, the archived messages and the calls whose
+    # results left out repeats. It gives None if the host is to summarise after all.
+    remainder: Callable[[Event, Sequence[ArchivedMessage], Container[str]], Remainder | None] | None = None
+    takes_rows: bool = False  # it takes kept results in rows of their own
+    window_trouble: Callable[[Event, int], str] | None = None  # why it is not to compact at so many tokens, or ""
+
+    def entries(self, setup: Installation) -> list[ConfigEntry]:
+        """All that `install` puts into its settings."""
+        return [entry for make in self.installs for entry in make(self, setup)]
+
+    def event_kind(self, name: str) -> str:
+        """Our kind for one of its events, by that one's name in lower case; or "" if we do not handle it."""
+        return self.own_events.get(name) or USUAL_EVENTS.get(name, "")
 
     def offers_our_tools(self, event: Event) -> bool:
+        """Whether the event's agent can call ctx_read. From one that cannot, nothing may be withheld."""
         return self.can_read_store is None or self.can_read_store(event)
 
     def needs_other_way(self, event: Event) -> bool:
+        """Whether the event's agent may be refused ctx_read, and so must be told the shell command."""
         return self.may_refuse_reading is not None and self.may_refuse_reading(event)
 
+    def has_summarised(self, transcript: str) -> bool:
+        """Whether any line of a transcript shows a summary."""
+        return any(self.is_summary and self.is_summary(line) for _, line in transcript_lines(transcript, 0))
+
     def would_deliver(self, size: int, failed: bool) -> int:
+        """How many bytes of a shell's result would reach the model without us."""
         if failed and self.failure_bytes:
             return min(size, self.failure_bytes)
         return size if size <= self.whole_bytes else self.cut_bytes
 
 
 def guidance(host: Host) -> str:
+    """The few sentences that tell a host's agent when to use our tools."""
     stored = 'Output shown with source="…" is stored: ctx_read gives the rest, so do not rerun it.'
     manners = "Write files with your own edit tools, never by script. Save lasting decisions with ctx_remember."
     if host.captures:  # all that its own tools print is shrunk, so the model needs no steering
@@ -15642,17 +15739,27 @@ def guidance(host: Host) -> str:
 
 
 # -- Settings entries that hosts share --
+# What `install` writes for more than one host. A function that ends in `_in` makes one item of `Host.installs`, from
+# the two paths that `Installation.place` takes.
 
 
-def _config_folder(setup: Installation, name: str, windows: str = "", macos: str = "") -> str:
+OUR_ENTRY = regex(
+    r"context_mode_(?:launcher|prefix|hook)|(?:by|From) `?context_mode\.py|context_mode\.py\W+(?:hook|serve)\b|"
+    rf'exec {NAME} hook|"{NAME}","args":\["serve"'
+)
+
+
+def _config_folder(name: str, windows: str = "", macos: str = "") -> str:
+    """The folder of a program's settings on this system, as `Installation.place` takes it."""
     if windows and sys.platform == "win32":
-        return f"{setup.folder('APPDATA', '~/AppData/Roaming')}/{windows}"
+        return "${APPDATA:-~/AppData/Roaming}/" + windows
     if macos and sys.platform == "darwin":
-        return f"~/Library/Application Support/{macos}"
-    return f"{setup.folder('XDG_CONFIG_HOME', '~/.config')}/{name}"
+        return "~/Library/Application Support/" + macos
+    return "${XDG_CONFIG_HOME:-~/.config}/" + name
 
 
 def hook_entry(host: Host, setup: Installation, event: str) -> Json:
+    """The entry that has a host run our hook for one of its events."""
     if setup.windows and host.windows_shell == "none":
         program, *arguments = with_start_guard(setup.command)
         return {"type": "command", "command": program, "args": [*arguments, *setup.hook_words(host.id, event)]}
@@ -15660,28 +15767,29 @@ def hook_entry(host: Host, setup: Installation, event: str) -> Json:
 
 
 def _hook_commands(host: Host, setup: Installation, **fields: object) -> dict[str, Json]:
+    """The entry for each of a host's events, with any further fields."""
     return {event: {**hook_entry(host, setup, event), "timeout": HOOK_SECONDS, **fields} for event in host.events}
 
 
 def _hook_groups(path: str, hooks: Mapping[str, Json], **matchers: str) -> list[ConfigEntry]:
-    groups = {event: {"matcher": matchers[event]} if event in matchers else {} for event in hooks}
-    return [
-        ConfigEntry("items", path, ("hooks", event), [{**groups[event], "hooks": [hook]}])
-        for event, hook in hooks.items()
-    ]
+    """Hooks in the form that Claude Code made common: under each event a group, perhaps with a matcher of tools."""
+    entries = []
+    for event, hook in hooks.items():
+        group: Json = {"hooks": [hook]}
+        if event in matchers:
+            group = {"matcher": matchers[event], **group}
+        entries.append(ConfigEntry("items", path, ("hooks", event), [group]))
+    return entries
 
 
 def owner_of(value: Any) -> str:
     """Who wrote an entry: "us", "reference" (the npm package of the same name) or "user"."""
     text = value if isinstance(value, str) else to_json(value)
-    if re.search(
-        r"context_mode_(?:launcher|prefix|hook)|(?:by|From) `?context_mode\.py|context_mode\.py\W+(?:hook|serve)\b",
-        text,
-    ):
+    if OUR_ENTRY.search(text):
         return "us"
-    if re.search(rf'exec {NAME} hook|"{NAME}","args":\["serve"', text):
-        return "us"
-    return "reference" if re.search(rf'{NAME}(?:@[\w.]+)?(?: hook |[/\\][^"]{{0,200}}\.mjs)', text) else "user"
+    if re.search(rf'{NAME}(?:@[\w.]+)?(?: hook |[/\\][^"]{{0,200}}\.mjs)', text):
+        return "reference"
+    return "user"
 
 
 def other_hooks_in(path: str, keys: Sequence[str], tools: Sequence[str]) -> list[str]:
@@ -15698,19 +15806,58 @@ def other_hooks_in(path: str, keys: Sequence[str], tools: Sequence[str]) -> list
 
 
 def _own_json(path: str, value: Json) -> ConfigEntry:
+    """A JSON file that is all ours."""
     return ConfigEntry("file", path, value=json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def _guidance_entries(host: Host, setup: Installation, path: str, front_matter: str = "") -> list[ConfigEntry]:
-    if not setup.rules:
-        return []
-    text = guidance(host.but(hears_instructions=False))
-    if front_matter:
+def server_in(user: str, project: str = "", key: str = "mcpServers", *options: str, **fields: str) -> EntryMaker:
+    """Our server, under this key of a JSON file. The `options` are for `serve`, and the `fields` for the host."""
+
+    def make(_: Host, setup: Installation) -> list[ConfigEntry]:
+        return [ConfigEntry("key", setup.place(user, project), (key, NAME), {**fields, **setup.server(*options)})]
+
+    return make
+
+
+def hooks_in(
+    user: str, project: str, before_tool: str, matcher: str, strict_matcher: str, **fields: object
+) -> EntryMaker:
+    """Our hooks, in groups. The event `before_tool` is for the tools that match, of which strict routing has more."""
+
+    def make(host: Host, setup: Installation) -> list[ConfigEntry]:
+        matchers = {before_tool: strict_matcher if setup.is_strict else matcher}
+        return _hook_groups(setup.place(user, project), _hook_commands(host, setup, **fields), **matchers)
+
+    return make
+
+
+def shim_in(user: str, project: str, body: str) -> EntryMaker:
+    """A plugin of ours, with this code after SHIM_CALL."""
+
+    def make(host: Host, setup: Installation) -> list[ConfigEntry]:
+        return [ConfigEntry("file", setup.place(user, project), value=setup.shim(host.id, body))]
+
+    return make
+
+
+def guidance_in(user: str, project: str, front_matter: str = "") -> EntryMaker:
+    """Our guidance, if the user asked for it: in a file of instructions, or with `front_matter` in one of our own."""
+
+    def make(host: Host, setup: Installation) -> list[ConfigEntry]:
+        if not setup.rules or not (user or setup.project):
+            return []
+        path = setup.place(user, project)
+        text = guidance(host.but(hears_instructions=False))
+        if not front_matter:
+            return [ConfigEntry("block", path, value=text)]
         return [ConfigEntry("file", path, value=f"---\n{front_matter}\n---\n<!-- From context_mode.py -->\n{text}\n")]
-    return [ConfigEntry("block", path, value=text)]
+
+    return make
 
 
-# -- Claude Code --
+# -- Claude Code: what runs inside it --
+# Three pieces of code of ours run in the host: a trap in its shell, which captures a failed command's output; a mod,
+# which passes on tool calls and compactions; and one line that resets our window for its children.
 
 CLAUDE_PREVIEW_BYTES = 2280
 CLAUDE_PREVIEW_TAGS = ("<persisted-output>", "</persisted-output>")
@@ -15954,17 +16101,27 @@ WINDOW_RESET = """
 READ_NUMBER = regex(r"(?m)^ *(\d+)[\t→]")
 
 
+# -- Claude Code: results and verdicts --
+# A result comes from a hook as the tool's own object, or from our mod with the very text that the model is to get.
+
+
 def _claude_failure(payload: Json, role: str) -> ToolResult:
+    """The result of a call that failed: only text, such as "Exit code 1" and the output. It must stay."""
     error = dig_text(payload, "error")
-    code = re.match(r"Exit code (\d+)\n?", error)
-    result = ToolResult(error[code.end() :] if code else error, int(code[1]) if code else None, True, must_stay=True)
+    result = ToolResult(error, failed=True, must_stay=True)
+    if status := re.match(r"Exit code (\d+)\n?", error):
+        result.text = error[status.end() :]
+        result.exit_code = int(status[1])
     result.cut = role == "shell" and bool(CLAUDE_LOST_ENDING.search(error))
     result.unfinished = bool(payload.get("is_interrupt")) or error.startswith(CLAUDE_NOT_RUN)
     return result
 
 
 def _claude_shell_result(response: Any, has_own_notes: bool) -> ToolResult:
-    """The host merges a command's streams into `stdout`. What it has in `stderr` is a note of its own."""
+    """The result of a command that the host takes as a success.
+
+    The host merges a command's streams into `stdout`. What it has in `stderr` is a note of its own.
+    """
     streams = dig_text(response, "stdout"), "" if has_own_notes else dig_text(response, "stderr")
     result = ToolResult(f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0, limit=NO_LIMIT)
     if dig(response, "returnCodeInterpretation"):  # a guess from the last program's name, which may not have run
@@ -15977,7 +16134,10 @@ def _claude_shell_result(response: Any, has_own_notes: bool) -> ToolResult:
 
 
 def _claude_tool_result(payload: Json, role: str) -> ToolResult:
-    """The user can raise the host's limits, so a result counts as whole unless it shows that it was cut."""
+    """The result of a call that did not fail, from the tool's own object.
+
+    The user can raise the host's limits, so a result counts as whole unless it shows that it was cut.
+    """
     response = payload.get("tool_response")
     if role == "shell":
         return _claude_shell_result(response, FROM_MOD in payload)
@@ -15992,7 +16152,9 @@ def _claude_tool_result(payload: Json, role: str) -> ToolResult:
     text = text_of_blocks(as_dict(response).get("content", response)) or dig_text(response, "result", "text")
     if saved := CLAUDE_SAVED.match(text):
         return ToolResult(text, overflow=saved[1], cut=True)
-    return ToolResult(text, limit=NO_LIMIT, delivered=CLAUDE_PREVIEW_BYTES if len(text) > CLAUDE_MCP_WHOLE_CHARS else 0)
+    if len(text) > CLAUDE_MCP_WHOLE_CHARS:
+        return ToolResult(text, limit=NO_LIMIT, delivered=CLAUDE_PREVIEW_BYTES)
+    return ToolResult(text, limit=NO_LIMIT)
 
 
 def _part_shown(result: ToolResult, shown: str) -> str:
@@ -16004,20 +16166,29 @@ def _part_shown(result: ToolResult, shown: str) -> str:
     return shown[start : end + len(CLAUDE_PREVIEW_TAGS[1])] if 0 <= start < end else ""
 
 
-def _claude_result(payload: Json, role: str) -> ToolResult:
-    if dig_text(payload, "error"):
-        return _claude_failure(payload, role)
-    result = _claude_tool_result(payload, role)
-    if FROM_MOD not in payload:
-        return result
-    part = _part_shown(result, text_of_blocks(payload.get("shown")))
-    if not part or not _is_all_text(payload.get("shown")):
+def _as_mod_shows_it(result: ToolResult, content: Any) -> ToolResult:
+    """A result, corrected by the content that the model is about to get. It must stay if it cannot be found there."""
+    part = _part_shown(result, text_of_blocks(content))
+    if not part or not _is_all_text(content):
         return result.but(must_stay=True)
     if result.overflow:
         return result
     if part.startswith(CLAUDE_PREVIEW_TAGS[0]) and part not in result.text:
         return result.but(cut=True, delivered=byte_size(part), limit=0)
     return result.but(limit=NO_LIMIT, delivered=0)
+
+
+def _claude_result(payload: Json, role: str) -> ToolResult:
+    """The result in a payload, whether a hook or our mod has sent it."""
+    if dig_text(payload, "error"):
+        result = _claude_failure(payload, role)
+    elif FROM_MOD in payload:
+        result = _as_mod_shows_it(_claude_tool_result(payload, role), payload.get("shown"))
+    else:
+        result = _claude_tool_result(payload, role)
+    if FROM_MOD in payload:
+        result.shown_bytes = byte_size(text_of_blocks(payload.get("shown")))
+    return result
 
 
 def _claude_output(event: Event, verdict: Verdict) -> object:
@@ -16053,6 +16224,7 @@ def _claude_content(event: Event, verdict: Verdict) -> object:
 
 
 def _render_for_claude(event: Event, verdict: Verdict) -> RenderedVerdict:
+    """Renders for our mod if that has asked, and else for a hook."""
     if event.kind in ("compact", "window"):  # for the mod
         rows = list(_claude_rows(verdict.compaction)) if verdict.compaction else []
         return _json_verdict(messages=rows, skip=verdict.skip, window=verdict.window, notice=verdict.notice)
@@ -16064,11 +16236,17 @@ def _render_for_claude(event: Event, verdict: Verdict) -> RenderedVerdict:
     return _json_verdict(hookSpecificOutput=specific, systemMessage=verdict.notice)
 
 
+# -- Claude Code: transcripts --
+# A transcript has one JSON line for each block of a message. Its lines form a tree, by their `parentUuid`.
+
+
 def blocks_of(entry: Json, kind: str) -> list[Json]:
+    """The blocks of one type in the message on a transcript's line."""
     return [block for block in as_list(dig(entry, "message.content")) if dig(block, "type") == kind]
 
 
 def _claude_result_messages(block: Json, entry: Json) -> Iterator[Message]:
+    """The message for one block with a tool's result, with how that call ended."""
     text = without_reminders(text_of_blocks(block.get("content")))
     result = Message("result", text, dig_text(block, "tool_use_id"), status="ok", size=byte_size(text))
     if block.get("is_error"):
@@ -16099,6 +16277,7 @@ def _claude_answers(call: Message) -> Iterator[Message]:
 
 
 def _claude_user_messages(content: Any, entry: Json) -> Iterator[Message]:
+    """The messages for what stands in the user's role: their words, or a summary or a note of the host's."""
     text = text_of_blocks(content)
     is_from_a_program = entry.get("isMeta") or dig_text(entry, "origin.kind") in CLAUDE_PROGRAM_ORIGINS
     if entry.get("isCompactSummary"):
@@ -16112,6 +16291,7 @@ def _claude_user_messages(content: Any, entry: Json) -> Iterator[Message]:
 
 
 def _is_remark(message: Message) -> bool:
+    """Whether words beside a tool's result are the user's own."""
     return message.kind == "user" and message.text != "Tool loaded."
 
 
@@ -16150,6 +16330,7 @@ def _claude_messages(entry: Json) -> Iterator[Message]:
 
 
 def _claude_opening(entry: Json, path: str) -> TranscriptOpening | None:
+    """What a line says about its conversation. The id is the file's name, which is "agent-…" for a subagent."""
     if entry.get("type") not in ("user", "assistant") or "message" not in entry:
         return None
     name = os.path.basename(path).removesuffix(".jsonl")
@@ -16164,11 +16345,13 @@ def _claude_subagent_path(main: str, agent: str) -> str:
 
 
 def _claude_as_hooked(call: Message) -> tuple[str, Json, ToolResult]:
+    """The tool, the arguments and the result that a hook would have had for a call in a transcript."""
     text = call.text
     result = ToolResult(text, failed=call.failed)
     if call.tool == "Read":
         first = READ_NUMBER.match(text)
-        result = ToolResult(READ_NUMBER.sub("", text), must_stay=not first, first_line=int(first[1]) if first else 0)
+        first_line = int(first[1]) if first else 0
+        result = ToolResult(READ_NUMBER.sub("", text), must_stay=not first, first_line=first_line)
         result.limit = NO_LIMIT
     elif text.startswith("<persisted-output>"):
         result = ToolResult(call.spilled or text, cut=True, delivered=call.size, must_stay=not call.spilled)
@@ -16177,7 +16360,10 @@ def _claude_as_hooked(call: Message) -> tuple[str, Json, ToolResult]:
 
 
 def _claude_usage(entry: Json) -> TokenUsage | None:
-    """A reply that took several rounds inside the API has their sum too; the first round's is the context."""
+    """The counts of tokens on a line, or None.
+
+    A reply that took several rounds inside the API has their sum too, but only the first round's is the context.
+    """
     usage = as_dict(dig(entry, "message.usage"))
     if not usage or entry.get("type") != "assistant":
         return None
@@ -16217,6 +16403,7 @@ class ClaudeTurns:
         self.onward: set[str] | None = None  # the entries from the last result on
 
     def take(self, entry: Json, start: int, end: int) -> None:
+        """Takes the next line, which lies between these offsets of the transcript."""
         messages = list(_claude_messages(entry))
         kinds = {message.kind for message in messages}
         is_prompt = entry.get("type") == "user" and "result" not in kinds
@@ -16237,12 +16424,14 @@ class ClaudeTurns:
 
 
 def _claude_history(event: Event, cursor: str, is_last_look: bool) -> HistoryUpdate | None:
+    """What the transcript shows from the `cursor` on: which results have arrived, and whether any have left."""
     path = event.transcript
     if not os.path.isfile(path):
         # It is written late, so it may be there by the next call.
         return HistoryUpdate(cursor or "0") if path else None
     goes_on = bool(cursor) and 0 <= os.path.getsize(path) - int(cursor) <= UNREAD_TRANSCRIPT_BYTES
-    turns = ClaudeTurns(int(cursor) if goes_on else max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES))
+    start = int(cursor) if goes_on else max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES)
+    turns = ClaudeTurns(start)
     for offset, line in transcript_lines(path, turns.cursor):
         if b'"uuid"' in line or b'"rewound"' in line:
             turns.take(embedded_json(decode(line)), offset, offset + len(line))
@@ -16251,13 +16440,14 @@ def _claude_history(event: Event, cursor: str, is_last_look: bool) -> HistoryUpd
     is_over = is_behind and (is_last_look or not turns.reply)
     sizes = turns.earlier | turns.latest if is_over else turns.earlier
     # When the host clears a result from the context, the only trace is the file that it saves it in.
-    main = dig_text(event.payload, "transcript_path").removesuffix(".jsonl")
+    main = event.main_transcript.removesuffix(".jsonl")
     cleared = {os.path.splitext(os.path.basename(path))[0] for path in list_folder(os.path.join(main, "tool-results"))}
     return HistoryUpdate(
         str(turns.cursor), turns.is_cut or not goes_on, sizes=sizes, is_behind=is_behind, cleared=cleared
     )
 
 
+# -- Claude Code: compaction --
 # At a compaction the mod sends the model's messages as rows, one for each block. A row that goes back with its
 # handle stays as it was, and one without is built anew.
 
@@ -16268,6 +16458,7 @@ def _calls_on(row: Json) -> list[str]:
 
 
 def _row_bytes(row: Json) -> int:
+    """About how many bytes a row takes in the context."""
     calls = sum(ROW_BYTES + byte_size(to_json(dig(use, "input"))) for use in as_list(row.get("toolUses")))
     results = sum(byte_size(dig_text(result, "text")) for result in as_list(row.get("toolResults")))
     return byte_size(dig_text(row, "text")) + calls + results
@@ -16284,7 +16475,7 @@ def _row_messages(row: Json) -> list[Message]:
 
 
 def _is_our_row(row: Json) -> bool:
-    """Whether an earlier compaction made it."""
+    """Whether an earlier compaction of ours made the row."""
     is_recap = row.get("role") == "user" and dig_text(row, "text").rstrip().endswith(RECAP_END)
     is_recap = is_recap and not without_recap(dig_text(row, "text"))
     return is_recap or any(call.startswith(KEPT_CALL) for call in _calls_on(row))
@@ -16346,12 +16537,14 @@ def version_in(text: str) -> tuple[int, ...]:
 
 
 def claude_age_trouble(version: str) -> str:
+    """Why this version of the host is too old for our compaction, or ""."""
     if version_in(version) and version_in(version) < CLAUDE_COMPACTION_SINCE:
         return f"Claude Code {version} is too old; it needs {'.'.join(map(str, CLAUDE_COMPACTION_SINCE))} or later"
     return ""
 
 
 def _claude_remainder(event: Event, archived: Sequence[ArchivedMessage], shortened: Container[str]) -> Remainder | None:
+    """The rows that stay beside the recap: the newest, those that load tools, and any that the archive lacks."""
     if claude_age_trouble(dig_text(event.payload, "version")):
         return None
     given = [as_dict(row) for row in as_list(event.payload.get("messages"))]
@@ -16366,6 +16559,7 @@ def _claude_remainder(event: Event, archived: Sequence[ArchivedMessage], shorten
 
 
 def _claude_rows(compaction: Compaction) -> Iterator[Json]:
+    """All the rows after a compaction: the recap, each kept result under a call of its own, and the remainder."""
     yield {"role": "user", "text": compaction.recap.text, "toolUses": []}
     for number, kept in enumerate(compaction.recap.kept):
         call = f"{KEPT_CALL}{number}_{fingerprint(kept.result)}"
@@ -16377,7 +16571,7 @@ def _claude_rows(compaction: Compaction) -> Iterator[Json]:
 
 
 def _claude_window_trouble(event: Event, tokens: int) -> str:
-    """The mod has sent the host's own window, and where that comes from."""
+    """Why the host is not to compact at our number of tokens, or "". The mod has sent its own window."""
     window, source = event.payload.get("window"), dig_text(event.payload, "window_source")
     if trouble := claude_age_trouble(dig_text(event.payload, "version")):
         return trouble
@@ -16390,6 +16584,10 @@ def _claude_window_trouble(event: Event, tokens: int) -> str:
     return ""
 
 
+# -- Claude Code: which agents can read the store --
+# Nothing may be withheld from an agent that cannot call ctx_read. Options, rules and an agent's own file can bar it.
+
+
 def _covers_ctx_read(rules: str) -> bool:
     """Whether a list of tools or of rules covers ctx_read."""
     named = re.findall(r"[\w*-]+", rules)
@@ -16398,18 +16596,18 @@ def _covers_ctx_read(rules: str) -> bool:
 
 
 def _claude_agent_header(agent: str, project: Project) -> str | None:
-    """The front matter of the file that defines a type of agent."""
+    """The front matter of the file that defines a type of agent, or None if there is no such file."""
     for top in os.path.join(project.root, ".claude"), claude_folder():
-        for folder, _, names in os.walk(os.path.join(top, "agents")):
+        for folder, names in walk_folders(os.path.join(top, "agents")):
             for name in names:
-                found = FRONT_MATTER.match(read_text(os.path.join(folder, name)))
-                header = found[1] if found else ""
+                header = group_of(FRONT_MATTER.match(read_text(os.path.join(folder, name))))
                 if name == f"{agent}.md" or re.search(rf"(?m)^name: *['\"]?{re.escape(agent)}['\"]? *$", header):
                     return header
     return None
 
 
 def command_line_of(process: str) -> str:
+    """The command line of the process with this id, or "" where it cannot be had."""
     if not process.isdigit() or sys.platform == "win32":
         return ""
     if sys.platform == "linux":
@@ -16423,7 +16621,7 @@ def _claude_options(event: Event) -> dict[str, str]:
 
 
 def _claude_may_refuse_reading(event: Event) -> bool:
-    """Without a rule that allows ctx_read the host asks, and with nobody there it refuses."""
+    """Whether no rule allows ctx_read. Then the host asks, and with nobody there it refuses."""
     options = _claude_options(event)
     if "dangerously-skip-permissions" in options or "bypassPermissions" in options.get("permission-mode", ""):
         return False
@@ -16434,7 +16632,10 @@ def _claude_may_refuse_reading(event: Event) -> bool:
 
 
 def _claude_server_is_off(event: Event) -> bool:
-    """The mod can see which tools there are. A hook has only the host's options and its settings to go by."""
+    """Whether the user has switched our server off.
+
+    The mod can see which tools there are. A hook has only the host's options and its settings to go by.
+    """
     if "tools" in event.payload:
         return not any(str(name).endswith("__ctx_read") for name in as_list(event.payload["tools"]))
     options = _claude_options(event)
@@ -16448,6 +16649,7 @@ def _claude_server_is_off(event: Event) -> bool:
 
 
 def _claude_other_hooks(project: Project, tool: str) -> list[str]:
+    """The user's own hooks that run after this tool."""
     found = []
     for path in _settings_files(project.folder, project.root, project.repository):
         found += other_hooks_in(path, ("hooks", "PostToolUse"), [tool])
@@ -16455,7 +16657,10 @@ def _claude_other_hooks(project: Project, tool: str) -> list[str]:
 
 
 def _claude_can_read_store(event: Event) -> bool:
-    """An agent whose definition we cannot see, as with a plugin's, is taken to lack our tools."""
+    """Whether the event's agent has ctx_read among its tools.
+
+    An agent whose definition we cannot see, as with a plugin's, is taken to lack our tools.
+    """
     if _claude_server_is_off(event):
         return False
     options = _claude_options(event)
@@ -16474,7 +16679,12 @@ def _claude_can_read_store(event: Event) -> bool:
     return is_allowed and not _covers_ctx_read(lists.get("disallowedTools", ""))
 
 
+# -- Claude Code --
+# Its settings, and its row.
+
+
 def _claude_actual_host(payload: Json) -> str:
+    """The id of another host that has run Claude Code's hooks, as several do; or ""."""
     if "cursor_version" in payload:
         return "cursor"
     if "timestamp" in payload:
@@ -16483,7 +16693,7 @@ def _claude_actual_host(payload: Json) -> str:
 
 
 def claude_version() -> str:
-    """Of the one on PATH, or ""."""
+    """The version of the Claude Code on PATH, or ""."""
     output = run_briefly(["claude", "--version"], HOOK_SECONDS)[1]
     return ".".join(map(str, version_in(output)))
 
@@ -16493,7 +16703,10 @@ def _claude_mod_takes_calls() -> bool:
 
 
 def claude_passed_payload(given: Json) -> Json:
-    """An `mcp_tool` hook passes every field as text, and one that is absent as ""."""
+    """A payload as a command would get it, from one that an `mcp_tool` hook has passed.
+
+    That passes every field as text, and one that is absent as "".
+    """
     payload = {name: value for name, value in given.items() if value not in ("", None)}
     payload["tool_input"] = embedded_json(given.get("tool_input"))
     payload["is_interrupt"] = given.get("is_interrupt") in (True, "true")
@@ -16514,10 +16727,10 @@ def claude_mod(command: str, scope: Sequence[str], takes_calls: bool = True) -> 
 
 
 def _mod_entries(folder: str, setup: Installation) -> list[ConfigEntry]:
-    """A plugin of its own, which the host loads from among the skills. An older host passes over it."""
+    """The files of our mod: a plugin that the host loads from among the skills. An older host passes over it."""
     about = {"description": "Compacts without a summary. Generated by context_mode.py"}
     manifest = {"name": MOD_NAME, "version": __version__, **about, "author": {"name": f"The {NAME} authors"}}
-    code = claude_mod(json.dumps(setup.lasting_command), ["project"] if setup.project else [], not setup.command_hooks)
+    code = claude_mod(json.dumps(setup.lasting_command), setup.scope_words, not setup.command_hooks)
     return [
         _own_json(os.path.join(folder, ".claude-plugin", "plugin.json"), manifest),
         _own_json(os.path.join(folder, "hooks", "hooks.json"), {**about, "hooks": {}, "modules": ["./compaction.js"]}),
@@ -16526,15 +16739,19 @@ def _mod_entries(folder: str, setup: Installation) -> list[ConfigEntry]:
 
 
 def _claude_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = setup.folder("CLAUDE_CONFIG_DIR", "~/.claude")
-    settings = setup.place(f"{folder}/settings.json", ".claude/settings.json")
-    servers = setup.place(setup.folder("CLAUDE_CONFIG_DIR", "~") + "/.claude.json", ".mcp.json")
-    entries = [ConfigEntry("key", servers, ("mcpServers", NAME), {"type": "stdio", **setup.server()})]
+    """Our hooks and our mod, any rules and status line that were asked for, and what release 0.1 left."""
+    settings = setup.place("${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json", ".claude/settings.json")
+    entries = []
     hooks = _hook_commands(host, setup)
     # Only command hooks go here: an older host rejects a whole file that has a kind which it does not know.
     is_left_to_mod = setup.calls_in_mod and not setup.project  # a team's versions differ
-    before = CLAUDE_OUR_TOOLS if is_left_to_mod else f"Bash|{CLAUDE_OUR_TOOLS}"
-    for entry in _hook_groups(settings, hooks, PreToolUse=CLAUDE_BEFORE_STRICT if setup.is_strict else before):
+    if setup.is_strict:
+        before = CLAUDE_BEFORE_STRICT
+    elif is_left_to_mod:
+        before = CLAUDE_OUR_TOOLS
+    else:
+        before = f"Bash|{CLAUDE_OUR_TOOLS}"
+    for entry in _hook_groups(settings, hooks, PreToolUse=before):
         entries.append(entry.but(is_retired=is_left_to_mod and entry.keys[1].startswith("PostToolUse")))
     entries += _mod_entries(os.path.join(os.path.dirname(settings), "skills", MOD_NAME), setup)
     if setup.allow:
@@ -16554,7 +16771,7 @@ def _claude_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
 CLAUDE = Host(
     "claude",
     "Claude Code",
-    _claude_entries,
+    installs=(server_in("${CLAUDE_CONFIG_DIR:-~}/.claude.json", ".mcp.json", type="stdio"), _claude_entries),
     found_by=("claude", "~/.claude"),
     clients=("claude-code",),
     tool_prefix="mcp__context-mode__{}",
@@ -16606,6 +16823,7 @@ CLAUDE = Host(
 
 
 # -- Gemini CLI --
+# A hook cannot replace a result. So it has the host read a file of ours, whose text then stands in the result's place.
 
 GEMINI_WHOLE_HISTORY_BYTES = 230 * KB  # its own limit is 256 KiB
 GEMINI_UNTRUSTED = regex(r"\A(<untrusted_context[^>\n]{0,200}>)\n")  # it refuses commands that come from inside
@@ -16615,8 +16833,11 @@ GEMINI_TRAILER = regex(r"(?:\n(?:Error|Exit Code|Signal|Background PIDs|Process 
 
 
 def _gemini_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
-    """A subagent's calls are not in the transcript. In a long history, the host cuts down all older results."""
-    path = dig_text(event.payload, "transcript_path")
+    """Which reply made the call, where the transcript shows that and earlier results are still whole.
+
+    A subagent's calls are not in the transcript. In a long history, the host cuts down all older results.
+    """
+    path = event.main_transcript
     if not os.path.isfile(path) or os.path.getsize(path) > 4 * GEMINI_WHOLE_HISTORY_BYTES:
         return None
     size, reply = 0, b""
@@ -16629,45 +16850,59 @@ def _gemini_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
     entry = embedded_json(decode(reply))
     calls = [(dig(call, "name"), dig(call, "args")) for call in as_list(entry.get("toolCalls"))]
     is_ours = (event.tool, event.args) in calls and size < GEMINI_WHOLE_HISTORY_BYTES
-    return turn_history(dig_text(entry, "id") if is_ours else "", cursor)
+    if not is_ours:
+        return None
+    return turn_history(dig_text(entry, "id"), cursor)
+
+
+def _gemini_shell_result(text: str) -> ToolResult:
+    """A command's result, from text such as "Output: …", with the host's notes on how it ended in its last lines."""
+    trailer = group_of(GEMINI_TRAILER.search(text, max(0, len(text) - 500)), 0)
+    notes = dict(line.split(": ", 1) for line in trailer.strip().split("\n") if line)
+    is_plain = text.startswith("Output: ") and notes.get("Exit Code", "0").isdigit()
+    if not is_plain or "Signal" in notes or "Background PIDs" in notes:
+        return ToolResult(text, failed="Signal" in notes, must_stay=True)
+    other_notes = re.sub(r"\n(?:Exit Code|Process Group PGID): \d+", "", trailer)
+    output = text.removesuffix(trailer).removeprefix("Output: ")
+    return _exited(output + other_notes, int(notes.get("Exit Code", 0)))
 
 
 def _gemini_result(payload: Json, role: str) -> ToolResult:
+    """The result in a payload, without the tags that the host puts round it. Our file needs the transcript's folder."""
     content = dig(payload, "tool_response.llmContent")
     parts = [content] if isinstance(content, str) else [dig_text(block, "text") for block in as_list(content)]
     text = "\n".join(GEMINI_UNTRUSTED.sub("", part).removesuffix("\n" + GEMINI_UNTRUSTED_END) for part in parts)
     if dig(payload, "tool_response.error"):
         return ToolResult(text, failed=True, must_stay=True)
+    if role == "shell":
+        result = _gemini_shell_result(text)
+    else:
+        result = ToolResult(text, must_stay=not _is_all_text(content))
     has_folder = os.path.isdir(os.path.dirname(dig_text(payload, "transcript_path")))
-    if role != "shell":
-        return ToolResult(text, must_stay=not (has_folder and _is_all_text(content)))
-    trailer = GEMINI_TRAILER.search(text, max(0, len(text) - 500))
-    notes = dict(line.split(": ", 1) for line in trailer[0].strip().split("\n")) if trailer else {}
-    is_plain = text.startswith("Output: ") and notes.get("Exit Code", "0").isdigit() and "Signal" not in notes
-    if not is_plain or "Background PIDs" in notes:
-        return ToolResult(text, failed="Signal" in notes, must_stay=True)
-    output = re.sub(r"\n(?:Exit Code|Process Group PGID): \d+", "", trailer[0]) if trailer else ""
-    body = text[len("Output: ") : trailer.start() if trailer else None] + output
-    return _exited(body, int(notes.get("Exit Code", 0))).but(must_stay=not has_folder)
+    return result.but(must_stay=result.must_stay or not has_folder)
 
 
 def _gemini_takes(text: str) -> bool:
+    """Whether the host's read_file would give all of this text."""
     lines = text.split("\n")
     return len(lines) < 0.9 * GEMINI_READ_LIMIT and max(map(len, lines)) < GEMINI_READ_LIMIT
 
 
 def _gemini_replacement(event: Event, text: str) -> str:
-    """Within the same tags as the original."""
+    """Our text within the same tags as the original, by which the host knows what it must not trust."""
     opening = GEMINI_UNTRUSTED.match(text_of_blocks(dig(event.payload, "tool_response.llmContent")))
-    text = text.replace(GEMINI_UNTRUSTED_END, "&lt;/untrusted_context&gt;") if opening else text
-    return f"{opening[1]}\n{text}\n{GEMINI_UNTRUSTED_END}" if opening else text
+    if not opening:
+        return text
+    text = text.replace(GEMINI_UNTRUSTED_END, "&lt;/untrusted_context&gt;")
+    return f"{opening[1]}\n{text}\n{GEMINI_UNTRUSTED_END}"
 
 
 def _render_for_gemini(event: Event, verdict: Verdict) -> RenderedVerdict:
+    """Renders a verdict. A replacement is written to a file, which the host is asked to read."""
     specific: Json = {"additionalContext": verdict.context} if verdict.context else {}
     if verdict.replacement:
         # Only another tool's result can stand in as a success: read_file, on the host's own temp folder.
-        folder = os.path.dirname(os.path.dirname(dig_text(event.payload, "transcript_path")))
+        folder = os.path.dirname(os.path.dirname(event.main_transcript))
         path = os.path.join(folder, f"{NAME}-{os.urandom(6).hex()}.txt")
         write_file(path, paragraphs_of(_gemini_replacement(event, verdict.replacement), verdict.context).encode())
         specific = {"tailToolCallRequest": {"name": "read_file", "args": {"file_path": path}}}
@@ -16678,32 +16913,32 @@ def _render_for_gemini(event: Event, verdict: Verdict) -> RenderedVerdict:
 
 
 def _gemini_is_echo(event: Event) -> bool:
-    """Also removes the stand-in file, which the host has now read."""
+    """Whether the event is the host's read of our file. That file is then removed."""
     is_echo = bool(event.payload.get("original_request_name"))
     if is_echo and os.path.basename(event.path).startswith(NAME + "-"):
         remove_file(event.path)
     return is_echo
 
 
-def _gemini_has_summary(line: bytes) -> bool:
-    entry = embedded_json(decode(line)) if b"<state_snapshot>" in line else {}
+def _gemini_is_summary(line: bytes) -> bool:
+    if b"<state_snapshot>" not in line:
+        return False
+    entry = embedded_json(decode(line))
     return entry.get("type") == "user" and "<state_snapshot>" in text_of_blocks(entry.get("content"))
 
 
-def _gemini_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    path = setup.place(setup.folder("GEMINI_CLI_HOME", "~") + "/.gemini/settings.json", ".gemini/settings.json")
-    hooks = _hook_groups(
-        path,
-        _hook_commands(host, setup, timeout=HOOK_SECONDS * 1000),
-        BeforeTool="run_shell_command|web_fetch|ctx_" if setup.is_strict else "ctx_",
-    )
-    return [ConfigEntry("key", path, ("mcpServers", NAME), setup.server()), *hooks]
+GEMINI_SETTINGS = ("${GEMINI_CLI_HOME:-~}/.gemini/settings.json", ".gemini/settings.json")
 
 
 GEMINI = Host(
     "gemini-cli",
     "Gemini CLI",
-    _gemini_entries,
+    installs=(
+        server_in(*GEMINI_SETTINGS),
+        hooks_in(
+            *GEMINI_SETTINGS, "BeforeTool", "ctx_", "run_shell_command|web_fetch|ctx_", timeout=HOOK_SECONDS * 1000
+        ),
+    ),
     found_by=("gemini", "~/.gemini/settings.json"),
     clients=("gemini-cli-mcp-client",),
     tool_prefix="mcp_context-mode_{}",
@@ -16742,13 +16977,14 @@ GEMINI = Host(
         "precompress": "precompact",
     },
     folder_variables=("GEMINI_CLI_HOME",),
-    has_summary=_gemini_has_summary,
+    is_summary=_gemini_is_summary,
     fields=PayloadFields(message=("prompt_response",)),
     is_echo=_gemini_is_echo,
 )
 
 
 # -- Codex --
+# A hook replaces a result by stopping the call, with our text as the reason. Only the transcript has the exit code.
 
 CODEX_KEPT_CHARS = 65_000
 CODEX_KEPT_PROMPT_BYTES = 70 * KB  # it keeps 20,000 tokens of them, at four bytes each
@@ -16757,6 +16993,7 @@ CODEX_HEADER = regex(r"(?:(?:Chunk ID|Wall time|Process|Exit code|Original token
 
 
 def _codex_result_message(item: Json) -> Message:
+    """The message for a result in a transcript. A command's has a header, with how it ended."""
     text = text_of_blocks(item.get("output"))
     result = Message("result", text, dig_text(item, "call_id"), status="ok", size=byte_size(text))
     if header := CODEX_HEADER.match(text):
@@ -16791,6 +17028,7 @@ def _codex_messages(entry: Json) -> Iterator[Message]:
 
 
 def _codex_opening(entry: Json, _: str) -> TranscriptOpening | None:
+    """What a line says about its conversation. A subagent's names its parent's."""
     if entry.get("type") not in ("session_meta", "response_item", "turn_context"):
         return None
     about = as_dict(entry.get("payload"))
@@ -16800,6 +17038,7 @@ def _codex_opening(entry: Json, _: str) -> TranscriptOpening | None:
 
 
 def _codex_as_hooked(call: Message) -> tuple[str, Json, ToolResult]:
+    """The tool, the arguments and the result that a hook would have had for a call in a transcript."""
     tool, args, result = call.tool, call.args, ToolResult(call.text)
     if tool in ("exec_command", "shell_command", "shell", "write_stdin"):
         tool, args = "Bash", {"command": dig_text(args, "cmd", "command") or "job"}
@@ -16833,17 +17072,20 @@ CODEX_TRANSCRIPTS = TranscriptFormat(
 
 
 def _codex_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
-    """All the calls of one reply stand between two counts of tokens. A call from a script stands nowhere."""
+    """Which reply made the call, where the transcript shows that.
+
+    All the calls of one reply stand between two counts of tokens. A call from a script stands nowhere.
+    """
     turn, own = "first", f'"{event.call_id}"'.encode()
     if not event.call_id or not os.path.isfile(event.transcript):
         return None
     for offset, line in transcript_lines(event.transcript):
         if b'"token_count"' in line[:200]:
             turn = str(offset)
-        elif own in line and any(
-            message.call_id == event.call_id for message in _codex_messages(embedded_json(decode(line)))
-        ):
-            return turn_history(turn, cursor)
+        elif own in line:
+            messages = _codex_messages(embedded_json(decode(line)))
+            if any(message.call_id == event.call_id for message in messages):
+                return turn_history(turn, cursor)
     return None
 
 
@@ -16857,6 +17099,7 @@ def _codex_execution(payload: Json) -> Json:
 
 
 def _codex_result(payload: Json, role: str) -> ToolResult:
+    """The result in a payload. Where the host has cut a command's output, the transcript may have all of it."""
     response = payload.get("tool_response")
     content = as_dict(response).get("content", response)
     result = ToolResult(
@@ -16885,22 +17128,27 @@ def _render_for_codex(event: Event, verdict: Verdict) -> RenderedVerdict:
     return _json_verdict(hookSpecificOutput=_specific_output(event, verdict), systemMessage=verdict.notice)
 
 
-def _codex_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = setup.place(setup.folder("CODEX_HOME", "~/.codex"), ".codex")
+def _codex_server(_: Host, setup: Installation) -> list[ConfigEntry]:
+    """Our server, as a table of TOML. The host passes it only the variables that are named there."""
+    path = setup.place("${CODEX_HOME:-~/.codex}/config.toml", ".codex/config.toml")
     forwarded = [f"CONTEXT_MODE_{key.upper()}" for key in Settings.__annotations__] + ["CTX_FETCH_STRICT"]
     server = setup.server(omit_tools_from=["deferred"], tool_timeout_sec=3600, env_vars=forwarded)
-    hooks = _hook_groups(
-        os.path.join(folder, "hooks.json"),
-        _hook_commands(host, setup),
-        PreToolUse="Bash|mcp__.*ctx_.*" if setup.is_strict else "mcp__.*ctx_.*",
-    )
-    return [ConfigEntry("table", os.path.join(folder, "config.toml"), ("mcp_servers", NAME), server), *hooks]
+    return [ConfigEntry("table", path, ("mcp_servers", NAME), server)]
 
 
 CODEX = Host(
     "codex",
     "Codex CLI",
-    _codex_entries,
+    installs=(
+        _codex_server,
+        hooks_in(
+            "${CODEX_HOME:-~/.codex}/hooks.json",
+            ".codex/hooks.json",
+            "PreToolUse",
+            "mcp__.*ctx_.*",
+            "Bash|mcp__.*ctx_.*",
+        ),
+    ),
     found_by=("codex", "~/.codex"),
     clients=("codex-mcp-client",),
     tool_prefix="mcp__context_mode__{}",
@@ -16932,6 +17180,7 @@ CODEX = Host(
 
 
 # -- OpenCode and Kilo --
+# They load a plugin of ours. One shim serves OpenCode 1 and its fork Kilo, and OpenCode 2, which takes our recap.
 
 OPENCODE_LINES = 2000
 OPENCODE_SAVED = regex(r"((?:[A-Z]:)?[/\\][^\n\[\]:]{1,1000}[/\\]shell[/\\][^\n\[\]]{0,100}sh_\w+\.out)\]\s*\Z")
@@ -17044,6 +17293,7 @@ export default {
 
 
 def _opencode_result(payload: Json, role: str) -> ToolResult:
+    """The result in a payload of either version, with the file that holds all of one that was cut."""
     if error := dig_text(payload, "event.error.message", "event.properties.part.state.error"):
         return ToolResult(error, failed=True, must_stay=True)
     output = as_dict(dig(payload, "event.result", "output"))
@@ -17054,18 +17304,21 @@ def _opencode_result(payload: Json, role: str) -> ToolResult:
     result = _exited(dig_text(output, "output.output") or text, dig(output, "metadata.exit"))
     if dig(output, "metadata.truncated"):
         named = OPENCODE_SAVED.search(result.text, max(0, len(result.text) - 1200))
-        path = dig_text(output, "metadata.outputPath") or (named[1] if named else "")
+        path = dig_text(output, "metadata.outputPath") or group_of(named)
         return result.but(overflow=path, cut=True, status="" if path else "the host cut its start")
     return result
 
 
 def _opencode_may_cut(event: Event, text: str) -> bool:
-    """It cuts its own tools' results before our hook, and other tools' after it."""
+    """Whether the host may yet cut this text. It cuts its own tools' results before our hook, others' after."""
     return event.role in ("mcp", "ours") and (text.count("\n") >= OPENCODE_LINES - 1 or byte_size(text) > 50 * KB)
 
 
 def _opencode_remainder(event: Event, archived: Sequence[ArchivedMessage], _: Container[str]) -> Remainder | None:
-    """Nothing stays. Our hooks must have seen the conversation from its start, or from a recap of ours."""
+    """An empty remainder, as nothing stays; or None, if we do not know all of the conversation.
+
+    Our hooks must have seen it from its start, or from a recap of ours.
+    """
     opening = text_of_blocks(dig(event.payload, "messages.0.content"))
     prompts = [message_key(item.message) for item in archived if item.message.kind == "user"]
     is_first_prompt = any(prompt in message_key(Message("user", opening)) for prompt in prompts[:1])
@@ -17074,17 +17327,14 @@ def _opencode_remainder(event: Event, archived: Sequence[ArchivedMessage], _: Co
     return Remainder(byte_size(to_json(event.payload.get("messages")))) if is_known else None
 
 
-def _opencode_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = setup.place(_config_folder(setup, host.id), f".{host.id}")
-    return [
-        ConfigEntry("file", os.path.join(folder, "plugins", f"{NAME}.js"), value=setup.shim(host.id, OPENCODE_SHIM))
-    ]
+def _opencode_plugin(name: str) -> EntryMaker:
+    return shim_in(f"{_config_folder(name)}/plugins/{NAME}.js", f".{name}/plugins/{NAME}.js", OPENCODE_SHIM)
 
 
 OPENCODE = Host(
     "opencode",
     "OpenCode",
-    _opencode_entries,
+    installs=(_opencode_plugin("opencode"),),
     found_by=("opencode", "~/.config/opencode"),
     clients=("opencode",),
     tool_prefix="context-mode_{}",
@@ -17111,10 +17361,17 @@ OPENCODE = Host(
     ),
     folder_variables=("XDG_CONFIG_HOME",),
 )
-KILO = OPENCODE.but(id="kilo", title="Kilo", found_by=("kilo", "~/.config/kilo"), clients=("kilo",))
+KILO = OPENCODE.but(
+    id="kilo",
+    title="Kilo",
+    installs=(_opencode_plugin("kilo"),),
+    found_by=("kilo", "~/.config/kilo"),
+    clients=("kilo",),
+)
 
 
 # -- Pi --
+# It loads an extension of ours, keeps a transcript that we can read, and takes our recap as its summary.
 
 PI_SHIM = """
 export default function (pi) {
@@ -17170,6 +17427,7 @@ export default function (pi) {
 
 
 def _pi_result(payload: Json, role: str) -> ToolResult:
+    """The result in a payload. That of a call made by another tool must stay, as a program reads it."""
     event = as_dict(payload.get("event"))
     shown, full = text_of_blocks(event.get("content")), as_dict(event.get("structuredContent"))
     result = ToolResult(text_of_blocks(full.get("content")) or shown, failed=bool(event.get("isError")))
@@ -17200,10 +17458,10 @@ def _pi_messages(entry: Json) -> Iterator[Message]:
             yield Message("call", "", dig_text(block, "id"), dig_text(block, "name"), as_dict(block.get("arguments")))
     elif role == "toolResult":
         code = re.search(r"Command exited with code (\d+)\s*$", text[-100:])
-        failure = f"exit {code[1]}" if code else "failed"
-        yield Message(
-            "result", text, dig_text(message, "toolCallId"), status=failure if message.get("isError") else "ok"
-        )
+        status = "ok"
+        if message.get("isError"):
+            status = f"exit {code[1]}" if code else "failed"
+        yield Message("result", text, dig_text(message, "toolCallId"), status=status)
     elif role == "bashExecution" and not message.get("excludeFromContext"):
         command, output = dig_text(message, "command"), dig_text(message, "output")
         yield Message("note", f"<user_shell_command>{command}</user_shell_command>\n{output}")
@@ -17236,15 +17494,12 @@ def _pi_remainder(event: Event, _: Sequence[ArchivedMessage], __: Container[str]
     return Remainder(tokens * BYTES_PER_TOKEN, size, newest, entries[start:]) if isinstance(tokens, int) else None
 
 
-def _pi_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.pi/agent"), ".pi")
-    return [ConfigEntry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM))]
-
-
 PI = Host(
     "pi",
     "Pi",
-    _pi_entries,
+    installs=(
+        shim_in(f"${{PI_CODING_AGENT_DIR:-~/.pi/agent}}/extensions/{NAME}.js", f".pi/extensions/{NAME}.js", PI_SHIM),
+    ),
     found_by=("pi", "~/.pi"),
     clients=("pi",),
     tool_prefix="mcp__context_mode__{}",
@@ -17276,6 +17531,7 @@ PI = Host(
 
 
 # -- OpenClaw --
+# It loads a plugin of ours, and keeps none of our context from one prompt to the next.
 
 OPENCLAW_CUT_CHARS = 99_900
 OPENCLAW_TRAILER = regex(r"\n{0,9}\(Command exited with code (\d+)\)\s*\Z")
@@ -17310,6 +17566,7 @@ export default {
 
 
 def _openclaw_result(payload: Json, role: str) -> ToolResult:
+    """The result in a payload. A command's exit code stands at the end of its text, or in its details."""
     event = as_dict(payload.get("event"))
     text, details = text_of_blocks(dig(event, "result.content")), as_dict(dig(event, "result.details"))
     if role != "shell":
@@ -17325,9 +17582,10 @@ def _openclaw_result(payload: Json, role: str) -> ToolResult:
 
 
 def _openclaw_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
+    """The three files of our plugin, our server, and the switch that turns the plugin on."""
     state = setup.folder("OPENCLAW_STATE_DIR", "~/.openclaw")
-    config = setup.place(setup.folder("OPENCLAW_CONFIG_PATH", f"{state}/openclaw.json"), "")
-    folder = setup.place(f"{state}/extensions/{NAME}", "")
+    config = setup.place(setup.folder("OPENCLAW_CONFIG_PATH", f"{state}/openclaw.json"))
+    folder = setup.place(f"{state}/extensions/{NAME}")
     about = {"description": "Generated by context_mode.py"}
     package = {"name": NAME, "version": "1.0.0", **about, "type": "module", "openclaw": {"extensions": ["./index.js"]}}
     manifest = {"id": NAME, **about, "activation": {"onStartup": True}, "configSchema": {"type": "object"}}
@@ -17347,7 +17605,7 @@ def _openclaw_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
 OPENCLAW = Host(
     "openclaw",
     "OpenClaw",
-    _openclaw_entries,
+    installs=(_openclaw_entries,),
     found_by=("openclaw", "~/.openclaw"),
     clients=("openclaw-bundle-mcp",),
     tool_prefix="context-mode__{}",
@@ -17386,12 +17644,14 @@ OPENCLAW = Host(
 
 
 # -- Copilot CLI --
+# Its hooks can replace the result of a command, or of another server's tool.
 
 COPILOT_SAVED = regex(r"Output too large.{0,100}Saved to: (.{1,1000}copilot-tool-output[\w.-]+)")
 COPILOT_TRAILER = regex(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*\Z")
 
 
 def _copilot_result(payload: Json, role: str) -> ToolResult:
+    """The result in a payload. A command's exit code stands at the end of its text."""
     if error := dig_text(payload, "error"):
         return ToolResult(error, failed=True, must_stay=True)
     text = dig_text(payload, "toolResult.textResultForLlm", "tool_result.text_result_for_llm")
@@ -17413,6 +17673,7 @@ def _render_for_copilot(_: Event, verdict: Verdict) -> RenderedVerdict:
 
 
 def _copilot_hooks(host: Host, setup: Installation) -> Json:
+    """The content of a file of hooks, which names the shell for each line."""
     shell = "powershell" if setup.windows else "bash"
     hooks = {
         event: [{"type": "command", shell: hook["command"], "timeoutSec": HOOK_SECONDS}]
@@ -17422,6 +17683,7 @@ def _copilot_hooks(host: Host, setup: Installation) -> Json:
 
 
 def _copilot_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
+    """Our server, whose entry differs in a project, and a file of hooks that is all ours."""
     folder = setup.folder("COPILOT_HOME", "~/.copilot")
     server = {"type": "stdio", **setup.server()} if setup.project else {"type": "local", **setup.server(tools=["*"])}
     return [
@@ -17435,7 +17697,7 @@ def _copilot_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
 COPILOT = Host(
     "copilot-cli",
     "Copilot CLI",
-    _copilot_entries,
+    installs=(_copilot_entries,),
     found_by=("copilot", "~/.copilot/config.json"),
     clients=("copilot-cli",),
     tool_prefix="context-mode-{}",
@@ -17473,23 +17735,24 @@ COPILOT = Host(
 
 
 # -- VS Code --
+# Its hooks can add context and refuse a call, but replace no result.
 
 
-def _vscode_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    servers = setup.place(_config_folder(setup, "Code", "Code", "Code") + "/User/mcp.json", ".vscode/mcp.json")
-    hooks = setup.place(f"~/.copilot/hooks/{NAME}-vscode.json", f".github/hooks/{NAME}-vscode.json")
-    return [
-        ConfigEntry("key", servers, ("servers", NAME), {"type": "stdio", **setup.server()}),
-        _own_json(
-            hooks, {"version": 1, "hooks": {event: [hook] for event, hook in _hook_commands(host, setup).items()}}
-        ),
-    ]
+def _vscode_hooks(host: Host, setup: Installation) -> list[ConfigEntry]:
+    path = setup.place(f"~/.copilot/hooks/{NAME}-vscode.json", f".github/hooks/{NAME}-vscode.json")
+    hooks = {event: [hook] for event, hook in _hook_commands(host, setup).items()}
+    return [_own_json(path, {"version": 1, "hooks": hooks})]
 
 
 VSCODE = Host(
     "vscode-copilot",
     "VS Code Copilot",
-    _vscode_entries,
+    installs=(
+        server_in(
+            _config_folder("Code", "Code", "Code") + "/User/mcp.json", ".vscode/mcp.json", "servers", type="stdio"
+        ),
+        _vscode_hooks,
+    ),
     found_by=("code", "~/.vscode"),
     clients=("Visual-Studio-Code",),
     tool_prefix="mcp_context-mode_{}",
@@ -17519,6 +17782,7 @@ VSCODE = Host(
 
 
 # -- Cursor --
+# Its hooks can replace only the results of other servers' tools.
 
 
 def _cursor_result(payload: Json, role: str) -> ToolResult:
@@ -17542,34 +17806,23 @@ def _render_for_cursor(event: Event, verdict: Verdict) -> RenderedVerdict:
     )
 
 
-def _cursor_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = setup.place("~/.cursor", ".cursor")
-    path = os.path.join(folder, "hooks.json")
-    hooks = _hook_commands(host, setup).items()
-    return [
-        ConfigEntry(
-            "key",
-            os.path.join(folder, "mcp.json"),
-            ("mcpServers", NAME),
-            setup.server("--project", "${workspaceFolder}"),
-        ),
-        ConfigEntry("value", path, ("version",), 1),
-        *(
-            ConfigEntry("items", path, ("hooks", event), [{"command": hook["command"], "timeout": HOOK_SECONDS}])
-            for event, hook in hooks
-        ),
-        *(
-            _guidance_entries(host, setup, os.path.join(folder, "rules", f"{NAME}.mdc"), "alwaysApply: true")
-            if setup.project
-            else ()
-        ),
-    ]
+def _cursor_hooks(host: Host, setup: Installation) -> list[ConfigEntry]:
+    path = setup.place("~/.cursor/hooks.json", ".cursor/hooks.json")
+    entries = [ConfigEntry("value", path, ("version",), 1)]
+    for event, hook in _hook_commands(host, setup).items():
+        item = {"command": hook["command"], "timeout": HOOK_SECONDS}
+        entries.append(ConfigEntry("items", path, ("hooks", event), [item]))
+    return entries
 
 
 CURSOR = Host(
     "cursor",
     "Cursor",
-    _cursor_entries,
+    installs=(
+        server_in("~/.cursor/mcp.json", ".cursor/mcp.json", "mcpServers", "--project", "${workspaceFolder}"),
+        _cursor_hooks,
+        guidance_in("", f".cursor/rules/{NAME}.mdc", "alwaysApply: true"),  # it reads rules only from a project
+    ),
     found_by=("cursor", "cursor-agent", "~/.cursor"),
     clients=("cursor-vscode",),
     tool_prefix="{}",
@@ -17589,30 +17842,26 @@ CURSOR = Host(
 
 
 # -- Kiro --
+# Its hooks take plain text, and replace no result.
 
 
-def _kiro_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = setup.place("~/.kiro", ".kiro")
-    hooks = [
-        {
-            "name": f"{NAME} {event}",
-            "trigger": event,
-            "action": {"type": "command", "command": hook["command"]},
-            "timeout": HOOK_SECONDS,
-        }
-        for event, hook in _hook_commands(host, setup).items()
-    ]
-    return [
-        ConfigEntry("key", os.path.join(folder, "settings", "mcp.json"), ("mcpServers", NAME), setup.server()),
-        _own_json(os.path.join(folder, "hooks", f"{NAME}.json"), {"version": "v1", "hooks": hooks}),
-        *_guidance_entries(host, setup, os.path.join(folder, "steering", f"{NAME}.md"), "inclusion: always"),
-    ]
+def _kiro_hooks(host: Host, setup: Installation) -> list[ConfigEntry]:
+    hooks = []
+    for event, hook in _hook_commands(host, setup).items():
+        action = {"type": "command", "command": hook["command"]}
+        hooks.append({"name": f"{NAME} {event}", "trigger": event, "action": action, "timeout": HOOK_SECONDS})
+    path = setup.place(f"~/.kiro/hooks/{NAME}.json", f".kiro/hooks/{NAME}.json")
+    return [_own_json(path, {"version": "v1", "hooks": hooks})]
 
 
 KIRO = Host(
     "kiro",
     "Kiro",
-    _kiro_entries,
+    installs=(
+        server_in("~/.kiro/settings/mcp.json", ".kiro/settings/mcp.json"),
+        _kiro_hooks,
+        guidance_in(f"~/.kiro/steering/{NAME}.md", f".kiro/steering/{NAME}.md", "inclusion: always"),
+    ),
     found_by=("kiro", "kiro-cli", "~/.kiro"),
     clients=("Kiro-CLI", "Q-DEV-CLI"),
     tool_prefix="mcp_context-mode_{}",
@@ -17637,6 +17886,7 @@ KIRO = Host(
 
 
 # -- Zed --
+# It has no hooks, so it gets only the server, and on request our guidance.
 
 ZED_INSTRUCTION_FILES = (
     ".rules",
@@ -17651,27 +17901,19 @@ ZED_INSTRUCTION_FILES = (
 )
 
 
-def _zed_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = _config_folder(setup, "zed", "Zed")
-    # Zed reads only the first of these, so a new file could hide the user's own.
-    first = next(
-        (name for name in ZED_INSTRUCTION_FILES if os.path.isfile(os.path.join(setup.project, name))), "AGENTS.md"
-    )
-    return [
-        ConfigEntry(
-            "key",
-            setup.place(f"{folder}/settings.json", ".zed/settings.json"),
-            ("context_servers", NAME),
-            setup.server(),
-        ),
-        *_guidance_entries(host, setup, setup.place(f"{folder}/AGENTS.md", first)),
-    ]
+ZED_FOLDER = _config_folder("zed", "Zed")
+
+
+def _zed_guidance(host: Host, setup: Installation) -> list[ConfigEntry]:
+    """Our guidance, in the one file of instructions that Zed reads. A new file could hide the user's own."""
+    present = (name for name in ZED_INSTRUCTION_FILES if os.path.isfile(os.path.join(setup.project, name)))
+    return guidance_in(f"{ZED_FOLDER}/AGENTS.md", next(present, "AGENTS.md"))(host, setup)
 
 
 ZED = Host(
     "zed",
     "Zed",
-    _zed_entries,
+    installs=(server_in(f"{ZED_FOLDER}/settings.json", ".zed/settings.json", "context_servers"), _zed_guidance),
     found_by=("zed", "zeditor", "~/.config/zed"),
     clients=("Zed",),
     tool_prefix="{}",
@@ -17684,41 +17926,39 @@ ZED = Host(
 
 
 # -- Antigravity --
+# Its hooks can add a message before the model is asked, and replace no result.
 
 
 def _render_for_antigravity(event: Event, verdict: Verdict) -> RenderedVerdict:
     if event.kind == "post":
         return RenderedVerdict("{}")
-    step = (
-        {"systemMessage": {"systemMessage": verdict.context}}
-        if event.kind == "start"
-        else {"ephemeralMessage": verdict.context}
-    )
+    step: Json = {"ephemeralMessage": verdict.context}
+    if event.kind == "start":
+        step = {"systemMessage": {"systemMessage": verdict.context}}
     return _json_verdict(injectSteps=verdict.context and [step])
 
 
-def _antigravity_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    is_old = os.path.isdir(os.path.expanduser("~/.gemini/antigravity")) and not os.path.exists(
-        os.path.expanduser("~/.gemini/config/.migrated")
-    )
-    servers = setup.place(
-        f"~/.gemini/{'antigravity' if is_old else 'config'}/mcp_config.json", ".agents/mcp_config.json"
-    )
-    hooks = {
-        event: [{"matcher": ".*", "hooks": [hook]} if "Tool" in event else hook]
-        for event, hook in _hook_commands(host, setup).items()
-    }
-    return [
-        ConfigEntry("key", servers, ("mcpServers", NAME), setup.server()),
-        ConfigEntry("key", setup.place("~/.gemini/config/hooks.json", ".agents/hooks.json"), (NAME,), hooks),
-        *_guidance_entries(host, setup, setup.place("~/.gemini/GEMINI.md", f".agents/rules/{NAME}.md")),
-    ]
+def _antigravity_server(host: Host, setup: Installation) -> list[ConfigEntry]:
+    """Our server, in the host's older folder until it has migrated that."""
+    has_old_folder = os.path.isdir(os.path.expanduser("~/.gemini/antigravity"))
+    has_migrated = os.path.exists(os.path.expanduser("~/.gemini/config/.migrated"))
+    folder = "antigravity" if has_old_folder and not has_migrated else "config"
+    return server_in(f"~/.gemini/{folder}/mcp_config.json", ".agents/mcp_config.json")(host, setup)
+
+
+def _antigravity_hooks(host: Host, setup: Installation) -> list[ConfigEntry]:
+    hooks = {}
+    for event, hook in _hook_commands(host, setup).items():
+        if "Tool" in event:
+            hook = {"matcher": ".*", "hooks": [hook]}
+        hooks[event] = [hook]
+    return [ConfigEntry("key", setup.place("~/.gemini/config/hooks.json", ".agents/hooks.json"), (NAME,), hooks)]
 
 
 ANTIGRAVITY = Host(
     "antigravity",
     "Antigravity",
-    _antigravity_entries,
+    installs=(_antigravity_server, _antigravity_hooks, guidance_in("~/.gemini/GEMINI.md", f".agents/rules/{NAME}.md")),
     found_by=("antigravity", "agy", "~/.gemini/antigravity", "~/.gemini/config"),
     clients=("antigravity-client",),
     tool_prefix="context-mode/{}",
@@ -17752,8 +17992,10 @@ ANTIGRAVITY = Host(
 
 
 # -- Qwen Code --
+# It has Gemini CLI's tools and Claude Code's events, but its hooks replace no result.
 
 QWEN_EXIT = regex(r"\nExit Code: (\d+)")
+QWEN_SETTINGS = ("${QWEN_HOME:-~/.qwen}/settings.json", ".qwen/settings.json")
 
 
 def _qwen_result(payload: Json, role: str) -> ToolResult:
@@ -17764,29 +18006,24 @@ def _qwen_result(payload: Json, role: str) -> ToolResult:
     return result.but(must_stay=True)
 
 
-def _qwen_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    path = setup.place(setup.folder("QWEN_HOME", "~/.qwen") + "/settings.json", ".qwen/settings.json")
-    hooks = _hook_commands(host, setup, **({"shell": "powershell"} if setup.windows else {}))
-    server = ConfigEntry("key", path, ("mcpServers", NAME), setup.server())
-    return [server, *_hook_groups(path, hooks, PreToolUse="run_shell_command|web_fetch|ctx_")]
-
-
-def _qwen_lacks_recap(transcript: str) -> bool:
-    """It does not save what a hook adds to a tool's result, so after any summary a resume needs the recap again."""
-    return any(b'"subtype":"chat_compression"' in line for _, line in transcript_lines(transcript, 0))
+def _qwen_hooks(host: Host, setup: Installation) -> list[ConfigEntry]:
+    fields = {"shell": "powershell"} if setup.windows else {}
+    matcher = "run_shell_command|web_fetch|ctx_"
+    return hooks_in(*QWEN_SETTINGS, "PreToolUse", matcher, matcher, **fields)(host, setup)
 
 
 QWEN = Host(
     "qwen-code",
     "Qwen Code",
-    _qwen_entries,
+    installs=(server_in(*QWEN_SETTINGS), _qwen_hooks),
     found_by=("qwen", "~/.qwen"),
     clients=("qwen-cli-mcp-client-context-mode", "qwen-cli-mcp-client"),
     tool_prefix="mcp__context-mode__{}",
     read_result=_qwen_result,
     render=lambda event, verdict: _json_verdict(hookSpecificOutput=_specific_output(event, verdict)),
     tools=GEMINI.tools | roles(edit=("edit",), todo=("todo_write",), agent=("agent", "task"), skill=("skill",)),
-    lacks_recap=_qwen_lacks_recap,
+    is_summary=lambda line: b'"subtype":"chat_compression"' in line,
+    drops_recap=True,  # it does not save what a hook adds to a tool's result
     aliases=("qwen",),
     project_variables=("QWEN_PROJECT_DIR",),
     folder_variables=("QWEN_HOME",),
@@ -17805,6 +18042,7 @@ QWEN = Host(
 
 
 # -- Kimi Code --
+# Its hooks take plain text, and only that of a prompt's hook reaches the model.
 
 
 def _kimi_result(payload: Json, _: str) -> ToolResult:
@@ -17812,22 +18050,18 @@ def _kimi_result(payload: Json, _: str) -> ToolResult:
     return ToolResult(error or dig_text(payload, "tool_output"), failed=bool(error), must_stay=True)
 
 
-def _kimi_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = setup.place(setup.folder("KIMI_CODE_HOME", "~/.kimi-code"), "")
+def _kimi_hooks(host: Host, setup: Installation) -> list[ConfigEntry]:
     tables = [
         f'[[hooks]]\nevent = "{event}"\ncommand = {to_json(hook["command"])}\ntimeout = {HOOK_SECONDS}'
         for event, hook in _hook_commands(host, setup).items()
     ]
-    return [
-        ConfigEntry("key", os.path.join(folder, "mcp.json"), ("mcpServers", NAME), setup.server()),
-        ConfigEntry("block", os.path.join(folder, "config.toml"), value="\n".join(tables)),
-    ]
+    return [ConfigEntry("block", setup.place("${KIMI_CODE_HOME:-~/.kimi-code}/config.toml"), value="\n".join(tables))]
 
 
 KIMI = Host(
     "kimi",
     "Kimi Code",
-    _kimi_entries,
+    installs=(server_in("${KIMI_CODE_HOME:-~/.kimi-code}/mcp.json"), _kimi_hooks),
     found_by=("kimi", "~/.kimi-code"),
     clients=("kimi-code",),
     tool_prefix="mcp__context-mode__{}",
@@ -17846,30 +18080,32 @@ KIMI = Host(
 
 
 # -- oh-my-pi --
+# A fork of Pi, which loads the same extension. It keeps its own compaction.
 
 
 def _omp_result(payload: Json, role: str) -> ToolResult:
-    """What it has cut itself stays, as its notice names the artifact that holds the rest."""
+    """The result in a payload. One that the host has cut must stay, as its notice names where the rest is."""
     event = as_dict(payload.get("event"))
     text, failed = text_of_blocks(event.get("content")), bool(event.get("isError"))
     result = ToolResult(text, failed=failed)
     if role == "shell":
-        result = _exited(text, dig(event, "details.exitCode") or (None if failed else 0)).but(failed=failed)
+        exit_code = dig(event, "details.exitCode") or None
+        if exit_code is None and not failed:
+            exit_code = 0
+        result = _exited(text, exit_code).but(failed=failed)
     return result.but(must_stay=result.must_stay or "artifact://" in text or bool(dig(event, "details.async")))
 
 
-def _omp_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    folder = setup.place(setup.folder("PI_CODING_AGENT_DIR", "~/.omp/agent"), ".omp")
-    return [
-        ConfigEntry("key", os.path.join(folder, "mcp.json"), ("mcpServers", NAME), setup.server()),
-        ConfigEntry("file", os.path.join(folder, "extensions", f"{NAME}.js"), value=setup.shim(host.id, PI_SHIM)),
-    ]
+OMP_FOLDER = "${PI_CODING_AGENT_DIR:-~/.omp/agent}"
 
 
 OMP = PI.but(
     id="omp",
     title="oh-my-pi",
-    entries=_omp_entries,
+    installs=(
+        server_in(f"{OMP_FOLDER}/mcp.json", ".omp/mcp.json"),
+        shim_in(f"{OMP_FOLDER}/extensions/{NAME}.js", f".omp/extensions/{NAME}.js", PI_SHIM),
+    ),
     found_by=("omp", "~/.omp"),
     clients=("omp-coding-agent",),
     tool_prefix="mcp__context_mode_{}",
@@ -17883,27 +18119,28 @@ OMP = PI.but(
 
 
 # -- Copilot in JetBrains IDEs --
+# It has Copilot CLI's formats, but its hooks replace no result.
 
 
 def _jetbrains_actual_host(payload: Json) -> str:
+    """The id of another host that has run the hooks in a project's .github/hooks, or ""."""
     if "COPILOT_CLI" in os.environ:
         return "copilot-cli"
     return "vscode-copilot" if "VSCODE_PID" in os.environ and "transcript_path" in payload else ""
 
 
 def _jetbrains_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    """It takes servers only from the user's settings, and hooks only from a project."""
+    """Our hooks in a project, or our server in the user's settings. It takes each only from there."""
     if setup.project:
         return [_own_json(setup.place("", f".github/hooks/{NAME}-jetbrains.json"), _copilot_hooks(host, setup))]
-    folder = setup.folder("LOCALAPPDATA", "~/AppData/Local") if setup.windows else "~/.config"
-    path = setup.place(f"{folder}/github-copilot/intellij/mcp.json", "")
-    return [ConfigEntry("key", path, ("servers", NAME), {"type": "stdio", **setup.server()})]
+    folder = "${LOCALAPPDATA:-~/AppData/Local}" if setup.windows else "~/.config"
+    return server_in(f"{folder}/github-copilot/intellij/mcp.json", "", "servers", type="stdio")(host, setup)
 
 
 JETBRAINS = Host(
     "jetbrains-copilot",
     "JetBrains Copilot",
-    _jetbrains_entries,
+    installs=(_jetbrains_entries,),
     found_by=("~/.config/github-copilot/intellij", "~/AppData/Local/github-copilot/intellij"),
     clients=("JetBrains", "IntelliJ-IDEA"),
     tool_prefix="{}",
@@ -17923,6 +18160,7 @@ JETBRAINS = Host(
 
 
 # -- All hosts --
+# The list of them, and how to find one and the role of its tools.
 
 HOSTS = (
     CLAUDE,
@@ -17949,7 +18187,7 @@ HOST_FOLDER_VARIABLES = tuple(dict.fromkeys(name for host in HOSTS for name in h
 
 @lru_cache(maxsize=32)
 def find_host(name: str) -> Host | None:
-    """By id, alias or MCP client name."""
+    """The host with this id, alias or name in the MCP handshake; or None."""
     name = name.replace(" ", "-").lower()
     return next((host for host in HOSTS if name in (host.id, *host.aliases, *map(str.lower, host.clients))), None)
 
@@ -17961,6 +18199,7 @@ def host_named(name: str) -> Host:
 
 
 def role_of(host: Host, tool: str, caller: str = "") -> str:
+    """What a host's tool does: a role from its table, "ours", "mcp" for another server's, or "" if it is not known."""
     if role := host.tools.get(tool.lower()):
         return role
     if "ctx_" in tool or NAME in tool.replace("_", "-"):
@@ -17969,6 +18208,7 @@ def role_of(host: Host, tool: str, caller: str = "") -> str:
 
 
 def with_tool(host: Host, event: Event, tool: str, args: Json, caller: str = "") -> Event:
+    """The event with its tool, that tool's role, and the command or the path among its arguments."""
     role = role_of(host, tool, caller)
     command = dig_text(args, *host.fields.command) if role == "shell" else ""
     event = event.but(tool=tool, role=role, args=args, command=command, path=dig_text(args, *host.fields.path))
@@ -17976,6 +18216,7 @@ def with_tool(host: Host, event: Event, tool: str, args: Json, caller: str = "")
 
 
 # -- Finding and retelling conversations --
+# Finds a project's conversations among the hosts' transcripts, archives them, and retells one for a handoff.
 
 OPENING_LINES = 50  # within these a transcript names its host and its folder
 HOOK_STORE_WAIT_SECONDS = 4.0
@@ -18003,6 +18244,7 @@ def transcripts_in(paths: Iterable[str]) -> list[str]:
 
 
 def hosts_transcripts(hosts: Iterable[Host]) -> list[str]:
+    """The paths of all transcripts that these hosts keep, of any project."""
     folders = (folder for host in hosts if host.transcripts for folder in host.transcripts.folders())
     return transcripts_in(filter(os.path.isdir, folders))
 
@@ -18031,11 +18273,13 @@ def recording_at(path: str, project: Project) -> Recording | None:
 
 
 def logged_recording(log: Database, session: str) -> Recording:
+    """The host and the transcript of a conversation, as the session log has them."""
     host = log.one("SELECT host FROM sessions WHERE id = ?", session) or ""
     return Recording(host, session, "", mark_owner(log, TRANSCRIBED, session))
 
 
 def modified_time(path: str) -> float:
+    """When a file last changed, or 0 if it is gone."""
     return int(file_stamp(path).partition(":")[2] or 0) / 1e9
 
 
@@ -18116,13 +18360,15 @@ def _earlier_chapter(project: Project, store: Database, pickup: ArchivedMessage)
 
 
 def _copies_at_start(chapter: Sequence[ArchivedMessage], earlier: Sequence[ArchivedMessage]) -> int:
-    """How many messages a fork starts with that are its parent's last ones."""
+    """How many messages at the start of a fork are only copies of its parent's last ones."""
+    if not earlier:
+        return 0
     told = {(item.when, item.message.call_id, item.message.text) for item in earlier[-RECENT_CALLS:]}
-    for count, item in enumerate(chapter if earlier else ()):
+    for count, item in enumerate(chapter):
         is_copy = (item.when, item.message.call_id, item.message.text) in told
         if not is_copy and item.message.kind not in ("compaction", "pickup"):
             return count
-    return max(0, len(chapter) - 1) if earlier else 0
+    return max(0, len(chapter) - 1)
 
 
 def whole_story(project: Project, store: Database, archive: Source) -> list[ArchivedMessage]:
@@ -18177,19 +18423,20 @@ def retell(
 
 
 def _is_one_shot(log: Database, session: str) -> bool:
-    """Whether a script started it for a single request."""
+    """Whether a script started the conversation, for a single request."""
     path = mark_owner(log, TRANSCRIBED, session)
     return len(prompts_of(log, session)) == 1 and os.access(path, os.R_OK) and transcript_opening(path)[1].is_scripted
 
 
 def last_conversation(log: Database, other_than: str) -> Conversation | None:
-    """A script's one-shot run is the last only if no other is recent."""
+    """The conversation that "last" means. A script's one-shot run is that only if no other is recent."""
     latest = conversations(log, LATEST_CONVERSATIONS, other_than)
     recent = (item for item in latest if time.time() - item.seen < HANDOFF_SECONDS)
     return next((item for item in recent if not _is_one_shot(log, item.id)), latest[0] if latest else None)
 
 
 def handoff_line(log: Database, session: str) -> str:
+    """The one line that tells a new conversation what the last was about, or "" if that is over a week old."""
     last = last_conversation(log, session)
     if not last or time.time() - last.seen >= HANDOFF_SECONDS:
         return ""
@@ -18213,8 +18460,11 @@ def handoff(project: Project, wanted: str, own: str, budget: int) -> str:
     """The recap of "last", or of the conversation whose id starts so."""
     with open_store(project) as store:
         found = sessions_named(project, store, wanted, own)
-        recording = find_recording(project, store, Recording("", found[0]).label) if len(found) == 1 else None
-        archive = update_archive(project, store, recording)[0].archive if recording else None
+        recording = archive = None
+        if len(found) == 1:
+            recording = find_recording(project, store, Recording("", found[0]).label)
+        if recording:
+            archive = update_archive(project, store, recording)[0].archive
         if not recording or not archive:
             trouble = "Several conversations match" if found[1:] else "No earlier conversation of this project matches"
             kept = f"They are kept for {CACHE_DAYS} days; `{NAME} handoff --list` lists them."
@@ -18224,6 +18474,7 @@ def handoff(project: Project, wanted: str, own: str, budget: int) -> str:
 
 
 # -- Compaction --
+# Archives a conversation as it leaves the context, and makes the recap that replaces or follows the host's summary.
 
 COMPACTED_BYTES = 86 * KB  # for the recap, its results and the newest messages: about 30,000 tokens
 LEAST_RECAP_BYTES = 16 * KB
@@ -18287,9 +18538,11 @@ def note_after_summary(host: Host, event: Event, budget: int) -> str:
     """The recap, for an agent whose host has summarised its conversation."""
     with open_store(event.project, HOOK_STORE_WAIT_SECONDS) as store:
         story = _leaving_story(host, event, store)
-        still_has = _prompts_still_had(story, host.kept_prompt_bytes if event.transcript else 0)
-        asked = RecapRequest(budget, shell_command(), still_has=still_has, has_summary=True)
-        return retell(event.project, store, story, asked, recording_of(host, event)).text if story else ""
+        if not story:
+            return ""
+        kept_bytes = host.kept_prompt_bytes if event.transcript else 0
+        asked = RecapRequest(budget, shell_command(), still_has=_prompts_still_had(story, kept_bytes), has_summary=True)
+        return retell(event.project, store, story, asked, recording_of(host, event)).text
 
 
 def _with_exact_prompts(host: Host, event: Event, story: Sequence[ArchivedMessage]) -> list[ArchivedMessage]:
@@ -18303,8 +18556,10 @@ def _with_exact_prompts(host: Host, event: Event, story: Sequence[ArchivedMessag
             exact.setdefault(stored_form(message.text), []).append(well_formed(without_private(message.text)))
     restored = []
     for item in story:
-        texts = set(exact.get(item.message.text, ())) if item.message.kind in USERS_KINDS else set()
-        restored.append(item.but(message=item.message.but(text=texts.pop())) if len(texts) == 1 else item)
+        texts = set(exact.get(item.message.text, ()))
+        if item.message.kind in USERS_KINDS and len(texts) == 1:  # two prompts may differ only in their secrets
+            item = item.but(message=item.message.but(text=texts.pop()))
+        restored.append(item)
     return restored
 
 
@@ -18319,7 +18574,9 @@ def compact(host: Host, event: Event, shortened: set[str], read_tool: str) -> Co
             if is_last_look or not (remainder and remainder.is_behind):
                 break
             time.sleep(TRANSCRIPT_LAG_SECONDS)
-        if not story or not remainder or _has_gap(story) or remainder.size > MOST_REMAINING_BYTES:
+        if not (story and remainder):
+            return None
+        if _has_gap(story) or remainder.size > MOST_REMAINING_BYTES:
             return None
         room = min(max(COMPACTED_BYTES - remainder.size, COMPACTED_BYTES // 2), remainder.before // 2 - remainder.size)
         asked = RecapRequest(max(LEAST_RECAP_BYTES, room), shell_command(), host.takes_rows)
@@ -18330,6 +18587,7 @@ def compact(host: Host, event: Event, shortened: set[str], read_tool: str) -> Co
 
 
 def size_after(compaction: Compaction) -> int:
+    """The bytes of a conversation once it is compacted."""
     kept = sum(item.size(has_rows=True) for item in compaction.recap.kept)
     return byte_size(compaction.recap.text) + kept + compaction.remainder.size
 
@@ -18337,17 +18595,20 @@ def size_after(compaction: Compaction) -> int:
 def book_compaction(log: Database, event: Event, compaction: Compaction, settings: Settings) -> None:
     """Books and logs a compaction. It is a saving only if our window brought it on: or else a summary would have."""
     before, after = compaction.remainder.before, size_after(compaction)
-    is_ours = event.payload.get("trigger") == "auto" and mark_owner(log, TIMED, event.session).startswith(OUR_WINDOW)
-    book(log, event.session, "compaction", "compacted" if is_ours else "recapped", before - after)
+    is_ours = event.trigger == "auto" and mark_owner(log, TIMED, event.session).startswith(OUR_WINDOW)
+    kind, step = ("compacted", COMPACTION) if is_ours else ("recapped", RECAP)
+    book(log, event.session, "compaction", kind, before - after)
     book(log, event.session, "compaction", UNCOMPACTED, before)
     whose = "a subagent's conversation" if event.agent_id else "the conversation"
-    change = Change(event.session, event.agent_id, call=f"({whose})", step=COMPACTION if is_ours else RECAP)
+    change = Change(event.session, event.agent_id, call=f"({whose})", step=step)
     change = change.but(size_before=before, size_after=after, source=Recording("", event.session, event.agent_id).label)
     texts = [compaction.recap.text, *(kept.result for kept in compaction.recap.kept)]
     note_change(log, with_texts(change, paragraphs_of(*texts), None, settings))
 
 
 # -- Shrinking for a host --
+# Turns an event into what `shrink` takes, and what that gives into a replacement. Every way by which a result comes, be
+# it a hook, the shell's trap, our own tools or `wrap`, then goes through a `Shrinker`.
 
 INLINE_HTTP = regex(r"\bfetch\(|\brequests\.(?:get|post|put)\(|\burlopen\(|\bhttps?\.(?:get|request)\(|\bhttpx\.")
 SHELL_ONLY_AGENTS = word_set("Bash")
@@ -18366,11 +18627,19 @@ def prints_download(command: ShellCommand) -> bool:
     target = None
     for word, following in zip(words, [*words[1:], ""]):
         short = re.match(rf"-[sSLfkvgq#46N]*{letter}(.*)", word)
-        if short or word.partition("=")[0] == option:
-            target = (short[1] if short else word.partition("=")[2]) or following
+        if short:
+            target = short[1] or following
+        elif word.partition("=")[0] == option:
+            target = word.partition("=")[2] or following
         elif command.program == "curl" and re.match(r"-[sSLfkvgq#46NJ]*[OI]|--remote-name", word):
             return False
     return target in ("-", "/dev/stdout") or (target is None and command.program == "curl")
+
+
+def _prints_inline_download(command: ShellCommand) -> bool:
+    """Whether this is code on the command line that fetches a page, such as `node -e "fetch(…)"`."""
+    is_inline = command.program in INTERPRETERS and {"-e", "-c", "-p", "eval", "--eval"} & set(command.words)
+    return bool(is_inline and command.prints and INLINE_HTTP.search(" ".join(command.words)))
 
 
 def is_kept_whole(settings: Settings, command: str, tool: str) -> bool:
@@ -18383,10 +18652,10 @@ def is_kept_whole(settings: Settings, command: str, tool: str) -> bool:
     return any(command_matches(pattern, item) for pattern in patterns for item in shell_commands(command))
 
 
-def recipient_with(settings: Settings, folder: str, whole_bytes: int) -> Recipient:
-    """A reader whose history is not known, so that no repeat is left out."""
+def recipient_with(host: Host, settings: Settings, folder: str, whole_bytes: int) -> Recipient:
+    """An agent of this host whose history is not known, so that no repeat is left out."""
     steps = frozenset(STEPS) - {"repeats"} - ({"tidying"} & set(settings.disable))
-    return Recipient(whole_bytes, whole_bytes, root=folder, steps=steps)
+    return Recipient(whole_bytes, whole_bytes, max(PAGE_BYTES, host.cut_bytes), folder, steps)
 
 
 class Shrinker(Record):
@@ -18403,7 +18672,7 @@ class Shrinker(Record):
     kind: str = OTHER_TOOLS  # of result, for reports
 
     def _in_log(self, work: Callable[[Database, str], T]) -> T | None:
-        """A comparison never costs a call its result."""
+        """Does work in the session log for the agent that asked. Its failure never costs a call its result."""
         find_agent = self.find_agent
         try:
             return in_session_log(self.project, lambda log: work(log, find_agent(log)), 2) if find_agent else None
@@ -18412,20 +18681,17 @@ class Shrinker(Record):
             return None
 
     def shrink(self, output: Output, recipient: Recipient) -> ShrunkOutput:
-        """Raises StoreError if what it would withhold cannot be stored."""
+        """Shrinks an output, storing what it withholds and comparing it with the last run. Raises StoreError."""
+        command = output.command or output.origin
 
         def save(blocks: Iterable[str]) -> str:
             with open_store(self.project, self.wait) as store:
                 return store_blocks(store, Source(origin=output.origin, session=self.session), blocks).label
 
-        recipient = recipient.but(
-            rerun=lambda: self._in_log(lambda log, agent: last_run(log, agent, output.command or output.origin))
-        )
+        recipient = recipient.but(rerun=lambda: self._in_log(lambda log, agent: last_run(log, agent, command)))
         shrunk = despite_damage(lambda: shrink(output, recipient, save))
         if (failures := shrunk.failures) and (failures.causes or output.status == "exit 0"):
-            self._in_log(
-                lambda log, agent: save_run(log, agent, self.session, output.command or output.origin, failures)
-            )
+            self._in_log(lambda log, agent: save_run(log, agent, self.session, command, failures))
         if shrunk.label and self.may_refuse_reading and self.may_refuse_reading():
             shrunk.text += f"\n[If ctx_read is refused, run: {shell_command()} read {shrunk.label} FIRST-LAST]"
         return shrunk
@@ -18438,9 +18704,17 @@ class Shrinker(Record):
         facts, saved = [], net_savings(shrunk, unshrunk, byte_size(given))
         if shrunk.has_status and shrunk.label and "sessions" not in self.settings.disable:
             facts.append(output_fact(shrunk.label, output))
-        change = Change(self.session, self.agent_id, call=output.command or output.origin or output.status)
-        change = change.but(kind=self.kind, step=" ".join(saved) or "tidying", source=shrunk.label)
-        change = change.but(size_before=unshrunk, size_after=byte_size(given))
+        change = Change(
+            self.session,
+            self.agent_id,
+            call=output.command or output.origin or output.status,
+            kind=self.kind,
+            step=" ".join(saved) or "tidying",
+            rule=shrunk.rule,
+            size_before=unshrunk,
+            size_after=byte_size(given),
+            source=shrunk.label,
+        )
         original = None if shrunk.label else with_line_numbers("".join(output.blocks()), output.first_line)
         change = with_texts(change, given, original, self.settings)
         sizes = {STEP_KINDS[step]: size for step, size in saved.items()} | {ALL_RESULTS: uncounted}
@@ -18450,7 +18724,7 @@ class Shrinker(Record):
 
 
 def net_savings(shrunk: ShrunkOutput, unshrunk: int, delivered: int) -> dict[str, int]:
-    """By step, against the bytes that the host would have delivered without us."""
+    """The bytes that each step saved, against the `unshrunk` ones that the host would have delivered without us."""
     if shrunk.has_status:
         return {"digests": unshrunk - delivered}
     repeats = shrunk.saved.get("repeats", 0)
@@ -18461,21 +18735,27 @@ def net_savings(shrunk: ShrunkOutput, unshrunk: int, delivered: int) -> dict[str
 
 
 def _status_of(event: Event) -> str:
+    """How a call ended, for the first line of its digest: "exit 1" for a command, and else its tool's name."""
     result = event.result
     if result.exit_code is not None:
         return ", ".join(filter(None, [describe_exit(result.exit_code), result.status]))
     if event.role == "shell":
         return result.status
-    return ", ".join(filter(None, [f"{event.tool} failed" if result.failed else event.tool, result.status]))
+    name = f"{event.tool} failed" if result.failed else event.tool
+    return ", ".join(filter(None, [name, result.status]))
 
 
 def _hint_for(event: Event) -> Hint:
+    """What a call says about its result, by its tool's role."""
     if event.role == "shell":
         return hint_from_command(event.command)
     if event.role == "read":
-        is_range = bool({"offset", "limit", "start_line", "end_line"} & set(event.args))
-        part = "data" if extension(event.path) in (".log", ".output") else "code"
-        return Hint(frozenset({"range" if is_range else part}), event.result.is_numbered)
+        content = "code"
+        if {"offset", "limit", "start_line", "end_line"} & set(event.args):
+            content = "range"
+        elif extension(event.path) in (".log", ".output"):
+            content = "data"
+        return Hint(frozenset({content}), event.result.is_numbered)
     if event.role in ("grep", "glob"):
         searches = (FileSearch(),) if event.role == "grep" and event.args.get("-n") is not False else ()
         return Hint(frozenset({"hits", "listing"}), patterns=(dig_text(event.args, "pattern"),), searches=searches)
@@ -18494,6 +18774,7 @@ def _name_of(event: Event) -> str:
 
 
 def output_of(event: Event) -> Output:
+    """An event's result as `shrink` takes it. Where the host saved all of it in a file, the text comes from there."""
     result = event.result
     text = text_inside_json(result.text) if event.role == "mcp" else result.text
     subject = dig_text(event.args, "pattern") or (event.path and event.in_project(event.path))
@@ -18510,11 +18791,14 @@ def output_of(event: Event) -> Output:
 
 
 def recipient_of(host: Host, event: Event, settings: Settings, given: GivenResults | None) -> Recipient:
+    """An event's agent as `shrink` takes it: its host's limits, the steps allowed, and what it was `given`."""
     result = event.result
-    limit = result.limit or (host.whole_bytes if event.role == "shell" else max(host.whole_bytes, host.reply_bytes))
-    recipient = recipient_with(settings, event.cwd, limit)
+    limit = host.whole_bytes
+    if event.role != "shell":
+        limit = max(limit, host.reply_bytes)
+    limit = result.limit or limit
+    recipient = recipient_with(host, settings, event.cwd, limit)
     recipient.most_bytes = host.replacement_bytes or limit
-    recipient.page_bytes = max(PAGE_BYTES, host.cut_bytes)
     recipient.can_read_store = lambda: host.offers_our_tools(event)
     if result.cut:
         recipient.whole_bytes = recipient.page_bytes = max(PAGE_BYTES, result.delivered or byte_size(result.text))
@@ -18541,8 +18825,8 @@ def unshrunk_bytes(host: Host, event: Event, recipient: Recipient) -> int:
 def result_bytes(host: Host, event: Event) -> int:
     """The size of a result as the host would deliver it, whether we change it or not."""
     result = event.result
-    if FROM_MOD in event.payload:
-        return byte_size(text_of_blocks(event.payload.get("shown")))
+    if result.shown_bytes is not None:
+        return result.shown_bytes
     if result.delivered or result.cut or result.limit == NO_LIMIT:
         return result.delivered or byte_size(with_line_numbers(result.text, result.first_line))
     return host.would_deliver(byte_size(result.text), result.failed)
@@ -18568,15 +18852,16 @@ def replacement_of(host: Host, event: Event, recipient: Recipient, shrunk: Shrun
     size = byte_size(shrunk.text)
     is_cleaner = "tidying" in recipient.steps and size <= byte_size(event.result.text) - WORTHWHILE_BYTES
     is_recovered = bool(event.result.overflow) and size <= recipient.whole_bytes
-    if not (
-        shrunk.saved or ((is_cleaner or is_recovered) and size <= min(recipient.most_bytes, recipient.whole_bytes))
-    ):
+    fits = size <= min(recipient.most_bytes, recipient.whole_bytes)
+    is_better_as_it_is = (is_cleaner or is_recovered) and fits
+    if not (shrunk.saved or is_better_as_it_is):
         return ""
     needs_status = event.role == "shell" and not (shrunk.has_status or host.keeps_status)
     return f"{_status_of(event)}\n{shrunk.text}".lstrip("\n") if needs_status else shrunk.text
 
 
 def is_replaceable(host: Host, event: Event) -> bool:
+    """Whether the host lets a hook replace this result, and all of it can be had as text."""
     result = event.result
     if result.must_stay or event.role not in host.replaces:
         return False
@@ -18587,12 +18872,12 @@ def is_replaceable(host: Host, event: Event) -> bool:
 
 
 def files_touched(event: Event) -> list[str]:
-    """Those that a call read or changed."""
+    """The files that a call read or changed, for the decisions that name them."""
     return [] if event.result.failed else [*files_shown(event), *(path for path, _, _ in edits_in(event))]
 
 
 def note_delivery(given: GivenResults, event: Event, shrunk: ShrunkOutput) -> None:
-    """Adds what a call wrote, and then what it gave the agent."""
+    """Adds to an agent's record what a call wrote, and then what it gave that agent."""
     edits = list(edits_in(event))
     # A patch's hunks all refer to the file as it was; other edits are made one after another.
     for (path, _), group in groupby(enumerate(edits), lambda pair: (pair[1][0], 0 if event.patch else pair[0])):
@@ -18620,7 +18905,11 @@ def note_delivery(given: GivenResults, event: Event, shrunk: ShrunkOutput) -> No
 
 
 def route(host: Host, event: Event, settings: Settings) -> Verdict:
-    """Before one of the host's own tools runs. Advice in `context` is given once."""
+    """The verdict before one of the host's own tools runs. It may refuse a call that would flood the context.
+
+    That is done only where the result could not be shrunk afterwards, or where routing is strict. Advice in `context`
+    is given once.
+    """
     is_strict = settings.routing == "strict"
     if settings.routing == "off" or (not is_strict and "shell" in host.replaces):
         return Verdict()
@@ -18628,10 +18917,7 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
         return Verdict()
     fetch, execute = map(host.tool_prefix.format, ("ctx_fetch_and_index", "ctx_execute"))
     for command in shell_commands(event.command):
-        is_inline = command.program in INTERPRETERS and {"-e", "-c", "-p", "eval", "--eval"} & set(command.words)
-        if prints_download(command) or (
-            is_strict and is_inline and command.prints and INLINE_HTTP.search(" ".join(command.words))
-        ):
+        if prints_download(command) or (is_strict and _prints_inline_download(command)):
             return Verdict(
                 deny=f"This would print a whole response. Run it with {execute}, or read a page with {fetch}."
             )
@@ -18653,7 +18939,7 @@ def route(host: Host, event: Event, settings: Settings) -> Verdict:
 
 
 # -- A conversation's states --
-# An event moves a conversation from one standing to the next, and may make something due to its agent.
+# An event moves a conversation from one state to the next, and may make something due to its agent.
 
 # The stages, as `sessions.greeted` stores them.
 NEW = 0  # its agent has had nothing from us
@@ -18681,23 +18967,23 @@ if TYPE_CHECKING:
 
 
 def _having_told(host: Host, state: ConversationState, due: Due) -> ConversationState:
-    """The standing once the agent has had what was due. A host that keeps no context needs the recap every time."""
+    """The state once the agent has had what was due. A host that keeps no context needs the recap every time."""
     is_paid = due.recap and host.greets_at != "every prompt"
     is_greeted = due.greeting or state.stage != NEW
     return ConversationState(GREETED if is_greeted else NEW, state.is_owed_recap and not is_paid)
 
 
 def after_start(host: Host, event: Event, state: ConversationState) -> tuple[ConversationState, Due]:
-    """A start greets the agent, and after a compaction it retells the conversation.
+    """The next state, and what is due, after a start. It greets the agent, and after a compaction it retells.
 
-    It does so after a resume too, unless a transcript shows that the host has the conversation to give back,
-    with any recap that followed a summary.
+    It retells after a resume too, unless a transcript shows that the host has the conversation to give back, with any
+    recap that followed a summary.
     """
-    transcript = event.transcript or dig_text(event.payload, "transcript_path")
+    transcript = event.transcript or event.main_transcript
     has_transcript = os.path.isfile(transcript)
     has_lost = event.start_reason == "compact"
     if event.start_reason == "resume":
-        has_lost = not has_transcript or bool(host.lacks_recap and host.lacks_recap(transcript))
+        has_lost = not has_transcript or (host.drops_recap and host.has_summarised(transcript))
     can_retell = not event.agent_type or bool(host.transcripts and host.transcripts.subagents)
     due = Due(greeting=True, recap=can_retell and (has_lost or state.is_owed_recap))
     due.is_new = state.stage == NEW and not due.recap and event.start_reason not in ("fork", "resume", "compact")
@@ -18706,18 +18992,20 @@ def after_start(host: Host, event: Event, state: ConversationState) -> tuple[Con
     if event.kind not in host.carries:
         due = Due()
     state = _having_told(host, state, due)
-    return state.but(stage=RESUMED) if event.start_reason == "resume" else state, due
+    if event.start_reason == "resume":
+        state.stage = RESUMED
+    return state, due
 
 
 def after_activity(host: Host, event: Event, state: ConversationState) -> tuple[ConversationState, Due]:
-    """Any event whose answer reaches the model brings a recap that is owed."""
+    """The same after any other event. If its verdict reaches the model, it brings a recap that is owed."""
     is_due = state.is_owed_recap and event.kind in host.carries and not event.agent_type
     due = Due(greeting=is_due, recap=is_due)
     return _having_told(host, state, due), due
 
 
 def after_prompt(host: Host, event: Event, state: ConversationState) -> tuple[ConversationState, Due]:
-    """In a host with no start event, a prompt greets the agent too."""
+    """The same after a prompt. In a host with no start event, that greets the agent too."""
     _, due = after_activity(host, event, state)
     is_first = state.stage == NEW
     if host.greets_at == "every prompt" or (host.greets_at == "prompt" and is_first):
@@ -18726,13 +19014,13 @@ def after_prompt(host: Host, event: Event, state: ConversationState) -> tuple[Co
 
 
 def after_precompact(host: Host, _: Event, state: ConversationState) -> tuple[ConversationState, Due]:
-    """Where no start follows the host's summary, the recap is owed until a later event can carry it."""
+    """The same before the host's summary. Where no start follows that, the recap is owed from now on."""
     return state.but(is_owed_recap=state.is_owed_recap or host.restores == "flag"), Due()
 
 
 def _has_new_summary(log: Database, event: Event, is_summary: Callable[[bytes], bool]) -> bool:
-    """For a host whose transcript is the only place where a compaction leaves a trace."""
-    path = dig_text(event.payload, "transcript_path")
+    """Whether the transcript has gained a summary since the last look. In some hosts nothing else shows one."""
+    path = event.main_transcript
     if event.kind == "start" or not os.path.isfile(path):
         return False
     offset = log.one("SELECT transcript_read FROM sessions WHERE id = ?", event.session)
@@ -18747,9 +19035,9 @@ def _has_new_summary(log: Database, event: Event, is_summary: Callable[[bytes], 
 
 
 def advance(log: Database, host: Host, event: Event, transition: Transition) -> Due:
-    """Moves the stored standing of the event's conversation on, and gives what has become due."""
+    """Moves the stored state of the event's conversation on, and gives what has become due."""
     stage, is_owed = log.all("SELECT greeted, compacted FROM sessions WHERE id = ?", event.session)[0]
-    if host.has_summary and _has_new_summary(log, event, host.has_summary):
+    if host.restores == "transcript" and host.is_summary and _has_new_summary(log, event, host.is_summary):
         is_owed = True
         record_facts(log, event.session, [CUT])
     state, due = transition(host, event, ConversationState(stage, bool(is_owed)))
@@ -18758,6 +19046,7 @@ def advance(log: Database, host: Host, event: Event, transition: Transition) -> 
 
 
 # -- Hooks --
+# Reads a hook's input as an event, and decides on the verdict. `Hook` has one handler for each kind of event.
 
 HOOK_INPUT_IDLE_SECONDS = 1.5  # some hosts never close standard input
 HOOK_LOG_WAIT_SECONDS = 1.0
@@ -18781,7 +19070,7 @@ def read_hook_input() -> Json:
     whole: Json = {}
 
     def take() -> bool:
-        """Whether there may be more."""
+        """Reads what has come, and says whether there may be more."""
         pieces.append(os.read(0, MB))
         if pieces[-1].rstrip().endswith(b"}"):
             whole.update(embedded_json(decode(b"".join(pieces))))
@@ -18803,24 +19092,29 @@ def read_hook_input() -> Json:
 
 
 def _prompt_in(payload: Json, fields: PayloadFields) -> str:
+    """The prompt in a payload, which a host may give as text, as parts, or in a variable."""
     parts = [part for part in as_list(dig(payload, *fields.prompt_parts)) if not dig(part, "synthetic")]
     return dig_text(payload, *fields.prompt) or text_of_blocks(parts) or os.environ.get(fields.prompt_variable, "")
 
 
 def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
+    """The event in a host's payload. `name` is the host's own for it, and `kind` ours."""
     fields = host.fields
     session, workspace = dig_text(payload, *fields.session), dig_text(payload, *fields.workspace)
     workspace = native_path(workspace)
     cwd = native_path(dig_text(payload, "cwd")) or workspace
     project = in_worktree(find_project("", workspace, [*host.project_variables, "CONTEXT_MODE_PROJECT_DIR"]), cwd)
     call = dig(payload, *fields.call_id)
-    agent_id, transcript = dig_text(payload, "agent_id"), dig_text(payload, "transcript_path")
+    agent_id, transcript = dig_text(payload, *fields.agent_id), dig_text(payload, *fields.transcript)
     event = Event(kind, clip(session, 200), project, payload, {}, ToolResult(), cwd=cwd or project.folder)
     event.name = next((known for known in host.events if known.lower() == name), name)
     event.process = dig_text(payload, HOST_PROCESS) or os.environ.get(host.process_variable, "")
     event.start_reason = dig_text(payload, *fields.start_reason)
-    event.agent_type = dig_text(payload, "agent_type") if agent_id else ""
+    if agent_id:
+        event.agent_type = dig_text(payload, *fields.agent_type)
     event.agent_id = agent_id
+    event.main_transcript = transcript
+    event.is_from_mod = FROM_MOD in payload
     if host.transcripts and transcript:
         in_own_file = host.transcripts.subagents if agent_id else None
         event.transcript = in_own_file(transcript, agent_id) if in_own_file else transcript
@@ -18830,6 +19124,8 @@ def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
     event = with_tool(host, event, dig_text(payload, *fields.tool), args, dig_text(payload, *fields.outer_tool))
     if kind == "post":
         event.result = host.read_result(payload, event.role)
+        event.task_id = dig(payload, *fields.task_id)
+        event.answers = as_dict(dig(payload, *fields.answers))
     elif kind == "prompt":
         prompt = _prompt_in(payload, fields)
         event.prompt = real_prompt(prompt)
@@ -18837,19 +19133,23 @@ def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
             event.ended_job = ended[1]
     elif kind in ("compact", "window"):  # a mod starts us itself
         event.process = event.process or str(os.getppid())
+        event.trigger = dig_text(payload, *fields.trigger)
+        event.instructions = dig_text(payload, *fields.instructions).strip()
     elif kind == "stop":
         event.message = dig_text(payload, *fields.message)
     return event
 
 
 def live_path(host_process: object) -> str:
+    """The file in which hooks tell the server of this host process what it is working on."""
     return data_path("live", f"{host_process}.json")
 
 
 def note_live(host: Host, event: Event) -> None:
     """Tells the server, a child of the same host process, which conversation and worktree are in use."""
-    path = live_path(event.process if event.process.isdigit() else os.getppid())
-    place = {"folder": event.project.folder, "cwd": event.cwd, "transcript": dig_text(event.payload, "transcript_path")}
+    process = event.process if event.process.isdigit() else os.getppid()
+    path = live_path(process)
+    place = {"folder": event.project.folder, "cwd": event.cwd, "transcript": event.main_transcript}
     note = to_json({"session": event.session, "host": host.id, **place}).encode()
     if read_bytes(path) == note:
         os.utime(path)
@@ -18858,6 +19158,7 @@ def note_live(host: Host, event: Event) -> None:
 
 
 def _is_twin(log: Database, event: Event, configuration: str) -> bool:
+    """Whether this very event has been handled already, as when we are in both the user's and a project's settings."""
     key = fingerprint(
         repr((event.kind, event.call_id, event.start_reason, event.prompt, event.args, event.result.text[:2000]))
     )
@@ -18872,6 +19173,7 @@ def _is_twin(log: Database, event: Event, configuration: str) -> bool:
 
 
 def wants_capture(project: Project, settings: Settings) -> bool:
+    """Whether a failed command's output is to be digested here, which the user may have declined at `install`."""
     setups = [saved for key, saved in installed_state()["hosts"].items() if key.startswith("claude ")]
     declined = any(saved.get("no_capture") and saved["project"] in ("", project.root) for saved in setups)
     return not declined and "digests" not in settings.disable
@@ -18898,7 +19200,7 @@ def prepare_shell(project: Project, settings: Settings) -> None:
 
 
 class Hook:
-    """One run of a hook: an event, and what to answer."""
+    """One run of a hook: an event, and the verdict on it. `configuration` names the settings that started it."""
 
     def __init__(self, host: Host, event: Event, configuration: str) -> None:
         self.host, self.event, self.configuration = host, event, configuration
@@ -18906,12 +19208,15 @@ class Hook:
         self.settings = self._or_else(Settings(), lambda: load_settings(event.project))
         self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
         self.can_speak = event.kind in host.carries
-        self.is_the_mods = os.environ.get(MOD_VARIABLE) == event.session and FROM_MOD not in event.payload
+        self.is_the_mods = (
+            os.environ.get(MOD_VARIABLE) == event.session and not event.is_from_mod
+        )  # so a hook stands back
         self.given: GivenResults | None = None  # where the host shows what the agent has
         self.is_behind = False
         self.unrecorded: Callable[[], list[Fact]] = list  # gives the facts that are not in the log yet
 
     def _or_else(self, fallback: T, work: Callable[[], T]) -> T:
+        """The work's outcome, or the fallback if it fails. The error is kept in `trouble`."""
         try:
             return work()
         except (Problem, OSError) as error:
@@ -18919,7 +19224,7 @@ class Hook:
             return fallback
 
     def _in_log(self, work: Callable[[Database], T]) -> T | None:
-        """After one failure it does not wait for the log again."""
+        """Does work in the session log, or gives None. After one failure it does not wait for the log again."""
         if isinstance(self.trouble, StoreError):
             return None
         return self._or_else(None, lambda: in_session_log(self.event.project, work, HOOK_LOG_WAIT_SECONDS))
@@ -18970,10 +19275,13 @@ class Hook:
     def on_pre(self) -> Verdict:
         """A tool is about to run."""
         event = self.event
-        is_captured = self.host.captures and not self.is_the_mods
-        if event.script and (self.host.history if event.role == "ours" else is_captured):
+        if event.role == "ours":
+            is_shrunk_elsewhere = self.host.history is not None
+        else:
+            is_shrunk_elsewhere = self.host.captures and not self.is_the_mods
+        if event.script and is_shrunk_elsewhere:
             self._announce_run()
-        if FROM_MOD in event.payload:  # it only announces
+        if event.is_from_mod:  # it only announces
             return Verdict()
         if event.role == "ours":
             return self._ask_if_ruled()
@@ -19022,9 +19330,9 @@ class Hook:
     def on_compact(self) -> Verdict:
         """The host asks what is to take the place of its summary. With no answer it summarises."""
         host, event = self.host, self.event
-        if self._compaction_trouble() or dig_text(event.payload, *host.fields.instructions).strip():
+        if self._compaction_trouble() or event.instructions:
             return Verdict()
-        if event.payload.get("trigger") == "precompute":
+        if event.trigger == "precompute":
             return Verdict(skip=f"{NAME} needs no summary")
         given = self._in_log(lambda log: given_to(log, event.agent_key))
         shortened = {item.call_id for item in given.deliveries if item.is_short} if given else set()
@@ -19115,14 +19423,15 @@ class Hook:
         return None if due is TWIN else due
 
     def _tell(self, due: Due | None) -> Verdict:
+        """A verdict that tells the agent what is due, or an empty one for an event that was handled already."""
         return Verdict(context=self._context(due)) if due else Verdict()
 
     def _end_turn(self, log: Database) -> None:
-        """With the turn ends every call that was put to the user."""
+        """Withdraws the approval of calls that were put to the user, as that ends with the turn."""
         log.run("DELETE FROM marks WHERE purpose = ? AND session = ?", APPROVED, self.event.session)
 
     def _log_call(self, delivered: str) -> None:
-        """Where there is no transcript to archive later, the log keeps the call."""
+        """Logs the call with its result, for a host with no transcript to archive later."""
         event = self.event
         facts = [call_fact(event, delivered)]
         self._in_log(lambda log: record_facts(log, event.session, facts))
@@ -19130,6 +19439,7 @@ class Hook:
             self._or_else(None, lambda: defer(event.project, event.session, facts))
 
     def _end_call(self, log: Database) -> None:
+        """Notes that the call is over, counts its result, and follows what the agent has."""
         event = self.event
         if event.result.unfinished and not event.result.failed:  # the agent may be reading its output as it grows
             note_caller(log, event, event.command, stays_whole=True)
@@ -19150,7 +19460,7 @@ class Hook:
             self.given, self.is_behind = given, history.is_behind
 
     def _await_history(self, text: str) -> None:
-        """A transcript is written late. It is worth waiting for if this result repeats one that it still lacks."""
+        """Waits for the transcript, which is written late, if this result repeats one that it still lacks."""
         if not (self.given and self.is_behind):
             return
         waiting = self.given.known(arrived=False)
@@ -19160,6 +19470,7 @@ class Hook:
             self._catch_up()
 
     def _catch_up(self) -> None:
+        """Looks at the transcript a few more times, until it has the call in hand."""
         for look in range(1, HISTORY_LOOKS + 1):
             if self.is_behind:
                 time.sleep(HISTORY_PAUSE_SECONDS)
@@ -19177,6 +19488,7 @@ class Hook:
         return self._or_else("", lambda: despite_damage(lambda: note_after_summary(self.host, self.event, budget)))
 
     def _owed_recap(self, budget: int) -> str:
+        """The recap that is owed. A host that gets it at every prompt gets the same text each time."""
         query = "SELECT text FROM events WHERE session = ? AND kind = 'snapshot'"
         is_repeated = self.host.greets_at == "every prompt"
         snapshot = self._in_log(lambda log: log.one(query, self.event.session)) if is_repeated else None
@@ -19201,7 +19513,8 @@ class Hook:
         rest.append(take_notices())
         room = CONTEXT_BYTES - byte_size(paragraphs_of(opening, *rest, SAVE_REMINDER, " "))
         recap = self._owed_recap(max(room, CONTEXT_BYTES // 3)) if due.recap else ""
-        if recap and remembers and has_tools and event.start_reason != "resume":
+        can_remember = remembers and has_tools
+        if recap and can_remember and event.start_reason != "resume":
             rest.append(SAVE_REMINDER)
         context = paragraphs_of(opening, recap, *rest)
         if context:
@@ -19209,6 +19522,7 @@ class Hook:
         return context
 
     def _standing_decisions(self) -> str:
+        """The decisions to greet the agent with. A project with none gets one offer of ctx_bootstrap."""
         project, session = self.event.project, self.event.session
         text, shown = standing_decisions([project, EVERYWHERE], HOOK_LOG_WAIT_SECONDS)
         note_identity(project)
@@ -19222,14 +19536,15 @@ class Hook:
             self._in_log(start_afresh)
         if text:
             return text
-        if project.known and not has_memory(project) and not exists(offered := memory_path(project) + ".offered"):
-            if not self.host.offers_our_tools(self.event) or repository_below(
-                project, list_folder(project.root)[:LANDMARKS]
-            ):
-                return ""
-            write_file(offered, b"")
-            return "No saved decisions yet; ctx_bootstrap starts some."
-        return ""
+        if not project.known or has_memory(project):
+            return ""
+        offered = memory_path(project) + ".offered"
+        if exists(offered) or not self.host.offers_our_tools(self.event):
+            return ""
+        if repository_below(project, list_folder(project.root)[:LANDMARKS]):
+            return ""
+        write_file(offered, b"")
+        return "No saved decisions yet; ctx_bootstrap starts some."
 
     def _follow_the_work(self, paths: Sequence[str]) -> Project | None:
         """Notes and gives the repository that the agent works in, where the host started above several."""
@@ -19278,13 +19593,16 @@ class Hook:
             )
             return list(islice(new, ARRIVALS))
 
-        return paragraphs_of(entering, arrival_text(self._in_log(first_told) or []) if found else "")
+        if not found:
+            return entering
+        return paragraphs_of(entering, arrival_text(self._in_log(first_told) or []))
 
     def _ask_if_ruled(self) -> Verdict:
         """Puts a call of our tools to the user, if a rule says so. The server enforces the other rules."""
         event = self.event
-        args = {"cwd": event.cwd, **event.args}
-        rule = rule_for_call(load_rules(event.project), args, event.project) if self.host.asks else None
+        if not self.host.asks:
+            return Verdict()
+        rule = rule_for_call(load_rules(event.project), {"cwd": event.cwd, **event.args}, event.project)
         if not rule or rule.effect != "ask":
             return Verdict()
         self._in_log(self._note_approval)
@@ -19295,7 +19613,10 @@ class Hook:
         set_mark(log, APPROVED, event.session, approval_key(event.args), event.call_id)
 
     def _announce_run(self) -> None:
-        """The exit trap and the server shrink its output, and cannot see who asked or what that agent has."""
+        """Notes who is about to run a command. The shell's trap or our server will shrink its output.
+
+        Neither can see by itself who asked, or what that agent has.
+        """
         event = self.event
         is_blind = event.role == "shell" and not self.host.offers_our_tools(event)
         stays_whole = is_blind or bool(event.args.get("run_in_background"))
@@ -19311,33 +19632,40 @@ class Hook:
             self._catch_up()
 
     def _after_tool(self) -> Verdict:
+        """Shrinks the result where it can be replaced, and notes what the agent then has."""
         event, result = self.event, self.event.result
-        unchanged = ShrunkOutput(result.text, {}), Verdict()
-        shrunk, verdict = self._or_else(unchanged, self._shrunk) if is_replaceable(self.host, event) else unchanged
+        shrunk = ShrunkOutput(result.text, {})
+        verdict = Verdict()
+        if is_replaceable(self.host, event):
+            shrunk, verdict = self._or_else((shrunk, verdict), self._shrunk)
         if self.host.may_cut_later and self.host.may_cut_later(event, shrunk.text):
             shrunk = shrunk.but(text="", passages=[])
         if self.given:
             self._in_log(lambda log: self._note_delivery(log, shrunk))
-        is_lost = result.failed and result.cut and result.must_stay and "digests" not in self.settings.disable
-        if is_lost and self.can_speak and self.host.offers_our_tools(event):
+        has_lost_its_end = result.failed and result.cut and result.must_stay
+        may_advise = self.can_speak and "digests" not in self.settings.disable
+        if has_lost_its_end and may_advise and self.host.offers_our_tools(event):
             verdict.context = LOST_ENDING
         return verdict
 
     def _shrunk(self) -> tuple[ShrunkOutput, Verdict]:
+        """Shrinks the result, and gives what the agent is to get with the verdict that brings that about."""
         host, event = self.host, self.event
         self._await_history(event.result.text)
-        output, reader = output_of(event), recipient_of(host, event, self.settings, self.given)
-        shrinker = Shrinker(event.project, event.session, event.tool, self.settings)
-        shrinker.find_agent = (lambda _: event.agent_key) if event.command else None
+        output = output_of(event)
+        recipient = recipient_of(host, event, self.settings, self.given)
+        shrinker = Shrinker(event.project, event.session, event.tool, self.settings, agent_id=event.agent_id)
         shrinker.may_refuse_reading = partial(host.needs_other_way, event)
-        shrunk = shrinker.shrink(output, reader)
-        text = replacement_of(host, event, reader, shrunk)
-        is_cut = bool(text) and host.takes_as_it_is is not None and not host.takes_as_it_is(text)
-        if is_cut or (text and host.is_server_off and host.is_server_off(event)):
-            return ShrunkOutput(event.result.text, {}), Verdict()
+        if event.command:
+            shrinker.find_agent = lambda _: event.agent_key
+        shrunk = shrinker.shrink(output, recipient)
+        text = replacement_of(host, event, recipient, shrunk)
         if text:
-            shrinker.agent_id, shrinker.kind = event.agent_id, result_kind(event)
-            shrinker.book(output, shrunk, as_given(text, shrunk), unshrunk_bytes(host, event, reader), 0)
+            would_be_cut = host.takes_as_it_is and not host.takes_as_it_is(text)
+            if would_be_cut or (host.is_server_off and host.is_server_off(event)):
+                return ShrunkOutput(event.result.text, {}), Verdict()
+            shrinker.kind = result_kind(event)
+            shrinker.book(output, shrunk, as_given(text, shrunk), unshrunk_bytes(host, event, recipient), 0)
         return shrunk, Verdict(replacement=text, first_line=shrunk.first_line, note=shrunk.note)
 
 
@@ -19355,16 +19683,25 @@ HANDLERS: dict[str, Callable[[Hook], Verdict]] = {
 }
 
 
+# -- The ways into a hook --
+# `run_hook` is every host's. Claude Code has three more: the trap in its shell, our mod's worker, and the server.
+
+
+def _standard_output_file() -> str:
+    """The path of the file that our standard output goes to."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        return os.fsdecode(fcntl.fcntl(1, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return "/proc/self/fd/1"
+
+
 def capture_failure(code: int, script: str) -> None:
     """For the exit trap: swaps a failed command's output, which is in the file on our stdout, for a shorter one."""
     host, size = CLAUDE, os.fstat(1).st_size
     if not 2 * WORTHWHILE_BYTES < size <= MAX_OUTPUT_BYTES:
         return
-    path = "/proc/self/fd/1"
-    if sys.platform == "darwin":
-        import fcntl
-
-        path = os.fsdecode(fcntl.fcntl(1, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    path = _standard_output_file()
     # The command may have sent the shell's output to a file of the user's.
     if not CLAUDE_OUTPUT_FILE.search(os.path.realpath(path)) or binary_kind(next(file_pieces(path))):
         return
@@ -19386,16 +19723,16 @@ def capture_failure(code: int, script: str) -> None:
     output = Output(lambda: clean_blocks(file_pieces(path)), describe_exit(code), True, line, hint_from_command(line))
     # The host takes the status 1 from a search or a diff as no failure, and delivers more of it.
     is_search = output.hint.contents <= {"hits", "listing", "diff"}
-    if code == 1 and (is_search or (output.hint.only_reads and size <= host.whole_bytes)):
+    is_short_reading = output.hint.only_reads and size <= host.whole_bytes
+    if code == 1 and (is_search or is_short_reading):
         return
-    shrinker = Shrinker(
-        project, session, "Bash", settings, find_agent=(lambda _: caller.agent_key) if caller.agent_key else None
-    )
+    shrinker = Shrinker(project, session, "Bash", settings, kind=kind_of_result(output.hint))
+    if caller.agent_key:
+        shrinker.find_agent = lambda _: caller.agent_key
     shrinker.may_refuse_reading = partial(host.needs_other_way, event)
-    shrunk = shrinker.shrink(output, recipient_with(settings, dig_text(live, "cwd"), host.error_bytes))
+    shrunk = shrinker.shrink(output, recipient_with(host, settings, dig_text(live, "cwd"), host.error_bytes))
     if shrunk.saved:
         kept = output if shrunk.label else output.but(blocks=list(output.blocks()).copy)  # its file is about to change
-        shrinker.kind = kind_of_result(output.hint)
         set_deadline(0)  # half a swap would lose the output
         os.ftruncate(1, 0)
         os.lseek(1, 0, os.SEEK_SET)
@@ -19406,6 +19743,7 @@ def capture_failure(code: int, script: str) -> None:
 
 
 def capture_in_time(code: int, script: str) -> None:
+    """Does `capture_failure` under a hook's deadline. Past it, the output stays as it is."""
     set_deadline(HOOK_DEADLINE_SECONDS)
     try:
         capture_failure(code, script)
@@ -19416,7 +19754,10 @@ def capture_in_time(code: int, script: str) -> None:
 
 
 def _notice_once(event: Event, error: Exception) -> str:
-    """The mark is kept in the temp folder, as the data folder may be the very trouble."""
+    """An error as a notice for the user, the first time in a conversation; later "".
+
+    That it was told is kept in the temp folder, as the data folder may be the very trouble.
+    """
     name = f".{NAME}-told-{fingerprint(data_path() + event.session)}"
     try:
         open_private(os.path.join(temp_roots(event.project.root)[0], name), "xb").close()
@@ -19426,7 +19767,7 @@ def _notice_once(event: Event, error: Exception) -> str:
 
 
 def _verdict_in_time(hook: Hook) -> Verdict:
-    """When the time is up, the event's facts wait in a file for the next hook."""
+    """Runs the event's handler. When the time is up, the event's facts wait in a file for the next hook."""
     event = hook.event
     try:
         if event.session and (event.kind != "pre" or event.role == "ours"):
@@ -19442,6 +19783,7 @@ def _verdict_in_time(hook: Hook) -> Verdict:
 
 
 def _handle_event(host: Host, name: str, kind: str, configuration: str, payload: Json) -> RenderedVerdict:
+    """The three steps of a hook: it normalises the payload, decides on a verdict, and renders that."""
     if host.actual_host:
         host = find_host(host.actual_host(payload)) or host
     event = normalise(host, name, kind, payload)
@@ -19453,13 +19795,14 @@ def _handle_event(host: Host, name: str, kind: str, configuration: str, payload:
     verdict = _verdict_in_time(hook)
     if hook.trouble:
         log_error(f"hook {host.id} {name}", hook.trouble)
-        verdict.notice = verdict.notice or (_notice_once(event, hook.trouble) if kind != "precompact" else "")
+        if not verdict.notice and kind != "precompact":
+            verdict.notice = _notice_once(event, hook.trouble)
     answer = host.render(event, verdict)
     return answer.but(stderr=verdict.notice) if verdict.notice and not (answer.stdout or answer.stderr) else answer
 
 
 def _handle_event_in_time(host: Host, name: str, kind: str, configuration: str, payload: Json) -> RenderedVerdict:
-    """Raises TooSlow."""
+    """Handles an event under a deadline, which is longer where a recap may be made. Raises TooSlow."""
     source = dig_text(payload, *host.fields.start_reason)
     may_retell = kind in ("compact", "precompact") or (kind == "start" and source in ("compact", "resume"))
     set_deadline(RETELLING_SECONDS if may_retell else HOOK_DEADLINE_SECONDS)
@@ -19493,7 +19836,7 @@ def answer_calls(configuration: str) -> int:
 
 
 def hook_in_server(given: Json) -> str:
-    """An event that Claude Code has sent to the running server, as an earlier release's settings have it do."""
+    """Handles an event that Claude Code has sent to our server, as an earlier release's settings have it do."""
     try:
         name = dig_text(given, "hook_event_name").lower()
         payload = claude_passed_payload(given) | {HOST_PROCESS: str(os.getppid())}
@@ -19504,18 +19847,19 @@ def hook_in_server(given: Json) -> str:
 
 
 def run_hook(arguments: Sequence[str]) -> int:
-    """`hook HOST EVENT`. Whatever goes wrong, the host goes on."""
+    """The command `hook HOST EVENT`. Whatever goes wrong, it is only logged, and the host goes on."""
     try:
         host, name = find_host(arguments[0]), arguments[1].lower()
         configuration = " ".join([__file__, *arguments[:1], *arguments[2:]])
         if host is CLAUDE and name == "calls":
             return answer_calls(configuration)
-        kind = host and (host.own_events.get(name) or USUAL_EVENTS.get(name))
+        kind = host and host.event_kind(name)
         if not host or not kind:
             return 0
         answer = _handle_event_in_time(host, name, kind, configuration, read_hook_input())
         for stream, text in (sys.stdout, answer.stdout), (sys.stderr, answer.stderr):
-            stream.buffer.write(text.encode(errors="replace") + (b"\n" if text else b""))
+            if text:
+                stream.buffer.write(text.encode(errors="replace") + b"\n")
             stream.buffer.flush()
         return answer.exit_code
     except (Exception, TooSlow) as error:
@@ -19524,7 +19868,15 @@ def run_hook(arguments: Sequence[str]) -> int:
 
 
 # ==== Setup ====
-# Edits the hosts' settings reversibly; `doctor`, `upgrade` and `audit`.
+# What the user runs to put us into a host, to check us, and to see what we would save. It uses all the parts above.
+#
+# `install` asks each `Host` for its list of `ConfigEntry`. `plan_changes` applies those to the text of each
+# `ConfigFile` in memory, and only then is anything written. `uninstall` applies their inverses, and `doctor` plans the
+# same changes to see that none is missing. What was installed, and what each file lacked before, is kept in
+# app/installed.json, which the code calls `state`.
+#
+# `audit` reads the hosts' transcripts. `AgentAudit` follows one agent through them, `Audit` sums those up, and
+# `audit_report` prints the result.
 
 # -- Config editing --
 # Settings files are edited as text. Each removal is the exact inverse of an insertion, so an
@@ -19552,18 +19904,21 @@ class JsonEditor:
         self.text, self.document = text, JsonText(text)
 
     def get(self, keys: Sequence[str | int]) -> Any:
+        """The value under these keys, or None."""
         value = self.document.value
         for key in keys:
             value = as_list(value)[key] if isinstance(key, int) else as_dict(value).get(key)
         return value
 
     def _locate(self, keys: Sequence[str | int]) -> JsonMember:
+        """Where the member under these keys stands. Of two with one key the last counts, as in any parser."""
         member = JsonMember("", self.document.root, self.document.root, len(self.text), -1)
         for key in keys:
             member = [item for item in self.document.members(member.value_start)[0] if item.key == key][-1]
         return member
 
     def _indent_at(self, at: int) -> str:
+        """The indent of the line that holds this offset."""
         line = self.text[max(self.text.rfind("\n", 0, at), self.text.rfind("\r", 0, at)) + 1 : at]
         return line[: indent_of(line)]
 
@@ -19571,26 +19926,34 @@ class JsonEditor:
         """Sets a key that is missing, or appends to a list; missing parents are made."""
         if self.document.root == len(self.text):
             is_in_line = bool(self.text) and not self.text.endswith(("\n", "\r"))
-            self.found["no root"] = (self.newline if is_in_line else "") + "{}" + self.newline
+            line_end = self.newline if is_in_line else ""
+            self.found["no root"] = line_end + "{}" + self.newline
             self._load(self.text + self.found["no root"])
         depth = next((n for n in range(len(keys)) if keys[n] not in as_dict(self.get(keys[:n]))), len(keys))
-        if not isinstance(self.get(keys[:depth]), list if depth == len(keys) else dict):
-            raise ValueError(f"`{'.'.join(keys[:depth])}` is not {'a list' if depth == len(keys) else 'an object'}")
+        container = self.get(keys[:depth])
         if depth == len(keys):
+            if not isinstance(container, list):
+                raise ValueError(f"`{'.'.join(keys)}` is not a list")
             return self._insert(keys, "", value)
+        if not isinstance(container, dict):
+            raise ValueError(f"`{'.'.join(keys[:depth])}` is not an object")
         value = [value] if append else value
         for key in reversed(keys[depth + 1 :]):
             value = {key: value}
         return self._insert(keys[:depth], json.dumps(keys[depth]) + ": ", value)
 
     def _insert(self, keys: Sequence[str], label: str, value: Any) -> None:
+        """Adds a member at the end of the container under `keys`, laid out as its neighbours are.
+
+        `label` is the member's key and colon, or "" in a list.
+        """
         text, opening = self.text, self._locate(keys).value_start
         members, close = self.document.members(opening)
         inner = text[opening + 1 : close]
         at = opening + 1 + len(inner.rstrip())  # after any comments
         outer = self._indent_at(opening)
         if not members:
-            self.found.setdefault(to_json(keys), inner if not inner.strip() else "")
+            self.found.setdefault(to_json(keys), "" if inner.strip() else inner)
         if "\n" in inner or "\r" in inner or not inner.strip():
             is_on_own_line = members and text[: members[-1].start].rstrip(" \t").endswith(("\n", "\r"))
             indent = self._indent_at(members[-1].start) if is_on_own_line else outer + self.unit
@@ -19602,7 +19965,9 @@ class JsonEditor:
             return self._load(text[:at] + entry + self.newline + outer + text[close:])
         if members and members[-1].comma < 0:
             return self._load(text[: members[-1].end] + "," + text[members[-1].end : at] + entry + text[at:])
-        return self._load(text[:at] + entry + ("," if members else "") + text[at:])
+        if members:  # the file has trailing commas
+            entry += ","
+        return self._load(text[:at] + entry + text[at:])
 
     def remove(self, keys: Sequence[str | int]) -> None:
         """Takes a member out, and then each parent that was made for it."""
@@ -19612,11 +19977,9 @@ class JsonEditor:
         member = members[at]
         start = len(text[: member.start].rstrip())
         end = member.end if member.comma < 0 else member.comma + 1
-        if (
-            not re.match(r"[ \t]*[\r\n]", text[end:])
-            and re.search(r"[\r\n]", text[start : member.start])
-            and at < len(members) - 1
-        ):
+        starts_its_line = re.search(r"[\r\n]", text[start : member.start])
+        ends_its_line = re.match(r"[ \t]*[\r\n]", text[end:])
+        if starts_its_line and not ends_its_line and at < len(members) - 1:
             start = member.start  # the line break may be what ends a comment
         text = text[:start] + text[member.end : max(member.end, end - 1)] + text[end:]
         if member.comma < 0 and at:
@@ -19626,6 +19989,7 @@ class JsonEditor:
             self._emptied(keys[:-1], opening)
 
     def _emptied(self, keys: Sequence[str | int], opening: int) -> None:
+        """Puts a container that is now empty back as it was found, or removes it if we made it."""
         close = self.document.members(opening)[1]
         has_comments = bool(self.text[opening + 1 : close].strip())
         original = self.found.pop(to_json(keys), None)
@@ -19651,7 +20015,7 @@ def _newline_of(text: str) -> str:
 
 
 def with_block(text: str, block: str) -> str:
-    """Appends a paragraph, before the last line end if there is one."""
+    """The text with a paragraph appended, before its last line end if it has one."""
     newline = _newline_of(text)
     block = block.replace("\n", newline)
     if not text:
@@ -19661,6 +20025,7 @@ def with_block(text: str, block: str) -> str:
 
 
 def without_span(text: str, start: int, end: int) -> str:
+    """The text without what lies between two offsets, and without the line ends that `with_block` added."""
     newline = _newline_of(text)
     before = text[:start]
     if before.endswith(2 * newline):
@@ -19673,6 +20038,7 @@ def _toml_value(value: Any) -> str:
 
 
 def toml_table(keys: Sequence[str], values: Json) -> str:
+    """A table of plain values in TOML."""
     return "\n".join([f"[{'.'.join(keys)}]", *(f"{key} = {_toml_value(value)}" for key, value in values.items())])
 
 
@@ -19681,7 +20047,8 @@ def without_table(text: str, keys: Sequence[str]) -> str:
     name = r"\s*\.\s*".join(rf"""["']?{re.escape(key)}["']?""" for key in keys)
     while header := re.search(rf"(?m)^[ \t]*\[\s*{name}\s*(?:\.[^\]\n]+)?\]", text):
         following = re.compile(r"(?m)^[ \t]*\[\[?[^\]\n,]+\]\]?[ \t]*(?:#.*)?\r?$").search(text, header.end())
-        lines = text[header.start() : following.start() if following else None].splitlines(keepends=True)
+        end = following.start() if following else len(text)
+        lines = text[header.start() : end].splitlines(keepends=True)
         while not lines[-1].strip() or lines[-1].lstrip().startswith("#"):
             lines.pop()
         text = without_span(text, header.start(), header.start() + len("".join(lines).rstrip("\r\n")))
@@ -19708,6 +20075,10 @@ class ConfigFile:
         write_file(self.path, (self.bom + self.text).encode(self.encoding, "surrogateescape"), mode, durable=True)
 
 
+# -- Kinds of entry --
+# For each kind, one function adds it to a file's text and one takes it out. Adding what is there changes nothing.
+
+
 class ForeignEntry(Problem):
     """The npm package has an entry where ours would go."""
 
@@ -19729,6 +20100,7 @@ class ConfigEdit(Record):
 
 
 def _add_hooks(text: str, editing: ConfigEdit) -> str:
+    """Adds our hooks for one event, in place of any earlier ones of ours or of the npm package's."""
     keys, wanted, editor = editing.entry.keys, editing.entry.value, JsonEditor(text, editing.notes)
     for event, hooks in as_dict(editor.get(keys[:-1])).items():
         for hook in (hook for hook in as_list(hooks) if owner_of(hook) == "reference"):
@@ -19736,7 +20108,7 @@ def _add_hooks(text: str, editing: ConfigEdit) -> str:
             editor.remove_hooks([*keys[:-1], event], ["reference"])
 
     def essence(items: Iterable[Any]) -> list[Any]:
-        """The user may have added hooks of their own to our group."""
+        """What must be the same for our hooks to be up to date. The user may have added theirs to our group."""
         return [(dig(item, "matcher"), dig(item, "hooks.0") or item) for item in items]
 
     if essence(item for item in as_list(editor.get(keys)) if owner_of(item) == "us") != essence(wanted):
@@ -19753,6 +20125,7 @@ def _remove_hooks(text: str, editing: ConfigEdit) -> str:
 
 
 def _add_key(text: str, editing: ConfigEdit) -> str:
+    """Sets an object of ours. Keys that the user has added to it stay."""
     keys, wanted, editor = editing.entry.keys, editing.entry.value, JsonEditor(text, editing.notes)
     present = editor.get(keys)
     if isinstance(present, dict) and owner_of(present) == "us":
@@ -19766,6 +20139,7 @@ def _add_key(text: str, editing: ConfigEdit) -> str:
 
 
 def _fill_vacancy(text: str, editing: ConfigEdit) -> str:
+    """Sets an object of ours, unless the user has one of their own there."""
     present = JsonEditor(text, editing.notes).get(editing.entry.keys)
     return _add_key(text, editing) if present is None or owner_of(present) == "us" else text
 
@@ -19778,6 +20152,7 @@ def _remove_key(text: str, editing: ConfigEdit) -> str:
 
 
 def _add_value(text: str, editing: ConfigEdit) -> str:
+    """Sets a plain value that is missing, and notes that we added it."""
     keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
     if editor.get(keys) is None:
         editing.notes["added " + to_json(keys)] = ""
@@ -19786,6 +20161,7 @@ def _add_value(text: str, editing: ConfigEdit) -> str:
 
 
 def _remove_value(text: str, editing: ConfigEdit) -> str:
+    """Removes a plain value if we added it, or the whole object that bears our name."""
     keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
     if editor.get(keys) is None:
         return text
@@ -19798,6 +20174,7 @@ def _remove_value(text: str, editing: ConfigEdit) -> str:
 
 
 def _add_members(text: str, editing: ConfigEdit) -> str:
+    """Adds the strings that a list lacks, and notes that we added them."""
     keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
     for member in editing.entry.value:
         if member not in as_list(editor.get(keys)):
@@ -19807,6 +20184,7 @@ def _add_members(text: str, editing: ConfigEdit) -> str:
 
 
 def _remove_members(text: str, editing: ConfigEdit) -> str:
+    """Removes those strings of a list that we added."""
     keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
     for member in reversed(editing.entry.value):
         was_added = editing.notes.pop("added " + to_json([*keys, member]), None) is not None
@@ -19824,6 +20202,7 @@ def _present_table(text: str, keys: Sequence[str]) -> tuple[Any, bool]:
 
 
 def _add_table(text: str, editing: ConfigEdit) -> str:
+    """Writes our table in TOML. Keys and subtables that the user has added to it stay."""
     keys, wanted = editing.entry.keys, editing.entry.value
     present, is_ours = _present_table(text, keys)
     if is_ours and present | wanted == present:
@@ -19840,6 +20219,7 @@ def _add_table(text: str, editing: ConfigEdit) -> str:
 
 
 def _remove_table(text: str, editing: ConfigEdit) -> str:
+    """Removes our table from TOML. Raises Problem if it has been rewritten in a form that we cannot edit."""
     keys = editing.entry.keys
     if not _present_table(text, keys)[1]:
         return text
@@ -19853,6 +20233,7 @@ def _remove_table(text: str, editing: ConfigEdit) -> str:
 
 
 def _add_block(text: str, editing: ConfigEdit) -> str:
+    """Appends our lines between their two marks, in place of any earlier ones."""
     kind = extension(editing.entry.path)
     opening, closing = BLOCK_MARKS.get(kind, BLOCK_MARKS[""])
     block = f"{opening}\n{editing.entry.value}\n{closing}"
@@ -19879,10 +20260,12 @@ def _remove_file(text: str, _: ConfigEdit) -> str:
 
 
 def _renew_leftover(text: str, editing: ConfigEdit) -> str:
+    """Rewrites a file of an earlier release that running conversations may still need. It makes none."""
     return str(editing.entry.value) if owner_of(text) == "us" else text
 
 
 def _toml_tables(keys: Sequence[str], values: Json) -> Iterator[str]:
+    """A table in TOML, and then each of its subtables."""
     yield toml_table(keys, {_toml_value(key): value for key, value in values.items() if not isinstance(value, dict)})
     for key, value in values.items():
         if isinstance(value, dict):
@@ -19904,7 +20287,7 @@ ENTRY_KINDS = {
 
 
 def with_entry_edited(text: str, entry: ConfigEntry, notes: dict[str, str], adding: bool, replace: bool = False) -> str:
-    """The text with the entry in it, or without it."""
+    """A file's text with the entry in it, or without it. Raises Problem if it cannot be edited safely."""
     add, remove = ENTRY_KINDS[entry.kind]
     try:
         return (add if adding else remove)(text, ConfigEdit(entry, notes, replace))
@@ -19914,6 +20297,7 @@ def with_entry_edited(text: str, entry: ConfigEntry, notes: dict[str, str], addi
 
 
 # -- Install --
+# Copies this file to a lasting place, and writes or removes each host's entries.
 
 LAUNCHER_CODE = '''"""Generated by `context_mode.py install`. Importing the module lets Python keep its bytecode."""
 import gc
@@ -19974,6 +20358,8 @@ PLUGIN_COMMANDS = {
 
 
 class InstallOptions(Record):
+    """What the user gave `install` or `uninstall` on the command line."""
+
     project: str = ""
     dry_run: bool = False
     in_place: bool = False
@@ -20012,13 +20398,15 @@ def _origin() -> str:
             url = dig_text(direct, "url")
             if url and "vcs_info" in direct:
                 return f"git+{url}"
+            if url.startswith("file:"):
+                return url2pathname(urlsplit(url).path)
             if url:
-                return url2pathname(urlsplit(url).path) if url.startswith("file:") else ""
+                return ""
     return path
 
 
 def _place_app(state: Json, in_place: bool, command: Sequence[str]) -> Iterator[str]:
-    """Puts the durable copy, its launcher and the command in place."""
+    """Puts the lasting copy, its launcher and the command in place, and gives the lines to tell the user."""
     import py_compile
     from shlex import join, quote
 
@@ -20027,8 +20415,9 @@ def _place_app(state: Json, in_place: bool, command: Sequence[str]) -> Iterator[
         raise Problem("--in-place needs the file to be named context_mode.py.")
     if source != state.get("module") or in_place:
         state["module"] = source if in_place else app_path("context_mode.py")
-        state["origin"] = _origin() if source != state["module"] else state.get("origin", "")
+        state.setdefault("origin", "")
         if source != state["module"]:
+            state["origin"] = _origin()
             write_file(state["module"], read_bytes(source), durable=True)
     environment = ""
     if data_path() != os.path.join(home(), ".context-mode"):
@@ -20050,13 +20439,19 @@ def _place_app(state: Json, in_place: bool, command: Sequence[str]) -> Iterator[
         return
     windows = "@chcp 65001 >nul\r\n@" + " ".join(f'"{word.replace("%", "%%")}"' for word in command) + " %*\r\n"
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    write_file(path, windows.encode() if sys.platform == "win32" else os.fsencode(finder), 0o755)
-    is_on_path = os.path.dirname(path) in os.environ.get("PATH", "").split(os.pathsep)
-    yield f"The command is {path}" + ("." if is_on_path else "; add its folder to PATH.")
+    script = windows.encode() if sys.platform == "win32" else os.fsencode(finder)
+    write_file(path, script, 0o755)
+    if os.path.dirname(path) in os.environ.get("PATH", "").split(os.pathsep):
+        yield f"The command is {path}."
+    else:
+        yield f"The command is {path}; add its folder to PATH."
 
 
 def plan_changes(entries: Iterable[tuple[ConfigEntry, bool]], state: Json, replace: bool) -> list[ConfigFile]:
-    """The files as they would be. Nothing is written, so a host is changed whole or not at all."""
+    """The files that would change, each entry being added or removed. Nothing is written.
+
+    So a host is changed whole or not at all.
+    """
     files: dict[str, ConfigFile] = {}
     for entry, adding in entries:
         file = files.get(entry.path) or files.setdefault(entry.path, ConfigFile(entry.path))
@@ -20066,6 +20461,10 @@ def plan_changes(entries: Iterable[tuple[ConfigEntry, bool]], state: Json, repla
 
 
 def _write_changes(files: Iterable[ConfigFile], state: Json, shared: bool) -> None:
+    """Writes the planned files, and deletes files and folders that we made and that are empty again.
+
+    A new file is private, unless it is `shared`, as a project's are.
+    """
     for file in files:
         found = state["files"][file.path]
         if not file.existed:
@@ -20086,6 +20485,7 @@ def _write_changes(files: Iterable[ConfigFile], state: Json, shared: bool) -> No
 
 
 def _shown_change(file: ConfigFile) -> str:
+    """A planned change as a masked diff, for --dry-run."""
     from difflib import unified_diff
 
     lines = unified_diff(file.before.splitlines(), file.text.splitlines(), file.path, file.path, n=0, lineterm="")
@@ -20094,27 +20494,27 @@ def _shown_change(file: ConfigFile) -> str:
 
 def wanted_entries(host: Host, setup: Installation) -> list[tuple[ConfigEntry, bool]]:
     """Every entry that the host can have, with whether this setup has it."""
-    wanted = host.entries(host, setup)
+    wanted = host.entries(setup)
     places = [(entry.path, entry.keys) for entry in wanted]
-    possible = host.entries(host, setup.but(command=(NAME,), rules=True, allow=True, statusline=True))
-    return [(entry, False) for entry in possible if (entry.path, entry.keys) not in places] + [
-        (entry, not entry.is_retired) for entry in wanted
-    ]
+    possible = host.entries(setup.but(command=(NAME,), rules=True, allow=True, statusline=True))
+    unwanted = [(entry, False) for entry in possible if (entry.path, entry.keys) not in places]
+    return unwanted + [(entry, not entry.is_retired) for entry in wanted]
 
 
 def setup_here(project: str) -> Installation:
+    """An installation for the user, or for a project's folder, as this machine and environment would have it."""
     named = [(name, os.environ[name]) for name in HOST_FOLDER_VARIABLES if os.environ.get(name)]
     finder = "" if sys.platform == "win32" else app_path(FINDER)
     return Installation((NAME,), project, variables=tuple(named), finder=finder, is_strict=is_strict_anywhere())
 
 
 def place_key(host: Host, setup: Installation) -> str:
-    """A host may be installed in several places; its first file tells them apart."""
-    return f"{host.id} {host.entries(host, setup)[0].path}"
+    """The key of an installation in the record. A host may have several, which its first file tells apart."""
+    return f"{host.id} {host.entries(setup)[0].path}"
 
 
 def installed_hosts(state: Json) -> list[tuple[Host, Installation]]:
-    """Without those in a project folder that is gone."""
+    """Every installation on record, but for those in a project folder that is gone."""
     found = []
     for key, saved in state["hosts"].items():
         setup = setup_here("").but(**{name: saved[name] for name in SAVED_CHOICES if name in saved})
@@ -20125,20 +20525,25 @@ def installed_hosts(state: Json) -> list[tuple[Host, Installation]]:
 
 
 def is_installed_for(host: Host, project: Project) -> bool:
+    """Whether `install` has set the host up for the user, or for this project."""
     installed = installed_state()["hosts"]
     return any(place_key(host, setup_here(folder)) in installed for folder in ("", project.root))
 
 
 def present_hosts() -> list[Host]:
+    """The hosts whose program or whose folder is on this machine."""
     from shutil import which
 
-    def shows(sign: str) -> bool:
-        return os.path.exists(os.path.expanduser(sign)) if sign.startswith("~") else bool(which(sign))
+    def is_here(name: str) -> bool:
+        if name.startswith("~"):
+            return os.path.exists(os.path.expanduser(name))
+        return bool(which(name))
 
-    return [host for host in HOSTS if any(map(shows, host.found_by))]
+    return [host for host in HOSTS if any(map(is_here, host.found_by))]
 
 
 def _compaction_lines(folder: str) -> Iterator[str]:
+    """What `install` says of compaction, going by the settings."""
     try:
         settings = load_settings(project_at(folder) if folder else None)
     except Problem as error:
@@ -20153,6 +20558,7 @@ def _compaction_lines(folder: str) -> Iterator[str]:
 
 
 def _status_line_notes(entries: Iterable[ConfigEntry]) -> Iterator[str]:
+    """What `install` says of the status line: that ours is set, or that the user's own stays."""
     for entry in (entry for entry in entries if entry.kind == "vacancy"):
         if owner_of(dig(read_json(entry.path), *entry.keys)) == "us":
             yield "  The status line now shows how full the context is, and what was kept out."
@@ -20163,10 +20569,14 @@ def _status_line_notes(entries: Iterable[ConfigEntry]) -> Iterator[str]:
 def hook_order_warning(host: Host, setup: Installation) -> str:
     """Names the user's hooks that get a result beside ours, where the host lets us come after none of them."""
     tools = [*(name for name, role in host.tools.items() if role in host.replaces), *host.replaces]
+    if not host.replaces:
+        return ""
     found = []
-    for entry in host.entries(host, setup) if host.replaces else ():
-        event = entry.keys[-1].lower() if entry.kind == "items" and not entry.is_retired else ""
-        if (host.own_events.get(event) or USUAL_EVENTS.get(event)) == "post" and "failure" not in event:
+    for entry in host.entries(setup):
+        if entry.kind != "items" or entry.is_retired:
+            continue
+        event = entry.keys[-1].lower()
+        if host.event_kind(event) == "post" and "failure" not in event:
             found += other_hooks_in(entry.path, entry.keys, tools)
     if not found:
         return ""
@@ -20180,6 +20590,7 @@ def hook_order_warning(host: Host, setup: Installation) -> str:
 
 
 def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Callable[[str], bool]) -> Iterator[str]:
+    """Installs for one host, and gives the lines to tell the user. Raises Problem, with nothing written."""
     if options.project and not host.has_projects:
         raise Problem("It has no project settings; install it without --project.")
     if options.project and options.statusline:
@@ -20190,9 +20601,9 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
     for choice in "rules", "allow", "command_hooks", "statusline":  # an earlier choice holds until another is made
         given = getattr(options, choice)
         setattr(setup, choice, saved.get(choice, False) if given is None else given)
-    setup.no_capture = (
-        saved.get("no_capture", False) if options.capture_failures is None else not options.capture_failures
-    )
+    setup.no_capture = saved.get("no_capture", False)
+    if options.capture_failures is not None:
+        setup.no_capture = not options.capture_failures
     setup.calls_in_mod = bool(host.mod_takes_calls and not setup.command_hooks and host.mod_takes_calls())
     if options.capture_failures and sys.platform == "win32":
         raise Problem("--capture-failures needs Linux or macOS.")
@@ -20213,7 +20624,10 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
     _write_changes(files, draft, bool(options.project))
     state.update(draft)
     _save_state(state)
-    yield f"{host.title}: " + (f"wrote {', '.join(file.path for file in files)}" if files else "already installed")
+    if files:
+        yield f"{host.title}: wrote {', '.join(file.path for file in files)}"
+    else:
+        yield f"{host.title}: already installed"
     if host.window_trouble:
         yield from _compaction_lines(options.project)
     yield from _status_line_notes(entry for entry, adding in entries if adding)
@@ -20228,7 +20642,7 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
 def install(
     hosts: Sequence[Host], options: InstallOptions, say: Callable[[str], object], confirm: Callable[[str], bool]
 ) -> bool:
-    """Whether every host was installed. One host's trouble does not stop the others."""
+    """Installs for these hosts, and says whether that worked for all. One host's trouble does not stop the others."""
     state = installed_state()
     state["command"] = [durable_python(), "-I", "-S", app_path(LAUNCHER)]
     if not options.dry_run:
@@ -20249,16 +20663,19 @@ def install(
 
 
 def _uninstall_targets(hosts: Sequence[Host], project: str, state: Json) -> dict[str, tuple[Host, Installation]]:
+    """The installations to take out, by their keys. With no host and no project named, that is all."""
     here = setup_here(project)
     # Also where no record says so: the data folder may have been deleted since.
     targets = {place_key(host, here): (host, here) for host in hosts or HOSTS if host.has_projects or not project}
     for host, setup in installed_hosts(state):
-        if not (hosts or project) or (host in (hosts or HOSTS) and setup.project == project):
+        is_named = host in (hosts or HOSTS) and setup.project == project
+        if is_named or not (hosts or project):
             targets[place_key(host, setup)] = host, setup
     return targets
 
 
 def _uninstall_host(host: Host, setup: Installation, state: Json, dry_run: bool) -> list[str]:
+    """Takes one installation's entries out, and gives the lines to tell the user."""
     files = plan_changes(((entry, False) for entry, _ in reversed(wanted_entries(host, setup))), state, False)
     if dry_run:
         return list(map(_shown_change, files))
@@ -20268,6 +20685,7 @@ def _uninstall_host(host: Host, setup: Installation, state: Json, dry_run: bool)
 
 
 def _finish_uninstall(state: Json) -> str:
+    """Removes our own files if no host is left, and gives the last line to tell the user."""
     if left := installed_hosts(state):
         _save_state(state)
         places = (f"{host.id} --project in {setup.project}" if setup.project else host.id for host, setup in left)
@@ -20279,7 +20697,7 @@ def _finish_uninstall(state: Json) -> str:
 
 
 def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str], object]) -> bool:
-    """With no hosts: all of them, in every place where they were installed."""
+    """Takes these hosts' entries out, and says whether that worked. With none it does all, wherever they are."""
     state, succeeded = installed_state(), True
     for key, (host, setup) in _uninstall_targets(hosts, options.project, state).items():
         try:
@@ -20297,14 +20715,12 @@ def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str
 def config_files(host: Host) -> dict[str, str]:
     """The host's settings as they would be in an empty home, with `context-mode` on PATH."""
     files: dict[str, str] = {}
-    for entry in host.entries(host, Installation((NAME,), rules=not host.events, windows=False)):
+    for entry in host.entries(Installation((NAME,), rules=not host.events, windows=False)):
         if entry.is_retired:
             continue
-        shown = (
-            "~/" + os.path.relpath(entry.path, home()).replace(os.sep, "/")
-            if is_inside(entry.path, home())
-            else entry.path
-        )
+        shown = entry.path
+        if is_inside(entry.path, home()):
+            shown = "~/" + os.path.relpath(entry.path, home()).replace(os.sep, "/")
         files[shown] = with_entry_edited(files.get(shown, ""), entry, {}, True)
     return files
 
@@ -20347,12 +20763,16 @@ def plugin_files() -> dict[str, str]:
 
 
 # -- Doctor and upgrade --
+# `doctor` really starts each installed server and hook, and names the way to mend what fails. `upgrade` replaces the
+# installed file only once the new one has passed a check of its own.
 
 CHECK_SECONDS = 20
 CLONE_SECONDS = 120
 
 
 class Diagnosis(Record):
+    """One line of what `doctor` finds."""
+
     level: str  # OK, WARN or FAIL
     text: str
 
@@ -20367,7 +20787,7 @@ def probe_server(command: Sequence[str], **options: Any) -> str:
 
 
 def _probe_hook(host: Host, setup: Installation) -> str:
-    """Runs a hook's line as its host would."""
+    """Runs a hook's line as its host would, and gives what that printed."""
     entry = hook_entry(host, setup, "pretooluse")
     line, powershell = entry["command"], [program_on_path("pwsh") or "powershell", "-NoProfile", "-Command"]
     ways = {
@@ -20381,14 +20801,17 @@ def _probe_hook(host: Host, setup: Installation) -> str:
 
 
 def _check_host(host: Host, setup: Installation, state: Json) -> Diagnosis:
-    again = f"Run: {NAME} install {host.id}" + (f" --project (in {setup.project})" if setup.project else "")
+    """Checks one installation: its entries, its server and its hook."""
+    again = f"Run: {NAME} install {host.id}"
+    if setup.project:
+        again += f" --project (in {setup.project})"
     try:
         stale = plan_changes(wanted_entries(host, setup), parse_json(to_json(state)), False)
     except Problem as error:
         return Diagnosis("FAIL", f"{host.title}: {error}")
     if stale:
         return Diagnosis("FAIL", f"{host.title}: entries are missing or out of date in {stale[0].path}. {again}")
-    for path in {entry.path for entry in host.entries(host, setup) if entry.kind == "items"}:
+    for path in {entry.path for entry in host.entries(setup) if entry.kind == "items"}:
         if read_json(path).get("disableAllHooks"):
             return Diagnosis("WARN", f"{host.title}: disableAllHooks in {path} keeps our hooks from running.")
     if trouble := probe_server(setup.lasting_command):
@@ -20406,7 +20829,7 @@ def _check_host(host: Host, setup: Installation, state: Json) -> Diagnosis:
 
 
 def _check_capture(project: Project) -> Iterator[Diagnosis]:
-    """Claude Code's sandbox lets a command write only where the settings say."""
+    """Warns if Claude Code's sandbox keeps the shell's trap from writing to our data folder."""
     sandbox = host_sandbox(project)
     if sandbox and not any(is_inside(data_path(), path) for path in sandbox.writable):
         yield Diagnosis(
@@ -20430,7 +20853,10 @@ def _mod_obstacle(project: Project, settings: Settings) -> str:
 
 
 def _check_compaction(project: Project, is_installed: bool) -> Iterator[Diagnosis]:
-    """Whether our mod runs. A plan or a switch that stops it shows only in that it has not asked for its window."""
+    """Says whether our mod compacts here, and if not, why.
+
+    A plan or a switch that stops the mod shows only in that it has not asked for its window.
+    """
     with open_sessions(project) as log:
         latest = [item.id for item in conversations(log) if item.host == CLAUDE.id][:1]
         timing = mark_owner(log, TIMED, latest[0]) if latest else ""
@@ -20455,16 +20881,22 @@ def _check_compaction(project: Project, is_installed: bool) -> Iterator[Diagnosi
 
 
 def _check_data(project: Project) -> Iterator[Diagnosis]:
+    """Checks that each of the project's databases is sound and can be written, and reports recent errors."""
     databases = [open_store(project), open_index(project), open_sessions(project)]
-    for database in databases + ([open_memory(project)] if has_memory(project) else []):
+    if has_memory(project):
+        databases.append(open_memory(project))
+    for database in databases:
         try:
             with database:
                 database.begin()
                 database.run(f"PRAGMA user_version = {len(database.schema.migrations)}")  # a real write
                 database.commit()
                 verdict = database.one("PRAGMA quick_check")
-            fix = "" if verdict == "ok" else f": {one_line(verdict, 150)}. Move that file away; it is made anew"
-            yield Diagnosis("FAIL" if fix else "OK", f"The {database.schema.name}, {database.path}{fix}")
+            name = f"The {database.schema.name}, {database.path}"
+            if verdict == "ok":
+                yield Diagnosis("OK", name)
+            else:
+                yield Diagnosis("FAIL", f"{name}: {one_line(verdict, 150)}. Move that file away; it is made anew")
         except Problem as error:
             yield Diagnosis("WARN" if isinstance(error, DatabaseDamaged) else "FAIL", str(error))
     errors = read_text(data_path("errors.log")).strip().split("\n")
@@ -20477,6 +20909,7 @@ def _check_data(project: Project) -> Iterator[Diagnosis]:
 
 
 def _check_settings(project: Project) -> Iterator[Diagnosis]:
+    """Checks that config.toml can be read, and that all in it has an effect."""
     try:
         settings = load_settings(project)
         check_confinement(settings.sandbox)
@@ -20497,6 +20930,7 @@ def _check_settings(project: Project) -> Iterator[Diagnosis]:
 
 
 def doctor(project: Project) -> list[Diagnosis]:
+    """Runs every check: Python, SQLite, the languages, the settings, the data and each installed host."""
     import sqlite3
 
     findings = [
@@ -20513,9 +20947,10 @@ def doctor(project: Project) -> list[Diagnosis]:
     findings.append(Diagnosis("OK", "Runtimes: " + ", ".join(available)))
     if missing := [f"{row.name} ({row.install})" for row in LANGUAGES if row.name not in available]:
         findings.append(Diagnosis("OK", "Not installed, and needed only for that language: " + ", ".join(missing)))
-    findings.append(
-        Diagnosis("OK", f"Project: {project.folder}") if project.known else Diagnosis("WARN", unknown_project(project))
-    )
+    if project.known:
+        findings.append(Diagnosis("OK", f"Project: {project.folder}"))
+    else:
+        findings.append(Diagnosis("WARN", unknown_project(project)))
     findings += [*_check_settings(project), *_check_data(project)]
     try:
         load_rules(project)
@@ -20541,6 +20976,7 @@ def unknown_project(project: Project) -> str:
 
 
 def _fetch_module(origin: str, scratch: str) -> bytes:
+    """The bytes of this module from a file, a folder, a wheel or a git URL. A clone goes into `scratch`."""
     path = os.path.expanduser(origin)
     if not os.path.exists(path) and re.match(r"git\+|git@|\w+://", origin):
         path = os.path.join(scratch, "clone")
@@ -20583,6 +21019,7 @@ def version_of(module: bytes) -> str:
 
 
 def upgrade(origin: str, project: Project) -> str:
+    """Replaces the installed file with the one at `origin`, or where it came from, and refreshes every host."""
     state = installed_state()
     module, origin = state.get("module"), origin or state.get("origin", "")
     if not module:
@@ -20609,11 +21046,16 @@ def upgrade(origin: str, project: Project) -> str:
     ]
     unmoved = {name: value for name, value in os.environ.items() if name not in HOST_FOLDER_VARIABLES}
     for host, setup in installed_hosts(state):
-        refresh = [*setup.lasting_command, "install", host.id, *(["--project"] if setup.project else [])]
+        refresh = [*setup.lasting_command, "install", host.id]
+        if setup.project:
+            refresh.append("--project")
         code, output = run_briefly(
             refresh, CHECK_SECONDS, cwd=setup.project or None, env=unmoved | dict(setup.variables)
         )
-        lines.append(f"Refreshed {host.title}." if code == 0 else f"Could not refresh {host.title}: {output}")
+        if code == 0:
+            lines.append(f"Refreshed {host.title}.")
+        else:
+            lines.append(f"Could not refresh {host.title}: {output}")
     return "\n".join(lines)
 
 
@@ -20674,6 +21116,7 @@ class AgentAudit:
         self.has_our_traces = False
 
     def take(self, entry: Json) -> None:
+        """Takes the next line of the transcript."""
         if usage := self.form.usage_in and self.form.usage_in(entry):
             self._take_usage(usage, seconds_of(dig_text(entry, "timestamp")))
         waiting = len(self.transcript.waiting)
@@ -20689,18 +21132,18 @@ class AgentAudit:
         return AgentFigures(self.name, folder, self.requests, self.sizes, self.saved, self.steps, self.has_our_traces)
 
     def _take_usage(self, usage: TokenUsage, when: float) -> None:
+        """Starts a request at a new count of tokens. A count that is repeated only updates its request."""
         if self.requests and usage.request == self.requests[-1].usage.request:
             known = self.requests[-1].usage
-            known.written, known.has_thinking = (
-                max(known.written, usage.written),
-                known.has_thinking or usage.has_thinking,
-            )
+            known.written = max(known.written, usage.written)
+            known.has_thinking = known.has_thinking or usage.has_thinking
         elif usage.sent and usage.request not in self.counted:
             self.counted.add(usage.request)
             self.requests.append(ModelRequest(usage, when, self.next, bool(self.next["compactions"])))
             self.next, self.later = self.later or Counter(), None
 
     def _take_message(self, message: Message, added: Counter[str]) -> None:
+        """Counts a message's bytes in `added`, by its part of the context."""
         size = byte_size(message.text)
         if message.kind in ("compaction", "cleared"):
             self.given = GivenResults([])
@@ -20818,7 +21261,7 @@ def tokens_per_byte(requests: Sequence[ModelRequest]) -> float:
 
 
 def prefix_tokens(requests: Sequence[ModelRequest], rate: float) -> float:
-    """What every request has: the smallest one, less the first prompt."""
+    """The tokens that every request starts with: those of the smallest, less the first prompt."""
     first = requests[0]
     return min(first.usage.sent - min(first.usage.sent / 2, first.added["messages"] * rate), *_tokens_sent(requests))
 
@@ -20919,6 +21362,7 @@ def served_course(
 
 
 # -- Audit: the figures --
+# Reads many transcripts, and sums their agents up for each host.
 
 AUDIT_SIDES = {"replayed": "without context-mode", "served": "with context-mode"}
 CHARTED = 3  # so many of the largest conversations get a chart
@@ -20944,6 +21388,7 @@ class ContextFigures:
         self.largest: list[Json] = []
 
     def add(self, path: str, agent: AgentFigures, rate: float, course: ContextSizes) -> None:
+        """Adds one agent's requests, and keeps its chart if it is among the largest."""
         sent = _tokens_sent(agent.requests)
         self.tokens.update(requests=len(sent), sent=sum(sent), by_shrinking=course.by_shrinking)
         self.tokens.update(written=sum(request.usage.written for request in agent.requests))
@@ -20960,6 +21405,7 @@ class ContextFigures:
         self.largest = sorted([*self.largest, chart], key=lambda found: -max(found["without_us"]))[:CHARTED]
 
     def figures(self) -> Json:
+        """The sums, as `audit --json` gives them."""
         tokens, peaks = self.tokens, sorted(self.peaks) or [0]
         kept_out = tokens["without_us"] - tokens["with_us"]
         return {
@@ -20985,7 +21431,7 @@ class ServedConversation(Record):
 
 
 def service_in(opening: TranscriptOpening, overhead: OverheadBytes) -> ServedConversation | None:
-    """None unless the log of the conversation's project still knows it. The log is left just as it is."""
+    """What the session log knows of a transcript's conversation, or None. The log is left just as it is."""
     log = open_sessions(project_at(opening.folder or os.sep))
     log.is_read_only = True
 
@@ -21073,6 +21519,7 @@ class Audit:
         self.own_bytes = 0  # our own text, and what was read back
 
     def add(self, read: AuditedFile) -> None:
+        """Adds one transcript: by our log if we served it, and else as a replay."""
         service = service_in(read.opening, self.overhead)
         if service:
             self._add_served(read.path, read.opening, read.agents, service)
@@ -21082,6 +21529,7 @@ class Audit:
             self._add_replayed(read.path, read.agents)
 
     def _window(self) -> int | None:
+        """The tokens at which we would compact; 0 if only at the host's own time, and None if not at all."""
         if not self.host.window_trouble or {"compaction", "sessions"} & set(self.settings.disable):
             return None
         return self.settings.compact_at and max(SMALLEST_WINDOW, self.settings.compact_at)
@@ -21097,6 +21545,7 @@ class Audit:
     def _add_served(
         self, path: str, opening: TranscriptOpening, agents: Sequence[AgentFigures], service: ServedConversation
     ) -> None:
+        """Adds a conversation that we served. What its results would have been comes from our log of changes."""
         numbers, own = figures(service.bookings), 0
         if opening.session not in self.services:  # its subagents' transcripts share its figures
             self.services[opening.session] = service
@@ -21115,6 +21564,7 @@ class Audit:
         self._add_results(agents, own)
 
     def _add_results(self, agents: Sequence[AgentFigures], own: int) -> None:
+        """Adds the sizes of one transcript's results, and the `own` bytes that we added to it."""
         size = sum(sum(agent.sizes.values()) for agent in agents)
         for agent in agents:
             self.sizes.update(agent.sizes)
@@ -21125,6 +21575,7 @@ class Audit:
             self.ratios.append(1 - (sum(sum(agent.saved.values()) for agent in agents) - own) / size)
 
     def figures(self) -> Json:
+        """The sums, as `audit --json` gives them."""
         from statistics import median
 
         size, net = sum(self.sizes.values()), sum(self.steps.values()) - self.own_bytes
@@ -21180,6 +21631,7 @@ def _has_anything(found: Json) -> bool:
 
 
 # -- Audit: the report --
+# Words the figures for a terminal, with bars and a chart of the largest conversations.
 
 CHART_ROWS, CHART_COLUMNS = 8, 68
 WITH_US, ONLY_WITHOUT_US, ONLY_WITH_US = "█", "░", "▒"
@@ -21194,7 +21646,8 @@ def _chart(course: Json) -> str:
     top = max(map(max, pairs))
     day = f", {dated(course['started'])[:10]}" if course["started"] else ""
     saved = course["tokens_without_us"] - course["tokens_with_us"]
-    outcome = f"{percent(abs(saved), course['tokens_without_us'])} {'fewer' if saved >= 0 else 'more'} tokens with us"
+    direction = "fewer" if saved >= 0 else "more"
+    outcome = f"{percent(abs(saved), course['tokens_without_us'])} {direction} tokens with us"
     lines = [
         f"  {clip(course['project'], 22) or 'A conversation'}{day}: {counted(course['requests'], 'request')}, {outcome}"
     ]
@@ -21213,6 +21666,7 @@ def _bar(part: float, whole: float, block: str = WITH_US) -> str:
 
 
 def _what_filled_it(context: Json) -> str:
+    """The table of what the tokens sent were made of."""
     sent, parts = context["tokens_sent"], context["parts"]
     lines = [f"The model was sent {human_count(sent)} tokens in {counted(context['requests'], 'request')}:"]
     for part in sorted(parts, key=lambda part: -parts[part]):
@@ -21226,6 +21680,7 @@ def _what_filled_it(context: Json) -> str:
 
 
 def _what_is_kept_out(context: Json, is_replay: bool) -> str:
+    """The lines on how many tokens we kept out, or in a replay would have, and by which means."""
     whole, kept_out = context["tokens_without_us"], context["tokens_kept_out"]
     net = sum(kept_out.values())
     if net < 0:
@@ -21266,6 +21721,7 @@ def _context_report(host: Host, side: str, context: Json) -> str:
 
 
 def _results_report(host: Host, found: Json) -> str:
+    """The section on the size of each kind of result, and on what shrinking keeps out of it."""
     size, largest = found["result_bytes"], max(row["bytes"] for row in found["kinds"].values())
     title = f"{host.title}, all tool results: {human_size(size)} in {counted(found['conversations'], 'transcript')}"
     lines = [title, "=" * len(title), f"{'Size':>43}{'Kept out':>10}"]
@@ -21295,8 +21751,9 @@ def audit_report(report: Json) -> str:
     for name, found in report["hosts"].items():
         host = host_named(name)
         sections += [_context_report(host, side, found[side]) for side in AUDIT_SIDES]
-        if found["replayed"]["requests"] or (found["kinds"] and not found["served"]["stats"]["tools"]):
-            sections.append(_results_report(host, found) if found["kinds"] else "")
+        is_told_by_stats = found["served"]["stats"]["tools"] and not found["replayed"]["requests"]
+        if found["kinds"] and not is_told_by_stats:
+            sections.append(_results_report(host, found))
         if earlier := found["served_earlier"]:
             cause = f"our records are purged, unreadable, from release 0.1, elsewhere or over {CACHE_DAYS} days old"
             sections.append(
@@ -21310,7 +21767,12 @@ def audit_report(report: Json) -> str:
 
 
 # ==== Front ====
-# The tools, the MCP server, the proxy and the command line.
+# The ways in for an agent and for a user: the tools, the MCP server, the proxy and the command line.
+#
+# A tool is one function under `@tool`, which takes a `CallContext` and gives a `ToolReply`. Its signature is its
+# schema. `use_tool` checks the arguments and the user's rules, and then calls it. `Server` does that for an agent, over
+# MCP; and the `Subcommand` rows do it for a user, so that both get the same. `Proxy` stands in front of another server,
+# and shrinks its results. `main` is at the end.
 
 # -- The context of a call --
 # One call of a tool. The server and the command line both come through here.
@@ -21320,6 +21782,8 @@ STARTING_SECONDS = 60  # a host may run its first hook this long before it start
 
 
 class ToolReply(Record):
+    """What one of our tools answers. It is always plain text."""
+
     text: str
     failed: bool = False
 
@@ -21344,10 +21808,15 @@ class CallContext(Record):
     cwd: str = ""  # the folder that the agent has moved to
 
     def conversation(self) -> str:
-        """Without a word from the host: the conversation whose hooks ran last, or else one of our own."""
+        """The id of the conversation that this call belongs to.
+
+        Without a word from the host, that is the one whose hooks ran last, or else one of our own.
+        """
         if not self.session and os.path.exists(self.project.cache("sessions.db")):
             latest = "SELECT id FROM sessions WHERE host != '' AND seen > ? ORDER BY seen DESC LIMIT 1"
-            since = self.server_started - STARTING_SECONDS if self.server_started else time.time() - CACHE_DAYS * DAY
+            since = time.time() - CACHE_DAYS * DAY
+            if self.server_started:
+                since = self.server_started - STARTING_SECONDS
             try:
                 with open_sessions(self.project, 1) as log:
                     self.session = log.one(latest, since) or ""
@@ -21358,22 +21827,26 @@ class CallContext(Record):
         return self.session or next(filter(None, named), own)
 
     def account(self, sizes: Mapping[str, int], facts: Sequence[Fact] = ()) -> None:
+        """Books sizes in the ledger, and logs facts, for this call's conversation and tool."""
         kept = () if "sessions" in self.settings.disable else facts
         if sizes or kept:
             account(self.project, self.conversation(), self.tool, sizes, kept)
 
     def folder(self, cwd: str) -> str:
+        """The folder in which to run code. Raises Problem if there is none such."""
         folder = self.project.path(cwd)
         if not os.path.isdir(folder):
             raise Problem(f"The working directory {folder} does not exist. Pass another as `cwd`.")
         return folder
 
     def may_read(self, path: str) -> bool:
+        """Whether no rule of the user's denies the reading of this file."""
         rule = rule_for_path(self.rules, path, self.project)
         return not rule or rule.effect != "deny"
 
 
 def first_call(project: Project, host: Host, settings: Settings, server_started: float = 0) -> CallContext:
+    """A context with nothing running yet, of which each call takes a copy."""
     return CallContext(
         project, host, settings, Jobs(), [], [], [], server_started, check=lambda: None, progress=lambda text: None
     )
@@ -21397,6 +21870,8 @@ class Details(Record):
 
 
 class Argument(Record):
+    """One argument of a tool, as its signature gives it."""
+
     name: str
     type: str  # as JSON Schema names it
     default: Any
@@ -21414,10 +21889,12 @@ STAYS_LOCAL = {"openWorldHint": False}
 
 
 def unlisted_flag(name: str, about: str) -> Details:
+    """The details of an argument that is not in the agent's schema, but is an option on the command line."""
     return Details(listed=False, flags=(name,), help=about)
 
 
 def _argument_of(name: str, annotation: Any, defaults: Json) -> Argument:
+    """The Argument for one parameter of a tool's function, from its annotation and the defaults."""
     import typing
 
     more = Details()
@@ -21430,6 +21907,8 @@ def _argument_of(name: str, annotation: Any, defaults: Json) -> Argument:
 
 
 class Tool(Record):
+    """One of our tools: its function, the `hints` that MCP lists with it, and its traits."""
+
     run: Callable[..., ToolReply]
     hints: Json | None = None
     listed: bool = True
@@ -21460,7 +21939,7 @@ TOOLS: list[Tool] = []
 
 
 def tool(hints: Json | None = None, **traits: Any) -> Callable[[ToolFunction], ToolFunction]:
-    """The traits are fields of `Tool`."""
+    """Registers a function as a tool. The traits are fields of `Tool`."""
 
     def register(function: ToolFunction) -> ToolFunction:
         TOOLS.append(Tool(function, hints, **traits))
@@ -21470,6 +21949,7 @@ def tool(hints: Json | None = None, **traits: Any) -> Callable[[ToolFunction], T
 
 
 def _schema_of(argument: Argument) -> Json:
+    """An argument's JSON Schema."""
     schema: Json = {"type": argument.type}
     if items := argument.details.items:
         fields = {name: {"type": "string"} for name in items}
@@ -21484,6 +21964,7 @@ def _schema_of(argument: Argument) -> Json:
 
 
 def _listing_of(tool: Tool) -> Json:
+    """A tool as `tools/list` gives it."""
     properties = {item.name: _schema_of(item) for item in tool.arguments if item.details.listed}
     listing: Json = {"name": tool.name, "description": tool.about}
     listing["inputSchema"] = {"type": "object", "properties": properties}
@@ -21505,16 +21986,21 @@ def tool_list(settings: Settings) -> list[Json]:
 
 
 def overhead_bytes(host: Host, settings: Settings, for_subagent: bool = False) -> int:
-    """What the server adds to every conversation. A subagent gets the tools, but not the server's instructions."""
+    """The bytes that the server adds to every conversation: its tools and its instructions.
+
+    A subagent gets only the tools.
+    """
     tools = _listed_tools(settings)
     loaded = [_listing_of(tool) for tool in tools if tool.up_front or not host.defers_tools]
     names = [host.tool_prefix.format(tool.name) for tool in tools if host.defers_tools and not tool.up_front]
-    is_guided = host.hears_instructions and settings.routing != "off" and not for_subagent
-    return byte_size(to_json(loaded) + "\n".join(names) + (guidance(host) if is_guided else ""))
+    size = byte_size(to_json(loaded) + "\n".join(names))
+    if host.hears_instructions and settings.routing != "off" and not for_subagent:
+        size += byte_size(guidance(host))
+    return size
 
 
 def overhead_by_host(settings: Settings, otherwise: Host = UNKNOWN_HOST) -> OverheadBytes:
-    """The same by a host's id, for the ledger. A conversation that no hook has seen has none."""
+    """A function that gives `overhead_bytes` by a host's id, for the ledger. `otherwise` is for no id."""
     return lru_cache(lambda name, for_subagent: overhead_bytes(find_host(name) or otherwise, settings, for_subagent))
 
 
@@ -21543,7 +22029,7 @@ def _wanted_value(argument: Argument) -> str:
 
 
 def checked_arguments(tool: Tool, given: Json) -> Json:
-    """The tool's own arguments; unknown ones are ignored, and null or "" is as good as absent."""
+    """The tool's own arguments, in their types. Unknown ones are ignored, and null or "" counts as absent."""
     args = {}
     for argument in tool.arguments:
         name = argument.name
@@ -21567,13 +22053,14 @@ def tool_named(name: object) -> Tool | None:
 
 
 def _is_approved(call: CallContext, given: Json) -> bool:
+    """Whether a hook has put this very call to the user. The approval is used up."""
     session = call.conversation()
     mark = in_session_log(call.project, lambda log: take_mark(log, APPROVED, session, approval_key(given)))
     return mark is not None and call.call_id in ("", mark[0])
 
 
 def _start_from_agents_folder(call: CallContext, tool: Tool, args: Json) -> None:
-    """A relative path that is not found from there still starts at the project."""
+    """Makes `cwd` and `path` start where the agent has moved to, if they are found from there."""
     for name in {"cwd", "path"}.intersection(argument.name for argument in tool.arguments):
         moved = os.path.normpath(os.path.join(call.cwd, args.get(name, "")))
         if (name == "cwd" or name in args) and exists(moved):
@@ -21581,6 +22068,10 @@ def _start_from_agents_folder(call: CallContext, tool: Tool, args: Json) -> None
 
 
 def _within_host_sandbox(call: CallContext) -> Settings:
+    """The settings for running code, confined as Claude Code's sandbox would confine it if that is on.
+
+    Raises Problem where that cannot be matched, as our tools must be no way round it.
+    """
     settings = call.settings
     applies = settings.sandbox == "auto" and call.host in (CLAUDE, UNKNOWN_HOST)
     sandbox = host_sandbox(call.project) if applies else None
@@ -21619,7 +22110,8 @@ def use_tool(call: CallContext, tool: Tool, given: Json) -> ToolReply:
         raise Problem(f"{error.strerror or error}: {error.filename}" if error.filename else str(error)) from None
 
 
-# -- Tools that read and search --
+# -- The tool that reads --
+# ctx_read, and what it shares with the search: finding the sources that a label means, and bringing them up to date.
 
 MAX_HITS, USUAL_HITS = 100, 3
 CLOSE_SHARE = 0.6  # of the best hit's score, that a further one needs
@@ -21646,10 +22138,12 @@ EVENT_SOURCES = {
 
 
 def _with_state(job: Job) -> Iterator[str]:
+    """A background job's output, with its state as the last line."""
     last = "\n"
     for last in filter(None, job.blocks()):
         yield last
-    yield ("" if last.endswith("\n") else "\n") + f"[{job.status}]\n"
+    line_end = "" if last.endswith("\n") else "\n"
+    yield f"{line_end}[{job.status}]\n"
 
 
 def store_background(job: Job, store: Database) -> None:
@@ -21682,6 +22176,10 @@ def refresh_archive(call: CallContext, store: Database, label: str, wanted: str 
 
 
 def current_sources(call: CallContext, store: Database, label: str, lines: str = "") -> list[Source]:
+    """The sources that a label means, or with "" all, each brought up to date first.
+
+    That covers a background job's output, an archive, a changed file and a folder's new files.
+    """
     refresh_background(call, store)
     refresh_archive(call, store, label, lines)
     if label.startswith(PROMPTS_LABEL):
@@ -21700,6 +22198,7 @@ def current_sources(call: CallContext, store: Database, label: str, lines: str =
 
 
 def no_such_source(store: Database, label: str) -> Problem:
+    """The error for a label that matches nothing. It lists what there is."""
     known = (
         list_sources(store, select_sources(store, "kind NOT IN ('folder', 'conversation')"), 10)
         or "Nothing is stored yet; ctx_index and ctx_fetch_and_index add sources."
@@ -21710,6 +22209,7 @@ def no_such_source(store: Database, label: str) -> Problem:
 
 
 def only_source(store: Database, label: str, sources: Sequence[Source]) -> Source:
+    """The one source among those that a label matched. Raises Problem for none, or for several."""
     if not sources:
         raise no_such_source(store, label)
     if len(sources) > 1:
@@ -21718,7 +22218,7 @@ def only_source(store: Database, label: str, sources: Sequence[Source]) -> Sourc
 
 
 def _grep_apart(call: CallContext, size: int, request: Json) -> str:
-    """A regular expression cannot be interrupted, so it runs in a process that can be ended."""
+    """Runs `grep_source` in a process that can be ended, as a regular expression cannot be interrupted."""
     jobs, seconds = call.jobs, REGEX_SECONDS + size // (10 * MB)
     job = jobs.create(call.project, {"request": to_json(request)})
     try:
@@ -21737,6 +22237,7 @@ def _grep_apart(call: CallContext, size: int, request: Json) -> str:
 
 
 def grep_source(request: Json) -> str:
+    """The reply to a grep of one or more sources. The request is JSON, so that another process can do this."""
     with Database(request["store"], STORE) as store:
         sources = [source for row in request["ids"] for source in select_sources(store, "id = ?", row)]
         if not sources:
@@ -21752,22 +22253,23 @@ def grep_source(request: Json) -> str:
             if room > KB:
                 found.append(search(source=source, limit=room))
                 room -= byte_size(found[-1]) + 2
-    rest = [os.path.basename(source.origin) for source in holders[len(found) :]]
-    more = [f"The reply is full. Also in: {clip(some_of(rest, 10), NOTES_BYTES - 50)}"] if rest else []
-    return "\n\n".join(found + more) or f"No line matches, in {counted(len(sources), 'file')}."
+    if rest := [os.path.basename(source.origin) for source in holders[len(found) :]]:
+        found.append(f"The reply is full. Also in: {clip(some_of(rest, 10), NOTES_BYTES - 50)}")
+    return "\n\n".join(found) or f"No line matches, in {counted(len(sources), 'file')}."
 
 
 def _store_for(call: CallContext, label: str) -> Database:
-    """A handle names one output, and an archive's label one conversation, whichever project it is in."""
+    """The store to read a label from. A handle or an archive's label is also looked for in other projects."""
     own = open_store(call.project)
-    if not label.startswith(("out-", ARCHIVE_LABEL)) or own.use(
-        lambda store: select_sources(store, "label = ?", label)
-    ):
+    if not label.startswith(("out-", ARCHIVE_LABEL)):
+        return own
+    if own.use(lambda store: select_sources(store, "label = ?", label)):
         return own
     return Database(store_with_handle(label) or own.path, STORE)
 
 
 def _file_list(files: Sequence[Source], limit: int) -> str:
+    """The reply for a label that means several files: their paths and sizes."""
     top = os.path.commonpath([os.path.dirname(file.origin) for file in files])
     lines = [f"{counted(len(files), 'file')} in {top}; any is read by its path here:"]
     for file in files:
@@ -21798,7 +22300,8 @@ def ctx_read(
             found = [min(named, key=lambda item: len(item.origin))]
         if not source:
             return ToolReply(list_sources(store, found, LISTED_SOURCES) or "Nothing is stored for this project yet.")
-        if len(found) > 1 and all(item.kind == "file" for item in found) and not (lines or tail):
+        are_several_files = len(found) > 1 and all(item.kind == "file" for item in found)
+        if are_several_files and not (lines or tail):
             found.sort(key=lambda item: item.origin)
             if not grep:
                 return _retrieved(call, _file_list(found, limit))
@@ -21823,12 +22326,20 @@ def ctx_read(
 
 
 def _retrieved(call: CallContext, text: str) -> ToolReply:
+    """A reply of stored text, booked as read back: it counts against the saving."""
     call.account({"read": byte_size(text)})
     return ToolReply(text)
 
 
+# -- The tool that searches --
+# ctx_search picks what to search: sources, archives or events. `answer_question` then answers each query in turn.
+
+
 def _throttle(call: CallContext) -> tuple[int, str]:
-    """0 for a full reply, 1 for one hit a query, 2 for one line; and what to say about it."""
+    """Counts a search, and gives how far its reply is cut down, with a sentence that says so.
+
+    That is 0 for a full reply, 1 for one hit a query, and 2 for one line a query.
+    """
     settings, now = call.settings, time.monotonic()
     if call.searches and now - call.searches[0] > settings.search_window_ms / 1000:
         call.searches.clear()
@@ -21838,10 +22349,8 @@ def _throttle(call: CallContext) -> tuple[int, str]:
         return 0, ""
     if count < settings.search_block_after:
         return 1, "Many searches just now, so one hit each. Put several `queries` in one call."
-    return (
-        2,
-        "Many searches just now, so one line each; ctx_read has the rest. ctx_batch_execute runs and searches at once.",
-    )
+    advice = "so one line each; ctx_read has the rest. ctx_batch_execute runs and searches at once."
+    return 2, f"Many searches just now, {advice}"
 
 
 class SearchRequest(Record):
@@ -21862,7 +22371,9 @@ class SearchRequest(Record):
 def _snippet_rooms(request: SearchRequest) -> list[int]:
     """The size of the snippet of each hit that is asked for."""
     ranks = range(request.limit or USUAL_HITS)
-    return [0 if request.throttle == 2 else SNIPPET_BYTES[min(rank, 2)] for rank in ranks]
+    if request.throttle == 2:
+        return [0] * len(ranks)
+    return [SNIPPET_BYTES[min(rank, 2)] for rank in ranks]
 
 
 def _snippets_for(searcher: Searcher, query: Query, request: SearchRequest, shown: set[str]) -> list[str]:
@@ -21881,13 +22392,15 @@ def _snippets_for(searcher: Searcher, query: Query, request: SearchRequest, show
             break
         if hit.text.strip() in shown or (is_further and hit.source.format not in (*MARKUPS, "code")):
             continue
-        text = snippet(searcher.with_definition(hit), query.terms, FURTHER_BYTES if is_further else rooms[len(hits)])
+        room = FURTHER_BYTES if is_further else rooms[len(hits)]
+        text = snippet(searcher.with_definition(hit), query.terms, room)
         if is_further and sum(map(byte_size, [*snippets, text])) > QUERY_REPLY_BYTES:
             break
         hits.append(hit)
         snippets.append(text)
         shown.add(hit.text.strip())
-    for at, hit in enumerate(hits[:USUAL_HITS] if not request.limit else []):  # they get what room is left
+    leading = [] if request.limit else hits[:USUAL_HITS]
+    for at, hit in enumerate(leading):  # they get what room is left
         spare = QUERY_REPLY_BYTES - sum(map(byte_size, snippets))
         if hit.source.format in MARKUPS and spare > FURTHER_BYTES:
             longer = snippet(hit, query.terms, int((byte_size(snippets[at]) + spare) / WHOLE_SECTION_SHARE))
@@ -21921,6 +22434,10 @@ def _search_archives_in_time(
 
 
 def _answer_query(call: CallContext, searcher: Searcher, query: str, request: SearchRequest, shown: set[str]) -> str:
+    """The answer to one query: notes on its words, then snippets from sources, archives and events.
+
+    What it shows is added to `shown`, so that the next query's answer does not repeat it.
+    """
     weighed = searcher.weigh(query)
     corrections, nowhere = weighed.corrections, weighed.nowhere
     snippets = _snippets_for(searcher, weighed, request, shown)
@@ -21930,9 +22447,9 @@ def _answer_query(call: CallContext, searcher: Searcher, query: str, request: Se
         nowhere = [word for word in recalled.nowhere if word in nowhere]
         if recalled.is_exact and corrections:  # it was no typo
             snippets, corrections = [], []
-        earlier = (
-            sorted(recalled.snippets, key=lambda text: text.split(" · ")[1]) if request.by_time else recalled.snippets
-        )
+        earlier = recalled.snippets
+        if request.by_time:
+            earlier = sorted(earlier, key=lambda text: text.split(" · ")[1])
         is_first = recalled.is_exact and not any(query in text for text in snippets)
         snippets = earlier + snippets if is_first else snippets + earlier
         shown.update(earlier)
@@ -21984,6 +22501,7 @@ def _sections(
 
 
 def answer_question(call: CallContext, store: Database, sources: Sequence[Source], request: SearchRequest) -> str:
+    """The reply to all the queries of a search. Where nothing matches, it lists the sources and words to try."""
     sections: list[str] = []
     shown: set[str] = set()
     request = request.but(room=request.room - NOTES_BYTES)
@@ -21999,11 +22517,13 @@ def answer_question(call: CallContext, store: Database, sources: Sequence[Source
         if not shown and (sources or not request.archives):
             words = next(answers)
             listed = list_sources(store, sources, 8) or "none yet; ctx_index and ctx_fetch_and_index add some."
-            sections.append(f"Sources:\n{listed}" + (f"\nWords to try: {words}" if words else ""))
+            advice = f"\nWords to try: {words}" if words else ""
+            sections.append(f"Sources:\n{listed}{advice}")
     return "\n\n".join(sections)
 
 
 def checked_queries(queries: Sequence[Any]) -> list[str]:
+    """The distinct queries as clean strings. Raises Problem for any that is none, or is too long."""
     if any(isinstance(query, (dict, list)) for query in queries):
         raise Problem('`queries` must be a list of strings, such as ["retry policy"].')
     if any(len(str(query)) > MAX_QUERY_CHARS for query in queries):
@@ -22012,7 +22532,10 @@ def checked_queries(queries: Sequence[Any]) -> list[str]:
 
 
 def answer_after(call: CallContext, queries: Sequence[Any], labels: Sequence[str] | None, room: int) -> str:
-    """Answers in the reply of a call that has already done its work, which a failure here must not hide."""
+    """Answers queries for a call that has already done its work, which a failure here must not hide.
+
+    It searches the sources with these labels, or with None all.
+    """
 
     def attempt() -> str:
         with open_store(call.project) as store:
@@ -22030,7 +22553,7 @@ def answer_after(call: CallContext, queries: Sequence[Any], labels: Sequence[str
 
 
 def _search_project(call: CallContext, request: SearchRequest, label: str, store_path: str) -> list[str]:
-    """The answer to each query, or none if nothing matches."""
+    """The answer to each query from the store at this path, or none if nothing matches."""
     index_path = os.path.join(os.path.dirname(store_path), "index.db")
     shown: set[str] = set()
     with Database(store_path, STORE) as store, Database(index_path, INDEX) as index:
@@ -22044,7 +22567,7 @@ def _search_project(call: CallContext, request: SearchRequest, label: str, store
 
 
 def _search_everywhere(call: CallContext, request: SearchRequest, label: str) -> str:
-    """The projects with a match, the latest used first."""
+    """The reply to a search of all projects: those with a match, the latest used first."""
     sections: list[str] = []
     notes: list[str] = []
     room = min(SEARCH_BYTES, call.host.reply_bytes)
@@ -22083,7 +22606,7 @@ def _left_context(call: CallContext, store: Database) -> list[Source]:
 
 
 def _archive_apart(call: CallContext) -> None:
-    """For a thread of its own. Another process does the work, so that no call of the server's waits for it."""
+    """Archives all conversations in another process, so that no call waits for it. It is for its own thread."""
     job = call.jobs.create(call.project, {})
     try:
         job.cwd = call.project.folder
@@ -22108,6 +22631,14 @@ def _all_archives(call: CallContext, store: Database) -> tuple[list[Source], str
     archives = select_sources(store, "kind = 'conversation'")
     archives.sort(key=lambda archive: -(modified_time(state_of(archive).path) or archive.created))
     return archives, uncovered
+
+
+def _means_events(source: str, by_time: bool, found: Sequence[Source]) -> bool:
+    """Whether `source` asks for logged events. A word such as "error" does so only if it is in no stored label."""
+    if source not in EVENT_SOURCES:
+        return False
+    means_all_events = not EVENT_SOURCES[source]
+    return means_all_events or by_time or not found
 
 
 @tool(READS_ONLY, reads_store=True)
@@ -22158,7 +22689,7 @@ def ctx_search(
             found, (request.archives, uncovered) = [], _all_archives(call, store)
             if not request.archives:
                 return ToolReply(uncovered or "No conversation of this project was found.")
-        elif source in EVENT_SOURCES and not is_exact and (request.by_time or not found or not EVENT_SOURCES[source]):
+        elif _means_events(source, request.by_time, found) and not is_exact:
             found, request.events = [], EVENT_SOURCES[source]
         elif not source:
             request.events = ""
@@ -22173,6 +22704,7 @@ def ctx_search(
 
 
 # -- Tools that run code --
+# Each starts a job, waits for it or leaves it in the background, and replies with its output through `present_output`.
 
 BACKGROUND_WAIT_MS = 2000  # for a background job's first output, unless `timeout` says otherwise
 UNTIL_WAIT_MS = 30_000
@@ -22188,13 +22720,15 @@ READING_BYTES = 64 * KB  # of source, diffs or hits in one reply, where the host
 
 
 def present_output(call: CallContext, output: Output, room: int = 0) -> tuple[str, str]:
-    """The output under its status, and its label if it was stored. `room` lowers the most that is given whole."""
+    """Shrinks an output for a reply, and gives it under its status, with its label if it was stored.
+
+    `room` lowers the most that is given whole. If the store fails, the agent still gets a digest, which says so.
+    """
     most = call.host.reply_bytes - 200
     output.budget = min(output.budget, most)
-    recipient = recipient_with(
-        call.settings, call.cwd or call.project.folder, min(max(room or READING_BYTES, output.budget), most)
-    )
-    recipient.page_bytes = max(PAGE_BYTES, call.host.cut_bytes, output.budget)
+    whole_bytes = min(max(room or READING_BYTES, output.budget), most)
+    recipient = recipient_with(call.host, call.settings, call.cwd or call.project.folder, whole_bytes)
+    recipient.page_bytes = max(recipient.page_bytes, output.budget)
     shrinker = Shrinker(call.project, call.conversation(), call.tool, call.settings, LOCK_WAIT_SECONDS)
     if output.command:  # where no hook has said which agent asks, nothing is known of what it still has
         shrinker.find_agent = lambda log: (
@@ -22217,8 +22751,9 @@ def present_output(call: CallContext, output: Output, room: int = 0) -> tuple[st
             call.account({ALL_RESULTS: size})
     if shrunk.has_status:
         return shrunk.text, shrunk.label
-    text = f"{output.status}\n{shrunk.text}".removesuffix("\n") if shrunk.text else f"{output.status} (no output)"
-    return text, shrunk.label
+    if not shrunk.text:
+        return f"{output.status} (no output)", shrunk.label
+    return f"{output.status}\n{shrunk.text}".removesuffix("\n"), shrunk.label
 
 
 def _time_out(call: CallContext, job: Job, timeout_ms: float) -> None:
@@ -22228,12 +22763,13 @@ def _time_out(call: CallContext, job: Job, timeout_ms: float) -> None:
 
 
 def finish_job(call: CallContext, job: Job, timeout_ms: float) -> None:
+    """Waits for a job's end, and stops it at the timeout."""
     if not job.wait(timeout_ms / 1000, call.check):
         _time_out(call, job, timeout_ms)
 
 
 def follow_job(call: CallContext, job: Job, output: Output, timeout_ms: float) -> None:
-    """Waits for the run's end, or for much output. That is then shrunk as it comes, so the timeout bounds the call."""
+    """Waits for a job's end, or for much output, which is then shrunk as it comes. So the timeout bounds the call."""
     deadline = time.monotonic() + timeout_ms / 1000
 
     def has_ended() -> bool:
@@ -22267,7 +22803,7 @@ class UntilWatcher:
         self.tried: set[int] = set()  # the hashes of blocks
 
     def finds(self, block: str) -> bool:
-        """Raises TimeoutError."""
+        """Whether a block that it has not tried yet has a match. Raises TimeoutError."""
         import subprocess
 
         if hash(block) in self.tried:
@@ -22292,7 +22828,7 @@ class UntilWatcher:
 
 
 def _await_start(call: CallContext, job: Job, until: str, timeout_ms: float) -> str:
-    """What to add to a background job's status."""
+    """Waits for a background job's first output, or for `until`, and gives what to add to its status."""
     if not until:
         job.wait((timeout_ms or BACKGROUND_WAIT_MS) / 1000, call.check)
         return ""
@@ -22324,6 +22860,7 @@ def ended_jobs(call: CallContext) -> list[str]:
 
 
 def _keep_output(job: Job) -> None:
+    """Stores a background job's output if there is more of it. A failure is only logged."""
     try:
         if (job.size, job.status) != job.stored:
             open_store(job.project, 1).use(partial(store_background, job))
@@ -22339,6 +22876,7 @@ def _follow_in_background(job: Job) -> None:
 
 
 def _leave_running(call: CallContext, job: Job, output: Output, waited: str) -> ToolReply:
+    """Gives a background job a source for its output, and replies with the way to read it and to stop it."""
     assert job.process
     with open_store(call.project) as store:
         source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
@@ -22356,6 +22894,7 @@ def _leave_running(call: CallContext, job: Job, output: Output, waited: str) -> 
 def _start_job(
     call: CallContext, language: str, code: str, cwd: str = "", path: str = "", background: bool = False
 ) -> Job:
+    """Starts code as a job, and releases that again if it cannot start."""
     folder = call.folder(cwd)
     job, script = prepare_script(call.jobs, call.project, language, code, path)
     job.cwd, job.background = folder, background
@@ -22368,7 +22907,7 @@ def _start_job(
 
 
 def _shell_facts(call: CallContext, job: Job, line: str, shown: str) -> list[Fact]:
-    """Shell code run through our tools fails, is fixed and changes files like any other."""
+    """The facts of shell code that ran through our tools, which fails and changes files like any other."""
     code = 1 if job.stopped else job.exit_code
     event = Event("post", "", call.project, {}, {}, ToolResult(shown, code, bool(code)), cwd=job.cwd)
     try:
@@ -22378,15 +22917,19 @@ def _shell_facts(call: CallContext, job: Job, line: str, shown: str) -> list[Fac
 
 
 def _script_output(job: Job, language: str, code: str, intent: str, budget: int) -> Output:
+    """A job's output, with what the agent asked of it."""
     name = language_named(language).name
     output = job.output().but(origin=f"execute:{name} {code}", intent=intent, budget=budget, command=code)
     return output.but(hint=hint_from_command(code)) if name == "shell" else output
 
 
 def _reply_for_ended(call: CallContext, job: Job, output: Output, shell_line: str, read_size: int = 0) -> ToolReply:
+    """The reply for a job that has ended. It books what the code read or fetched, and logs its facts."""
     text, _ = present_output(call, output)
     counts = os.path.join(job.folder, FETCHED_FILE)
-    processed = read_size + (sum(map(int, read_bytes(counts).split())) if exists(counts) else 0)
+    processed = read_size
+    if exists(counts):
+        processed += sum(map(int, read_bytes(counts).split()))
     facts = _shell_facts(call, job, shell_line, text) if shell_line else []
     call.account({"processed": processed} if processed else {}, facts)
     return ToolReply(text + environment_advice(job, output.command, text), output.failed)
@@ -22416,13 +22959,15 @@ def ctx_execute(
             follow_job(call, job, output, timeout or call.settings.timeout_ms)
         elif job.exit_code is None or job.has_children():
             return _leave_running(call, job, output, waited)
-        return _reply_for_ended(call, job, output, code if language_named(language).name == "shell" else "")
+        shell_line = code if language_named(language).name == "shell" else ""
+        return _reply_for_ended(call, job, output, shell_line)
     finally:
         if not job.label:
             call.jobs.release(job)
 
 
 def _copy_of_source(call: CallContext, label: str, folder: str) -> str:
+    """Writes a stored source to a file in this folder, for code to read, and gives its path."""
     with open_store(call.project) as store:
         sources = [source for source in current_sources(call, store, label) if source.label == label]
         if not sources:
@@ -22463,6 +23008,7 @@ def ctx_execute_file(
 
 
 def _batch_commands(items: Sequence[Any]) -> list[tuple[str, str]]:
+    """The label and the command of each item of a batch. Raises Problem for one with no command."""
     commands = []
     for number, item in enumerate(items, 1):
         command = well_formed(item_text(item, "command"))
@@ -22526,7 +23072,7 @@ def ctx_batch_execute(
 
 
 def _keep_quietly(call: CallContext, output: Output) -> None:
-    """A batch's small outputs are searchable later too; the reply has them whole in any case."""
+    """Stores a small output of a batch, so that it can be searched later. The reply has it whole in any case."""
     try:
         with open_store(call.project, 1) as store:
             store_blocks(
@@ -22539,12 +23085,14 @@ def _keep_quietly(call: CallContext, output: Output) -> None:
 
 
 # -- Tools that add sources --
+# They store files, text and pages without showing them to the agent.
 
 OUTLINE_BYTES, SHORTEST_OUTLINE_BYTES = 1800, 400
 LABEL_DETAILS = Details("a label", flags=("--source",), help="a label")
 
 
 def _index_folder(call: CallContext, store: Database, folder: Source, options: FolderOptions) -> tuple[str, int]:
+    """Stores a folder's files, and gives the reply, which says what was skipped and why, and their size."""
     skipped: dict[str, list[str]] = {}
     kept: list[Source] = []
     stopped = ""
@@ -22610,6 +23158,7 @@ def ctx_index(
 
 
 def _fetch_one(call: CallContext, url: str, name: str, ttl_ms: float, timeout_ms: float) -> tuple[str, Source | None]:
+    """Fetches and stores one page, unless a fresh copy is cached. It gives the reply's line, and any source."""
     label = mask_secrets(f"{name}::{url}" if name else url)
     identity = fingerprint(url)  # masking can give two URLs one label
     if MASK in label:
@@ -22679,6 +23228,7 @@ def ctx_fetch_and_index(
 
 
 # -- Tools for decisions --
+# They save and look up decisions. The last five are contexer's names for the same, which are not listed.
 
 DECISION_TYPE = Details(choices=DECISION_TYPES)
 
@@ -22753,14 +23303,16 @@ def ctx_recall(
         call.account({}, list(pickup_facts(text)))
         return _retrieved(call, text)
     look = partial(recall, query=query[:MAX_QUERY_CHARS], kind=type, limit=limit)
-    ours = read_memory(call.project, look) if scope != "user" else ""
-    for inner in _worked_in(call) if scope != "user" else []:
-        if (theirs := read_memory(inner, look)) and theirs != NO_DECISIONS:
-            before = "" if ours == NO_DECISIONS else ours or ""
-            ours = paragraphs_of(before, f'In the repository "{call.project.relative(inner.root)}": {theirs}')
+    ours = ""
+    if scope != "user":
+        ours = read_memory(call.project, look) or ""
+        for inner in _worked_in(call):
+            if (theirs := read_memory(inner, look)) and theirs != NO_DECISIONS:
+                before = "" if ours == NO_DECISIONS else ours
+                ours = paragraphs_of(before, f'In the repository "{call.project.relative(inner.root)}": {theirs}')
     users = read_memory(EVERYWHERE, look) if scope != "project" else ""
     if users and users != NO_DECISIONS:
-        return ToolReply(f"{ours or ''}\nThe user's own, for all projects (scope user): {users}".lstrip())
+        return ToolReply(f"{ours}\nThe user's own, for all projects (scope user): {users}".lstrip())
     return ToolReply(ours or NO_DECISIONS)
 
 
@@ -22820,6 +23372,7 @@ def bootstrap_context(call: CallContext, *, repo_path: str = "") -> ToolReply:
 
 
 # -- Tools for upkeep --
+# They report savings, check the installation, upgrade it, and delete what is stored.
 
 
 def check_up(project: Project) -> ToolReply:
@@ -22904,6 +23457,8 @@ def ctx_purge(
 
 
 # -- MCP --
+# The server, which speaks JSON-RPC on standard input and output. One thread reads, each call of a tool has a thread of
+# its own, and the main thread watches for signals and for the host's end.
 
 LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 MODERN_VERSION = "2026-07-28"
@@ -22928,6 +23483,8 @@ MCP_PROMPTS = {
 
 
 class RpcError(Exception):
+    """An error of the protocol. A tool's own failure is none: that is a reply marked as an error."""
+
     def __init__(self, code: int, message: str, data: Json | None = None) -> None:
         self.body = {"code": code, "message": message, **({"data": data} if data else {})}
 
@@ -22940,7 +23497,7 @@ def framed(message: object) -> bytes:
 
 
 def client_named_in(params: Any) -> str:
-    """In the handshake, or in any request of the protocol that has none."""
+    """The client's name, from the handshake or from any request of the revision that has none."""
     modern = as_dict(dig(params, "_meta")).get(META + "clientInfo")
     return dig_text(params, "clientInfo.name") or dig_text(modern, "name")
 
@@ -22964,6 +23521,7 @@ def caught_signals() -> list[int]:
 
 
 def ending_check() -> Callable[[], bool]:
+    """A function that says whether we must end: after a signal, or because the host that started us is gone."""
     signals, parent = caught_signals(), os.getppid()
     return lambda: bool(signals) or os.getppid() != parent
 
@@ -23005,6 +23563,7 @@ class Server:
         self.writing = threading.RLock()
 
     def serve(self) -> None:
+        """Serves until the input ends, the host is gone or a signal comes, and then ends the process."""
         must_end = ending_check()
         reader = in_thread(self._read)
         try:
@@ -23016,12 +23575,14 @@ class Server:
             self._exit()
 
     def _read(self) -> None:
+        """Takes each line of input. At its end, calls that are under way get a moment to reply."""
         for line in message_lines(sys.stdin.buffer):
             self._receive(line)
         in_thread(self.workers.shutdown).join(GRACE_SECONDS)
         in_thread(self.hook_workers.shutdown).join(WATCH_SECONDS)
 
     def _exit(self) -> None:
+        """Cancels every call, ends every job, and ends the process."""
         try:
             for request in list(self.requests.values()):
                 request.cancelled = True
@@ -23030,6 +23591,7 @@ class Server:
             os._exit(0)  # every call commits its own state, and threads must not hold us
 
     def _report_progress(self) -> None:
+        """Tells the client, where it asked for that, that a long call is still at work."""
         now = time.monotonic()
         if not self.writing.acquire(blocking=False):  # a client that stopped reading must not stop the watch
             return
@@ -23051,6 +23613,7 @@ class Server:
                 self._exit()
 
     def _receive(self, line: bytes | None) -> None:
+        """Takes one line of input: a message or a batch, or None if it was too long. Tools run on other threads."""
         if line is None:
             limit = f"The message is over {human_size(MAX_MESSAGE_BYTES)}; pass a path instead of content."
             return self._send({"jsonrpc": "2.0", "error": RpcError(INVALID_REQUEST, limit).body})
@@ -23065,9 +23628,11 @@ class Server:
         works = [self._accept(item, is_batch) for item in messages]
 
         def respond() -> None:
-            replies = in_parallel(lambda work: work(), works, MAX_CONCURRENCY) if is_batch else [works[0]()]
-            if replies := [reply for reply in replies if reply]:
-                self._send(replies if is_batch else replies[0])
+            if not is_batch:
+                if reply := works[0]():
+                    self._send(reply)
+            elif replies := list(filter(None, in_parallel(lambda work: work(), works, MAX_CONCURRENCY))):
+                self._send(replies)
 
         if dig(message, "params.name") == HOOK_TOOL:
             self.hook_workers.submit(respond)
@@ -23081,13 +23646,14 @@ class Server:
         """Does at once what must come before the next line is read; the rest is in the returned function."""
         fields = as_dict(message)
         method, key = fields.get("method"), fields.get("id")
-        envelope = {"jsonrpc": "2.0", **({"id": key} if is_request_id(key) else {})}
+        envelope: Json = {"jsonrpc": "2.0"}
+        if is_request_id(key):
+            envelope["id"] = key
         if method is None and ("result" in fields or "error" in fields):
             self._take_roots(fields)
             return lambda: None
-        is_valid = (
-            fields.get("jsonrpc") == "2.0" and isinstance(method, str) and ("id" in envelope or "id" not in fields)
-        )
+        has_bad_id = "id" in fields and not is_request_id(key)
+        is_valid = fields.get("jsonrpc") == "2.0" and isinstance(method, str) and not has_bad_id
         if not is_valid or (in_batch and method == "initialize"):
             return lambda: {**envelope, "error": RpcError(INVALID_REQUEST, "Not a valid JSON-RPC 2.0 request.").body}
         if "id" not in fields:
@@ -23098,6 +23664,7 @@ class Server:
             self.requests[key] = request
 
         def work() -> Json | None:
+            """Answers the request, and gives the reply; or None if it has none, or was cancelled."""
             try:
                 result = self._dispatch(str(method), key, fields.get("params"), request)
                 reply = None if result is None else {**envelope, "result": result}
@@ -23116,6 +23683,7 @@ class Server:
         return work
 
     def _notified(self, method: str, params: Json) -> None:
+        """Acts on a notification: it cancels a call, or asks the host for its workspace."""
         key = params.get("requestId")
         if method == "notifications/cancelled" and is_request_id(key) and (request := self.requests.get(key)):
             request.cancelled = True
@@ -23123,6 +23691,7 @@ class Server:
             self._send({"jsonrpc": "2.0", "id": ROOTS_ID, "method": "roots/list"})
 
     def _take_roots(self, response: Json) -> None:
+        """Takes the project from the host's answer on its workspace, unless ours lies in that already."""
         from urllib.parse import unquote
 
         if response.get("id") != ROOTS_ID or not self.has_roots:
@@ -23141,11 +23710,13 @@ class Server:
         self.roots_known.set()
 
     def _dispatch(self, method: str, key: object, params: Any, request: PendingCall) -> Json | None:
+        """The result of a request, in the form of its revision of the protocol. Raises RpcError."""
         if params is not None and not isinstance(params, dict):
             raise RpcError(INVALID_PARAMS, "`params` must be an object.")
         params = params or {}
         meta = as_dict(params.get("_meta"))
-        version = meta.get(META + "protocolVersion", MODERN_VERSION if method == "server/discover" else self.version)
+        default = MODERN_VERSION if method == "server/discover" else self.version
+        version = meta.get(META + "protocolVersion", default)
         if version not in (MODERN_VERSION, *LEGACY_VERSIONS):
             supported = {"supported": [MODERN_VERSION, *LEGACY_VERSIONS], "requested": str(version)}
             raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version.", supported)
@@ -23170,21 +23741,23 @@ class Server:
         }
 
     def _settings(self) -> Settings:
-        """For the lists, which must work so that a call can then say what is wrong."""
+        """The project's settings, or the defaults if they are broken. The lists must work, so a call can say why."""
         try:
             return load_settings(self.base.project)
         except Problem:
             return Settings()
 
     def _about(self, client: str) -> Json:
+        """What we tell a client of ourselves: our capabilities, and the guidance for its agent."""
         host = (find_host(client) or UNKNOWN_HOST).but(hears_instructions=True)
-        guides = not self.silent and self._settings().routing != "off"
-        return {
-            "capabilities": {"tools": {"listChanged": True} if self.has_roots else {}, "prompts": {}},
-            **({"instructions": guidance(host)} if guides else {}),
-        }
+        tools = {"listChanged": True} if self.has_roots else {}
+        about: Json = {"capabilities": {"tools": tools, "prompts": {}}}
+        if not self.silent and self._settings().routing != "off":
+            about["instructions"] = guidance(host)
+        return about
 
     def _initialize(self, params: Json) -> Json:
+        """Answers the handshake of the older revisions, and notes the client's host and version."""
         asked = params.get("protocolVersion")
         self.version = asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]
         self.base.host = find_host(dig_text(params, "clientInfo.name")) or self.base.host
@@ -23196,6 +23769,7 @@ class Server:
         }
 
     def _result(self, method: str, params: Json, is_modern: bool, request: PendingCall) -> Json:
+        """The result of any method but the handshake, as every revision has it. Raises RpcError."""
         if method == "tools/call":
             return self._call(params, request)
         if method == "ping" and not is_modern:
@@ -23223,7 +23797,10 @@ class Server:
         return {lists[method][0]: [] if self.silent else lists[method][1]}
 
     def _followed(self) -> tuple[Project, Json]:
-        """The hooks of our host know which conversation and which worktree are in use."""
+        """The project that the host is working in now, and the note that its hooks have left, if any.
+
+        Only they know which conversation and which worktree are in use.
+        """
         if self.has_roots and (self.is_guess or not self.base.project.known):
             self.roots_known.wait(ROOTS_SECONDS)
             self.roots_known.set()
@@ -23231,15 +23808,17 @@ class Server:
         if exists(path) and os.path.getmtime(path) > self.base.server_started - STARTING_SECONDS:
             live = read_json(path)
             folder = dig_text(live, "folder")
-            if folder == project.folder or (
+            is_same_repository = folder == project.folder or (
                 os.path.isdir(folder) and project_at(folder).repository == project.repository
-            ):
+            )
+            if is_same_repository:
                 return in_worktree(project, folder), live
             if os.path.isdir(folder) and (self.is_guess or not project.known):
                 return find_project(folder), live
         return project, {}
 
     def _context(self, meta: Json, request: PendingCall) -> CallContext:
+        """The context for one call: its project, host, settings, conversation and folder."""
         project, live = self._followed()
         host = find_host(dig_text(meta.get(META + "clientInfo"), "name")) or self.base.host
         if host is UNKNOWN_HOST:
@@ -23249,11 +23828,13 @@ class Server:
         cwd = dig_text(live, "cwd")
         call = self.base.but(project=project, host=host, settings=load_settings(project), check=request.check)
         call.session, call.call_id = session, dig_text(meta, "claudecode/toolUseId")
-        if cwd != project.folder and os.path.isdir(cwd) and (is_inside(cwd, project.root) or project_at(cwd).known):
+        has_moved = cwd != project.folder and os.path.isdir(cwd)
+        if has_moved and (is_inside(cwd, project.root) or project_at(cwd).known):
             call.cwd = cwd
         return call
 
     def _notices(self, call: CallContext, tool: Tool) -> list[str]:
+        """What the agent must hear once beside a reply: an unknown project, idle settings, or a lost store."""
         standing = []
         if not call.project.known and tool.obeys_rules:
             standing.append(unknown_project(call.project))
@@ -23268,6 +23849,7 @@ class Server:
         return notices
 
     def _call(self, params: Json, request: PendingCall) -> Json:
+        """The result of `tools/call`. A Problem becomes a reply that is marked as an error."""
         tool, given = tool_named(params.get("name")), params.get("arguments")
         if params.get("name") == HOOK_TOOL:
             return {"content": [{"type": "text", "text": hook_in_server(as_dict(given))}]}
@@ -23290,11 +23872,18 @@ class Server:
         except Problem as error:
             reply = ToolReply(str(error), True)
         text = "\n".join(filter(None, [reply.text, *notices, take_notices()]))
-        return {"content": [{"type": "text", "text": well_formed(text)}], **({"isError": True} if reply.failed else {})}
+        result: Json = {"content": [{"type": "text", "text": well_formed(text)}]}
+        if reply.failed:
+            result["isError"] = True
+        return result
+
+
+# -- The proxy --
+# `wrap`, for a host whose hooks cannot replace a result. One thread passes lines on in each direction.
 
 
 def _as_text_block(block: Any) -> Any:
-    """An embedded resource's text is shrunk like any other."""
+    """An embedded resource as a block of text, so that it is shrunk like any other. Other blocks stay."""
     text = dig_text(block, "resource.text")
     return {"type": "text", "text": f"[{dig_text(block, 'resource.uri')}]\n{text}"} if text else block
 
@@ -23311,10 +23900,13 @@ class Proxy:
         self.child = start_in_group([program_on_path(command[0]) or command[0], *command[1:]], stdin=subprocess.PIPE)
 
     def serve(self) -> None:
+        """Passes messages on until either side ends, and then exits as the server did."""
         must_end = ending_check()
         upstream, downstream = in_thread(self._to_server), in_thread(self._to_client)
         try:
-            while upstream.is_alive() and downstream.is_alive() and self.child.poll() is None and not must_end():
+            while upstream.is_alive() and downstream.is_alive() and not must_end():
+                if self.child.poll() is not None:
+                    break
                 upstream.join(WATCH_SECONDS)
             downstream.join(0 if must_end() else GRACE_SECONDS)
         finally:
@@ -23325,7 +23917,7 @@ class Proxy:
             os._exit(shell_code(code or 0))
 
     def _end_server(self) -> None:
-        """Its input is closed, then it is asked to end, and only then is it killed."""
+        """Ends the server: its input is closed, then it is asked to end, and only then is it killed."""
         assert self.child.stdin
         for step in partial(in_thread, self.child.stdin.close), partial(signal_tree, self.child, 15):
             step()
@@ -23346,6 +23938,7 @@ class Proxy:
             return
 
     def _note(self, message: Json) -> None:
+        """Notes the client's host, and the requests whose answers we may change."""
         self.host = find_host(client_named_in(message.get("params"))) or self.host
         if message.get("method") in ("tools/call", "tools/list") and is_request_id(message.get("id")):
             self.calls[message["id"]] = as_dict(message.get("params"))
@@ -23363,6 +23956,7 @@ class Proxy:
                 return
 
     def _digested(self, line: bytes) -> bytes:
+        """A line from the server as the client is to get it. Only a tool's result and the list of tools change."""
         message = embedded_json(decode(line))
         is_response = "method" not in message and is_request_id(message.get("id"))
         if not is_response or message["id"] not in self.calls:
@@ -23385,6 +23979,7 @@ class Proxy:
         return framed(message) if "tools" in result else line
 
     def _replacement(self, params: Json, text: str, failed: bool, settings: Settings) -> str:
+        """The shorter text for a tool's result, or "" if it is to stay."""
         tool = dig_text(params, "name")
         if not text or tool.startswith("ctx_") or is_kept_whole(settings, "", tool):
             return ""
@@ -23392,21 +23987,20 @@ class Proxy:
         project = self.project if self.project.known else find_project(dig_text(live, "folder"))
         output = text_output(text_inside_json(text), hint_from_tool(tool, as_dict(params.get("arguments"))))
         output = output.but(status=f"{tool} failed" if failed else tool, failed=failed, origin=tool)
-        reader = recipient_with(
-            settings, dig_text(live, "cwd") or project.folder, max(self.host.whole_bytes, self.host.reply_bytes)
-        )
-        reader.page_bytes = max(PAGE_BYTES, self.host.cut_bytes)
+        whole_bytes = max(self.host.whole_bytes, self.host.reply_bytes)
+        recipient = recipient_with(self.host, settings, dig_text(live, "cwd") or project.folder, whole_bytes)
         shrinker = Shrinker(project, dig_text(live, "session") or "wrap", tool, settings)
-        shrunk = shrinker.shrink(output, reader)
+        shrunk = shrinker.shrink(output, recipient)
         if not shrunk.saved:
             return ""
-        unshrunk = byte_size(text) if byte_size(text) <= reader.whole_bytes else self.host.cut_bytes
+        unshrunk = byte_size(text) if byte_size(text) <= whole_bytes else self.host.cut_bytes
         is_hooked = bool(live)  # then a hook counts the shorter text
         shrinker.book(output, shrunk, shrunk.text, unshrunk, unshrunk - is_hooked * byte_size(shrunk.text))
         return shrunk.text
 
 
 # -- Command line --
+# One function for each command, and COMMANDS, which has a row for each with its options.
 
 
 TIMED_OUT = 124  # the exit code that `timeout` gives
@@ -23422,6 +24016,7 @@ def flag(name: str, about: str, **more: object) -> Option:
 
 
 def _option_of(argument: Argument) -> Option:
+    """The command line's option for one argument of a tool."""
     by_type: dict[str, dict[str, object]] = {
         "boolean": {"action": "store_false" if argument.default else "store_true"},
         "array": {"action": "append", "metavar": "TEXT"},
@@ -23433,6 +24028,8 @@ def _option_of(argument: Argument) -> Option:
 
 
 class Subcommand(Record):
+    """One command of the command line, such as `run`."""
+
     name: str
     run: Callable[[argparse.Namespace], int]
     about: str
@@ -23451,6 +24048,7 @@ def say(text: str) -> None:
 
 
 def show_progress(text: str) -> None:
+    """Shows a text on a terminal's last line, in place of the one before. "" clears it."""
     if sys.stderr.isatty():
         sys.stderr.write(f"\r\x1b[K{text[-70:]}")
         sys.stderr.flush()
@@ -23461,6 +24059,7 @@ def confirm(request: str) -> bool:
 
 
 def _terminal_call(options: argparse.Namespace) -> CallContext:
+    """The context for a command that the user has typed."""
     given = getattr(options, "project", None) or ""
     if given and not os.path.isdir(given):
         raise Problem(f"--project names {given}, which is not a folder.")
@@ -23486,6 +24085,7 @@ def say_with_notices(text: str) -> None:
 
 
 def _through_tool(name: str, options: argparse.Namespace, session: str = "", **given: object) -> int:
+    """Runs a tool for a command, prints its reply, and gives the exit code."""
     reply = _reply_of(name, options, session, **given)
     say_with_notices(reply.text)
     return int(reply.failed)
@@ -23500,6 +24100,7 @@ def command_serve(options: argparse.Namespace) -> int:
 
 
 def serve(folder: str = "", follows_hooks: bool = False, is_plugin: bool = False) -> int:
+    """Runs the MCP server until the host ends it."""
     project = find_project(folder)
     is_installed = is_plugin and is_installed_for(CLAUDE, project)
     is_pinned = os.path.isdir(folder) or os.path.isdir(os.environ.get("CONTEXT_MODE_PROJECT_DIR", ""))
@@ -23508,6 +24109,7 @@ def serve(folder: str = "", follows_hooks: bool = False, is_plugin: bool = False
 
 
 def command_run(options: argparse.Namespace) -> int:
+    """`run`: prints a program's output, or standard input, as a reply would have it, and exits as that did."""
     from shlex import join
 
     call, argv = _terminal_call(options).but(tool="run"), _command_after_options(options)
@@ -23527,7 +24129,7 @@ def command_run(options: argparse.Namespace) -> int:
 
 
 def _run_program(call: CallContext, job: Job, argv: Sequence[str], timeout_ms: int | None) -> tuple[Output, int]:
-    """The output, and the exit code that a shell would give."""
+    """Runs a program as the user's shell would, and gives its output and the exit code that a shell would give."""
     from shutil import which
 
     signals = caught_signals()
@@ -23546,6 +24148,7 @@ def _run_program(call: CallContext, job: Job, argv: Sequence[str], timeout_ms: i
 
 
 def _take_input(job: Job) -> Output:
+    """Standard input as the output of a job."""
     status = "standard input"
     while data := sys.stdin.buffer.read(BLOCK_CHARS):
         job.stdout.write(data)
@@ -23556,6 +24159,7 @@ def _take_input(job: Job) -> Output:
 
 
 def command_read(options: argparse.Namespace) -> int:
+    """`read`: prints what ctx_read gives, or with --raw all of the stored text, for a pipe."""
     wanted = options.lines or options.range
     if not options.raw:
         return _through_tool("ctx_read", options, lines=wanted)
@@ -23567,9 +24171,10 @@ def command_read(options: argparse.Namespace) -> int:
         source = only_source(store, options.source, current_sources(call, store, options.source))
         first, last = line_range(wanted or "", source.lines) if source.lines else (1, 0)
         for _, number, text in stored_blocks(store, source):
-            lines = LINE_WITH_END.findall(text) if wanted else [text]
-            kept = lines[max(0, first - number) : max(0, last + 1 - number)] if wanted else lines
-            write_out("".join(kept).encode())
+            if wanted:
+                lines = LINE_WITH_END.findall(text)
+                text = "".join(lines[max(0, first - number) : max(0, last + 1 - number)])
+            write_out(text.encode())
     return 0
 
 
@@ -23580,15 +24185,18 @@ def command_index(options: argparse.Namespace) -> int:
 
 
 def _memory_change(options: argparse.Namespace, project: Project, text: str) -> str:
+    """`memory add` and `memory forget`."""
     action = options.action
     if not text:
         example = "3" if action == "forget" else "'Use tabs' --type convention"
         raise Problem(f"Say what to {action}, as in: {NAME} memory {action} {example}")
-    given = {"content" if action == "add" else "forget": text, "scope": "user" if options.user else "project"}
+    argument = "content" if action == "add" else "forget"
+    given = {argument: text, "scope": "user" if options.user else "project"}
     return _reply_of("ctx_remember", options, "", **given).text
 
 
 def _memory_import(_: argparse.Namespace, project: Project, text: str) -> str:
+    """`memory import`: from the file named, standard input, or else contexer's file for this project."""
     path = text or os.path.join(home(), ".contexer", re.sub(r"[^\w-]", "_", project.root.strip("/")) + ".json")
     if path != "-" and not os.path.isfile(path):
         raise Problem(f"There is no file {path}. Name an export, or one of contexer's files.")
@@ -23598,6 +24206,7 @@ def _memory_import(_: argparse.Namespace, project: Project, text: str) -> str:
 
 
 def _memory_export(_: argparse.Namespace, project: Project, text: str) -> str:
+    """`memory export`: to standard output or to a file, but never over a DECISIONS.md that would be lost."""
     exported = read_memory(project, export_decisions) or open_memory(project).use(export_decisions)
     if text in ("", "-"):
         return exported.rstrip("\n")
@@ -23611,6 +24220,7 @@ def _memory_export(_: argparse.Namespace, project: Project, text: str) -> str:
 
 
 def _unclaimed_text(project: Project) -> str:
+    """A list of the databases of decisions whose project is gone, or "" if there are none."""
     lines = []
     for path in unclaimed_memories(project):
         try:
@@ -23626,6 +24236,7 @@ def _unclaimed_text(project: Project) -> str:
 
 
 def _memory_adopt(_: argparse.Namespace, project: Project, text: str) -> str:
+    """`memory adopt`: copies here the decisions of a project that is gone."""
     if not text:
         return _unclaimed_text(project) or "There is nothing to adopt."
     paths = [path for path in unclaimed_memories(project) if os.path.basename(path).startswith(os.path.basename(text))]
@@ -23636,6 +24247,7 @@ def _memory_adopt(_: argparse.Namespace, project: Project, text: str) -> str:
 
 
 def _memory_list(options: argparse.Namespace, project: Project, text: str) -> str:
+    """`memory list`: all decisions, the oldest first, or those that match some words."""
     kind = options.type or ""
 
     def look(memory: Database) -> list[Decision]:
@@ -23684,7 +24296,7 @@ def _latest_session(log: Database) -> str:
 
 
 def print_status_line(folder: str = "", session: str = "") -> int:
-    """For a host's status line, which gives the conversation and how full its context is on standard input."""
+    """Prints the status line. The host gives the conversation, and how full it is, on standard input."""
     try:
         status = {} if sys.stdin.isatty() else read_hook_input()
     except ValueError as error:
@@ -23700,8 +24312,10 @@ def print_status_line(folder: str = "", session: str = "") -> int:
 
 
 def command_stats(options: argparse.Namespace) -> int:
+    """`stats`: the figures of one conversation, of all projects, or as a status line."""
     call = _terminal_call(options)
-    if options.all and (options.line or options.reset or options.session):
+    is_about_one = options.line or options.reset or options.session
+    if options.all and is_about_one:
         raise Problem("--all covers every conversation; give it alone, or with --json.")
     if options.all:
         found = figures_everywhere(overhead_by_host(call.settings))
@@ -23716,6 +24330,7 @@ def command_stats(options: argparse.Namespace) -> int:
 
 
 def _list_changes(log: Database, most: int) -> str:
+    """What `log` prints: a table of the latest changes."""
     changes = select_changes(log, "id IN (SELECT id FROM changes ORDER BY id DESC LIMIT ?)", most)
     if not changes:
         return f"No result has been changed in this project in the last {CACHE_DAYS} days."
@@ -23726,8 +24341,12 @@ def _list_changes(log: Database, most: int) -> str:
 
 
 def _change_heading(change: Change, is_original: bool) -> str:
+    """The sentences above a change's text in `log N`: the call, the sizes, and the rule that decided."""
     sizes = f"{human_size(change.size_before)} to {human_size(change.size_after)}"
     heading = f"{change.id}, {dated(change.time)}: {change.call} ({change.step.replace(' ', ' and ')}, {sizes})"
+    if change.rule:
+        kind, _, rule = change.rule.partition(": ")
+        heading += f'. It is {kind}, by the rule "{rule}"'
     if not is_original and change.step in (COMPACTION, RECAP):
         heading += ". This is the recap; the newest messages stayed beside it as they were"
     if is_original and change.step == "digests":
@@ -23736,7 +24355,10 @@ def _change_heading(change: Change, is_original: bool) -> str:
 
 
 def command_log(options: argparse.Namespace) -> int:
-    """A text goes to standard output alone, so that it can be piped, and its heading to standard error."""
+    """`log`: lists the changes, or prints what the model got for one of them.
+
+    A text goes to standard output alone, so that it can be piped, and its heading to standard error.
+    """
     project = _terminal_call(options).project
     if options.number is None:
         if options.original:
@@ -23753,9 +24375,11 @@ def command_log(options: argparse.Namespace) -> int:
     sys.stderr.buffer.write(_change_heading(change, options.original).encode() + b"\n")
     sys.stderr.flush()
     text = ""
-    for text in filter(None, original_of(project, change) if options.original else [change.given or ""]):
+    texts = original_of(project, change) if options.original else [change.given or ""]
+    for text in filter(None, texts):
         write_out(text.encode())
-    write_out(b"" if text.endswith("\n") else b"\n")
+    if not text.endswith("\n"):
+        write_out(b"\n")
     return 0
 
 
@@ -24045,6 +24669,7 @@ EXAMPLES = f"""examples:
 
 
 def parse_command_line(arguments: list[str]) -> argparse.Namespace:
+    """The options of a command line. Only the command that is named gets its options built."""
     import argparse
 
     about = "Keeps a coding agent's context window for the work."
@@ -24067,7 +24692,10 @@ def parse_command_line(arguments: list[str]) -> argparse.Namespace:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    """Hooks and the server start without argparse, which is slow and exits 2 on a mistake."""
+    """Runs the command that the arguments name, and gives its exit code.
+
+    Hooks, the server and our own helper processes start without argparse, which is slow and exits 2 on a mistake.
+    """
     if arguments[:1] == ["hook"] and not {"-h", "--help"} & set(arguments):
         return run_hook(arguments[1:])
     if arguments == ["serve"] or (not arguments and not sys.stdin.isatty()):
@@ -24096,6 +24724,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def main() -> int:
+    """The program's one entry point. A Problem becomes one line on standard error, and the exit code 1."""
     try:
         return _dispatch(sys.argv[1:])
     except BrokenPipeError:
