@@ -220,7 +220,8 @@ def encoding_of(head: bytes) -> str:
             return name
     if head.startswith(ROTATED_START):
         return "utf-8"
-    even, odd = head[0:SNIFF_BYTES:2], head[1:SNIFF_BYTES:2]
+    even = head[0:SNIFF_BYTES:2]
+    odd = head[1:SNIFF_BYTES:2]
     for high, low, name in (odd, even, "utf-16-le"), (even, odd, "utf-16-be"):
         if len(high) > 1 and high.count(0) > len(high) * WIDE_ZEROS and low.count(0) < len(low) * NARROW_ZEROS:
             return name
@@ -240,7 +241,9 @@ def binary_kind(head: bytes) -> str:
         return ""
     controls = 1 - len(head.translate(None, CONTROL_BYTES)) / len(head)
     invalid = head.decode(errors="replace").count("\ufffd") / len(head)
-    return "binary data" if controls > MANY_CONTROLS or min(controls, invalid) > SOME_ODD_BYTES else ""
+    if controls > MANY_CONTROLS or min(controls, invalid) > SOME_ODD_BYTES:
+        return "binary data"
+    return ""
 
 
 def decode_stream(pieces: Iterable[bytes]) -> Iterator[str]:
@@ -260,11 +263,15 @@ def decode(data: bytes) -> str:
 
 def well_formed(text: str) -> str:
     """The text with "?" for each lone surrogate, which JSON can carry and UTF-8 cannot."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    if text.isascii():
+        return text
+    return text.encode(errors="replace").decode()
 
 
 def byte_size(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+    if text.isascii():
+        return len(text)
+    return len(text.encode(errors="replace"))
 
 
 def slices(text: str) -> Iterator[str]:
@@ -408,7 +415,9 @@ def percent(part: float, whole: float) -> str:
     share = part / (whole or 1)
     if 0.995 <= share < 1:
         return "99%"
-    return f"{share:.1%}" if 0 < abs(share) < 0.1 else f"{share:.0%}"
+    if 0 < abs(share) < 0.1:
+        return f"{share:.1%}"
+    return f"{share:.0%}"
 
 
 def wrapped(text: str, indent: str = "") -> str:
@@ -497,7 +506,9 @@ def searchable(text: str) -> str:
 
 def split_words(text: str) -> list[str]:
     """The runs of letters and digits in a text."""
-    return text.translate(ASCII_SEPARATORS).split() if text.isascii() else WORD.findall(text)
+    if text.isascii():
+        return text.translate(ASCII_SEPARATORS).split()
+    return WORD.findall(text)
 
 
 def split_humps(text: str) -> str:
@@ -769,7 +780,9 @@ def _is_accented_password(named: NamedValue) -> bool:
 
 
 def _is_long_and_no_word(named: NamedValue) -> bool:
-    shortest = SHORTEST_PASSWORD if named.is_password else SHORTEST_TOKEN
+    shortest = SHORTEST_TOKEN
+    if named.is_password:
+        shortest = SHORTEST_PASSWORD
     return len(named.value) >= shortest and not PLAIN_WORDS.match(named.value)
 
 
@@ -1125,7 +1138,9 @@ def without_private(text: str) -> str:
 def with_private_closed(prompt: str) -> str:
     """Closes a <private> tag that the user has left open, unless it is quoted as code."""
     tags = [tag[1] for tag in PRIVATE_TAG.finditer(prompt) if prompt[tag.start() - 1 : tag.start()] != "`"]
-    return prompt + "</private>" if tags[-1:] == [""] else prompt
+    if tags[-1:] != [""]:
+        return prompt
+    return prompt + "</private>"
 
 
 def brief(text: str, limit: int) -> str:
@@ -1140,7 +1155,10 @@ def mask_blocks(blocks: Iterable[str]) -> Iterator[str]:
         block = held + block
         begin = block.rfind("-----BEGIN", -PRIVATE_KEY_CHARS)
         is_open = begin >= 0 and block.find("-----END", begin) < 0
-        end = (block.rfind("\n", 0, begin) + 1 or begin) if is_open else len(block)
+        if is_open:
+            end = block.rfind("\n", 0, begin) + 1 or begin
+        else:
+            end = len(block)
         held = block[end:]
         if end:
             yield mask_secrets(block[:end])
@@ -1197,7 +1215,9 @@ def dig_text(value: Any, *paths: str) -> str:
 def count_in(value: Any, path: str) -> int:
     """The whole number at a dotted path, or 0."""
     found = dig(value, path)
-    return found if isinstance(found, int) and 0 < found < 10**15 else 0
+    if isinstance(found, int) and 0 < found < 10**15:
+        return found
+    return 0
 
 
 def as_list(value: Any) -> list[Any]:
@@ -1219,7 +1239,9 @@ def as_items(value: Any) -> list[Any]:
 
 def item_text(item: Any, key: str) -> str:
     """The text of one item of a list argument: a bare string, or an object with the string under `key`."""
-    return item if isinstance(item, str) else dig_text(item, key)
+    if isinstance(item, str):
+        return item
+    return dig_text(item, key)
 
 
 def as_dict(value: Any) -> Json:
@@ -1369,7 +1391,9 @@ def exists(path: str) -> bool:
 
 def native_path(path: str) -> str:
     """A path as this system opens it. On Windows, hosts and Git Bash also write a drive as /c/ or /c:/."""
-    return re.sub(r"^/([A-Za-z]):?(?:/|$)", r"\1:/", path) if sys.platform == "win32" else path
+    if sys.platform != "win32":
+        return path
+    return re.sub(r"^/([A-Za-z]):?(?:/|$)", r"\1:/", path)
 
 
 def extension(path: str) -> str:
@@ -1516,7 +1540,9 @@ def path_below(folder: str, path: str) -> str:
     if path == folder:
         return "."
     start = os.path.join(folder, "")
-    return path[len(start) :].replace(os.sep, "/") if path.startswith(start) else path
+    if not path.startswith(start):
+        return path
+    return path[len(start) :].replace(os.sep, "/")
 
 
 def log_error(where: str, error: BaseException) -> None:
@@ -1576,7 +1602,10 @@ def _setting(key: str, value: Any, origin: str) -> Any:
         if not str(value).strip().isdecimal():
             raise Problem(f"{origin} is {value!r}; give a whole number, such as {default}.")
         return int(value)
-    items = value if isinstance(value, list) else str(value).split(",")
+    if isinstance(value, list):
+        items = value
+    else:
+        items = str(value).split(",")
     names = tuple(filter(None, (str(item).strip() for item in items)))
     choices = SETTING_CHOICES.get(key)
     if choices:
@@ -1640,7 +1669,9 @@ class Project(Record):
     def relative(self, path: str) -> str:
         """A path from the top of the worktree on, or as it is if it lies elsewhere."""
         inside = os.path.isabs(path) and is_inside(path, self.root)
-        return os.path.relpath(os.path.realpath(path), self.root).replace(os.sep, "/") if inside else path
+        if not inside:
+            return path
+        return os.path.relpath(os.path.realpath(path), self.root).replace(os.sep, "/")
 
 
 def project_at(folder: str) -> Project:
@@ -1721,7 +1752,9 @@ def load_settings(project: Project | None = None) -> Settings:
     """The settings for a project: the file's general keys, then its keys for that project, then the environment."""
     from_file: Json = {}
     for folder, table in config_tables().items():
-        places = (project.folder, project.repository) if project and os.path.isabs(folder) else ()
+        places = []
+        if project and os.path.isabs(folder):
+            places = [project.folder, project.repository]
         if not folder or any(is_inside(place, folder) for place in places):
             from_file |= table
     values = {}
@@ -1732,7 +1765,9 @@ def load_settings(project: Project | None = None) -> Settings:
         elif key in from_file:
             values[key] = _setting(key, from_file[key], f"{key} in {data_path('config.toml')}")
     settings = Settings(**values)
-    return settings if settings.enabled else settings.but(routing="off", disable=SETTING_CHOICES["disable"])
+    if settings.enabled:
+        return settings
+    return settings.but(routing="off", disable=SETTING_CHOICES["disable"])
 
 
 def is_strict_anywhere() -> bool:
@@ -1750,7 +1785,9 @@ def settings_complaint() -> str:
     idle = [key for table in tables.values() for key in table if key not in Settings.__annotations__]
     idle += [folder for folder in tables if folder and (not os.path.isabs(folder) or "*" in folder)]
     known = f"Known: {', '.join(Settings.__annotations__)}; at the top, or under [projects.'/full/path']."
-    return f"config.toml has unknown keys: {', '.join(idle)}. {known}" if idle else ""
+    if not idle:
+        return ""
+    return f"config.toml has unknown keys: {', '.join(idle)}. {known}"
 
 
 def leave_notice(text: str) -> None:
@@ -2046,7 +2083,9 @@ class ShellCommand(Record):
     @property
     def program(self) -> str:
         """The program's bare name, such as "pytest" for ".venv/bin/pytest"."""
-        name = self.words[0].replace("\\", "/").rpartition("/")[2] if self.words else ""
+        name = ""
+        if self.words:
+            name = self.words[0].replace("\\", "/").rpartition("/")[2]
         return name.removesuffix(".exe")
 
     @property
@@ -2064,7 +2103,10 @@ class ShellSplitter:
     """Finds the simple commands in POSIX shell text, however they are nested. It expands nothing."""
 
     def __init__(self, text: str, depth: int = 0, subshells: tuple[int, ...] = ()) -> None:
-        self.text, self.at, self.depth, self.subshells = text, 0, depth, subshells
+        self.text = text
+        self.at = 0
+        self.depth = depth
+        self.subshells = subshells
         self.found: list[ShellCommand] = []
         self.heredocs: list[tuple[ShellCommand, str, bool]] = []
         self.groups: list[int] = []  # for each open group or loop, its first place in `found`
@@ -2100,7 +2142,8 @@ class ShellSplitter:
                 feeder = current if current.piped else None
                 current = ShellCommand([], [], [], piped_from=feeder, captured=captured)
         self._finish(current)
-        self.depth, self.subshells = self.depth - 1, outer
+        self.depth = self.depth - 1
+        self.subshells = outer
         return self.found
 
     def _drop_keyword(self, words: list[str], in_pattern: bool) -> bool:
@@ -2136,8 +2179,10 @@ class ShellSplitter:
         is_only_redirection = not command.words and (command.writes or command.piped)
         if self.closed is not None and is_only_redirection:
             for member in self.found[self.closed :]:
-                member.writes, member.piped = member.writes or command.writes, member.piped or command.piped
-        self.closed, command.subshells = None, self.subshells
+                member.writes = member.writes or command.writes
+                member.piped = member.piped or command.piped
+        self.closed = None
+        command.subshells = self.subshells
         if (command.words or command.writes) and command.words[:1] not in (["for"], ["select"]):
             self.found.append(command)
 
@@ -2195,7 +2240,8 @@ class ShellSplitter:
             start = end = self.at
             while self.at < len(self.text):
                 line_end = self._find("\n", self.at)
-                line, self.at = self.text[self.at : line_end], line_end + 1
+                line = self.text[self.at : line_end]
+                self.at = line_end + 1
                 if line.strip() == delimiter:
                     break
                 end = self.at
@@ -2385,7 +2431,9 @@ def files_printed_by(command: ShellCommand) -> list[str]:
     """
     if command.program not in FILE_PRINTERS or command.writes or command.captured:
         return []
-    operands = command.operands[1:] if command.program in ("sed", "awk") else command.operands
+    operands = command.operands
+    if command.program in ("sed", "awk"):
+        operands = command.operands[1:]
     return command.reads + [word for word in operands if not word.lstrip("+").isdigit()]
 
 
@@ -2425,16 +2473,23 @@ def git_action(command: ShellCommand) -> list[str]:
     at = 1
     while at < len(command.words) and command.words[at].startswith("-"):
         at += 2 if command.words[at] in ("-C", "-c") else 1
-    return command.words[at:] if command.program == "git" else []
+    if command.program != "git":
+        return []
+    return command.words[at:]
 
 
 def words_changed_by(command: ShellCommand) -> list[str]:
     """The words of a command that name files which it changes. They may hold wildcards or variables."""
-    program, operands, action = command.program, command.operands, git_action(command)
+    program = command.program
+    operands = command.operands
+    action = git_action(command)
     in_place = any(re.match(r"-[Enprsz]*i|--in-place", word) for word in command.words[1:])
     if program in ("sed", "perl") and in_place:
         scripts = {after for word, after in zip(command.words, command.words[1:]) if word in ("-e", "-f", "-pe")}
-        changed = [word for word in operands if word not in scripts] if scripts else list(filter(None, operands))[1:]
+        if scripts:
+            changed = [word for word in operands if word not in scripts]
+        else:
+            changed = list(filter(None, operands))[1:]
     elif program in ("tee", "touch", "rm", "mv"):
         changed = operands
     elif action[:1] in (["mv"], ["rm"]):
@@ -3064,7 +3119,9 @@ def _json_lines(lines: Sequence[str]) -> list[Any]:
             records.append(parse_json(line))
         except ValueError:
             continue
-    return records if len(records) > max(2, 0.8 * len(lines)) else []
+    if len(records) > max(2, 0.8 * len(lines)):
+        return records
+    return []
 
 
 class WrittenNumber(float):
@@ -3083,7 +3140,9 @@ def _as_number(text: str) -> Any:
 
 
 def _as_written(value: Any) -> str:
-    return value.written if isinstance(value, WrittenNumber) else to_json(value)
+    if isinstance(value, WrittenNumber):
+        return value.written
+    return to_json(value)
 
 
 def _rows_under_header(rows: Sequence[list[str]]) -> list[Json]:
@@ -3095,7 +3154,8 @@ def _rows_under_header(rows: Sequence[list[str]]) -> list[Json]:
     least_filled = max(1, width / 2)
     full = (at for at, row in enumerate(rows[:TITLE_LINES]) if len(row) == width and sum(map(bool, row)) > least_filled)
     at = next(full, len(rows) - 1)
-    names, body = [name.strip() for name in rows[at]], rows[at + 1 :]
+    names = [name.strip() for name in rows[at]]
+    body = rows[at + 1 :]
     regular = [row for row in body if len(row) == width]
     are_names = all(len(name) < 60 and not name[:1].isdigit() for name in names)
     if not are_names or len(regular) <= 0.95 * len(body) or rows[at] in body[:20]:
@@ -3178,7 +3238,8 @@ def structure_of(text: str, complete: bool) -> tuple[str, list[str]]:
     if XML_REPORT.match(text) and (report := _xml_report(text)):
         return "xml", [report[0] + scope, *report[1:]]
     lines = text.split("\n", DESCRIBED_RECORDS)
-    scope = " (from its start)" if len(lines) > DESCRIBED_RECORDS else scope
+    if len(lines) > DESCRIBED_RECORDS:
+        scope = " (from its start)"
     last = DESCRIBED_RECORDS if complete else -1  # the last line of a mere start may be cut
     lines = [line for line in lines[:last] if line.strip()]
     if records := _json_lines(lines):
@@ -3222,9 +3283,12 @@ def _rough_shapes(text: str) -> list[bytes]:
 
 def _lines_holding(text: str, word: str) -> Iterator[int]:
     """The index of each line of the text that has the word."""
-    at, line, counted_to = text.find(word), 0, 0
+    at = text.find(word)
+    line = 0
+    counted_to = 0
     while at >= 0:
-        line, counted_to = line + text.count("\n", counted_to, at), at
+        line = line + text.count("\n", counted_to, at)
+        counted_to = at
         yield line
         end = text.find("\n", at)
         at = text.find(word, end) if end >= 0 else -1
@@ -3279,7 +3343,8 @@ class Sample:
         """Keeps the edges, the lines of a new shape, and the alarming ones with their surroundings."""
         self._note_passage(block, first)
         if starts_in_line:
-            block, first = block.partition("\n")[2], first + 1
+            block = block.partition("\n")[2]
+            first = first + 1
         if not block:
             return
         lines = block.removesuffix("\n").split("\n")
@@ -3337,8 +3402,10 @@ class Sample:
         text = "\n".join([lines[at][:SIGNAL_CHARS] for at in novel]).lower()
         if not text:
             return
-        trouble = SAMPLED_TROUBLE if self._alarm_room[TROUBLE] > 0 else ()
-        for word in (*sign_words(text.isascii()), *self.words, *trouble):
+        words = [*sign_words(text.isascii()), *self.words]
+        if self._alarm_room[TROUBLE] > 0:
+            words += SAMPLED_TROUBLE
+        for word in words:
             holders = (novel[at] for at in _lines_holding(text, word))
             levels = ((at, self._alarm_level(lines[at], word)) for at in holders)
             for at, level in islice((pair for pair in levels if pair[1] >= TROUBLE), ALARMS_PER_WORD):
@@ -3514,7 +3581,9 @@ def _pass_logs_of_passed_tests(lines: Sequence[GradedLine]) -> None:
         if test and line.text.startswith(f"--- PASS: {test} "):
             for passed in logged:
                 passed.level = PASSING
-        test = line.text.split()[-1] if line.text.startswith("=== ") else ""
+        test = ""
+        if line.text.startswith("=== "):
+            test = line.text.split()[-1]
         logged = []
 
 
@@ -3529,7 +3598,8 @@ def _goes_on(head: GradedLine, line: GradedLine) -> bool:
         return True
     if head.is_stamped and head.level < FAILED_TEST:
         return not line.is_stamped or line.has(RECORD_DETAIL)
-    tag, own = TAG.match(head.text), TAG.match(line.text)
+    tag = TAG.match(head.text)
+    own = TAG.match(line.text)
     if tag and own:  # a build tool tags every line of one long message, and of its closing advice
         rest = line.text[own.end() : SIGNAL_CHARS]
         return own[1] == tag[1] and not LOCATION.search(rest) and sign_level(rest) < ERROR
@@ -3610,7 +3680,9 @@ def _heading_above(lines: Sequence[GradedLine], at: int) -> list[int]:
         line = lines[place]
         if line.is_worded and not indent_of(line.text):
             is_heading = len(line.text.split()) <= 2 or line.text.endswith(":")
-            return [place] if is_heading and line.level != PASSING else []
+            if is_heading and line.level != PASSING:
+                return [place]
+            return []
     return []
 
 
@@ -3644,7 +3716,8 @@ def _messages_in(lines: Sequence[GradedLine], head: int, body: Sequence[int]) ->
         stated = (alarming or worded)[:1]
     if not stated:
         stated = [head]
-    first, last = stated[0], stated[-1]
+    first = stated[0]
+    last = stated[-1]
     messages = [first]
     if last != first:
         messages.append(last)
@@ -3701,13 +3774,16 @@ def _entry_start(lines: Sequence[GradedLine], head: int, floor: int) -> int:
         if lines[start - 1].level in (PASSING, FAILED_TEST):
             break
         start -= 1
-    return start if lines[start].starts(LEADING_LOCATION) else head
+    if lines[start].starts(LEADING_LOCATION):
+        return start
+    return head
 
 
 def _entry_at(lines: Sequence[GradedLine], head: int, floor: int) -> Entry:
     """The entry whose head is at this place, with its parts. `floor` is where the entry before it ended."""
     level = lines[head].level
-    start, end = head, _entry_end(lines, head)
+    start = head
+    end = _entry_end(lines, head)
     if level == FAILED_TEST and end == head + 1:
         start = _entry_start(lines, head, floor)
     inside = (at for at in range(start, end) if at != head and lines[at].is_worded)
@@ -3716,7 +3792,10 @@ def _entry_at(lines: Sequence[GradedLine], head: int, floor: int) -> Entry:
     frames = _frames_in(lines, [head, *body], messages[-1])
     if head and lines[head - 1].text.endswith("required from here"):  # the user's line, for an error in a template
         frames.insert(0, head - 1)
-    name = _heading_above(lines, head) if level < FAILED_TEST else [head]
+    if level < FAILED_TEST:
+        name = _heading_above(lines, head)
+    else:
+        name = [head]
     if level == FAILED_TEST:  # the name may go on below, up to a colon
         last = next((at for at in body[:NAME_LINES] if at < messages[0] and lines[at].text.endswith(":")), head)
         name += [at for at in body if head < at <= last]
@@ -3907,7 +3986,9 @@ class GradedOutput:
 
     def __init__(self, sample: Sample, structure: str, failed: bool, room: int) -> None:
         """Grades a sample. `failed` is what the exit status says, and `room` the bytes of the digest."""
-        self.words, self.structure, self.room = sample.words, structure, room
+        self.words = sample.words
+        self.structure = structure
+        self.room = room
         self.about = "" if sample.is_small else "about "  # before a count that was taken from a sample
         self.lines = graded_lines(sample, structure in ("json", "xml"))
         self.worded = [at for at, line in enumerate(self.lines) if line.is_worded]
@@ -3963,7 +4044,9 @@ class GradedOutput:
         message = self.lines[entry.messages[-1]]
         if place := _innermost_place(self.lines, entry):
             return place, message.text.partition(": ")[0]
-        return message.shape[:SITE_WORDS] if len(message.shape) > SITE_WORDS else ()
+        if len(message.shape) <= SITE_WORDS:
+            return ()
+        return message.shape[:SITE_WORDS]
 
     def _weigh_causes(self) -> None:
         """Gives each cause its worth. One that resembles a better one is worth less, so a rare one shows."""
@@ -3974,7 +4057,8 @@ class GradedOutput:
         sites: set[tuple[str, ...]] = set()
         for cause in sorted(self.causes, key=lambda cause: -cause.worth):
             message = self.lines[cause.example.messages[-1]]
-            family, wording = message.shape[:FAMILY_WORDS], (message.text.strip(),)
+            family = message.shape[:FAMILY_WORDS]
+            wording = (message.text.strip(),)
             likeness = 1 + LIKENESS_COST * (alike[family] + alike[wording])
             is_placed = cause.level >= FAILED_TEST or bool(cause.example.frames)
             if is_placed:
@@ -4154,7 +4238,10 @@ def _ending(graded: GradedOutput) -> Strengths:
         for at in reversed(stream[-SAMPLE_EDGE_LINES:]):
             yield at, 0.5 ** (distance / ENDING_HALF_BYTES)
             share = _kept_share(graded, at)
-            counted_share = 1 if share > COMMON_SHARE else share * NOISE_DISTANCE
+            if share > COMMON_SHARE:
+                counted_share = 1.0
+            else:
+                counted_share = share * NOISE_DISTANCE
             distance += min(LINE_BYTES, len(graded.lines[at].text)) * counted_share
 
 
@@ -4216,7 +4303,10 @@ def _tables_in(graded: GradedOutput) -> list[dict[int, list[str]]]:
         if is_header or line.level == PASSING or line.starts(EXCERPT):
             continue
         text = line.text[:SIGNAL_CHARS].strip()
-        cells = COLUMN_GAP.split(text) if "  " in text or "\t" in text else text.split()
+        if "  " in text or "\t" in text:
+            cells = COLUMN_GAP.split(text)
+        else:
+            cells = text.split()
         mark = "" if text[:1].isalnum() else text[:1]
         tables.setdefault((indent_of(line.text), mark), {})[at] = cells
     large = sorted(key for key, rows in tables.items() if len(rows) >= TABLE_ROWS)
@@ -4339,7 +4429,9 @@ def _kept_share(graded: GradedOutput, at: int) -> float:
         return LIBRARY_SHARE
     is_in_list = at >= 2 and len({item.shape[:2] for item in graded.lines[at - 2 : at + 1]}) == 1
     is_common = (is_in_list or graded.shapes[graded.rough[at]] > COMMON_REPEATS) and not line.starts(FRAME)
-    return COMMON_SHARE if is_common or line.has(ADVICE) else 1
+    if is_common or line.has(ADVICE):
+        return COMMON_SHARE
+    return 1
 
 
 def _worths(graded: GradedOutput, signals: Iterable[Signal]) -> tuple[dict[int, float], dict[int, float]]:
@@ -4380,7 +4472,9 @@ def _quoted(line: GradedLine, width: int, words: Sequence[str]) -> str:
     """A numbered line, word for word. An ellipsis marks where a long one is cut, round what matters in it."""
     text = line.printed
     names_its_step = "\t" in line.margin and line.level >= ERROR
-    margin = line.margin if len(line.margin) <= MARGIN_CHARS or names_its_step else "…"
+    margin = "…"
+    if len(line.margin) <= MARGIN_CHARS or names_its_step:
+        margin = line.margin
     if line.level >= WARNING and (place := PLACE.search(text, 0, SIGNAL_CHARS)):
         width += len(place[0])  # a long path must not push the message out
     is_long = byte_size(text) > width
@@ -4408,13 +4502,16 @@ class Selection:
     def _gap(self, before: int, after: int) -> str:
         """The line that counts what is left out between two line numbers. A few blank lines need none."""
         is_blank = after - before <= 4 and self.blank.issuperset(range(before + 1, after))
-        return "" if is_blank else f"… {counted(after - before - 1, 'line')}\n"
+        if is_blank:
+            return ""
+        return f"… {counted(after - before - 1, 'line')}\n"
 
     def add(self, quotes: Mapping[int, str], limit: int) -> bool:
         """Adds all these lines, by their numbers, or none if they would take the size past the limit."""
         from bisect import bisect
 
-        size, new = self.size, [number for number in quotes if number not in self.quotes]
+        size = self.size
+        new = [number for number in quotes if number not in self.quotes]
         for number in new:
             at = bisect(self.numbers, number)
             before, after = self.numbers[at - 1 : at + 1]
@@ -4512,7 +4609,9 @@ def _left_out(graded: GradedOutput, selection: Selection, old: Sequence[Cause]) 
     )
     hidden = list(filter(is_hidden, errors))
     count = sum(cause.count for cause in hidden)
-    return f"Not shown: {graded.about}{counted(count, 'more error')}" if hidden else ""
+    if not hidden:
+        return ""
+    return f"Not shown: {graded.about}{counted(count, 'more error')}"
 
 
 def distinctive_words(texts: Iterable[str], most: int) -> list[str]:
@@ -4611,7 +4710,8 @@ def _failure_names(graded: GradedOutput) -> list[str]:
     elif counts:  # a closing list of names also says which file each is in
         candidates = [list(dict.fromkeys(mentioned)), reported, reported + mentioned]
     else:
-        candidates, counts = [reported + mentioned], {len(reported + mentioned)}
+        candidates = [reported + mentioned]
+        counts = {len(reported + mentioned)}
     return next((names for names in candidates if len(set(names)) == len(names) and len(names) in counts), [])
 
 
@@ -4721,7 +4821,10 @@ def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequ
     start = "".join(sample.head).partition(f"\n{STDERR_MARK}\n")[0]
     structure, described = structure_of(start, sample.complete)
     graded = GradedOutput(sample, structure, request.failed, max(DIGEST_AIM_BYTES, request.budget))
-    sizes = (FAILURE_BYTES, CAUSES_BYTES) if graded.failed else (DIGEST_AIM_BYTES, FAILURE_BYTES)
+    if graded.failed:
+        sizes = (FAILURE_BYTES, CAUSES_BYTES)
+    else:
+        sizes = (DIGEST_AIM_BYTES, FAILURE_BYTES)
     aim, limit = (min(max(size, request.budget), request.cap) for size in sizes)
     title = title_for(graded.failed)
     failures, old, changes = _compare(graded, request, title)
@@ -4732,7 +4835,8 @@ def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequ
     frame_bytes = byte_size("\n".join(filter(None, [*top, bottom]))) + 1
     if graded.causes:
         frame_bytes += FOOTER_BYTES
-    selection, signals = Selection(graded, sample.line_count), list(SIGNALS.values())
+    selection = Selection(graded, sample.line_count)
+    signals = list(SIGNALS.values())
     if old:
         _remind(graded, selection, old)
         known = set(map(id, old))
@@ -4905,17 +5009,23 @@ def _content_printed_by(command: ShellCommand) -> str:
         return _content_printed_by(command.but(words=words[min(map(words.index, inner)) :]))
     if part := _content_by_name(command):
         return part
-    piped = _content_printed_by(command.piped_from) if command.piped_from else "nothing"
+    piped = "nothing"
+    if command.piped_from:
+        piped = _content_printed_by(command.piped_from)
     names_its_files = piped == "listing" and command.gets_arguments  # as in `find . | xargs cat`
     if piped != "nothing" and not names_its_files:
         is_chosen = piped in ("file", "data") and _picks_a_range(command)
         return "range" if is_chosen else piped
     files = files_read_by(command) or command.operands
     if command.program not in FILE_SEARCHERS:
-        return "range" if _picks_a_range(command) else _content_of_files(files)
+        if _picks_a_range(command):
+            return "range"
+        return _content_of_files(files)
     if {"-l", "--files", "--files-with-matches"} & set(words):
         return "listing"
-    return "data" if files and all(map(is_data_file, files)) else "hits"
+    if files and all(map(is_data_file, files)):
+        return "data"
+    return "hits"
 
 
 def _search_by(command: ShellCommand) -> FileSearch | None:
@@ -5065,7 +5175,9 @@ def _looks_of(line: str) -> str:
 def _unescaped(escape: re.Match[str]) -> str:
     """The character for an escape in JSON, unless that would end a string or cannot be seen."""
     character = chr(int(escape[1], 16)) if escape[1] else '"'
-    return character if character.isprintable() and character not in '"\\' else escape[0]
+    if character.isprintable() and character not in '"\\':
+        return character
+    return escape[0]
 
 
 def _is_wordy(text: str) -> bool:
@@ -5379,7 +5491,9 @@ def _may_name(search: FileSearch, path: str) -> bool:
     if path in search.files:
         return True
     for start in search.starts:
-        name = path.removeprefix(start) if start.endswith(":") else path
+        name = path
+        if start.endswith(":"):
+            name = path.removeprefix(start)
         if path.startswith(start) and FILE_NAME.match(name.replace(start, start.replace(":", "_"), 1)):
             return search.is_numbered or bool(extension(path))
     return False
@@ -5527,8 +5641,10 @@ def without_root_in_context(lines: Sequence[str], hint: Hint, root: str) -> list
     if any(line.startswith(prefix) and ":" in line for line in lines):
         return list(lines)
     short = [line.removeprefix(prefix) for line in lines]
-    rows = zip(_has_no_colon(short, hint), short, lines)
-    return [f"[Lines with no colon had {prefix} before their path]", *(new if flag else old for flag, new, old in rows)]
+    for at, is_context in enumerate(_has_no_colon(short, hint)):
+        if not is_context:
+            short[at] = lines[at]
+    return [f"[Lines with no colon had {prefix} before their path]", *short]
 
 
 def with_root_in_context(lines: Sequence[str], hint: Hint) -> list[str]:
@@ -5631,7 +5747,9 @@ def _literals_in(patterns: Iterable[str]) -> list[str]:
     """
     alternatives = (PATTERN_SYNTAX.sub("|", part) for pattern in patterns for part in pattern.split("|"))
     found = [LITERAL_TEXT.findall(part.replace("\\.", ".")) for part in alternatives]
-    return [max(texts, key=len) for texts in found] if all(found) else []
+    if not all(found):
+        return []
+    return [max(texts, key=len) for texts in found]
 
 
 def _is_generated_hit(line: str, hit: re.Match[str] | None, sought: re.Pattern[str], hint: Hint) -> bool:
@@ -5717,17 +5835,21 @@ def _slim_lines(node: SnapshotNode, in_data_table: bool = False) -> list[str]:
     text = CONTROL_POINTER.sub(r"\1", node.text)
     if node.role == "text":  # in quotes, so that it cannot pass for a control
         text = text.removeprefix("text: ")
-        text = text if text.startswith('"') else to_json(text)
+        if not text.startswith('"'):
+            text = to_json(text)
     children = node.children
     if children and children[0].role == "/url":
-        text, children = f"{text.removesuffix(':')} → {children[0].text.removeprefix('/url: ')}", children[1:]
+        text = f"{text.removesuffix(':')} → {children[0].text.removeprefix('/url: ')}"
+        children = children[1:]
     if node.role == "table":
         in_data_table = _is_data_table(node)
     inner = [line for child in children for line in _slim_lines(child, in_data_table)]
     if not node.is_bare:
         return [text, *(" " + line for line in inner)]
     if in_data_table and node.role == "cell":
-        return [f"cell: {inner[0]}"] if len(inner) == 1 else ["cell", *(" " + line for line in inner)]
+        if len(inner) == 1:
+            return [f"cell: {inner[0]}"]
+        return ["cell", *(" " + line for line in inner)]
     is_group = len(children) > 2 and node.role in ("generic", "listitem", "group", "row") and len(inner) > 2
     if is_group or (in_data_table and node.role in ("table", "row")):
         return [node.role, *(" " + line for line in inner)]
@@ -5827,7 +5949,8 @@ def _rows_of(lines: Sequence[str], name: str, hint: Hint) -> Iterator[ResultLine
 
     Of a diff only the new side counts, as that is what the file now holds.
     """
-    number, side = 0, f"the new side of {name}"
+    number = 0
+    side = f"the new side of {name}"
     for at, (line, in_diff) in enumerate(zip(lines, diff_flags(lines))):
         if line.startswith("+++ ") and at and lines[at - 1].startswith("--- "):
             side = f"{clip(line[4:].removeprefix('b/'), NAME_BYTES)} as an earlier diff showed it"
@@ -5852,7 +5975,8 @@ def passages_in(lines: Sequence[str], name: str, hint: Hint) -> Iterator[tuple[R
     for _, members in groupby(rows, lambda pair: (pair[1].kind, pair[1].name, pair[1].number - pair[0])):
         group = [row for _, row in members]
         if len(group) >= REPEAT_LINES:
-            first, sums = group[0], checksums(row.text for row in group)
+            first = group[0]
+            sums = checksums(row.text for row in group)
             yield first, Passage(first.name, first.number, sums, first.kind in ("numbered", "hits"))
 
 
@@ -5913,7 +6037,8 @@ def spare_parts(new: Passage, known: Sequence[Passage], is_range: bool, is_noted
     for at, repeat in enumerate(repeats):
         starts_alike = repeat.offset == 0
         ends_alike = repeat.offset + repeat.end - repeat.start == len(repeat.passage.checksums)
-        is_first, is_last = repeat.start == 0, repeat.end == len(new.checksums)
+        is_first = repeat.start == 0
+        is_last = repeat.end == len(new.checksums)
         is_all_of_both = repeat.end - repeat.start == len(new.checksums) == len(repeat.passage.checksums)
         if repeat.passage.since == OUTDATED and is_all_of_both:
             return []  # a change was undone, which the agent must see
@@ -5930,7 +6055,9 @@ def spare_parts(new: Passage, known: Sequence[Passage], is_range: bool, is_noted
             start += CONTEXT_LINES
         if not (has_known_end or (is_last and is_placed)):
             end -= CONTEXT_LINES
-        fewest = 1 if follows_known or precedes_known else REPEAT_LINES  # beside another repeat, any length is worth it
+        fewest = REPEAT_LINES
+        if follows_known or precedes_known:  # beside another repeat, any length is worth it
+            fewest = 1
         if end - start >= fewest:
             parts.append(repeat.within(start, end))
     return parts
@@ -5970,7 +6097,9 @@ def without_repeats(text: str, name: str, known: Sequence[Passage], hint: Hint) 
         passages.append(passage)
         if kind == "diff":
             continue
-        sought = _less_hits(passage, lines[start:]) if kind == "hits" else passage
+        sought = passage
+        if kind == "hits":
+            sought = _less_hits(passage, lines[start:])
         for repeat in spare_parts(sought, known, "range" in hint.contents):
             left_out = lines[start + repeat.start : start + repeat.end]
             stand_in = _stand_in(repeat, passage, left_out)
@@ -6001,11 +6130,14 @@ def without_known_ends(text: str, whole: Passage, known: Sequence[Passage], is_r
     """
     lines = text.split("\n")
     parts = spare_parts(whole, known, is_range, is_noted=True)
-    start, end = 0, len(whole.checksums)
+    start = 0
+    end = len(whole.checksums)
     for part in parts:
-        start = part.end if part.start == start else start
+        if part.start == start:
+            start = part.end
     for part in reversed(parts):
-        end = part.start if part.end == end else end
+        if part.end == end:
+            end = part.start
     notes = []
     for part in parts:
         if part.end <= start or part.start >= end:
@@ -6019,16 +6151,21 @@ def without_known_ends(text: str, whole: Passage, known: Sequence[Passage], is_r
 def _place_of_edit(lines: Sequence[int], old: str, new: str) -> tuple[int, int, list[int]] | None:
     """Where an edit starts and ends among these lines, and what it puts there; None unless it fits just one place."""
     if old.endswith("\n") and (new.endswith("\n") or not new):
-        before, after = old.split("\n")[:-1], new.split("\n")[:-1]
+        before = old.split("\n")[:-1]
+        after = new.split("\n")[:-1]
     else:
-        before, after = old.split("\n"), new.split("\n")
-    rest, present = checksums(before[1:]), set(lines)
+        before = old.split("\n")
+        after = new.split("\n")
+    rest = checksums(before[1:])
+    present = set(lines)
     if not old or not present.issuperset(rest):
         return None
     # An edit often starts after its line's indent.
     for indent in (space * width for width in range(MAX_INDENT) for space in " \t"):
         start = checksums([indent + before[0]])
-        places = _places_of(start + rest, lines) if start[0] in present else []
+        places = []
+        if start[0] in present:
+            places = _places_of(start + rest, lines)
         if len(places) == 1:
             return places[0], places[0] + len(before), checksums([indent + line for line in after[:1]] + after[1:])
     return None
@@ -6046,7 +6183,9 @@ def outdated(passage: Passage) -> list[Passage]:
 
     One with some edits applied is dropped, as no true name can be given to it.
     """
-    return [] if passage.since == EDITED else [passage.but(since=OUTDATED)]
+    if passage.since == EDITED:
+        return []
+    return [passage.but(since=OUTDATED)]
 
 
 def after_edits(passages: Sequence[Passage], edits: Sequence[tuple[str, str]], is_patch: bool) -> list[list[Passage]]:
@@ -6130,7 +6269,9 @@ class GivenResults:
     """What one agent still has in its context."""
 
     def __init__(self, deliveries: list[Delivery], cursor: str = "", seen: float = 0) -> None:
-        self.deliveries, self.cursor, self.seen = deliveries, cursor, seen
+        self.deliveries = deliveries
+        self.cursor = cursor
+        self.seen = seen
 
     @staticmethod
     def loaded(text: str) -> GivenResults:
@@ -6314,7 +6455,9 @@ def _digested(output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput
 
     def title_for(has_failures: bool) -> str:
         is_belied = has_failures and output.status == "exit 0"
-        status = "failures reported, though the last command exited 0" if is_belied else output.status
+        status = output.status
+        if is_belied:
+            status = "failures reported, though the last command exited 0"
         return _title(output.but(status=status), sample.line_count, sample.size, label, THE_REST)
 
     rerun = recipient.rerun() if recipient.rerun else None
@@ -6371,7 +6514,9 @@ def _longest_list(document: JsonText) -> list[JsonMember]:
     """The items of a JSON document's list, which may lie under a few keys."""
     at = document.root
     for _ in range(LIST_DEPTH):
-        members = document.members(at)[0] if document.text.startswith(("{", "["), at) else []
+        members = []
+        if document.text.startswith(("{", "["), at):
+            members = document.members(at)[0]
         if not members or document.text[at] == "[":
             return members
         at = max(members, key=lambda member: member.end - member.start).value_start
@@ -6399,7 +6544,10 @@ def further_items(text: str, shown_chars: int) -> str:
             break
         first, last = (text.count("\n", 0, at) + 1 for at in (item.start, item.end))
         column = item.start - text.rfind("\n", 0, item.start) - 1
-        place = f"offset {column}" if "\n" not in text.strip() else f"lines {first}-{last}"
+        if "\n" not in text.strip():
+            place = f"offset {column}"
+        else:
+            place = f"lines {first}-{last}"
         if name := _name_of_item(embedded_json(text[item.start : item.end])):
             lines.append(f"{place}: {name}")
             room -= byte_size(lines[-1])
@@ -6421,7 +6569,8 @@ def _first_page(output: Output, recipient: Recipient, start: str, save: Saver) -
     pager = Pager(room, output.hint)
     label = save(pager.watch(mask_blocks(output.blocks())))
     total = pager.newlines + bool(pager.unfinished)
-    body, onward = "\n".join(pager.page), f'lines="{len(pager.page) + 1}-{total}"'
+    body = "\n".join(pager.page)
+    onward = f'lines="{len(pager.page) + 1}-{total}"'
     if not pager.page:  # its first line is longer than a page
         body = clip(mask_secrets(start[:BLOCK_CHARS]), room)
         onward = f'lines="1-{total}" offset={len(body) - 1}'
@@ -6438,7 +6587,9 @@ def _first_page(output: Output, recipient: Recipient, start: str, save: Saver) -
     if pager.hits:
         counts = []
         for path, count in pager.hits.items():
-            name = path_below(recipient.root, path) if recipient.root else path
+            name = path
+            if recipient.root:
+                name = path_below(recipient.root, path)
             counts.append(f"{name} {count}")
         files = counted(len(pager.hits), "file")
         parts.append(clip(f"Further hits, in {files}: {', '.join(counts)}", min(COUNTED_FILES_BYTES, room)))
@@ -6519,7 +6670,9 @@ def _shrink_reading(output: Output, recipient: Recipient, unchanged: ShrunkOutpu
     is_complete = not unchanged.is_only_start
     if not is_complete and recipient.whole_bytes == NO_LIMIT:
         return unchanged
-    shrunk = _tidied(start, output, recipient, save) if is_complete else unchanged
+    shrunk = unchanged
+    if is_complete:
+        shrunk = _tidied(start, output, recipient, save)
     if shrunk.text.startswith(SNAPSHOT_LEGEND) and byte_size(shrunk.text) > recipient.whole_bytes:
         text = TEXT_REF.sub(r"\1", shrunk.text).replace("wrappers", "wrappers and the refs of mere text", 1)
         shrunk = shrunk.but(text=text, saved={"tidying": byte_size(start) - byte_size(text)})
@@ -6545,7 +6698,9 @@ def shrink(output: Output, recipient: Recipient, save: Saver) -> ShrunkOutput:
     start, is_complete = _start_of(output)
     size = byte_size(start)
     unchanged = ShrunkOutput(start, {}, is_only_start=not is_complete)
-    usual = WHOLE_WITH_INTENT_BYTES if output.intent else WHOLE_BYTES
+    usual = WHOLE_BYTES
+    if output.intent:
+        usual = WHOLE_WITH_INTENT_BYTES
     small = min(max(usual, output.budget), output.cap)
     if size <= min(small, recipient.whole_bytes):
         return _shrink_reading(output, recipient, unchanged, save)
@@ -6707,7 +6862,10 @@ def definition_from(text: str, at: int, limit: int) -> Definition | None:
     end = limit
     if dedent:
         is_own_closer = dedent["closer"] and dedent.start("closer") - dedent.start() - 1 == len(found["indent"])
-        end = dedent.end() if is_own_closer else dedent.start() + 1
+        if is_own_closer:
+            end = dedent.end()
+        else:
+            end = dedent.start() + 1
     form = next(group for group in NAME_GROUPS if found[group])
     return Definition(found[form], start, found.start(), end, form, found["receiver"] or found["scope"] or "")
 
@@ -6717,7 +6875,8 @@ def chunk_code(text: str, at: int = 0, limit: int = -1, outer: str = "") -> Iter
 
     A chunk's title names the definitions that it is in, such as "Cart > total". `outer` is that of the one being cut.
     """
-    limit = len(text) if limit < 0 else limit
+    if limit < 0:
+        limit = len(text)
 
     def pieces(start: int, end: int, title: str, size: int) -> Iterator[Chunk]:
         return (Chunk(*cut, title, True) for cut in cut_ranges(text, start, end, size) if text[cut[0] : cut[1]].strip())
@@ -6840,7 +6999,10 @@ def rst_blocks(text: str) -> Iterator[MarkupBlock]:
             continue
         if code:
             yield code
-        code, code_under = None, indent if RST_CODE_OPENER.search(paragraph[0]) else None
+        code = None
+        code_under = None
+        if RST_CODE_OPENER.search(paragraph[0]):
+            code_under = indent
         if heading := RST_HEADING.match(paragraph[0]):
             style = (bool(heading[1]), heading[5])
             if style not in styles:
@@ -6891,7 +7053,8 @@ MARKUPS: dict[str, Callable[[str], Iterator[MarkupBlock]]] = {
 def chunk_document(text: str, markup: str) -> Iterator[Chunk]:
     """A chunk for each section, titled with the headings that it stands under. A long section is several."""
     trail: dict[int, str] = {}
-    current, has_body = Chunk(0, 0, "", False), False
+    current = Chunk(0, 0, "", False)
+    has_body = False
     for block in MARKUPS[markup](text):
         if block.level:
             # A heading with nothing under it joins its first subsection.
@@ -6910,7 +7073,9 @@ def chunk_document(text: str, markup: str) -> Iterator[Chunk]:
             if is_full and not (is_first_code and introduces_code(text[current.start : start])):
                 yield current
                 current = Chunk(start, end, current.title, False)
-            current.end, current.is_code, has_body = end, current.is_code or block.is_code, True
+            current.end = end
+            current.is_code = current.is_code or block.is_code
+            has_body = True
     if current.end > current.start:
         yield current
 
@@ -6929,7 +7094,9 @@ def _chunk_value(document: JsonText, at: int, path: str, depth: int) -> Iterator
     run: list[JsonMember] = []
 
     def name(member: JsonMember) -> str:
-        return f"{path}[{member.key}]" if isinstance(member.key, int) else f"{path}.{member.key}".lstrip(".")
+        if isinstance(member.key, int):
+            return f"{path}[{member.key}]"
+        return f"{path}.{member.key}".lstrip(".")
 
     def flush() -> Iterator[Chunk]:
         if run:
@@ -7096,7 +7263,10 @@ def _put_streamed_in_place(page: Element) -> None:
         while at < len(parent.children):
             name = _template_id(parent.children[at])
             if name and depth < MAX_NESTING and (block := streamed.pop((name[1], name[3]), None)):
-                end = _end_of_fallback(parent.children, at) if name[2] == "B" else at + 1
+                if name[2] == "B":
+                    end = _end_of_fallback(parent.children, at)
+                else:
+                    end = at + 1
                 parent.children[at:end], block.children = block.children, []
             else:
                 at += 1
@@ -7144,7 +7314,9 @@ def _row_groups(table: Element) -> list[list[Element]]:
 def _whole_number(element: Element, name: str, default: int) -> int:
     """The value of an attribute such as `colspan`, or the default if that is no small whole number."""
     given = element.attributes.get(name, "").strip()
-    return int(given) if given.isdecimal() and len(given) < 9 else default
+    if given.isdecimal() and len(given) < 9:
+        return int(given)
+    return default
 
 
 def _on_one_line(cell: str) -> str:
@@ -7194,13 +7366,15 @@ def parse_html(text: str) -> Element:
             stack[-1].size += len(words.strip())
         if not token:
             break
-        at, tag = token.end(), (token[2] or "").lower()
+        at = token.end()
+        tag = (token[2] or "").lower()
         if token[0] in SUSPENSE_MARKS:
             stack[-1].children.append(Element(token[0], {}, []))
         elif token[1]:
             _close_elements(stack, next((n for n in range(len(stack) - 1, 0, -1) if stack[n].tag == tag), len(stack)))
         elif tag:
-            element, closes_itself = _open_element(stack, tag, token[3]), token[3].endswith("/") and tag != "a"
+            element = _open_element(stack, tag, token[3])
+            closes_itself = token[3].endswith("/") and tag != "a"
             if tag in RAW_TAGS and not closes_itself:
                 closer = re.compile(f"(?i)</{tag}").search(text, at)
                 end = closer.start() if closer else len(text)
@@ -7278,7 +7452,10 @@ class MarkdownWriter:
     def _item(self, element: Element) -> str:
         """The text of a table's cell or a list's item, in which an icon counts as a value."""
         outer, self.in_item = self.in_item, True
-        text = self.inside(element) if element.tag in CELL_TAGS else self._element(element)
+        if element.tag in CELL_TAGS:
+            text = self.inside(element)
+        else:
+            text = self._element(element)
         self.in_item = outer
         return text.strip()
 
@@ -7347,7 +7524,9 @@ class MarkdownWriter:
             return self._list(element)
         if tag in ("code", "kbd", "samp", "tt"):
             code = SPACES.sub(" ", self._plain(element))
-            return f"`{code}`" if code.strip() and "`" not in code else code
+            if code.strip() and "`" not in code:
+                return f"`{code}`"
+            return code
         if tag == "br":
             return "\n"
         if tag == "img":
@@ -7402,14 +7581,16 @@ class MarkdownWriter:
         """A list in Markdown, numbered as the page numbers it."""
         step, first = 1, 1
         if "reversed" in element.attributes:
-            step, first = -1, len(_children_tagged(element, "li"))
+            step = -1
+            first = len(_children_tagged(element, "li"))
         number = _whole_number(element, "start", first)
         items: list[str] = []
         for child in element.children:
             if isinstance(child, str):
                 text = child.strip()
             else:
-                text, number = self._item(child), _whole_number(child, "value", number)
+                text = self._item(child)
+                number = _whole_number(child, "value", number)
             if text:
                 marker = f"{number}. " if element.tag == "ol" else "- "
                 items.append(marker + text.replace("\n", "\n" + " " * len(marker)))
@@ -7445,7 +7626,9 @@ def _emptiness(text: str, elements: Sequence[Element], content: Element) -> str:
     if len(text) < POINTER_CHARS and target:
         return f"it only points to {one_line(target, 200)}; fetch that"
     if content.size < SHELL_CHARS and any(item.tag == "script" for item in elements):
-        said = f' (all it says: "{one_line(text, 200)}")' if text else ""
+        said = ""
+        if text:
+            said = f' (all it says: "{one_line(text, 200)}")'
         return f"it looks like a shell that needs JavaScript{said}; use a browser tool, or fetch its API or source"
     return ""
 
@@ -7495,7 +7678,9 @@ class Database:
     """One short-lived connection, so that a file that was removed or replaced is simply opened anew."""
 
     def __init__(self, path: str, schema: Schema, wait: float = LOCK_WAIT_SECONDS) -> None:
-        self.path, self.schema, self.wait = path, schema, wait
+        self.path = path
+        self.schema = schema
+        self.wait = wait
         self.backup = path + ".last-good"
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
@@ -7543,7 +7728,9 @@ class Database:
     def _set_aside(self) -> Problem:
         """Renames a damaged file and tells the agent, unless another process has just replaced it."""
         aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        outcome = "restored from its last good copy" if os.path.exists(self.backup) else "started empty"
+        outcome = "started empty"
+        if os.path.exists(self.backup):
+            outcome = "restored from its last good copy"
         message = f"The {self.schema.name} was damaged. It is kept as {aside}, and was {outcome}."
         try:
             if os.path.exists(self.path) and os.stat(self.path).st_ino == self._inode:
@@ -7569,7 +7756,10 @@ class Database:
                 if not os.path.exists(self.path):  # a file system without links
                     os.replace(draft, self.path)
             remove_file(draft)
-        self._inode = 0 if self.path == IN_MEMORY else os.stat(self.path).st_ino
+        if self.path == IN_MEMORY:
+            self._inode = 0
+        else:
+            self._inode = os.stat(self.path).st_ino
         self._connection = sqlite3.connect(self.path, timeout=within_deadline(self.wait), isolation_level=None)
         self.run(f"PRAGMA synchronous = {self.schema.sync}")
         version = self.one("PRAGMA user_version")
@@ -7764,7 +7954,9 @@ def matching_sources(store: Database, label: str) -> list[Source]:
         return members  # the files of a folder
     partial = "instr(lower(label), lower(:1)) OR (kind = 'output' AND instr(lower(origin), lower(:1)))"
     # An archive's label says nothing of its text, so only its own start finds it.
-    kinds = "1" if label.startswith(ARCHIVE_LABEL) else "kind != 'conversation'"
+    kinds = "kind != 'conversation'"
+    if label.startswith(ARCHIVE_LABEL):
+        kinds = "1"
     return select_sources(store, f"({partial}) AND {kinds}", label)
 
 
@@ -7784,7 +7976,8 @@ def renew(store: Database, sources: Iterable[Source]) -> None:
 
     A source lives for CACHE_DAYS from its last use. A day's precision spares most calls a write.
     """
-    ids, day_ago = {source.id for source in sources}, time.time() - DAY
+    ids = {source.id for source in sources}
+    day_ago = time.time() - DAY
     old = store.all("SELECT id FROM sources WHERE max(created, used) < ?", day_ago)
     stale = [(row,) for (row,) in old if row in ids]
     if stale:
@@ -7831,7 +8024,9 @@ def next_handle() -> int:
 
 def store_with_handle(label: str) -> str:
     """The path of the store, in any project, that has this output or this conversation; or ""."""
-    number = int(label[4:]) if re.fullmatch(r"out-\d{1,9}", label) else 0
+    number = 0
+    if re.fullmatch(r"out-\d{1,9}", label):
+        number = int(label[4:])
     is_counted = number and read_bytes(data_path("handles"))[number - 1 : number] == b"."
     if not (is_counted or label.startswith(ARCHIVE_LABEL)):
         return ""
@@ -7861,7 +8056,8 @@ def _write_blocks(store: Database, source: Source, batch: list[str], blocks: Ite
     while batch:
         for block in batch:
             store.run("INSERT INTO blocks VALUES (?, ?, ?, ?)", source.id, start, source.lines + 1, block)
-            start, in_line = start + len(block), not block.endswith("\n")
+            start = start + len(block)
+            in_line = not block.endswith("\n")
             source.size += byte_size(block)
             source.lines += block.count("\n")
         if len(batch) < BLOCKS_PER_COMMIT:
@@ -7893,10 +8089,14 @@ def add_source(store: Database, source: Source) -> Source:
 def append_blocks(store: Database, source: Source, blocks: Iterable[str]) -> None:
     """Adds blocks of whole lines to a source, inside the caller's transaction."""
     last = "SELECT start + length(text) FROM blocks WHERE source = ? ORDER BY start DESC LIMIT 1"
-    start, size, lines = store.one(last, source.id) or 0, source.size, source.lines
+    start = store.one(last, source.id) or 0
+    size = source.size
+    lines = source.lines
     for block in blocks:
         store.run("INSERT INTO blocks VALUES (?, ?, ?, ?)", source.id, start, lines + 1, block)
-        start, size, lines = start + len(block), size + byte_size(block), lines + block.count("\n")
+        start = start + len(block)
+        size = size + byte_size(block)
+        lines = lines + block.count("\n")
     store.run("UPDATE sources SET size = ?, lines = ?, used = ? WHERE id = ?", size, lines, time.time(), source.id)
 
 
@@ -7991,7 +8191,8 @@ def read_lines(store: Database, source: Source, wanted: str, offset: int, limit:
     for number, column, piece in line_pieces(store, source, first):
         if number > last:
             break
-        piece = piece[max(0, offset - column) :] if number == first else piece
+        if number == first:
+            piece = piece[max(0, offset - column) :]
         room -= byte_size(piece)
         if number not in shown:
             room -= len(str(number)) + 3
@@ -8011,7 +8212,9 @@ def _round_match(found: re.Match[str], column: int) -> str:
     """The part of a very long line that has the match, with the offset at which it can be read."""
     start = max(0, found.start() - MATCH_LEAD_CHARS)
     others = sum(1 for _ in found.re.finditer(found.string, start + MATCH_CHARS))
-    further = f", and {others:,} more matches further on" if others else ""
+    further = ""
+    if others:
+        further = f", and {others:,} more matches further on"
     return f"…{found.string[start : start + MATCH_CHARS]}… (offset={column + start}{further})"
 
 
@@ -8043,7 +8246,8 @@ def grep_lines(store: Database, source: Source, pattern: str, context: int, want
     """A page of the `wanted` lines that match a pattern, with their context, which says how to go on."""
     first, last = line_range(wanted, source.lines)
     pieces = takewhile(lambda piece: piece[0] <= last, line_pieces(store, source, first))
-    room, more = limit - byte_size(source.label) - PAGE_TITLE_BYTES, ""
+    room = limit - byte_size(source.label) - PAGE_TITLE_BYTES
+    more = ""
     width = room // 4
     shown: list[str] = []
     matches = previous = 0
@@ -8160,10 +8364,16 @@ def _next_chunks(store: Database, source: Source, start: int, most: int = 0) -> 
     A small source is cut whole, by its structure. Of a large one, or with `most`, only so many blocks are cut by lines.
     """
     is_whole = source.size <= MAX_STRUCTURED_CHARS and not most
-    count = MAX_STRUCTURED_CHARS if is_whole else most or BLOCKS_PER_COMMIT
+    if is_whole:
+        count = MAX_STRUCTURED_CHARS
+    else:
+        count = most or BLOCKS_PER_COMMIT
     blocks = list(islice((block for block in stored_blocks(store, source, start) if block[0] >= start), count))
     text = "".join(block[2] for block in blocks)
-    chunks = _chunks_by_format(source, text) if is_whole else chunk_lines(text, source.format in ("code", "json"))
+    if is_whole:
+        chunks = _chunks_by_format(source, text)
+    else:
+        chunks = chunk_lines(text, source.format in ("code", "json"))
     line = blocks[0][1] if blocks else 1
     counted_to = 0
     found = []
@@ -8352,7 +8562,8 @@ class Term(Record):
 @lru_cache(maxsize=4000)
 def haystack(text: str) -> str:
     """The words of the text with names in their parts, and then the text as it is, all in lower case."""
-    parts, whole = words_of(text), split_words(searchable(text).replace("_", "").lower())
+    parts = words_of(text)
+    whole = split_words(searchable(text).replace("_", "").lower())
     return f" {' '.join(parts if parts == whole else parts + whole)} \n{text.lower()}"
 
 
@@ -8399,7 +8610,10 @@ def fts_match(term: Term) -> str:
     """How the porter index is asked for a term."""
     word = term.parts[0]
     if len(term.parts) > 1:
-        other = ["v" + word, *term.parts[1:]] if word.isdigit() else ["".join(term.parts)]
+        if word.isdigit():
+            other = ["v" + word, *term.parts[1:]]
+        else:
+            other = ["".join(term.parts)]
         return f"({quote_fts(term.parts)} OR {quote_fts(other)})"
     is_half_a_pair = len(word) == 1 and CJK_RUN.match(word)
     is_start_of_an_id = len(word) > 5 and not (word.isalpha() or word.isdigit())
@@ -8492,7 +8706,9 @@ def _last_of_path(source: Source) -> str:
 def _kind_of_source(source: Source) -> int:
     """Whether a source is TESTS, RELEASE_NOTES or ORDINARY, going by its path."""
     if source.format == "code":
-        return TESTS if TEST_PATH.search(_last_of_path(source)) else ORDINARY
+        if TEST_PATH.search(_last_of_path(source)):
+            return TESTS
+        return ORDINARY
     is_notes = source.kind != "output" and RELEASE_PATH.search(_last_of_path(source))
     return RELEASE_NOTES if is_notes else ORDINARY
 
@@ -8500,8 +8716,12 @@ def _kind_of_source(source: Source) -> int:
 def _kind_by_title(hit: Hit) -> int:
     """The same for one hit, going by its title. Tests also stand in ordinary files, as in Rust's "mod tests"."""
     if hit.source.format == "code":
-        return TESTS if TEST_TITLE.search(hit.chunk.title) else ORDINARY
-    return RELEASE_NOTES if RELEASE_TITLE.search(hit.chunk.title) else ORDINARY
+        if TEST_TITLE.search(hit.chunk.title):
+            return TESTS
+        return ORDINARY
+    if RELEASE_TITLE.search(hit.chunk.title):
+        return RELEASE_NOTES
+    return ORDINARY
 
 
 def heading_of(hit: Hit) -> str:
@@ -8514,12 +8734,16 @@ def definition_started_by(hit: Hit) -> Definition | None:
     if hit.source.format != "code":
         return None
     found = definition_from(hit.text, 0, len(hit.text))
-    return found if found and found.name == heading_of(hit) else None
+    if found and found.name == heading_of(hit):
+        return found
+    return None
 
 
 def _closeness(hit: Hit, query: Query) -> float:
     """A bonus for holding the terms at all, side by side, in the heading and, in an output, on one line."""
-    terms, heading, body = query.terms, haystack(heading_of(hit)), haystack(hit.text)
+    terms = query.terms
+    heading = haystack(heading_of(hit))
+    body = haystack(hit.text)
     absent = [term for term in terms if term.needle not in body and term.needle not in heading]
     stand_ins = " ".join(term.needle for term in absent if any(word in body for word in term.synonym_needles))
     bonus = ANYWHERE_BONUS * (share_held(heading + body, terms) + SYNONYM_WEIGHT * share_held(stand_ins, terms))
@@ -8538,7 +8762,8 @@ def _definition_bonus(hit: Hit, query: Query) -> float:
     found = definition_started_by(hit)
     if not found:
         return 0
-    name, terms = words_of(found.name), query.terms
+    name = words_of(found.name)
+    terms = query.terms
     asked = {part for term in terms for part in term.parts}
     stems = set(map(stem, chain(asked, synonyms_of(terms))))
     bonus = DEFINITION_BONUS + NAME_BONUS * sum(stem(word) in stems for word in name) / (len(name) + 1)
@@ -8742,7 +8967,9 @@ class Searcher:
         text = stored_range(self.store, hit.source, hit.chunk.start, hit.chunk.start + KIND_CHARS)
         found = definition_from(text, 0, len(text))
         whole = text[: found.end].rstrip() if found else ""
-        shown = whole if 0 < byte_size(whole) <= WHOLE_DEFINITION_BYTES else hit.text
+        shown = hit.text
+        if 0 < byte_size(whole) <= WHOLE_DEFINITION_BYTES:
+            shown = whole
         return hit.but(text=shown, definition=found, last_line=hit.line + whole.count("\n"))
 
     def words_to_try(self) -> list[str]:
@@ -8830,7 +9057,9 @@ def _unit_scores(hit: Hit, terms: Sequence[Term], units: Sequence[MarkupBlock]) 
 
 def _as_shown(prose: str, room: int) -> str:
     """Prose as a snippet with this room has it. After the first hit, an ellipsis stands for a link's long target."""
-    return prose if room >= SNIPPET_BYTES[0] else LINK_TARGET.sub("…", prose)
+    if room >= SNIPPET_BYTES[0]:
+        return prose
+    return LINK_TARGET.sub("…", prose)
 
 
 def _shown_size(text: str, room: int) -> int:
@@ -8841,7 +9070,8 @@ def _shown_size(text: str, room: int) -> int:
 
 def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, int]]:
     """The ranges to show: the best matches, then what follows and precedes them."""
-    units, is_prose = _units(hit), hit.source.format in MARKUPS
+    units = _units(hit)
+    is_prose = hit.source.format in MARKUPS
     scores = _unit_scores(hit, terms, units)
     if is_prose and scores and _shown_size(hit.text, room) <= WHOLE_SECTION_SHARE * room:
         return [(units[min(scores)].start, units[-1].end)]
@@ -8873,7 +9103,10 @@ def _best_units(hit: Hit, terms: Sequence[Term], room: int) -> list[tuple[int, i
             chosen.append(at + 1)
     ranges: list[tuple[int, int]] = []
     for at in sorted(chosen):
-        start = ranges.pop()[0] if at - 1 in chosen else units[at].start
+        if at - 1 in chosen:
+            start = ranges.pop()[0]
+        else:
+            start = units[at].start
         ranges.append((start, units[at].end))
     return ranges
 
@@ -8884,7 +9117,10 @@ def _numbered_lines(hit: Hit, ranges: Iterable[tuple[int, int]]) -> dict[int, st
     for start, end in ranges:
         first = hit.line + hit.text.count("\n", 0, start)
         for number, line in enumerate(hit.text[start:end].rstrip("\n").split("\n"), first):
-            lines[number] = f"{lines[number]} … {line}" if number in lines else line
+            if number in lines:
+                lines[number] = f"{lines[number]} … {line}"
+            else:
+                lines[number] = line
     return lines
 
 
@@ -8926,8 +9162,13 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
         body = _as_shown("\n…\n".join(pieces), room)
     else:
         body = _with_gaps_marked(lines)
-    first, last = (hit.line, hit.last_line) if hit.definition else (min(lines), max(lines))
-    title = f" · {clip(' > '.join(hit.chunk.title.split(' > ')[-2:]), 120)}" if hit.chunk.title else ""
+    if hit.definition:
+        first, last = (hit.line, hit.last_line)
+    else:
+        first, last = (min(lines), max(lines))
+    title = ""
+    if hit.chunk.title:
+        title = f" · {clip(' > '.join(hit.chunk.title.split(' > ')[-2:]), 120)}"
     return f'[source="{hit.source.label}" lines {first}-{last}{title}]\n{body}'
 
 
@@ -9079,12 +9320,15 @@ def format_of(name: str, text: str) -> str:
         return "json"
     if re.search(r"(?m)^\.\. (?:_[\w-]+:$|[\w:-]+::)", text[:BLOCK_CHARS]) and "\n```" not in text[:BLOCK_CHARS]:
         return "rst"
-    return "markdown" if re.search(r"(?m)^(?:#{1,6} \S|```)", text[:BLOCK_CHARS]) else "lines"
+    if re.search(r"(?m)^(?:#{1,6} \S|```)", text[:BLOCK_CHARS]):
+        return "markdown"
+    return "lines"
 
 
 def store_file(store: Database, source: Source) -> Source:
     """Stores the file at the source's origin."""
-    path, stamp = source.origin, file_stamp(source.origin)
+    path = source.origin
+    stamp = file_stamp(source.origin)
     if not os.path.isfile(path):
         raise Problem(f"{path} is not a file or a folder. A relative path starts at the project.")
     if os.path.getsize(path) > MAX_OUTPUT_BYTES:
@@ -9139,7 +9383,10 @@ def _matches_any(globs: Iterable[str], relative: str, top: str) -> bool:
             choices = (glob[: braces.start()] + item + glob[braces.end() :] for item in braces[1].split(","))
             matches = _matches_any(choices, relative, top)
         else:
-            spellings = [relative, f"{os.path.basename(top)}/{relative}"] if "/" in glob else [relative]
+            if "/" in glob:
+                spellings = [relative, f"{os.path.basename(top)}/{relative}"]
+            else:
+                spellings = [relative]
             matches = any(map(path_pattern(glob.removeprefix("./")).match, spellings))
         if matches:
             return True
@@ -9156,7 +9403,9 @@ def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
     if os.path.isdir(path):
         if os.path.basename(path) in SKIPPED_FOLDERS:
             return "build or dependency folders"
-        return f"deeper than the limit of {options.max_depth}" if relative.count("/") >= options.max_depth else ""
+        if relative.count("/") < options.max_depth:
+            return ""
+        return f"deeper than the limit of {options.max_depth}"
     if options.include and not _matches_any(options.include, relative, top):
         return "not included"
     wanted = {"." + name.lower().strip("*. ") for names in options.extensions for name in str(names).split(",")}
@@ -9164,7 +9413,9 @@ def _reason_to_skip(path: str, top: str, options: FolderOptions) -> str:
         return "other file types"
     if not os.path.isfile(path):
         return "unreadable"
-    return f"over {human_size(FOLDER_FILE_BYTES)}" if os.path.getsize(path) > FOLDER_FILE_BYTES else ""
+    if os.path.getsize(path) <= FOLDER_FILE_BYTES:
+        return ""
+    return f"over {human_size(FOLDER_FILE_BYTES)}"
 
 
 def _ignored_by_git(top: str) -> set[str] | None:
@@ -9172,22 +9423,29 @@ def _ignored_by_git(top: str) -> set[str] | None:
     listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     code, output = run_briefly(["git", "-c", "core.fsmonitor=false", "-C", top, *listing], 20)
     paths = {os.path.normpath(os.path.join(top, name)) for name in output.split("\0") if name}
-    return None if code or top in paths else paths
+    if code or top in paths:
+        return None
+    return paths
 
 
 def folder_files(top: str, options: FolderOptions, stamps: dict[str, str]) -> Iterator[tuple[str, str]]:
     """Each path under `top`, with the reason to skip it or "". It notes each folder's stamp."""
     above: list[tuple[str, str]] = []
-    folder, root = top, project_at(top).root
+    folder = top
+    root = project_at(top).root
     while folder != root and is_inside(folder, root) and folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
         above = _ignore_rules(folder) + above
-    pending, seen = [(top, above)], {os.path.realpath(top)}
-    by_git = _ignored_by_git(top) if options.gitignore and exists(os.path.join(root, ".git")) else None
+    pending = [(top, above)]
+    seen = {os.path.realpath(top)}
+    by_git = None
+    if options.gitignore and exists(os.path.join(root, ".git")):
+        by_git = _ignored_by_git(top)
     for folder, rules in pending:
         try:
             stamps[folder] = file_stamp(folder)
-            rules, paths = rules + _ignore_rules(folder), list_folder(folder)
+            rules = rules + _ignore_rules(folder)
+            paths = list_folder(folder)
         except OSError:
             yield folder, "unreadable"
             continue
@@ -9195,7 +9453,10 @@ def folder_files(top: str, options: FolderOptions, stamps: dict[str, str]) -> It
             by_git |= _ignored_by_git(folder) or set()
         for path in paths:
             ignored = options.gitignore and (_is_ignored(path, rules) if by_git is None else path in by_git)
-            reason = "ignored by .gitignore" if ignored else _reason_to_skip(path, top, options)
+            if ignored:
+                reason = "ignored by .gitignore"
+            else:
+                reason = _reason_to_skip(path, top, options)
             if reason or not os.path.isdir(path):
                 yield path, reason
             elif os.path.realpath(path) not in seen:
@@ -9205,7 +9466,9 @@ def folder_files(top: str, options: FolderOptions, stamps: dict[str, str]) -> It
 
 def _label_prefix(folder: Source) -> str:
     """What stands before its path in the label of each of a folder's files."""
-    return "" if folder.label == folder.origin else folder.label + ":"
+    if folder.label == folder.origin:
+        return ""
+    return folder.label + ":"
 
 
 def files_of(store: Database, folder: Source) -> list[Source]:
@@ -9236,7 +9499,8 @@ def add_new_files(store: Database, folder: Source, allowed: Callable[[str], bool
     saved, stamps = parse_json(folder.stamp)
     if all(file_stamp(path) == stamp for path, stamp in stamps.items()) or not os.path.isdir(folder.origin):
         return
-    options, stamps = FolderOptions(**saved), {}
+    options = FolderOptions(**saved)
+    stamps = {}
     known = {source.origin for source in files_of(store, folder)}
     for path, reason in folder_files(folder.origin, options, stamps):
         if reason or path in known or len(known) >= options.max_files:
@@ -9299,7 +9563,8 @@ def check_address(address: str) -> None:
 
     parsed = ip_address(address.partition("%")[0])
     is_translated = parsed.version == 6 and int(parsed) >> 32 in (0xFFFF, 0x64FF9B << 64)  # mapped, or NAT64
-    parsed = ip_address(int(parsed) & 0xFFFFFFFF) if is_translated else parsed
+    if is_translated:
+        parsed = ip_address(int(parsed) & 0xFFFFFFFF)
     is_special = any([parsed.is_link_local, parsed.is_multicast, parsed.is_unspecified, parsed.is_reserved])
     is_this_network = parsed.version == 4 and int(parsed) >> 24 == 0
     is_refused = is_special and not parsed.is_loopback
@@ -9328,7 +9593,9 @@ def _refusal_by_server(error: urllib.error.HTTPError) -> Problem:
     if error.code in REDIRECT_CODES and error.headers.get("Location"):
         is_web = re.match(r"(?i)https?:|[^:]*(?:/|$)", error.headers["Location"])
         return Problem(f"a redirect loop: more than {MAX_REDIRECTS} redirects" if is_web else NOT_WEB)
-    hint = "; it may need a login" if error.code in (401, 403) else ""
+    hint = ""
+    if error.code in (401, 403):
+        hint = "; it may need a login"
     if later := one_line(error.headers.get("Retry-After", ""), 60):
         hint = f"; Retry-After: {later}"
         if later.isdigit():
@@ -9353,7 +9620,9 @@ def _unpacked(data: bytes) -> bytes:
             raise Problem(TOO_LARGE)
         if not unpacker.eof:
             raise Problem(INCOMPLETE)
-        data = unpacker.unused_data if unpacker.unused_data.startswith(b"\x1f\x8b") else b""
+        data = b""
+        if unpacker.unused_data.startswith(b"\x1f\x8b"):
+            data = unpacker.unused_data
     return bytes(body)
 
 
@@ -9400,7 +9669,10 @@ class Download:
             self.outcome = _refusal_by_server(error)
             error.close()
         except URLError as error:
-            self.outcome = error.reason if isinstance(error.reason, Exception) else error
+            if isinstance(error.reason, Exception):
+                self.outcome = error.reason
+            else:
+                self.outcome = error
             if getattr(error.reason, "verify_code", 0) == UNKNOWN_ISSUER:
                 self.outcome = Problem(f"{error.reason}. {NO_ROOTS}")
         except (Problem, OSError, ValueError, http.client.HTTPException, zlib.error) as error:
@@ -9452,7 +9724,10 @@ class Download:
         parts = urlsplit(request.full_url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise Problem(NOT_WEB)
-        proxy = "" if proxy_bypass(request.host) else self.proxies.get(parts.scheme, "")
+        if proxy_bypass(request.host):
+            proxy = ""
+        else:
+            proxy = self.proxies.get(parts.scheme, "")
         if "://" in proxy and not proxy.startswith("http://"):
             kind = proxy.partition(":")[0]
             raise Problem(f"the proxy variable names a {kind} proxy; only http:// proxies are supported")
@@ -9501,7 +9776,9 @@ class Download:
             raise Problem(TOO_LARGE)
         if response.length:
             raise Problem(INCOMPLETE)
-        return bytes(body) if packing == "identity" else _unpacked(bytes(body))
+        if packing == "identity":
+            return bytes(body)
+        return _unpacked(bytes(body))
 
 
 def _codec_for(label: str) -> str:
@@ -9519,9 +9796,13 @@ def _decoded_page(content_type: str, body: bytes) -> str:
     in_header = re.search(r"(?i)charset=[\"']?([\w-]+)", content_type)
     declared = in_header or META_CHARSET.search(body[:BLOCK_CHARS].decode("latin-1"))
     has_mark = body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    codec = _codec_for(declared[1]) if declared and not has_mark else "utf-8"
+    codec = "utf-8"
+    if declared and not has_mark:
+        codec = _codec_for(declared[1])
     try:
-        return decode(body) if codec == "utf-8" else body.decode(codec, "replace")
+        if codec == "utf-8":
+            return decode(body)
+        return body.decode(codec, "replace")
     except LookupError:  # a codec that is not for text
         return decode(body)
 
@@ -9553,10 +9834,13 @@ def outline(store: Database, source: Source, room: int) -> str:
     if byte_size(text) <= room:
         return text.strip()
     headings, line, counted_to = [], 1, 0
-    blocks = MARKUPS[source.format](text) if source.format in MARKUPS else ()
+    blocks: Iterable[MarkupBlock] = ()
+    if source.format in MARKUPS:
+        blocks = MARKUPS[source.format](text)
     for block in blocks:
         if level := min(block.level, 6):
-            line, counted_to = line + text.count("\n", counted_to, block.start), block.start
+            line = line + text.count("\n", counted_to, block.start)
+            counted_to = block.start
             headings.append((level, f"{line}: {'#' * level} {clip(block.title, 80)}"))
     if len(headings) < 2:
         sample = Sample()
@@ -9607,7 +9891,9 @@ class PermissionRule(Record):
     anchor: str  # what a leading slash in a path stands for
 
     def __str__(self) -> str:
-        return f"{self.tool}({self.pattern})" if self.pattern else self.tool
+        if not self.pattern:
+            return self.tool
+        return f"{self.tool}({self.pattern})"
 
 
 def claude_folder() -> str:
@@ -9695,7 +9981,8 @@ def _rule_glob(rule: PermissionRule, project: Project) -> tuple[str, str]:
     if not is_relative:
         glob = "/" + glob
     if sys.platform == "win32" and start == "//":  # the first name is the drive
-        base, glob = glob[1:2] + ":\\", glob[2:]
+        base = glob[1:2] + ":\\"
+        glob = glob[2:]
     if glob.startswith("../"):
         return os.path.dirname(base), glob[2:]
     if is_relative and re.fullmatch(r"[^/]+/\*\*", glob):  # a folder of that name, at any depth
@@ -9771,7 +10058,8 @@ def _paths_searched(top: str, words: Sequence[str]) -> Iterator[str]:
     for word, following in zip(words, [*words[1:], ""]):
         option, _, value = word.partition("=")
         options.get(option, []).append(value or following)
-    included, excluded = options["--include"], options["--exclude"]
+    included = options["--include"]
+    excluded = options["--exclude"]
     if (included and excluded) or any(set(glob) & set("{[?") for glob in included):
         included, excluded = [], []
     for place, names in walk_folders(top, {*SKIPPED_FOLDERS, *options["--exclude-dir"]}):
@@ -9783,7 +10071,8 @@ def _paths_searched(top: str, words: Sequence[str]) -> Iterator[str]:
 
 def _paths_read(command: ShellCommand, folder: str) -> Iterator[str]:
     """Every path that a command in this folder plainly reads, to hold against the Read rules."""
-    words, action = files_read_by(command), git_action(command)
+    words = files_read_by(command)
+    action = git_action(command)
     if command.program in FILE_READERS or (command.program == "yq" and len(command.operands) == 1):
         words = words + command.operands
     elif command.program in ("jq", "yq"):
@@ -9806,7 +10095,8 @@ def _paths_read(command: ShellCommand, folder: str) -> Iterator[str]:
 
 def _paths_changed(command: ShellCommand, folder: str) -> Iterator[str]:
     """Every path that a command in this folder plainly changes, to hold against the Edit rules."""
-    words, operands = words_changed_by(command), command.operands
+    words = words_changed_by(command)
+    operands = command.operands
     if command.program in ("ln", "install"):
         words += operands[-1:]
     elif command.program in FILE_MAKERS:
@@ -9833,7 +10123,10 @@ def rule_for_code(
     """The first rule that covers a command which this code runs, or a file which that reads or changes."""
     is_powershell = language in POWERSHELLS
     may_be_powershell = is_powershell or (language == "shell" and sys.platform == "win32")
-    scripts = [code] if language == "shell" or is_powershell else embedded_shell(language, code)
+    if language == "shell" or is_powershell:
+        scripts = [code]
+    else:
+        scripts = embedded_shell(language, code)
     commands = [command for script in scripts for command in shell_commands(script, wrappers=True)]
     placed = list(in_folders(commands, project.path(cwd)))
     paths: dict[str, list[str]] = {}
@@ -9859,7 +10152,8 @@ def rule_for_call(rules: Sequence[PermissionRule], args: Json, project: Project)
     """The strictest rule that the arguments of one of our tools meet."""
     if not rules:
         return None
-    found, cwd = [], dig_text(args, "cwd")
+    found = []
+    cwd = dig_text(args, "cwd")
     if code := dig_text(args, "code"):
         language = dig_text(args, "language").strip().lower()
         found.append(rule_for_code(rules, "shell" if language in SHELLS else language, code, project, cwd))
@@ -9923,7 +10217,9 @@ def landlock_version() -> int:
     """The version of Landlock that this system offers, or 0."""
     import ctypes
 
-    return max(0, int(ctypes.CDLL(None).syscall(LANDLOCK_CREATE, None, 0, 1))) if sys.platform == "linux" else 0
+    if sys.platform != "linux":
+        return 0
+    return max(0, int(ctypes.CDLL(None).syscall(LANDLOCK_CREATE, None, 0, 1)))
 
 
 def check_confinement(level: str) -> None:
@@ -10058,7 +10354,10 @@ def _from_system_encoding(pieces: Iterator[bytes], start: bytes) -> Iterator[byt
     """Output as UTF-8. What is not Unicode is in the console's code page, or the locale's encoding."""
     import locale
 
-    encoding = "oem" if sys.platform == "win32" else locale.getencoding()
+    if sys.platform == "win32":
+        encoding = "oem"
+    else:
+        encoding = locale.getencoding()
     is_unicode = encoding_of(start) != "utf-8" or "\ufffd" not in start.decode(errors="replace")[:-1]
     if is_unicode or codecs.lookup(encoding).name in ("utf-8", "ascii"):
         return pieces
@@ -10081,7 +10380,9 @@ class Spool:
         on_disk, lost, recent = self._state
         recent += data
         self.size += len(data)
-        most = 2 * SPOOL_MEMORY_BYTES if lost else SPOOL_MEMORY_BYTES
+        most = SPOOL_MEMORY_BYTES
+        if lost:
+            most = 2 * SPOOL_MEMORY_BYTES
         if len(recent) < most:
             return
         if not lost and self._append(recent):
@@ -10128,9 +10429,15 @@ class Spool:
     def blocks(self, has_ended: Callable[[], bool] | None = None) -> Iterator[str]:
         """The stream as blocks of clean text, or one line that says it is binary. `has_ended` waits for more."""
         start = next((piece for piece in self.pieces() if piece.strip(b"\0")), b"")
-        kind = "binary data" if self.size and not start else binary_kind(start)
+        if self.size and not start:
+            kind = "binary data"
+        else:
+            kind = binary_kind(start)
         if not kind:
-            pieces = self._followed(has_ended) if has_ended else self.pieces()
+            if has_ended:
+                pieces = self._followed(has_ended)
+            else:
+                pieces = self.pieces()
             return clean_blocks(_from_system_encoding(pieces, start))
         while has_ended and not has_ended():
             continue
@@ -10158,7 +10465,8 @@ def _bind_children(process: subprocess.Popen[bytes], outlives_us: bool) -> None:
         import ctypes
         import weakref
 
-        kernel, handle = ctypes.windll.kernel32, ctypes.c_void_p(int(vars(process)["_handle"]))
+        kernel = ctypes.windll.kernel32
+        handle = ctypes.c_void_p(int(vars(process)["_handle"]))
         job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
         limits = (ctypes.c_uint32 * (36 if ctypes.sizeof(job) == 8 else 28))()
         limits[JOB_FLAGS] = 0 if outlives_us else JOB_ENDS_WITH_HANDLE
@@ -10173,7 +10481,9 @@ def start_in_group(argv: Sequence[str], outlives_us: bool = False, **options: An
     """Starts a program in a group of its own, so that `signal_tree` reaches all that it starts."""
     import subprocess
 
-    flags = NO_WINDOW_SUSPENDED if sys.platform == "win32" else 0
+    flags = 0
+    if sys.platform == "win32":
+        flags = NO_WINDOW_SUSPENDED
     process = subprocess.Popen(argv, stdout=subprocess.PIPE, start_new_session=True, creationflags=flags, **options)
     _bind_children(process, outlives_us)
     return process
@@ -10184,7 +10494,9 @@ def signal_tree(process: subprocess.Popen[bytes], number: int = 9) -> bool:
     if sys.platform == "win32":
         import ctypes
 
-        kernel, job, counts = ctypes.windll.kernel32, getattr(process, "job_object", None), (ctypes.c_uint32 * 12)()
+        kernel = ctypes.windll.kernel32
+        job = getattr(process, "job_object", None)
+        counts = (ctypes.c_uint32 * 12)()
         kernel.QueryInformationJobObject(job, JOB_ACCOUNTING, counts, ctypes.sizeof(counts), None)
         was_alive = process.poll() is None or counts[JOB_ACTIVE_PROCESSES] > 0
         if number and not kernel.TerminateJobObject(job, 1):
@@ -10247,7 +10559,9 @@ class Job:
     def __init__(self, project: Project, folder: str, tag: str) -> None:
         import threading
 
-        self.project, self.folder, self.tag = project, folder, tag
+        self.project = project
+        self.folder = folder
+        self.tag = tag
         self.cwd = project.folder
         self.variables: dict[str, str] = {}  # beside those that it inherits
         self.timed_out = False
@@ -10272,7 +10586,10 @@ class Job:
         import subprocess
 
         self.exit_code = None
-        temp_names = ("TMPDIR", "TEMP", "TMP") if sys.platform == "win32" else ("TMPDIR",)
+        if sys.platform == "win32":
+            temp_names = ("TMPDIR", "TEMP", "TMP")
+        else:
+            temp_names = ("TMPDIR",)
         temp = dict.fromkeys(temp_names, self.folder)
         variables = {**script_environment(), **temp, **self.variables, JOB_TAG_VARIABLE: self.tag}
         if self.is_users:
@@ -10341,7 +10658,8 @@ class Job:
     def wait(self, seconds: float, check: Callable[[], object], enough: float = float("inf")) -> bool:
         """Collects output, and says whether the run ended in time, before it had printed `enough`."""
         assert self.process
-        deadline, pause = time.monotonic() + seconds, 0.00001
+        deadline = time.monotonic() + seconds
+        pause = 0.00001
         # A run ends with its program, unless it is in the background.
         while self.process.poll() is None or self._is_kept_by_children():
             check()
@@ -10398,7 +10716,9 @@ class Job:
         for last in self.stdout.blocks(has_ended):
             yield last
         if self.stderr.size:
-            line_end = "" if last.endswith("\n") or not last else "\n"
+            line_end = "\n"
+            if last.endswith("\n") or not last:
+                line_end = ""
             yield line_end + STDERR_MARK + "\n"
             yield from self.stderr.blocks()
 
@@ -10578,7 +10898,8 @@ def _javascript(typed: bool) -> Callable[[str, str, str], RunPlan]:
     def prepare(program: str, code: str, _: str) -> RunPlan:
         """Wraps code that awaits or returns at its top in a function, and picks the program's options."""
         is_module = bool(ES_MODULE.search("``".join(code.split("`")[::2])))  # not within a template string
-        code = "//" + code if code.startswith("#!") else code
+        if code.startswith("#!"):
+            code = "//" + code
         if not is_module and "require.main" in code:
             code = "try { require.main = module; } catch {} " + code
         if not is_module and re.search(r"\b(?:await|return)\b", code):
@@ -10603,7 +10924,10 @@ def _javascript(typed: bool) -> Callable[[str, str, str], RunPlan]:
 
 def _prepare_php(program: str, code: str, prelude: str) -> RunPlan:
     has_opening_tag = "<?php" in code or code.lstrip().startswith("<?=")
-    code = code.lstrip() if has_opening_tag else "<?php " + code
+    if has_opening_tag:
+        code = code.lstrip()
+    else:
+        code = "<?php " + code
     files = {"prelude.php": "<?php " + prelude, "script.php": code}
     return RunPlan(files, [[program, "-d", 'auto_prepend_file="{}/prelude.php"', "{}/script.php"]])
 
@@ -10633,7 +10957,10 @@ def _prepare_go(program: str, code: str, prelude: str) -> RunPlan:
 
 def _prepare_rust(program: str, code: str, prelude: str) -> RunPlan:
     main = RUST_MAIN.search(code)
-    code = code[: main.end()] + prelude + code[main.end() :] if main else f"fn main() {{{prelude}{code}\n}}"
+    if main:
+        code = code[: main.end()] + prelude + code[main.end() :]
+    else:
+        code = f"fn main() {{{prelude}{code}\n}}"
     build = [program, "--edition=2021", "-A", "unused", "-o", "{}/main.exe", "{}/main.rs"]
     return RunPlan({"main.rs": code}, [build, ["{}/main.exe"]])
 
@@ -10777,7 +11104,10 @@ def _shell_asked_for(language: str, code: str, usual: str) -> str:
     For `sh` that is bash, which reads such code as it is meant, where zsh does not.
     """
     shebang = SHEBANG.match(code)
-    named = shebang["shell"] if shebang else language.strip().lower()
+    if shebang:
+        named = shebang["shell"]
+    else:
+        named = language.strip().lower()
     names = {"bash": ["bash"], "zsh": ["zsh"], "sh": ["bash", "sh"]}.get(named, [])
     return next(filter(None, map(program_on_path, names)), usual)
 
@@ -10839,7 +11169,9 @@ def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path:
     script = row.prepare(program, code, prelude)
     job = jobs.create(project, script.files)
     try:
-        content = _readable_copy(path, job.folder) if wants_content else ""
+        content = ""
+        if wants_content:
+            content = _readable_copy(path, job.folder)
     except OSError:
         jobs.release(job)
         raise
@@ -10850,12 +11182,17 @@ def prepare_script(jobs: Jobs, project: Project, language: str, code: str, path:
 
 def start_script(jobs: Jobs, job: Job, script: RunPlan, settings: Settings, check: Callable[[], None]) -> None:
     """Builds if the language needs it, then starts. A failed build is the job's result."""
-    stdin = os.path.join(job.folder, script.stdin) if script.stdin else os.devnull
+    stdin = os.devnull
+    if script.stdin:
+        stdin = os.path.join(job.folder, script.stdin)
     for step in script.steps:
         jobs.start(job, [word.replace("{}/", job.folder + os.sep) for word in step], settings, stdin)
         is_build = step is not script.steps[-1]
         if is_build and (not job.wait(BUILD_SECONDS, check) or job.exit_code):
-            job.stopped = f"the build failed, {job.status}" if job.exit_code else ""
+            if job.exit_code:
+                job.stopped = f"the build failed, {job.status}"
+            else:
+                job.stopped = ""
             return
 
 
@@ -11030,7 +11367,9 @@ class Event(Record):
     @property
     def script(self) -> str:
         """What the shell, or one of our tools, is to run."""
-        return dig_text(self.args, "code") if self.role == "ours" else self.command
+        if self.role != "ours":
+            return self.command
+        return dig_text(self.args, "code")
 
     @property
     def patch(self) -> str:
@@ -11201,7 +11540,10 @@ def edits_in(event: Event) -> Iterator[tuple[str, str, str]]:
     if not event.path:
         return
     for change in as_list(event.args.get("edits")) or [event.args]:
-        old = "" if dig(change, "replace_all", "replaceAll") else dig_text(change, "old_string", "oldString", "oldText")
+        if dig(change, "replace_all", "replaceAll"):
+            old = ""
+        else:
+            old = dig_text(change, "old_string", "oldString", "oldText")
         yield event.path, old, dig_text(change, "new_string", "newString", "newText", "content")
 
 
@@ -11314,7 +11656,8 @@ def has_passed(result: ToolResult, line: str, placed: Sequence[tuple[ShellComman
 
 def _check_facts(event: Event, line: str, placed: Sequence[tuple[ShellCommand, str]]) -> Iterator[Fact]:
     """That the checks on a command line have passed, or why they failed; nothing where that cannot be told."""
-    result, key = event.result, "\n".join(_checks_of(event, placed))
+    result = event.result
+    key = "\n".join(_checks_of(event, placed))
     if not key:
         return
     passed = has_passed(result, line, placed)
@@ -11331,7 +11674,8 @@ def _effect_facts(event: Event, command: ShellCommand) -> Iterator[Fact]:
     def is_file(path: str) -> bool:
         return os.path.isfile(os.path.join(event.cwd, path))
 
-    changed, failed = files_changed_by(command), event.result.failed
+    changed = files_changed_by(command)
+    failed = event.result.failed
     facts = _file_facts(event, "changed", filter(is_file, changed) if failed else changed)
     yield from (fact for fact in facts if not os.path.isabs(fact.text))
     if command.program in FILE_PRINTERS and not changed:
@@ -11375,7 +11719,8 @@ def _todo_facts(event: Event) -> Iterator[Fact]:
 def _task_facts(event: Event) -> Iterator[Fact]:
     """The facts of a tool that makes or changes one task at a call."""
     number = str(dig(event.args, "taskId") or event.task_id or "")
-    subject, status = dig_text(event.args, "subject"), dig_text(event.args, "status")
+    subject = dig_text(event.args, "subject")
+    status = dig_text(event.args, "status")
     if status in FINISHED_STATES:
         yield Fact("finishing", "", f"task {number}")
     elif status in DROPPED_STATES:
@@ -11552,7 +11897,9 @@ def mark_owner(log: Database, purpose: str, session: str, key: str = "") -> str:
 def given_to(log: Database, agent_key: str) -> GivenResults:
     """What the agent with this key has been given, as last saved."""
     text = log.one("SELECT given FROM agents WHERE id = ?", agent_key)
-    return GivenResults.loaded(text) if text else GivenResults([])
+    if text:
+        return GivenResults.loaded(text)
+    return GivenResults([])
 
 
 def save_given(log: Database, event: Event, given: GivenResults) -> None:
@@ -11752,7 +12099,10 @@ def user_messages(text: str) -> Iterator[Message]:
     text = without_recap(text)
     words = real_prompt(text)
     is_command = text.lstrip().startswith("<command-")
-    around = "" if is_command else text.replace(words, "", 1).strip()
+    if is_command:
+        around = ""
+    else:
+        around = text.replace(words, "", 1).strip()
     if around:
         yield Message("note", around)
     if words:
@@ -11796,7 +12146,8 @@ class Transcript:
             yield self._given(Message("gap", "A line of the transcript could not be read."))
             return
         stamp = dig_text(line, "timestamp")
-        parent, folder = dig_text(line, self.form.parent_id), dig_text(line, "cwd")
+        parent = dig_text(line, self.form.parent_id)
+        folder = dig_text(line, "cwd")
         self.first_folder = self.first_folder or folder
         if line.get(self.form.parent_id, "") is None and not self.is_after_compaction:
             parent = ROOT_LINE
@@ -11850,14 +12201,21 @@ class Transcript:
     def _completed(self, result: Message) -> Iterator[Message]:
         """The call that a result ends, as one message, and what follows from it. An early result waits."""
         calls = self.waiting.get(result.call_id)
-        call = calls.pop(0) if calls else self.overdue.pop(result.call_id, None)
+        call: Message | None
+        if calls:
+            call = calls.pop(0)
+        else:
+            call = self.overdue.pop(result.call_id, None)
         if not calls:
             self.waiting.pop(result.call_id, None)
         if not call:
             self.early = dict([*self.early.items(), (result.call_id, result)][-EARLY_RESULTS:])
             return
-        result.kind, result.tool, result.args = "call", call.tool, call.args | result.args
-        result.turn, result.folder = call.turn, call.folder
+        result.kind = "call"
+        result.tool = call.tool
+        result.args = call.args | result.args
+        result.turn = call.turn
+        result.folder = call.folder
         yield self._given(result)
         if self.form.answers_in:
             yield from map(self._given, self.form.answers_in(result))
@@ -11972,12 +12330,16 @@ def _escaped(text: str) -> str:
     text = well_formed(without_private(text))
     if "\x1b" in text or "\0" in text:
         text = clean_terminal(text)
-    return LIKE_A_MARK.sub(" ", text) if MESSAGE_MARK in text or FIELD_MARK in text else text
+    if MESSAGE_MARK in text or FIELD_MARK in text:
+        return LIKE_A_MARK.sub(" ", text)
+    return text
 
 
 def _unescaped_marks(text: str) -> str:
     """Takes out the space that `_escaped` put before a line like a heading."""
-    return ESCAPED_MARK.sub("", text) if MESSAGE_MARK in text or FIELD_MARK in text else text
+    if MESSAGE_MARK in text or FIELD_MARK in text:
+        return ESCAPED_MARK.sub("", text)
+    return text
 
 
 def _argument_line(name: str, value: Any) -> str:
@@ -11986,7 +12348,9 @@ def _argument_line(name: str, value: Any) -> str:
     if not isinstance(value, str):
         return f"{FIELD_MARK}{name} = {without_private(to_json(value))}"
     text = _escaped(value)
-    return f"{FIELD_MARK}{name}:\n{text}" if "\n" in text else f"{FIELD_MARK}{name}: {text}"
+    if "\n" in text:
+        return f"{FIELD_MARK}{name}:\n{text}"
+    return f"{FIELD_MARK}{name}: {text}"
 
 
 def archive_text(message: Message) -> str:
@@ -12043,7 +12407,8 @@ def parse_archive(text: str, label: str) -> list[ArchivedMessage]:
 
 def without_rewound(archived: Sequence[ArchivedMessage]) -> list[ArchivedMessage]:
     """The messages that still stand: all but those that the user has taken back."""
-    standing, at = [], len(archived) - 1
+    standing = []
+    at = len(archived) - 1
     while at >= 0:
         message = archived[at].message
         if message.kind != "rewind":
@@ -12081,10 +12446,16 @@ class Archiver:
     """Brings one archive up to date. Another process may do the same; then the first to write goes on."""
 
     def __init__(self, store: Database, recording: Recording, purged: float) -> None:
-        self.store, self.recording, self.purged = store, recording, purged
+        self.store = store
+        self.recording = recording
+        self.purged = purged
         self.archive = find_archive(store, recording.label)
-        self.state = state_of(self.archive) if self.archive else ArchiveState()
-        self.state.host, self.state.path = recording.host, recording.path
+        if self.archive:
+            self.state = state_of(self.archive)
+        else:
+            self.state = ArchiveState()
+        self.state.host = recording.host
+        self.state.path = recording.path
         self.lines = self.archive.lines if self.archive else 0
         self.unwritten: list[str] = []
 
@@ -12096,7 +12467,8 @@ class Archiver:
         """
         if stamp and stamp == self.state.read_at:
             return True
-        is_new, size = not self.state.mark, 0
+        is_new = not self.state.mark
+        size = 0
         for message in messages():
             if time.monotonic() > deadline:
                 self._write()
@@ -12109,7 +12481,10 @@ class Archiver:
                 size = 0
         if not is_new:
             self.store.transact(lambda store: delete_sources(store, "label = ?", self.recording.label))
-            self.archive, self.lines, self.state.mark, self.state.left = None, 0, "", 0
+            self.archive = None
+            self.lines = 0
+            self.state.mark = ""
+            self.state.left = 0
             return self.update(messages, stamp, deadline)
         self.state.read_at = stamp
         self._write()
@@ -12181,7 +12556,9 @@ def call_fact(event: Event, delivered: str) -> Fact:
     if result.first_line:
         delivered = "\n".join(f"{at}\t{line}" for at, line in enumerate(result.text.split("\n"), result.first_line))
     text = both_ends(mask_secrets(without_private(delivered[:MB])), CALL_EVENT_BYTES)
-    folder = "" if event.cwd == event.project.folder else event.cwd
+    folder = event.cwd
+    if event.cwd == event.project.folder:
+        folder = ""
     return Fact("call", archive_text(Message("call", text, event.call_id, event.tool, args, status, folder=folder)))
 
 
@@ -12240,7 +12617,9 @@ def _archive_chunks(store: Database, archive: Source, start: int) -> list[ChunkT
             heading = _heading_before(store, archive, start)
             body_start = 0
         message, when = parse_heading(heading)
-        speaker = f"a call of {message.tool}" if message.kind == "call" else SPEAKERS.get(message.kind)
+        speaker = SPEAKERS.get(message.kind)
+        if message.kind == "call":
+            speaker = f"a call of {message.tool}"
         if speaker and not message.is_retrieval:
             for begin, end in cut_ranges(part, body_start, len(part), CHUNK_CHARS):
                 chunk = Chunk(start + begin, start + end, f"{when} · {speaker}", message.kind == "call")
@@ -12362,7 +12741,8 @@ def _shell_runs(event: Event) -> list[tuple[str, ToolResult]]:
     lines = [item_text(item, "command") for item in as_items(event.args.get("commands"))]
     text = event.result.text
     if dig_text(event.args, "language") in ("shell", "bash", "sh"):
-        lines, text = [event.script], f"## code: {text}"
+        lines = [event.script]
+        text = f"## code: {text}"
     headings = list(BATCH_HEADING.finditer(text))
     if len(headings) != len(lines):
         return []
@@ -12392,7 +12772,9 @@ def _one_off_kind(event: Event) -> str:
     commands = [command for command, _ in _placed_commands(event, event.command)]
     if any(command.stdin or command.words[1:2] in (["-c"], ["-e"]) for command in commands):
         return "script"
-    return "look" if hint_from_command(event.command).only_reads else ""
+    if hint_from_command(event.command).only_reads:
+        return "look"
+    return ""
 
 
 def _tests_not_run(output: str) -> int:
@@ -12524,12 +12906,15 @@ def _after_read(known: Sequence[KnownLines], new: KnownLines, is_whole: bool) ->
     for old in known:
         edited |= {line: edit for line, edit in zip(old.lines, old.edits) if edit >= 0 and len(line) > MAX_INDENT}
         if old.first:
-            start, end = new.first - old.first, new.first + len(new.lines) - old.first
+            start = new.first - old.first
+            end = new.first + len(new.lines) - old.first
             kept += [old.part(0, max(0, start)), old.part(max(0, end), len(old.lines))]
         elif "\n".join(old.lines) not in "\n".join(new.lines) and telling.isdisjoint(old.lines):
             kept.append(old)  # its place is not known, but it is not this one
     new.edits = [edited.get(line, -1) for line in new.lines]
-    return [new] if is_whole else [stretch for stretch in [*kept, new] if stretch.lines]
+    if is_whole:
+        return [new]
+    return [stretch for stretch in [*kept, new] if stretch.lines]
 
 
 def _after_change(known: list[KnownLines], old: str, new: str, number: int) -> list[KnownLines]:
@@ -12542,7 +12927,8 @@ def _after_change(known: list[KnownLines], old: str, new: str, number: int) -> l
         at = text.find(old) if old else -1
         if at < 0:
             continue
-        start, growth = text.count("\n", 0, at), new.count("\n") - old.count("\n")
+        start = text.count("\n", 0, at)
+        growth = new.count("\n") - old.count("\n")
         stretch.lines = (text[:at] + new + text[at + len(old) :]).split("\n")
         stretch.edits[start : start + old.count("\n") + 1] = [number] * (new.count("\n") + 1)
         for later in known:
@@ -12552,7 +12938,9 @@ def _after_change(known: list[KnownLines], old: str, new: str, number: int) -> l
     gone = {line for line in old.split("\n") if LETTERS.search(line)} - set(new.split("\n"))
     untouched = [stretch for stretch in known if old and gone.isdisjoint(stretch.lines)]
     lines = new.removesuffix("\n").split("\n")
-    return [*untouched, KnownLines(0, lines, [number] * len(lines))] if lines[1:] else untouched
+    if not lines[1:]:
+        return untouched
+    return [*untouched, KnownLines(0, lines, [number] * len(lines))]
 
 
 def known_files(calls: Sequence[ArchivedCall]) -> dict[str, list[KnownLines]]:
@@ -12737,7 +13125,10 @@ def call_subject(event: Event) -> str:
     if event.role in ("read", "edit"):
         return one_line(", ".join(paths), 200)
     telling = next((event.args[name] for name in TELLING_ARGUMENTS if name in event.args), event.args)
-    words = telling if isinstance(telling, str) else to_json(telling)
+    if isinstance(telling, str):
+        words = telling
+    else:
+        words = to_json(telling)
     return " in ".join([f"`{one_line(words, 100)}`", *(one_line(path, 200) for path in paths if path != ".")])
 
 
@@ -12790,7 +13181,8 @@ class RecapPage:
         """Takes room for something that is not on the page, if at least `floor` bytes are then left."""
         if self.room - size < floor:
             return False
-        self.room, self.taken = self.room - size, self.taken + size
+        self.room = self.room - size
+        self.taken = self.taken + size
         return True
 
     def fill(self, texts: Iterable[tuple[int, str]], most: int, frame: int = GAP_BYTES) -> bool:
@@ -12799,7 +13191,8 @@ class RecapPage:
         Each is taken to bring `frame` bytes of headings and gaps. If they bring more than there is room for, the
         last ones are taken off again.
         """
-        left, before = min(most, self.room), dict(self.shown)
+        left = min(most, self.room)
+        before = dict(self.shown)
         added: list[int] = []
         is_complete = True
         for at, text in texts:
@@ -12837,7 +13230,10 @@ class RecapPage:
         has_heading = False  # of the agent's
         for is_shown, group in groupby(places, self.shown.__contains__):
             run = list(group)
-            texts = [(at, self.shown[at]) for at in run] if is_shown else [(run[0], self._gap(run))]
+            if is_shown:
+                texts = [(at, self.shown[at]) for at in run]
+            else:
+                texts = [(run[0], self._gap(run))]
             for at, text in texts:
                 if is_shown and self.messages[at].kind in USERS_KINDS:
                     has_heading = False
@@ -12856,7 +13252,9 @@ class RecapPage:
             return ""
         counts = {"prompt": prompts, "message": kinds["agent"], "call": calls}
         named = [counted(count, noun) for noun, count in counts.items() if count]
-        return f"- … {', '.join(named)} {self.lines(places[0], places[-1])}" if named else ""
+        if not named:
+            return ""
+        return f"- … {', '.join(named)} {self.lines(places[0], places[-1])}"
 
 
 def _prompt_texts(page: RecapPage) -> Iterator[tuple[int, str]]:
@@ -12864,7 +13262,9 @@ def _prompt_texts(page: RecapPage) -> Iterator[tuple[int, str]]:
     places = [at for at in page.places(*USERS_KINDS) if at not in page.asked.still_has]
     prompts = {at: page.messages[at].text for at in reversed(places)}
     for at, text in sorted(fitted_prompts(prompts, page.asked.budget).items(), reverse=True):
-        heading = "The agent that started you" if page.messages[at].kind == "task" else "The user"
+        heading = "The user"
+        if page.messages[at].kind == "task":
+            heading = "The agent that started you"
         if question := dig_text(page.messages[at].args, "question"):
             heading += f", asked “{one_line(question, 100)}”"
         if text != prompts[at]:
@@ -12936,16 +13336,21 @@ def _agents_words(page: RecapPage) -> Iterator[tuple[int, str]]:
     """The agent's messages and approved plans as they are to stand on the page, the worthiest first."""
     most = page.share(MESSAGE_SHARE)
     for at in _words_by_worth(page):
-        title, words = "", page.messages[at].text
+        title = ""
+        words = page.messages[at].text
         if at in page.calls:
-            title, words = "- The plan that the user approved:\n", dig_text(page.messages[at].args, "plan")
-        cut = f" (shortened from {page.lines(at)})" if byte_size(words) > most else ""
+            title = "- The plan that the user approved:\n"
+            words = dig_text(page.messages[at].args, "plan")
+        cut = ""
+        if byte_size(words) > most:
+            cut = f" (shortened from {page.lines(at)})"
         yield at, title + quoted(both_ends(words, most)) + cut
 
 
 def _what_happened(page: RecapPage, at: int) -> str:
     """A call and how it ended, or a note of the host's, in few words; "" for one that gets no line."""
-    message, event = page.messages[at], page.calls.get(at)
+    message = page.messages[at]
+    event = page.calls.get(at)
     if not event:
         if message.kind != "note" or message.call_id:
             return ""
@@ -12953,8 +13358,14 @@ def _what_happened(page: RecapPage, at: int) -> str:
         return f"({name})" if name else ""
     if event.role in LISTED_ROLES or _is_plan(page, at):
         return ""
-    tool = "" if event.command else message.tool.rpartition("__")[2] + " "
-    ending = "" if message.status in ("ok", "exit 0") else f" → {message.status}"
+    if event.command:
+        tool = ""
+    else:
+        tool = message.tool.rpartition("__")[2] + " "
+    if message.status in ("ok", "exit 0"):
+        ending = ""
+    else:
+        ending = f" → {message.status}"
     return tool + call_subject(event) + ending
 
 
@@ -13040,11 +13451,15 @@ class KeptResult(Record):
     @property
     def as_text(self) -> str:
         """Its text for a host that takes no rows: quoted, under a heading."""
-        heading = f"{self.subject}: {self.title}" if self.subject else self.title
+        heading = self.title
+        if self.subject:
+            heading = f"{self.subject}: {self.title}"
         return f"\n### {heading}\n{quoted(self.text)}"
 
     def size(self, has_rows: bool) -> int:
-        return ROW_BYTES + byte_size(self.result + to_json(self.args)) if has_rows else byte_size(self.as_text) + 1
+        if has_rows:
+            return ROW_BYTES + byte_size(self.result + to_json(self.args))
+        return byte_size(self.as_text) + 1
 
 
 def has_repeat_note(text: str) -> bool:
@@ -13101,7 +13516,8 @@ class RecapResults:
     def _whole(self, at: int, title: str = "An earlier result") -> KeptResult:
         """The message at this place as a kept result, under its own call. Long arguments are cut."""
         page = self.page
-        message, item = page.messages[at], page.story[at]
+        message = page.messages[at]
+        item = page.story[at]
         kept = KeptResult(at, f"{title}, at {page.address(at)}", without_repeat_notes(message.text))
         if at not in page.calls:
             return kept.but(args={"source": item.label, "lines": f"{item.first}-{item.last}"})
@@ -13159,7 +13575,8 @@ class RecapResults:
         """By their places, the worth of results that cannot be had again, and of those that can."""
         page, lasting, looks = self.page, {}, {}
         for age, call in self._still_valid():
-            event, size = call.event, byte_size(call.event.result.text)
+            event = call.event
+            size = byte_size(call.event.result.text)
             is_edited_file = event.role == "read" and paths_shown_by(event)[0] in edited
             if _says_nothing(event) or is_edited_file or size > page.share(RESULT_SHARE):
                 continue
@@ -13167,7 +13584,9 @@ class RecapResults:
                 lasting[call.at] = freshness(age) / (size + ROW_BYTES) ** 0.5
             if call.at in lasting or not event.result.failed:
                 looks[call.at] = LOOK_WORTH * freshness(age) / (1 + size / LARGE_RESULT_BYTES)
-        oldest = self.calls[0].at if len(self.calls) == RECENT_CALLS else 0
+        oldest = 0
+        if len(self.calls) == RECENT_CALLS:
+            oldest = self.calls[0].at
         for at in takewhile(lambda at: at >= oldest, page.places("note")):
             text = page.messages[at].text
             if note_name(text) and SHORTEST_NOTE < byte_size(text) <= page.share(RESULT_SHARE):
@@ -13204,7 +13623,10 @@ class RecapResults:
         path, place, start = window
         lines = files[path][place].lines[start : start + WINDOW_LINES]
         text = "\n".join(lines)
-        size = byte_size(text) + 1 if self.page.asked.has_rows else byte_size(quoted(f".{text}.")) + 1
+        if self.page.asked.has_rows:
+            size = byte_size(text) + 1
+        else:
+            size = byte_size(quoted(f".{text}.")) + 1
         if chosen is None:
             size += self._file(path, "").size(self.page.asked.has_rows)
         has_neighbour = {(path, place, start - WINDOW_LINES), (path, place, start + WINDOW_LINES)} & (chosen or set())
@@ -13223,7 +13645,10 @@ class RecapResults:
         latest: dict[str, int] = {}
         for age, call in enumerate(reversed(self.calls)):
             typed = "\n".join(value for value in call.event.args.values() if isinstance(value, str))
-            shown = "" if call.event.result.failed and not call.event.command else call.event.result.text
+            if call.event.result.failed and not call.event.command:
+                shown = ""
+            else:
+                shown = call.event.result.text
             for text, weight in (typed, TYPED_WORTH), (shown, 1):
                 names = names_in(text[:INDEXED_CHARS])
                 each = weight * freshness(age // 2) / (1 + len(names) / CROWD_NAMES)
@@ -13247,7 +13672,10 @@ class RecapResults:
             if name in present:
                 continue
             event = page.calls[at]
-            place = call_subject(event) if event.role in ("read", "edit") else page.address(at)
+            if event.role in ("read", "edit"):
+                place = call_subject(event)
+            else:
+                place = page.address(at)
             room -= byte_size(name) + 1
             if place not in groups:
                 room -= byte_size(place) + 4
@@ -13271,8 +13699,12 @@ class Recap(Record):
 
 def _recap_opening(last: ArchivedMessage, asked: RecapRequest) -> str:
     """The first lines of a recap. They say that it is history, and how to read the rest in the archive."""
-    whose = "an earlier conversation" if asked.is_handoff else "this conversation"
-    when = f" up to {last.when}" if last.when[:1].isdigit() else ""
+    whose = "this conversation"
+    if asked.is_handoff:
+        whose = "an earlier conversation"
+    when = ""
+    if last.when[:1].isdigit():
+        when = f" up to {last.when}"
     return (
         f'[{NAME} recap of source="{last.label}", lines 1-{last.last}]\n'
         f"This is the history of {whose}{when}, not a new request. The user's words are exact; where they differ, the "
@@ -13289,8 +13721,10 @@ def recap(story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked
     below are in the order of what a reader needs most. Each takes its share, and the last ones what is left.
     """
     page = RecapPage(story, calls, asked)
-    results, failures = RecapResults(page, calls), open_failures(calls[-RECENT_CALLS:])
-    opening, state = _recap_opening(story[-1], asked), _state_lines(page, calls, failures)
+    results = RecapResults(page, calls)
+    failures = open_failures(calls[-RECENT_CALLS:])
+    opening = _recap_opening(story[-1], asked)
+    state = _state_lines(page, calls, failures)
     if state:
         state.insert(0, "\n# Where things stand")
     onward = "\n# Earlier results, as tools gave them"
@@ -13391,11 +13825,14 @@ def conversations(log: Database, most: int = -1, other_than: str = "") -> list[C
 
 def first_subject(log: Database, conversation: Conversation) -> str:
     """The subject of the conversation that this one goes on from, over any number of hops."""
-    session, subject, visited = conversation.id, conversation.subject, set()
+    session = conversation.id
+    subject = conversation.subject
+    visited = set()
     while session not in visited:
         visited.add(session)
         picked = log.one("SELECT key FROM events WHERE session = ? AND kind = 'pickup' ORDER BY id LIMIT 1", session)
-        session = picked.removeprefix(ARCHIVE_LABEL) if picked else session
+        if picked:
+            session = picked.removeprefix(ARCHIVE_LABEL)
     if session == conversation.id:
         return subject
     return next((item.subject for item in conversations(log) if item.id == session), subject)
@@ -13548,7 +13985,8 @@ def status_line(numbers: Json, used_percentage: object) -> str:
 
 def savings_sentences(numbers: Json) -> list[str]:
     """What was kept out, each part with its share, and what that cost."""
-    withheld, results = numbers["withheld_bytes"], numbers["result_bytes"]
+    withheld = numbers["withheld_bytes"]
+    results = numbers["result_bytes"]
     sentences = []
     if results:
         verb = "kept out" if withheld >= 0 else "added"
@@ -13558,13 +13996,15 @@ def savings_sentences(numbers: Json) -> list[str]:
         steps = ", ".join(f"{step} {human_size(size)}" for step, size in numbers["steps"].items())
         sentences.append(f"By step: {steps}.")
     if count := numbers["compactions"]:
-        left, before = numbers["compacted_bytes"] + numbers["recapped_bytes"], numbers["uncompacted_bytes"]
+        left = numbers["compacted_bytes"] + numbers["recapped_bytes"]
+        before = numbers["uncompacted_bytes"]
         share = f"{human_size(left)} of {human_size(before)} left the context ({percent(left, before)})"
         sentences.append(f"{counted(count, 'compaction')} without a summary: {share}.")
     if recapped := numbers["recapped_bytes"]:
         sentences.append(f"Of that, {human_size(recapped)} is no saving, as the host would have summarised then.")
     if numbers["fixed_bytes"] or numbers["read_bytes"]:
-        own, read = human_size(numbers["fixed_bytes"]), human_size(numbers["read_bytes"])
+        own = human_size(numbers["fixed_bytes"])
+        read = human_size(numbers["read_bytes"])
         sentences.append(f"Cost: {own} of our own text, and {read} that the agent read back.")
     return sentences
 
@@ -13574,7 +14014,8 @@ def _tool_lines(tools: Sequence[Json], has_bars: bool) -> Iterator[str]:
     sized = [(row["bytes"] * LEDGER_KINDS[row["kind"]][0], row) for row in tools if LEDGER_KINDS[row["kind"]][0]]
     largest = max((abs(size) for size, _ in sized), default=0) or 1
     for size, row in sorted(sized, key=lambda pair: -pair[0]):
-        amount, block = human_size(size), "░"
+        amount = human_size(size)
+        block = "░"
         if size > 0:
             amount, block = "+" + amount, "█"
         tool = clip(row["tool"].rpartition("__")[2], 20)
@@ -13610,7 +14051,9 @@ def figures_everywhere(overhead: OverheadBytes) -> Json:
     for folder in list_folder(data_path("projects")):
         path = os.path.join(folder, "sessions.db")
         try:
-            own = Database(path, SESSIONS).use(lambda log: bookings(log, None, overhead)) if exists(path) else []
+            own = []
+            if exists(path):
+                own = Database(path, SESSIONS).use(lambda log: bookings(log, None, overhead))
         except Problem as error:
             unread.append(str(error))
             continue
@@ -13633,7 +14076,8 @@ def _figures_table(key: str, rows: Sequence[Json]) -> str:
     for row in rows:
         results, share = "?", "?"
         if row["result_bytes"] is not None:
-            results, share = human_size(row["result_bytes"]), percent(row["withheld_bytes"], row["result_bytes"])
+            results = human_size(row["result_bytes"])
+            share = percent(row["withheld_bytes"], row["result_bytes"])
         net = human_size(row["net_bytes"])
         lines.append(layout.format(row[key], row["conversations"], results, share, row["compactions"], net))
     return "\n".join(lines)
@@ -13641,7 +14085,8 @@ def _figures_table(key: str, rows: Sequence[Json]) -> str:
 
 def report_everywhere(found: Json) -> str:
     """What `stats --all` prints."""
-    total, unread = found["total"], [wrapped(f"Not counted: {error}") for error in found["unread"]]
+    total = found["total"]
+    unread = [wrapped(f"Not counted: {error}") for error in found["unread"]]
     if not found["projects"]:
         return paragraphs_of("Nothing has been counted yet, in any project.", *unread)
     lines = [f"All projects, last {CACHE_DAYS} days: {outcome_words(total['net_bytes'])}, net."]
@@ -13770,13 +14215,18 @@ def original_of(project: Project, change: Change) -> Iterator[str]:
     if change.original is not None:
         yield change.original
         return
-    retold = RECAP_OPENING.search(change.given or "") if change.step in (COMPACTION, RECAP) else None
+    retold = None
+    if change.step in (COMPACTION, RECAP):
+        retold = RECAP_OPENING.search(change.given or "")
     with open_store(project) as store:
         sources = select_sources(store, "label = ?", change.source)
         if not sources:
             raise Problem(f"The original of {change.id} was not kept, or has left the cache.")
         for _, line, text in stored_blocks(store, sources[0]):
-            lines = LINE_WITH_END.findall(text)[: max(0, int(retold[2]) + 1 - line)] if retold else [text]
+            if retold:
+                lines = LINE_WITH_END.findall(text)[: max(0, int(retold[2]) + 1 - line)]
+            else:
+                lines = [text]
             yield "".join(lines)
 
 
@@ -13887,7 +14337,8 @@ def _is_trim_due(settings: Settings) -> bool:
 
 def trim_cache(settings: Settings) -> None:
     """Keeps the cache within its age and its size. It never touches decisions, and never fails its caller."""
-    cap, oldest = settings.cache_mb * MB, time.time() - CACHE_DAYS * DAY
+    cap = settings.cache_mb * MB
+    oldest = time.time() - CACHE_DAYS * DAY
     try:
         if not _is_trim_due(settings):
             return
@@ -14049,10 +14500,14 @@ def memory_path(project: Project) -> str:
         return own
     remote = _remote_of(project.repository)
     for note in notes:
-        known, path = embedded_json(read_text(note)), note.removesuffix(".home")
+        known = embedded_json(read_text(note))
+        path = note.removesuffix(".home")
         place = dig_text(known, "path")
         is_gone = not os.path.isdir(place) or _is_another(known, place)
-        theirs = known.get("remote") if is_gone else _remote_of(place)  # one made from a template gets its own later
+        if is_gone:
+            theirs = known.get("remote")
+        else:  # its note may be out of date: a repository made from a template gets its own remote later
+            theirs = _remote_of(place)
         is_clone = bool(remote) and remote in (theirs, place)
         if is_gone and (is_clone or _has_moved_to(known, project.repository)):
             _take_over(path, own)
@@ -14082,7 +14537,9 @@ def repository_below(project: Project, paths: Iterable[str]) -> Project | None:
     if not is_above_repositories(project):
         return None
     for path in paths:
-        inner = project_at(path) if is_inside(path, project.root) else project
+        inner = project
+        if is_inside(path, project.root):
+            inner = project_at(path)
         if inner.root != project.root and not is_above_repositories(inner):
             return project_at(inner.root)
     return None
@@ -14216,7 +14673,9 @@ class Decision(Record):
 
     def __str__(self) -> str:
         history = {0: "", FORGOTTEN: ", replaced"}.get(self.replaced_by, f", replaced by #{self.replaced_by}")
-        origin = f", from {SHARED_FILE}" if self.sharing == RECEIVED else ""
+        origin = ""
+        if self.sharing == RECEIVED:
+            origin = f", from {SHARED_FILE}"
         return f"#{self.id} [{self.type}, {dated(self.created)[:10]}{origin}{history}] {self.content}"
 
     @property
@@ -14305,7 +14764,8 @@ def _exchanges_a_word(old: str, new: str) -> bool:
 
     Outside English any word may be the one that negates, so there it is enough that one was added or dropped.
     """
-    before, after = set(_rule_words(old)), set(_rule_words(new))
+    before = set(_rule_words(old))
+    after = set(_rule_words(new))
     is_english = (old + new).isascii() and STOP_WORDS.intersection(words_of(old))
     if not is_english:
         return before != after
@@ -14314,7 +14774,8 @@ def _exchanges_a_word(old: str, new: str) -> bool:
 
 def _turns_it_round(old: str, new: str) -> bool:
     """Whether the same words stand in an order that says something else, as in "A over B" and "B over A"."""
-    before, after = dict.fromkeys(_rule_words(old)), dict.fromkeys(_rule_words(new))
+    before = dict.fromkeys(_rule_words(old))
+    after = dict.fromkeys(_rule_words(new))
     old_order = [word for word in before if word in after]
     new_order = [word for word in after if word in before]
     moved = sum(one != other for one, other in zip(old_order, new_order))
@@ -14356,10 +14817,14 @@ def decision_numbered(memory: Database, number: int) -> Decision:
 
 def remember(memory: Database, kind: str, content: str, session: str, replaces: int) -> str:
     """Saves a decision, unless one says the same already, and gives the reply. It may replace an earlier one."""
-    old = decision_numbered(memory, replaces) if replaces else None
+    old = None
+    if replaces:
+        old = decision_numbered(memory, replaces)
     if old and old.replaced_by:
         raise Problem(f"That was already replaced; replace a current one, or none. {clip(str(old), 200)}")
-    guess = "constraint" if re.search(r"(?i)\b(?:always|never|must|do not|don't)\b", content) else "architecture"
+    guess = "architecture"
+    if re.search(r"(?i)\b(?:always|never|must|do not|don't)\b", content):
+        guess = "constraint"
     decision = checked_decision(kind or (old.type if old else guess), content, session)
     words = set(key_words(decision.content))
     current = memory.all("SELECT id, content, words FROM decisions WHERE NOT replaced_by AND id != ?", replaces)
@@ -14369,7 +14834,10 @@ def remember(memory: Database, kind: str, content: str, session: str, replaces: 
         if _overlap(words, set(stored.split())) >= 0.4 or text == decision.content
     ]
     same = next((row for row, text in near if text == decision.content or says_the_same(text, decision.content)), 0)
-    saved = decision_numbered(memory, same) if same else _insert(memory, decision)
+    if same:
+        saved = decision_numbered(memory, same)
+    else:
+        saved = _insert(memory, decision)
     if kind and saved.type != kind:
         saved.type = kind
         memory.run("UPDATE decisions SET type = ? WHERE id = ?", kind, saved.id)
@@ -14415,13 +14883,17 @@ def recall(memory: Database, query: str, kind: str, limit: int) -> str:
         found = matching_decisions(memory, query, kind)
     else:
         found = select_decisions(memory, "NOT replaced_by AND ? IN ('', type)", kind)
-    usual = RECALL_MATCHES if query or kind else RECALL_LATEST
+    usual = RECALL_LATEST
+    if query or kind:
+        usual = RECALL_MATCHES
     shown = found[: limit or usual]
     while len(shown) > 1 and sum(byte_size(str(item)) for item in shown) > READ_BYTES:
         shown.pop()
     if not found:
         total = memory.one("SELECT count(*) FROM decisions WHERE NOT replaced_by")
-        return f"0 of {total:,} decisions match." if total else NO_DECISIONS
+        if not total:
+            return NO_DECISIONS
+        return f"0 of {total:,} decisions match."
     return "\n".join([f"{len(shown)} of {len(found):,} decisions:", *map(str, shown)])
 
 
@@ -14479,15 +14951,19 @@ def _from_contexer(value: Any, left_out: Counter[str]) -> Iterator[Decision]:
     """The decisions in one of contexer's files. It counts in `left_out` those that were never approved."""
     from datetime import datetime
 
-    entries = value if isinstance(value, list) else as_dict(value).get("entries")
+    entries = as_dict(value).get("entries", value)  # the file may be the bare list
     if not isinstance(entries, list):
         raise ValueError("it has no list of `entries`")
     for entry in entries:
         if dig_text(entry, "status") in UNAPPROVED:
             left_out[dig_text(entry, "status")] += 1
         elif dig_text(entry, "type") != "task":  # a conversation's first prompt, which is never a rule
-            kind, stamp = dig_text(entry, "subtype"), dig_text(entry, "timestamp")
-            created = datetime.fromisoformat(stamp).timestamp() if stamp else time.time()
+            kind = dig_text(entry, "subtype")
+            stamp = dig_text(entry, "timestamp")
+            if stamp:
+                created = datetime.fromisoformat(stamp).timestamp()
+            else:
+                created = time.time()
             yield Decision(
                 kind if kind in DECISION_TYPES else "architecture",
                 dig_text(entry, "content"),
@@ -14580,7 +15056,8 @@ def is_our_file(text: str) -> bool:
 def _shared_line(decision: Decision) -> str:
     """A decision as one bullet of the shared file. One that was replaced is struck through."""
     text = re.sub(r"&(?=amp;|lt;|#126;)|<(?=br>|!--)|^~|\n", lambda found: ESCAPES[found[0]], decision.content)
-    text = f"~~{text}~~" if decision.replaced_by else text
+    if decision.replaced_by:
+        text = f"~~{text}~~"
     return f"- {text} <!-- {dated(decision.created)[:10]} -->"
 
 
@@ -14610,7 +15087,10 @@ def _shared_entries(text: str) -> Iterator[tuple[Decision, int, int]]:
         body = re.sub(r"\n[ \t]+", "\n", SHARED_DATE.sub("", found["text"])).strip()
         struck = STRUCK.match(body)
         content = re.sub("|".join(plain), lambda escape: plain[escape[0]], struck[1] if struck else body)
-        lead = "" if past_depth else "".join(f"{words}: " for words in headings.values())
+        if past_depth:
+            lead = ""
+        else:
+            lead = "".join(f"{words}: " for words in headings.values())
         decision = checked_decision(kind, lead + content.removeprefix(lead), "").but(sharing=RECEIVED)
         if struck or past_depth:
             decision.replaced_by = FORGOTTEN
@@ -14652,7 +15132,8 @@ def _take_shared(memory: Database, text: str) -> None:
             in_file[key] = entry
         if not SHARED_DATE.search(text, start, end):  # typed in again, and not brought back by a merge
             forgotten.discard(key)
-    known, unsent = _by_content(memory), _unsent(memory)
+    known = _by_content(memory)
+    unsent = _unsent(memory)
     for key, entry in in_file.items():
         if key not in known and key not in forgotten and key not in unsent:
             _insert(memory, entry)
@@ -14685,14 +15166,18 @@ def _with_line(text: str, kind: str, line: str) -> str:
 
 def _send_shared(memory: Database, text: str, keys: set[str]) -> str:
     """The file's text with these decisions as they now are. All else in it stays."""
-    known, placed = _by_content(memory), set()
+    known = _by_content(memory)
+    placed = set()
     for entry, start, end in reversed(list(_shared_entries(text))):
         key = fingerprint(entry.content)
         mine = known.get(key)
         if key in keys and mine and mine.type != entry.type:
             text = text[:start] + text[end + 1 :]
         elif key in keys:
-            line = _shared_line(mine) if mine else f"<!-- forgotten {key} -->"
+            if mine:
+                line = _shared_line(mine)
+            else:
+                line = f"<!-- forgotten {key} -->"
             text = text[:start] + line + text[end:]
             placed.add(key)
     for key, mine in sorted(known.items(), key=lambda pair: pair[1].id):
@@ -14715,7 +15200,9 @@ def import_shared(memory: Database, text: str) -> str:
 def shared_path(project: Project) -> str:
     """The project's DECISIONS.md, or "" where there is none to follow. A link could lead anywhere."""
     path = os.path.join(project.root, SHARED_FILE)
-    return path if project.root and os.path.isfile(path) and is_inside(path, project.root) else ""
+    if project.root and os.path.isfile(path) and is_inside(path, project.root):
+        return path
+    return ""
 
 
 def _exchange_with(memory: Database, path: str, may_write: bool = True) -> None:
@@ -14813,7 +15300,9 @@ def read_memory(project: Project, work: Callable[[Database], T], wait: float = L
         return [work(memory)] if is_in_step else []
 
     done = database.use(work_if_in_step)
-    return done[0] if done else change_memory(project, work, wait)
+    if done:
+        return done[0]
+    return change_memory(project, work, wait)
 
 
 def share_decisions(project: Project) -> str:
@@ -14843,7 +15332,9 @@ def share_decisions(project: Project) -> str:
         raise Problem(f"{path} was left alone: {str(error).rstrip('.')}. Repair it, then try again.") from None
     rules = read_bytes(attributes)
     if UNION_RULE.encode() not in rules:
-        gap = b"\n" if rules and not rules.endswith(b"\n") else b""
+        gap = b""
+        if rules and not rules.endswith(b"\n"):
+            gap = b"\n"
         write_file(attributes, rules + gap + UNION_RULE.encode() + b"\n", None if rules else 0o644)
     return f"{path} has {counted(count, 'decision')}, and is kept in step. Commit it with .gitattributes."
 
@@ -14875,7 +15366,9 @@ def _parts_of(prompt: str) -> list[set[str]]:
     for words in filter(None, sentences):
         starts = range(0, max(1, len(words) - SENTENCE_WORDS // 2), SENTENCE_WORDS // 2)
         parts += [set(words[start : start + SENTENCE_WORDS]) for start in starts]
-    return parts if len(parts) <= PROMPT_SENTENCES else parts[: PROMPT_SENTENCES // 2] + parts[-PROMPT_SENTENCES // 2 :]
+    if len(parts) <= PROMPT_SENTENCES:
+        return parts
+    return parts[: PROMPT_SENTENCES // 2] + parts[-PROMPT_SENTENCES // 2 :]
 
 
 def decisions_for_prompt(memory: Database, prompt: str) -> list[Decision]:
@@ -14897,7 +15390,10 @@ def decisions_for_prompt(memory: Database, prompt: str) -> list[Decision]:
             for row in holders[word]:
                 evidence[row] = evidence.get(row, 0) + weight
         # A prompt that has only one telling word is about that.
-        least = 1 if len(parts) == len(words) == 1 else max(LEAST_EVIDENCE, LEAST_SHARE * len(words))
+        if len(parts) == len(words) == 1:
+            least = 1.0
+        else:
+            least = max(LEAST_EVIDENCE, LEAST_SHARE * len(words))
         if len(parts) > ARRIVALS:  # a long prompt meets more words by chance
             least += COMMON_WEIGHT
         scores |= Counter({row: round(10 * amount) for row, amount in evidence.items() if amount >= least})
@@ -14957,7 +15453,9 @@ def standing_decisions(
 
     It has all of them while they fit, constraints and the newest first, and counts the others.
     """
-    lines, shown, room = [title], [], STANDING_DECISIONS_BYTES - 120
+    lines = [title]
+    shown = []
+    room = STANDING_DECISIONS_BYTES - 120
     left: Counter[str] = Counter()
 
     def take_from(project: Project, memory: Database) -> None:
@@ -14965,7 +15463,9 @@ def standing_decisions(
         for kind in DECISION_TYPES:
             left[kind] += memory.one("SELECT count(*) FROM decisions WHERE replaced_by = 0 AND type = ?", kind)
             for decision in select_decisions(memory, "replaced_by = 0 AND type = ?", kind, most=RANKED_DECISIONS):
-                line = told_line(decision, project, DECISION_BYTES) if len(decision.content) < room else ""
+                line = ""
+                if len(decision.content) < room:
+                    line = told_line(decision, project, DECISION_BYTES)
                 if line and byte_size(line) < room:
                     lines.append(line)
                     shown.append(decision.identity)
@@ -14989,7 +15489,9 @@ def touched_decisions(
     """
 
     def look(files: Sequence[str], memory: Database) -> list[Decision]:
-        return decisions_for_prompt(memory, prompt) if prompt else decisions_for_files(memory, files)
+        if prompt:
+            return decisions_for_prompt(memory, prompt)
+        return decisions_for_files(memory, files)
 
     inside = [path for path in paths if not os.path.isabs(path)]
     found = {}
@@ -15002,7 +15504,9 @@ def touched_decisions(
 def arrival_text(found: Sequence[tuple[Decision, Project]]) -> str:
     """The text that tells the agent of the decisions found, or "" for none."""
     lines = [told_line(decision, scope, ARRIVAL_BYTES) for decision, scope in found[:ARRIVALS]]
-    return "\n".join(["Saved decisions that may bear on this:", *lines]) if lines else ""
+    if not lines:
+        return ""
+    return "\n".join(["Saved decisions that may bear on this:", *lines])
 
 
 # -- Bootstrap --
@@ -15179,7 +15683,8 @@ def bootstrap(project: Project) -> str:
         try:
             found, packages = reader(text) if text.strip() else ([], [])
         except ValueError as error:
-            found, packages = [f"Could not be read: {error}"], []
+            found = [f"Could not be read: {error}"]
+            packages = []
         for purpose, notable in NOTABLE_PACKAGES.items():
             found += [
                 f"Lists {package} ({purpose}) among its dependencies"
@@ -15309,7 +15814,9 @@ def _is_all_text(content: Any) -> bool:
 
 def _exited(text: str, code: Any) -> ToolResult:
     """A shell's result. With no exit code it must stay as it is, as it may say why there is none."""
-    return ToolResult(text, code, code != 0) if isinstance(code, int) else ToolResult(text, must_stay=True)
+    if isinstance(code, int):
+        return ToolResult(text, code, code != 0)
+    return ToolResult(text, must_stay=True)
 
 
 def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
@@ -15322,7 +15829,9 @@ def _specific_output(event: Event, verdict: Verdict, **more: object) -> Json:
         **more,
     }
     given = {name: value for name, value in fields.items() if value}
-    return {"hookEventName": event.name, **given} if given else {}
+    if not given:
+        return {}
+    return {"hookEventName": event.name, **given}
 
 
 def transcript_lines(path: str, start: int | None = None) -> Iterator[tuple[int, bytes]]:
@@ -15339,7 +15848,9 @@ def transcript_lines(path: str, start: int | None = None) -> Iterator[tuple[int,
 
 def turn_history(turn: str, cursor: str) -> HistoryUpdate | None:
     """The update for a host that only tells which reply of the model made a call. A new one has all results."""
-    return HistoryUpdate(turn, is_new_turn=turn != cursor) if turn else None
+    if not turn:
+        return None
+    return HistoryUpdate(turn, is_new_turn=turn != cursor)
 
 
 def _shim_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
@@ -15356,7 +15867,9 @@ def _plain_result(payload: Json, _: str) -> ToolResult:
 
 def _render_plain(_: Event, verdict: Verdict) -> RenderedVerdict:
     """Renders for a host that takes plain text as context, and the exit code 2 as a refusal."""
-    return RenderedVerdict(stderr=verdict.deny, exit_code=2) if verdict.deny else RenderedVerdict(verdict.context)
+    if verdict.deny:
+        return RenderedVerdict(stderr=verdict.deny, exit_code=2)
+    return RenderedVerdict(verdict.context)
 
 
 def _render_for_shim(event: Event, verdict: Verdict) -> RenderedVerdict:
@@ -15364,9 +15877,10 @@ def _render_for_shim(event: Event, verdict: Verdict) -> RenderedVerdict:
     update: Json = {}
     if verdict.replacement:
         content = dig(event.payload, "event.result.content", "event.content", "output.content")
-        update = (
-            {"output": verdict.replacement} if content is None else {"content": with_text(content, verdict.replacement)}
-        )
+        if content is None:
+            update = {"output": verdict.replacement}
+        else:
+            update = {"content": with_text(content, verdict.replacement)}
     if compaction := verdict.compaction:
         first_kept = dig_text(compaction.remainder.rows, "0.id")
         return _json_verdict(summary=compaction.recap.text, firstKeptEntryId=first_kept, notice=verdict.notice)
@@ -15375,7 +15889,9 @@ def _render_for_shim(event: Event, verdict: Verdict) -> RenderedVerdict:
 
 def message_key(message: Message) -> str:
     """A key that is the same for a message in a host's context and for its copy in the archive."""
-    return message.call_id if message.kind == "call" else "".join(stored_form(message.text).split())
+    if message.kind == "call":
+        return message.call_id
+    return "".join(stored_form(message.text).split())
 
 
 # -- Shims --
@@ -15435,7 +15951,9 @@ def _powershell_call(words: Iterable[str]) -> str:
 
 def with_start_guard(command: Sequence[str]) -> list[str]:
     """A command that runs our launcher only if that is still there, and else succeeds."""
-    return [*command[:-1], "-c", GUARDED_START, command[-1]] if len(command) > 1 else list(command)
+    if len(command) > 1:
+        return [*command[:-1], "-c", GUARDED_START, command[-1]]
+    return list(command)
 
 
 def _short_path(path: str) -> str:
@@ -15461,7 +15979,9 @@ def _unquoted_line(command: Sequence[str], asked: Sequence[str]) -> str:
     """A hook's line for cmd.exe, which does nothing if our launcher is gone."""
     words = _unquoted_words(command)
     line = " ".join([*words, *asked])
-    return f"if exist {words[-1]} {line}" if len(words) > 1 else line
+    if len(words) <= 1:
+        return line
+    return f"if exist {words[-1]} {line}"
 
 
 # How a hook's line is written on Windows, by the way that the host runs it.
@@ -15507,7 +16027,9 @@ class Installation(Record):
     @property
     def lasting_command(self) -> tuple[str, ...]:
         """A command for us that goes on working when the installing Python has been replaced."""
-        return ("/bin/sh", self.finder) if self.finder else self.command
+        if not self.finder:
+            return self.command
+        return ("/bin/sh", self.finder)
 
     def server(self, *options: str, **more: object) -> Json:
         """The entry that has a host start our server."""
@@ -15525,7 +16047,9 @@ class Installation(Record):
     def hook_line(self, host: str, event: str, windows_shell: str = "powershell") -> str:
         """A command line that succeeds when our files are gone: some hosts block a tool on any failure."""
         asked = self.hook_words(host, event)
-        return WINDOWS_LINES[windows_shell](self.command, asked) if self.windows else self._guarded_line(asked)
+        if self.windows:
+            return WINDOWS_LINES[windows_shell](self.command, asked)
+        return self._guarded_line(asked)
 
     def status_command(self) -> str:
         """The command of the status line. On Windows both Git Bash and PowerShell can run it."""
@@ -15543,7 +16067,8 @@ class Installation(Record):
         line = f"exec {join([*self.command, *asked])}"
         if not self.finder:
             return f"command -v {quote(self.command[0])} >/dev/null || exit 0; {line}"
-        python, finder = quote(self.command[0]), quote(self.finder)
+        python = quote(self.command[0])
+        finder = quote(self.finder)
         fallback = f"[ -f {finder} ] || exit 0; exec /bin/sh {finder} {join(asked)}"
         return f"[ -f {quote(self.command[-1])} ] || exit 0; [ -x {python} ] && {line}; {fallback}"
 
@@ -16125,12 +16650,15 @@ def _claude_shell_result(response: Any, has_own_notes: bool) -> ToolResult:
     streams = dig_text(response, "stdout"), "" if has_own_notes else dig_text(response, "stderr")
     result = ToolResult(f"\n{STDERR_MARK}\n".join(filter(None, streams)), 0, limit=NO_LIMIT)
     if dig(response, "returnCodeInterpretation"):  # a guess from the last program's name, which may not have run
-        result.exit_code, result.status = None, "ended with a status other than 0"
+        result.exit_code = None
+        result.status = "ended with a status other than 0"
     result.job = dig_text(response, "backgroundTaskId")
     result.unfinished = bool(result.job)
     result.must_stay = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.unfinished
     path = dig_text(response, "persistedOutputPath")
-    return result.but(overflow=path, cut=True, delivered=CLAUDE_PREVIEW_BYTES, limit=0) if path else result
+    if not path:
+        return result
+    return result.but(overflow=path, cut=True, delivered=CLAUDE_PREVIEW_BYTES, limit=0)
 
 
 def _claude_tool_result(payload: Json, role: str) -> ToolResult:
@@ -16159,11 +16687,17 @@ def _claude_tool_result(payload: Json, role: str) -> ToolResult:
 
 def _part_shown(result: ToolResult, shown: str) -> str:
     """The part that stands for a result in the text that the model is about to get; the rest is the host's notes."""
-    start, end = shown.find(CLAUDE_PREVIEW_TAGS[0]), shown.rfind(CLAUDE_PREVIEW_TAGS[1])
-    text = with_line_numbers(result.text, result.first_line) if result.first_line else result.text.strip()
+    start = shown.find(CLAUDE_PREVIEW_TAGS[0])
+    end = shown.rfind(CLAUDE_PREVIEW_TAGS[1])
+    if result.first_line:
+        text = with_line_numbers(result.text, result.first_line)
+    else:
+        text = result.text.strip()
     if text in shown:
         return text
-    return shown[start : end + len(CLAUDE_PREVIEW_TAGS[1])] if 0 <= start < end else ""
+    if 0 <= start < end:
+        return shown[start : end + len(CLAUDE_PREVIEW_TAGS[1])]
+    return ""
 
 
 def _as_mod_shows_it(result: ToolResult, content: Any) -> ToolResult:
@@ -16193,7 +16727,8 @@ def _claude_result(payload: Json, role: str) -> ToolResult:
 
 def _claude_output(event: Event, verdict: Verdict) -> object:
     """A replacement in the shape of the tool's own result, with the host's notes. The host ignores any other."""
-    response, text = event.payload.get("tool_response"), verdict.replacement
+    response = event.payload.get("tool_response")
+    text = verdict.replacement
     if event.role == "shell":
         notes = {name: value for name, value in as_dict(response).items() if not name.startswith("persistedOutput")}
         return {**notes, "stdout": text, "stderr": "", "interrupted": False}
@@ -16213,24 +16748,37 @@ def _claude_content(event: Event, verdict: Verdict) -> object:
     if verdict.replacement:
         shown = text_of_blocks(content)
         text = with_line_numbers(verdict.replacement, verdict.first_line)
-        text += f"\n[{verdict.note}]" if verdict.note else ""
+        if verdict.note:
+            text += f"\n[{verdict.note}]"
         text = shown.replace(_part_shown(event.result, shown), text, 1)
-        content = text if isinstance(content, str) else with_text(content, text)
+        if isinstance(content, str):
+            content = text
+        else:
+            content = with_text(content, text)
     if verdict.context:
         reminder = f"<system-reminder>\n{verdict.context}\n</system-reminder>"
         block = {"type": "text", "text": reminder}
-        content = f"{content}\n\n{reminder}" if isinstance(content, str) else [*as_list(content), block]
-    return content if verdict.replacement or verdict.context else None
+        if isinstance(content, str):
+            content = f"{content}\n\n{reminder}"
+        else:
+            content = [*as_list(content), block]
+    if verdict.replacement or verdict.context:
+        return content
+    return None
 
 
 def _render_for_claude(event: Event, verdict: Verdict) -> RenderedVerdict:
     """Renders for our mod if that has asked, and else for a hook."""
     if event.kind in ("compact", "window"):  # for the mod
-        rows = list(_claude_rows(verdict.compaction)) if verdict.compaction else []
+        rows = []
+        if verdict.compaction:
+            rows = list(_claude_rows(verdict.compaction))
         return _json_verdict(messages=rows, skip=verdict.skip, window=verdict.window, notice=verdict.notice)
     if FROM_MOD in event.payload:
         return _json_verdict(content=_claude_content(event, verdict), notice=verdict.notice)
-    output = _claude_output(event, verdict) if verdict.replacement else None
+    output = None
+    if verdict.replacement:
+        output = _claude_output(event, verdict)
     verdict = verdict.but(context=paragraphs_of(verdict.context, verdict.note))
     specific = _specific_output(event, verdict, updatedToolOutput=output, updatedInput=verdict.new_args)
     return _json_verdict(hookSpecificOutput=specific, systemMessage=verdict.notice)
@@ -16297,7 +16845,8 @@ def _is_remark(message: Message) -> bool:
 
 def _claude_messages(entry: Json) -> Iterator[Message]:
     """What one line of a transcript holds."""
-    kind, subtype = entry.get("type"), dig_text(entry, "subtype")
+    kind = entry.get("type")
+    subtype = dig_text(entry, "subtype")
     if subtype == "compact_boundary":
         yield Message("compaction")
     elif entry.get("rewound") or subtype == "microcompact_boundary":
@@ -16368,7 +16917,8 @@ def _claude_usage(entry: Json) -> TokenUsage | None:
     if not usage or entry.get("type") != "assistant":
         return None
     rounds = as_list(usage.get("iterations"))
-    usage = as_dict(rounds[0]) if rounds[1:] else usage
+    if rounds[1:]:
+        usage = as_dict(rounds[0])
     parts = [count_in(usage, f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")]
     has_thinking = bool(blocks_of(entry, "thinking") or blocks_of(entry, "redacted_thinking"))
     return TokenUsage(
@@ -16409,10 +16959,15 @@ class ClaudeTurns:
         is_prompt = entry.get("type") == "user" and "result" not in kinds
         goes_back = is_prompt and self.onward is not None and dig_text(entry, "parentUuid") not in self.onward
         if goes_back or kinds & {"compaction", "cleared"}:
-            self.is_cut, self.cursor, self.onward = True, end, None
+            self.is_cut = True
+            self.cursor = end
+            self.onward = None
         if "call" in kinds and not (self.reply and self.reply == dig_text(entry, "message.id")):
             self.earlier |= self.latest
-            self.cursor, self.reply, self.calls, self.latest = start, dig_text(entry, "message.id"), set(), {}
+            self.cursor = start
+            self.reply = dig_text(entry, "message.id")
+            self.calls = set()
+            self.latest = {}
         for message in messages:
             if message.kind == "call":
                 self.calls.add(message.call_id)
@@ -16430,7 +16985,10 @@ def _claude_history(event: Event, cursor: str, is_last_look: bool) -> HistoryUpd
         # It is written late, so it may be there by the next call.
         return HistoryUpdate(cursor or "0") if path else None
     goes_on = bool(cursor) and 0 <= os.path.getsize(path) - int(cursor) <= UNREAD_TRANSCRIPT_BYTES
-    start = int(cursor) if goes_on else max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES)
+    if goes_on:
+        start = int(cursor)
+    else:
+        start = max(0, os.path.getsize(path) - TRANSCRIPT_TAIL_BYTES)
     turns = ClaudeTurns(start)
     for offset, line in transcript_lines(path, turns.cursor):
         if b'"uuid"' in line or b'"rewound"' in line:
@@ -16438,7 +16996,9 @@ def _claude_history(event: Event, cursor: str, is_last_look: bool) -> HistoryUpd
     # While the call in hand is missing, it may yet turn out to be one more of the latest reply's.
     is_behind = event.call_id not in turns.calls
     is_over = is_behind and (is_last_look or not turns.reply)
-    sizes = turns.earlier | turns.latest if is_over else turns.earlier
+    sizes = turns.earlier
+    if is_over:
+        sizes = turns.earlier | turns.latest
     # When the host clears a result from the context, the only trace is the file that it saves it in.
     main = event.main_transcript.removesuffix(".jsonl")
     cleared = {os.path.splitext(os.path.basename(path))[0] for path in list_folder(os.path.join(main, "tool-results"))}
@@ -16471,7 +17031,9 @@ def _row_messages(row: Json) -> list[Message]:
     text = dig_text(row, "text").strip()
     if not text or row.get("toolResults"):
         return calls
-    return [Message("agent", text), *calls] if row.get("role") == "assistant" else list(user_messages(text))
+    if row.get("role") == "assistant":
+        return [Message("agent", text), *calls]
+    return list(user_messages(text))
 
 
 def _is_our_row(row: Json) -> bool:
@@ -16555,7 +17117,9 @@ def _claude_remainder(event: Event, archived: Sequence[ArchivedMessage], shorten
     spared, is_behind = _rows_to_spare(rows[:start], archived)
     kept = [_row_to_keep(row, shortened) for row in [*spared, *rows[start:]]]
     newest = [message for row in rows[start:] for message in _row_messages(row)]
-    return Remainder(before, sum(map(_row_bytes, kept)), newest, kept, is_behind) if rows else None
+    if not rows:
+        return None
+    return Remainder(before, sum(map(_row_bytes, kept)), newest, kept, is_behind)
 
 
 def _claude_rows(compaction: Compaction) -> Iterator[Json]:
@@ -16572,7 +17136,8 @@ def _claude_rows(compaction: Compaction) -> Iterator[Json]:
 
 def _claude_window_trouble(event: Event, tokens: int) -> str:
     """Why the host is not to compact at our number of tokens, or "". The mod has sent its own window."""
-    window, source = event.payload.get("window"), dig_text(event.payload, "window_source")
+    window = event.payload.get("window")
+    source = dig_text(event.payload, "window_source")
     if trouble := claude_age_trouble(dig_text(event.payload, "version")):
         return trouble
     if not event.payload.get("is_automatic"):
@@ -16642,7 +17207,9 @@ def _claude_server_is_off(event: Event) -> bool:
     if "strict-mcp-config" in options:
         return NAME not in options.get("mcp-config", "")
     data = read_bytes(os.path.join(os.environ.get("CLAUDE_CONFIG_DIR") or home(), ".claude.json"))
-    projects = as_dict(embedded_json(decode(data)).get("projects")) if b'"disabledMcpServers"' in data else {}
+    projects = {}
+    if b'"disabledMcpServers"' in data:
+        projects = as_dict(embedded_json(decode(data)).get("projects"))
     project = event.project
     lists = (dig(projects.get(folder), "disabledMcpServers") for folder in (project.folder, project.repository))
     return any(name in (NAME, f"plugin:{NAME}:{NAME}") for names in lists for name in as_list(names))
@@ -16671,7 +17238,9 @@ def _claude_can_read_store(event: Event) -> bool:
     agent = dig_text(event.payload, "agent_type")
     if agent and f'"{agent}"' in options.get("agents", ""):
         return False
-    header = _claude_agent_header(agent, event.project) if agent else None
+    header = None
+    if agent:
+        header = _claude_agent_header(agent, event.project)
     if header is None:
         return agent in CLAUDE_GENERAL_AGENTS
     lists = dict(AGENT_TOOLS.findall(header))
@@ -16688,7 +17257,9 @@ def _claude_actual_host(payload: Json) -> str:
     if "cursor_version" in payload:
         return "cursor"
     if "timestamp" in payload:
-        return "copilot-cli" if "COPILOT_CLI" in os.environ else "vscode-copilot"
+        if "COPILOT_CLI" in os.environ:
+            return "copilot-cli"
+        return "vscode-copilot"
     return ""
 
 
@@ -16870,7 +17441,10 @@ def _gemini_shell_result(text: str) -> ToolResult:
 def _gemini_result(payload: Json, role: str) -> ToolResult:
     """The result in a payload, without the tags that the host puts round it. Our file needs the transcript's folder."""
     content = dig(payload, "tool_response.llmContent")
-    parts = [content] if isinstance(content, str) else [dig_text(block, "text") for block in as_list(content)]
+    if isinstance(content, str):
+        parts = [content]
+    else:
+        parts = [dig_text(block, "text") for block in as_list(content)]
     text = "\n".join(GEMINI_UNTRUSTED.sub("", part).removesuffix("\n" + GEMINI_UNTRUSTED_END) for part in parts)
     if dig(payload, "tool_response.error"):
         return ToolResult(text, failed=True, must_stay=True)
@@ -16906,7 +17480,10 @@ def _render_for_gemini(event: Event, verdict: Verdict) -> RenderedVerdict:
         path = os.path.join(folder, f"{NAME}-{os.urandom(6).hex()}.txt")
         write_file(path, paragraphs_of(_gemini_replacement(event, verdict.replacement), verdict.context).encode())
         specific = {"tailToolCallRequest": {"name": "read_file", "args": {"file_path": path}}}
-    specific = {"hookEventName": event.name, **specific} if specific else {}
+    if specific:
+        specific = {"hookEventName": event.name, **specific}
+    else:
+        specific = {}
     return _json_verdict(
         decision=verdict.deny and "deny", reason=verdict.deny, hookSpecificOutput=specific, systemMessage=verdict.notice
     )
@@ -16998,14 +17575,16 @@ def _codex_result_message(item: Json) -> Message:
     result = Message("result", text, dig_text(item, "call_id"), status="ok", size=byte_size(text))
     if header := CODEX_HEADER.match(text):
         code = re.search(r"(?:exited with code|Exit code:) (-?\d+)", header[0])
-        result.text, result.status = text[header.end() :], f"exit {code[1]}" if code else "unfinished"
+        result.text = text[header.end() :]
+        result.status = f"exit {code[1]}" if code else "unfinished"
     return result
 
 
 def _codex_messages(entry: Json) -> Iterator[Message]:
     """What one line of a transcript holds."""
     item = as_dict(entry.get("payload"))
-    kind, text = dig_text(item, "type"), text_of_blocks(item.get("content"))
+    kind = dig_text(item, "type")
+    text = text_of_blocks(item.get("content"))
     if entry.get("type") == "compacted":
         yield Message("compaction")
         if summary := dig_text(item, "message"):
@@ -17034,14 +17613,19 @@ def _codex_opening(entry: Json, _: str) -> TranscriptOpening | None:
     about = as_dict(entry.get("payload"))
     opening = TranscriptOpening(dig_text(about, "id"), "", dig_text(about, "cwd"), about.get("source") == "exec")
     parent = dig_text(about, "parent_thread_id", "source.subagent.thread_spawn.parent_thread_id")
-    return opening.but(session=parent, agent=opening.session) if parent else opening
+    if not parent:
+        return opening
+    return opening.but(session=parent, agent=opening.session)
 
 
 def _codex_as_hooked(call: Message) -> tuple[str, Json, ToolResult]:
     """The tool, the arguments and the result that a hook would have had for a call in a transcript."""
-    tool, args, result = call.tool, call.args, ToolResult(call.text)
+    tool = call.tool
+    args = call.args
+    result = ToolResult(call.text)
     if tool in ("exec_command", "shell_command", "shell", "write_stdin"):
-        tool, args = "Bash", {"command": dig_text(args, "cmd", "command") or "job"}
+        tool = "Bash"
+        args = {"command": dig_text(args, "cmd", "command") or "job"}
         result = _exited(call.text, result_of(call).exit_code)
     result.cut = result.text.startswith("Warning: truncated output")
     result.must_stay = result.must_stay or tool == "exec"  # a script's output passes no hook
@@ -17076,7 +17660,8 @@ def _codex_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
 
     All the calls of one reply stand between two counts of tokens. A call from a script stands nowhere.
     """
-    turn, own = "first", f'"{event.call_id}"'.encode()
+    turn = "first"
+    own = f'"{event.call_id}"'.encode()
     if not event.call_id or not os.path.isfile(event.transcript):
         return None
     for offset, line in transcript_lines(event.transcript):
@@ -17091,11 +17676,14 @@ def _codex_history(event: Event, cursor: str, _: bool) -> HistoryUpdate | None:
 
 def _codex_execution(payload: Json) -> Json:
     """The transcript's record of this command: the payload has no exit code."""
-    path, call = dig_text(payload, "transcript_path"), dig_text(payload, "tool_use_id")
+    path = dig_text(payload, "transcript_path")
+    call = dig_text(payload, "tool_use_id")
     if not call or not os.path.isfile(path):
         return {}
     lines = [line for _, line in transcript_lines(path) if call.encode() in line and b"CommandExecution" in line]
-    return as_dict(dig(embedded_json(decode(lines[-1])), "payload.item")) if lines else {}
+    if not lines:
+        return {}
+    return as_dict(dig(embedded_json(decode(lines[-1])), "payload.item"))
 
 
 def _codex_result(payload: Json, role: str) -> ToolResult:
@@ -17113,13 +17701,16 @@ def _codex_result(payload: Json, role: str) -> ToolResult:
         result = _exited(result.text, execution.get("exit_code"))
         if result.text.startswith("Warning: truncated output"):
             whole = dig_text(execution, "aggregated_output")
-            result.cut, result.delivered = True, byte_size(result.text)
+            result.cut = True
+            result.delivered = byte_size(result.text)
             if len(result.text) < len(whole) < CODEX_KEPT_CHARS:
                 result.text = whole
             else:
                 result.status = "the host cut out the middle; ctx_execute keeps all"
     # In code mode the result feeds the model's script, which must get it unchanged.
-    return result.but(must_stay=True) if dig_text(payload, "tool_use_id").startswith("exec-") else result
+    if not dig_text(payload, "tool_use_id").startswith("exec-"):
+        return result
+    return result.but(must_stay=True)
 
 
 def _render_for_codex(event: Event, verdict: Verdict) -> RenderedVerdict:
@@ -17297,9 +17888,15 @@ def _opencode_result(payload: Json, role: str) -> ToolResult:
     if error := dig_text(payload, "event.error.message", "event.properties.part.state.error"):
         return ToolResult(error, failed=True, must_stay=True)
     output = as_dict(dig(payload, "event.result", "output"))
-    text = text_of_blocks(output["content"]) if "content" in output else dig_text(output, "output")
+    if "content" in output:
+        text = text_of_blocks(output["content"])
+    else:
+        text = dig_text(output, "output")
     if role != "shell":
-        is_whole = "content" in output if role == "mcp" else not dig(output, "attachments")
+        if role == "mcp":
+            is_whole = "content" in output
+        else:
+            is_whole = not dig(output, "attachments")
         return ToolResult(text, failed=bool(output.get("isError")), must_stay=not is_whole, is_numbered=role == "read")
     result = _exited(dig_text(output, "output.output") or text, dig(output, "metadata.exit"))
     if dig(output, "metadata.truncated"):
@@ -17323,8 +17920,12 @@ def _opencode_remainder(event: Event, archived: Sequence[ArchivedMessage], _: Co
     prompts = [message_key(item.message) for item in archived if item.message.kind == "user"]
     is_first_prompt = any(prompt in message_key(Message("user", opening)) for prompt in prompts[:1])
     is_summary = "<conversation-checkpoint>" in opening
-    is_known = bool(pickups_in(opening)) if is_summary else is_first_prompt
-    return Remainder(byte_size(to_json(event.payload.get("messages")))) if is_known else None
+    is_known = is_first_prompt
+    if is_summary:
+        is_known = bool(pickups_in(opening))
+    if not is_known:
+        return None
+    return Remainder(byte_size(to_json(event.payload.get("messages"))))
 
 
 def _opencode_plugin(name: str) -> EntryMaker:
@@ -17429,20 +18030,24 @@ export default function (pi) {
 def _pi_result(payload: Json, role: str) -> ToolResult:
     """The result in a payload. That of a call made by another tool must stay, as a program reads it."""
     event = as_dict(payload.get("event"))
-    shown, full = text_of_blocks(event.get("content")), as_dict(event.get("structuredContent"))
+    shown = text_of_blocks(event.get("content"))
+    full = as_dict(event.get("structuredContent"))
     result = ToolResult(text_of_blocks(full.get("content")) or shown, failed=bool(event.get("isError")))
     if role == "shell":
         result = _exited(dig_text(full, "output") or shown, full.get("exit_code"))
         result.failed = result.failed or bool(event.get("isError"))
     if path := dig_text(event, "details.fullOutputPath"):
         result = result.but(cut=True, delivered=byte_size(shown), overflow=path if role == "shell" else "")
-    return result.but(must_stay=True) if event.get("parentToolCallId") else result
+    if not event.get("parentToolCallId"):
+        return result
+    return result.but(must_stay=True)
 
 
 def _pi_messages(entry: Json) -> Iterator[Message]:
     """What one line of a session file holds."""
     message = as_dict(entry.get("message"))
-    role, text = message.get("role"), text_of_blocks(message.get("content"))
+    role = message.get("role")
+    text = text_of_blocks(message.get("content"))
     if entry.get("type") == "compaction":
         summary = dig_text(entry, "summary")
         yield Message("compaction")
@@ -17463,14 +18068,15 @@ def _pi_messages(entry: Json) -> Iterator[Message]:
             status = f"exit {code[1]}" if code else "failed"
         yield Message("result", text, dig_text(message, "toolCallId"), status=status)
     elif role == "bashExecution" and not message.get("excludeFromContext"):
-        command, output = dig_text(message, "command"), dig_text(message, "output")
+        command = dig_text(message, "command")
+        output = dig_text(message, "output")
         yield Message("note", f"<user_shell_command>{command}</user_shell_command>\n{output}")
 
 
 def _pi_opening(entry: Json, _: str) -> TranscriptOpening | None:
-    return (
-        TranscriptOpening(dig_text(entry, "id"), "", dig_text(entry, "cwd")) if entry.get("type") == "session" else None
-    )
+    if entry.get("type") != "session":
+        return None
+    return TranscriptOpening(dig_text(entry, "id"), "", dig_text(entry, "cwd"))
 
 
 PI_TRANSCRIPTS = TranscriptFormat(
@@ -17487,11 +18093,15 @@ def _pi_remainder(event: Event, _: Sequence[ArchivedMessage], __: Container[str]
     entries = [as_dict(entry) for entry in as_list(dig(event.payload, "event.kept"))]
     noted = [at for at, entry in enumerate(entries) if any(has_repeat_note(item.text) for item in _pi_messages(entry))]
     starts = (at for at, entry in enumerate(entries) if dig(entry, "message.role") in ("user", "assistant"))
-    start = next((at for at in starts if at > noted[-1]), len(entries)) if noted else 0
+    start = 0
+    if noted:
+        start = next((at for at in starts if at > noted[-1]), len(entries))
     newest = [message for entry in entries[start:] for message in _pi_messages(entry) if message.kind != "summary"]
     tokens = dig(event.payload, "event.tokensBefore")
     size = sum(byte_size(message.text + to_json(message.args)) for message in newest)
-    return Remainder(tokens * BYTES_PER_TOKEN, size, newest, entries[start:]) if isinstance(tokens, int) else None
+    if not isinstance(tokens, int):
+        return None
+    return Remainder(tokens * BYTES_PER_TOKEN, size, newest, entries[start:])
 
 
 PI = Host(
@@ -17568,10 +18178,13 @@ export default {
 def _openclaw_result(payload: Json, role: str) -> ToolResult:
     """The result in a payload. A command's exit code stands at the end of its text, or in its details."""
     event = as_dict(payload.get("event"))
-    text, details = text_of_blocks(dig(event, "result.content")), as_dict(dig(event, "result.details"))
+    text = text_of_blocks(dig(event, "result.content"))
+    details = as_dict(dig(event, "result.details"))
     if role != "shell":
         result = ToolResult(text, failed=bool(event.get("isError")), must_stay=event.get("toolName") == "tool_call")
-        return result.but(cut=True, status="the host cut its end") if len(text) >= OPENCLAW_CUT_CHARS else result
+        if len(text) < OPENCLAW_CUT_CHARS:
+            return result
+        return result.but(cut=True, status="the host cut its end")
     if len(text) >= OPENCLAW_CUT_CHARS:
         return ToolResult(text, cut=True, status="the host cut it, and its exit status with it; ctx_execute keeps all")
     if closing := OPENCLAW_TRAILER.search(text, max(0, len(text) - 100)):
@@ -17658,9 +18271,14 @@ def _copilot_result(payload: Json, role: str) -> ToolResult:
     result = ToolResult(text, must_stay=bool(dig(payload, "toolResult.binaryResultsForLlm")))
     if role == "shell":
         trailer = COPILOT_TRAILER.search(text, max(0, len(text) - 200))
-        result = _exited(text[: trailer.start()], int(trailer[1])) if trailer else _exited(text, None)
+        if trailer:
+            result = _exited(text[: trailer.start()], int(trailer[1]))
+        else:
+            result = _exited(text, None)
     saved = COPILOT_SAVED.match(text)
-    return result.but(overflow=saved[1], cut=True) if saved else result
+    if not saved:
+        return result
+    return result.but(overflow=saved[1], cut=True)
 
 
 def _render_for_copilot(_: Event, verdict: Verdict) -> RenderedVerdict:
@@ -17685,7 +18303,10 @@ def _copilot_hooks(host: Host, setup: Installation) -> Json:
 def _copilot_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     """Our server, whose entry differs in a project, and a file of hooks that is all ours."""
     folder = setup.folder("COPILOT_HOME", "~/.copilot")
-    server = {"type": "stdio", **setup.server()} if setup.project else {"type": "local", **setup.server(tools=["*"])}
+    if setup.project:
+        server = {"type": "stdio", **setup.server()}
+    else:
+        server = {"type": "local", **setup.server(tools=["*"])}
     return [
         ConfigEntry("key", setup.place(f"{folder}/mcp-config.json", ".mcp.json"), ("mcpServers", NAME), server),
         _own_json(
@@ -17795,7 +18416,9 @@ def _cursor_result(payload: Json, role: str) -> ToolResult:
 
 
 def _render_for_cursor(event: Event, verdict: Verdict) -> RenderedVerdict:
-    output = embedded_json(event.payload.get("tool_output")) if verdict.replacement else {}
+    output = {}
+    if verdict.replacement:
+        output = embedded_json(event.payload.get("tool_output"))
     return _json_verdict(
         permission=verdict.deny and "deny",
         agent_message=verdict.deny,
@@ -17942,7 +18565,9 @@ def _antigravity_server(host: Host, setup: Installation) -> list[ConfigEntry]:
     """Our server, in the host's older folder until it has migrated that."""
     has_old_folder = os.path.isdir(os.path.expanduser("~/.gemini/antigravity"))
     has_migrated = os.path.exists(os.path.expanduser("~/.gemini/config/.migrated"))
-    folder = "antigravity" if has_old_folder and not has_migrated else "config"
+    folder = "config"
+    if has_old_folder and not has_migrated:
+        folder = "antigravity"
     return server_in(f"~/.gemini/{folder}/mcp_config.json", ".agents/mcp_config.json")(host, setup)
 
 
@@ -18001,8 +18626,13 @@ QWEN_SETTINGS = ("${QWEN_HOME:-~/.qwen}/settings.json", ".qwen/settings.json")
 def _qwen_result(payload: Json, role: str) -> ToolResult:
     error = dig_text(payload, "error")
     text = error or text_of_blocks(dig(payload, "tool_response.llmContent"))
-    codes = QWEN_EXIT.findall(text[-500:]) if role == "shell" else []
-    result = _exited(text, int(codes[-1])) if codes else ToolResult(text, failed=bool(error))
+    codes = []
+    if role == "shell":
+        codes = QWEN_EXIT.findall(text[-500:])
+    if codes:
+        result = _exited(text, int(codes[-1]))
+    else:
+        result = ToolResult(text, failed=bool(error))
     return result.but(must_stay=True)
 
 
@@ -18086,7 +18716,8 @@ KIMI = Host(
 def _omp_result(payload: Json, role: str) -> ToolResult:
     """The result in a payload. One that the host has cut must stay, as its notice names where the rest is."""
     event = as_dict(payload.get("event"))
-    text, failed = text_of_blocks(event.get("content")), bool(event.get("isError"))
+    text = text_of_blocks(event.get("content"))
+    failed = bool(event.get("isError"))
     result = ToolResult(text, failed=failed)
     if role == "shell":
         exit_code = dig(event, "details.exitCode") or None
@@ -18126,14 +18757,18 @@ def _jetbrains_actual_host(payload: Json) -> str:
     """The id of another host that has run the hooks in a project's .github/hooks, or ""."""
     if "COPILOT_CLI" in os.environ:
         return "copilot-cli"
-    return "vscode-copilot" if "VSCODE_PID" in os.environ and "transcript_path" in payload else ""
+    if "VSCODE_PID" in os.environ and "transcript_path" in payload:
+        return "vscode-copilot"
+    return ""
 
 
 def _jetbrains_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     """Our hooks in a project, or our server in the user's settings. It takes each only from there."""
     if setup.project:
         return [_own_json(setup.place("", f".github/hooks/{NAME}-jetbrains.json"), _copilot_hooks(host, setup))]
-    folder = "${LOCALAPPDATA:-~/AppData/Local}" if setup.windows else "~/.config"
+    folder = "~/.config"
+    if setup.windows:
+        folder = "${LOCALAPPDATA:-~/AppData/Local}"
     return server_in(f"{folder}/github-copilot/intellij/mcp.json", "", "servers", type="stdio")(host, setup)
 
 
@@ -18204,15 +18839,21 @@ def role_of(host: Host, tool: str, caller: str = "") -> str:
         return role
     if "ctx_" in tool or NAME in tool.replace("_", "-"):
         return "ours"
-    return "mcp" if tool and re.match(host.mcp_tool, caller or tool) else ""
+    if tool and re.match(host.mcp_tool, caller or tool):
+        return "mcp"
+    return ""
 
 
 def with_tool(host: Host, event: Event, tool: str, args: Json, caller: str = "") -> Event:
     """The event with its tool, that tool's role, and the command or the path among its arguments."""
     role = role_of(host, tool, caller)
-    command = dig_text(args, *host.fields.command) if role == "shell" else ""
+    command = ""
+    if role == "shell":
+        command = dig_text(args, *host.fields.command)
     event = event.but(tool=tool, role=role, args=args, command=command, path=dig_text(args, *host.fields.path))
-    return event.but(role="edit") if not role and event.patch else event
+    if not role and event.patch:
+        return event.but(role="edit")
+    return event
 
 
 # -- Finding and retelling conversations --
@@ -18328,7 +18969,8 @@ def update_archive(
 
 def archive_all(project: Project, settings: Settings, deadline: float) -> str:
     """Archives the project's conversations, the latest first. It gives a sentence on those that it did not reach."""
-    possible, labels = possible_recordings(project), set()
+    possible = possible_recordings(project)
+    labels = set()
     for done, (changed, find) in enumerate(possible):
         rest = f"conversations last active up to {dated(changed)} (at most {len(possible) - done:,})"
         recording = find() if time.monotonic() < deadline else None
@@ -18373,7 +19015,8 @@ def _copies_at_start(chapter: Sequence[ArchivedMessage], earlier: Sequence[Archi
 
 def whole_story(project: Project, store: Database, archive: Source) -> list[ArchivedMessage]:
     """The messages that stand in a conversation, after those of all that it goes on from."""
-    chapters, labels = [without_rewound(read_archive(store, archive))], {archive.label}
+    chapters = [without_rewound(read_archive(store, archive))]
+    labels = {archive.label}
     for chapter in chapters:
         for pickup in (item for item in reversed(chapter) if item.message.kind == "pickup"):
             label = pickup.message.text.rpartition(" ")[0]
@@ -18407,7 +19050,9 @@ def shell_command() -> str:
     if LAUNCHER not in read_text(command_path()):
         return join([sys.executable, os.path.abspath(__file__)])
     is_on_path = os.path.dirname(command_path()) in os.get_exec_path()
-    return NAME if is_on_path else "~/" + path_below(home(), command_path())
+    if is_on_path:
+        return NAME
+    return "~/" + path_below(home(), command_path())
 
 
 def retell(
@@ -18415,10 +19060,14 @@ def retell(
 ) -> Recap:
     """The recap of a story, with what the log and the project say of the present."""
     calls = calls_among(project, store, story)
-    titles = SURROUNDINGS if calls else LOGGED_STATE | SURROUNDINGS
-    logged = (
-        [] if recording.agent else open_sessions(project).use(lambda log: logged_lines(log, recording.session, titles))
-    )
+    if calls:
+        titles = SURROUNDINGS
+    else:
+        titles = LOGGED_STATE | SURROUNDINGS
+    if recording.agent:
+        logged = []
+    else:
+        logged = open_sessions(project).use(lambda log: logged_lines(log, recording.session, titles))
     return recap(story, calls, asked.but(surroundings=[*logged, *project_lines(project)]))
 
 
@@ -18450,10 +19099,14 @@ def sessions_named(project: Project, store: Database, wanted: str, own: str) -> 
     wanted = wanted.strip().removeprefix(ARCHIVE_LABEL)
     with open_sessions(project) as log:
         if wanted.lower() == "last":
-            return [last.id] if (last := last_conversation(log, own)) else []
+            if last := last_conversation(log, own):
+                return [last.id]
+            return []
         names = {item.id for item in conversations(log)}
     names |= {archive.session for archive in select_sources(store, "kind = 'conversation'")}
-    return [wanted] if wanted in names else [name for name in names if name.startswith(wanted)]
+    if wanted in names:
+        return [wanted]
+    return [name for name in names if name.startswith(wanted)]
 
 
 def handoff(project: Project, wanted: str, own: str, budget: int) -> str:
@@ -18466,7 +19119,9 @@ def handoff(project: Project, wanted: str, own: str, budget: int) -> str:
         if recording:
             archive = update_archive(project, store, recording)[0].archive
         if not recording or not archive:
-            trouble = "Several conversations match" if found[1:] else "No earlier conversation of this project matches"
+            trouble = "No earlier conversation of this project matches"
+            if found[1:]:
+                trouble = "Several conversations match"
             kept = f"They are kept for {CACHE_DAYS} days; `{NAME} handoff --list` lists them."
             raise Problem(f'{trouble} "{clip(wanted, 80)}". {kept}')
         asked = RecapRequest(min(budget, HANDOFF_BYTES), shell_command(), is_handoff=True)
@@ -18531,7 +19186,9 @@ def _leaving_story(host: Host, event: Event, store: Database) -> list[ArchivedMe
     except ArchiveOvertaken:  # by a search, which has done most of the work
         archiver, _ = update_archive(event.project, store, recording_of(host, event))
         archiver.note_leaving()
-    return whole_story(event.project, store, archiver.archive) if archiver.archive else []
+    if not archiver.archive:
+        return []
+    return whole_story(event.project, store, archiver.archive)
 
 
 def note_after_summary(host: Host, event: Event, budget: int) -> str:
@@ -18594,12 +19251,18 @@ def size_after(compaction: Compaction) -> int:
 
 def book_compaction(log: Database, event: Event, compaction: Compaction, settings: Settings) -> None:
     """Books and logs a compaction. It is a saving only if our window brought it on: or else a summary would have."""
-    before, after = compaction.remainder.before, size_after(compaction)
+    before = compaction.remainder.before
+    after = size_after(compaction)
     is_ours = event.trigger == "auto" and mark_owner(log, TIMED, event.session).startswith(OUR_WINDOW)
-    kind, step = ("compacted", COMPACTION) if is_ours else ("recapped", RECAP)
+    if is_ours:
+        kind, step = ("compacted", COMPACTION)
+    else:
+        kind, step = ("recapped", RECAP)
     book(log, event.session, "compaction", kind, before - after)
     book(log, event.session, "compaction", UNCOMPACTED, before)
-    whose = "a subagent's conversation" if event.agent_id else "the conversation"
+    whose = "the conversation"
+    if event.agent_id:
+        whose = "a subagent's conversation"
     change = Change(event.session, event.agent_id, call=f"({whose})", step=step)
     change = change.but(size_before=before, size_after=after, source=Recording("", event.session, event.agent_id).label)
     texts = [compaction.recap.text, *(kept.result for kept in compaction.recap.kept)]
@@ -18623,7 +19286,10 @@ def prints_download(command: ShellCommand) -> bool:
         return False
     if {"--version", "--help", "-V", "-h", "--head", "--spider", "--manual"} & set(words):
         return False
-    letter, option = ("o", "--output") if command.program == "curl" else ("O", "--output-document")
+    if command.program == "curl":
+        letter, option = ("o", "--output")
+    else:
+        letter, option = ("O", "--output-document")
     target = None
     for word, following in zip(words, [*words[1:], ""]):
         short = re.match(rf"-[sSLfkvgq#46N]*{letter}(.*)", word)
@@ -18675,7 +19341,9 @@ class Shrinker(Record):
         """Does work in the session log for the agent that asked. Its failure never costs a call its result."""
         find_agent = self.find_agent
         try:
-            return in_session_log(self.project, lambda log: work(log, find_agent(log)), 2) if find_agent else None
+            if not find_agent:
+                return None
+            return in_session_log(self.project, lambda log: work(log, find_agent(log)), 2)
         except (Problem, OSError) as error:
             log_error("reruns", error)
             return None
@@ -18701,7 +19369,8 @@ class Shrinker(Record):
 
         Of those, `uncounted` are added to the size of all results: a hook counts only the text that reaches it.
         """
-        facts, saved = [], net_savings(shrunk, unshrunk, byte_size(given))
+        facts = []
+        saved = net_savings(shrunk, unshrunk, byte_size(given))
         if shrunk.has_status and shrunk.label and "sessions" not in self.settings.disable:
             facts.append(output_fact(shrunk.label, output))
         change = Change(
@@ -18715,7 +19384,10 @@ class Shrinker(Record):
             size_after=byte_size(given),
             source=shrunk.label,
         )
-        original = None if shrunk.label else with_line_numbers("".join(output.blocks()), output.first_line)
+        if shrunk.label:
+            original = None
+        else:
+            original = with_line_numbers("".join(output.blocks()), output.first_line)
         change = with_texts(change, given, original, self.settings)
         sizes = {STEP_KINDS[step]: size for step, size in saved.items()} | {ALL_RESULTS: uncounted}
         account(self.project, self.session, self.tool, sizes, facts, change)
@@ -18741,7 +19413,9 @@ def _status_of(event: Event) -> str:
         return ", ".join(filter(None, [describe_exit(result.exit_code), result.status]))
     if event.role == "shell":
         return result.status
-    name = f"{event.tool} failed" if result.failed else event.tool
+    name = event.tool
+    if result.failed:
+        name = f"{event.tool} failed"
     return ", ".join(filter(None, [name, result.status]))
 
 
@@ -18757,8 +19431,10 @@ def _hint_for(event: Event) -> Hint:
             content = "data"
         return Hint(frozenset({content}), event.result.is_numbered)
     if event.role in ("grep", "glob"):
-        searches = (FileSearch(),) if event.role == "grep" and event.args.get("-n") is not False else ()
-        return Hint(frozenset({"hits", "listing"}), patterns=(dig_text(event.args, "pattern"),), searches=searches)
+        hint = Hint(frozenset({"hits", "listing"}), patterns=(dig_text(event.args, "pattern"),))
+        if event.role == "grep" and event.args.get("-n") is not False:
+            hint.searches = (FileSearch(),)
+        return hint
     if event.role == "ours":
         return Hint(frozenset({"file"}))
     return hint_from_tool(event.tool, event.args)
@@ -18776,7 +19452,9 @@ def _name_of(event: Event) -> str:
 def output_of(event: Event) -> Output:
     """An event's result as `shrink` takes it. Where the host saved all of it in a file, the text comes from there."""
     result = event.result
-    text = text_inside_json(result.text) if event.role == "mcp" else result.text
+    text = result.text
+    if event.role == "mcp":
+        text = text_inside_json(result.text)
     subject = dig_text(event.args, "pattern") or (event.path and event.in_project(event.path))
     output = text_output(text, _hint_for(event)).but(
         status=_status_of(event),
@@ -18805,16 +19483,19 @@ def recipient_of(host: Host, event: Event, settings: Settings, given: GivenResul
     if event.role == "ours":  # the server has done the rest
         recipient.steps = frozenset()
     if event.tool.endswith("ctx_read") or is_kept_whole(settings, event.command, event.tool):
-        recipient.steps, recipient.most_bytes = frozenset(), 0
+        recipient.steps = frozenset()
+        recipient.most_bytes = 0
     if given and not result.cut:
         recipient.steps |= {"repeats"}
-        recipient.known, recipient.shortened = given.known_of(files_printed(event)), given.shortened()
+        recipient.known = given.known_of(files_printed(event))
+        recipient.shortened = given.shortened()
     return recipient
 
 
 def unshrunk_bytes(host: Host, event: Event, recipient: Recipient) -> int:
     """What the model would get of a result without us."""
-    result, size = event.result, byte_size(event.result.text)
+    result = event.result
+    size = byte_size(event.result.text)
     if result.delivered:
         return result.delivered
     if not result.cut and size > recipient.whole_bytes:
@@ -18842,7 +19523,9 @@ def result_kind(event: Event) -> str:
     """What a report calls this event's result."""
     if event.role in ("shell", "read", "grep", "glob"):
         return kind_of_result(_hint_for(event))
-    return "Subagents" if event.role == "agent" else OTHER_TOOLS
+    if event.role == "agent":
+        return "Subagents"
+    return OTHER_TOOLS
 
 
 def replacement_of(host: Host, event: Event, recipient: Recipient, shrunk: ShrunkOutput) -> str:
@@ -18857,7 +19540,9 @@ def replacement_of(host: Host, event: Event, recipient: Recipient, shrunk: Shrun
     if not (shrunk.saved or is_better_as_it_is):
         return ""
     needs_status = event.role == "shell" and not (shrunk.has_status or host.keeps_status)
-    return f"{_status_of(event)}\n{shrunk.text}".lstrip("\n") if needs_status else shrunk.text
+    if not needs_status:
+        return shrunk.text
+    return f"{_status_of(event)}\n{shrunk.text}".lstrip("\n")
 
 
 def is_replaceable(host: Host, event: Event) -> bool:
@@ -18873,7 +19558,9 @@ def is_replaceable(host: Host, event: Event) -> bool:
 
 def files_touched(event: Event) -> list[str]:
     """The files that a call read or changed, for the decisions that name them."""
-    return [] if event.result.failed else [*files_shown(event), *(path for path, _, _ in edits_in(event))]
+    if event.result.failed:
+        return []
+    return [*files_shown(event), *(path for path, _, _ in edits_in(event))]
 
 
 def note_delivery(given: GivenResults, event: Event, shrunk: ShrunkOutput) -> None:
@@ -19077,7 +19764,8 @@ def read_hook_input() -> Json:
         return bool(pieces[-1]) and not whole and sum(map(len, pieces)) <= MAX_MESSAGE_BYTES
 
     if sys.platform == "win32":
-        reader, count = in_thread(lambda: list(iter(take, False))), -1
+        reader = in_thread(lambda: list(iter(take, False)))
+        count = -1
         while reader.is_alive() and count < len(pieces):
             count = len(pieces)
             reader.join(HOOK_INPUT_IDLE_SECONDS)
@@ -19100,12 +19788,14 @@ def _prompt_in(payload: Json, fields: PayloadFields) -> str:
 def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
     """The event in a host's payload. `name` is the host's own for it, and `kind` ours."""
     fields = host.fields
-    session, workspace = dig_text(payload, *fields.session), dig_text(payload, *fields.workspace)
+    session = dig_text(payload, *fields.session)
+    workspace = dig_text(payload, *fields.workspace)
     workspace = native_path(workspace)
     cwd = native_path(dig_text(payload, "cwd")) or workspace
     project = in_worktree(find_project("", workspace, [*host.project_variables, "CONTEXT_MODE_PROJECT_DIR"]), cwd)
     call = dig(payload, *fields.call_id)
-    agent_id, transcript = dig_text(payload, *fields.agent_id), dig_text(payload, *fields.transcript)
+    agent_id = dig_text(payload, *fields.agent_id)
+    transcript = dig_text(payload, *fields.transcript)
     event = Event(kind, clip(session, 200), project, payload, {}, ToolResult(), cwd=cwd or project.folder)
     event.name = next((known for known in host.events if known.lower() == name), name)
     event.process = dig_text(payload, HOST_PROCESS) or os.environ.get(host.process_variable, "")
@@ -19117,7 +19807,10 @@ def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
     event.is_from_mod = FROM_MOD in payload
     if host.transcripts and transcript:
         in_own_file = host.transcripts.subagents if agent_id else None
-        event.transcript = in_own_file(transcript, agent_id) if in_own_file else transcript
+        if in_own_file:
+            event.transcript = in_own_file(transcript, agent_id)
+        else:
+            event.transcript = transcript
     event.call_id = "" if call is None else well_formed(str(call))
     event.agent_key = " ".join([session, agent_id, os.path.basename(transcript)])
     args = embedded_json(dig(payload, *fields.args))
@@ -19147,7 +19840,10 @@ def live_path(host_process: object) -> str:
 
 def note_live(host: Host, event: Event) -> None:
     """Tells the server, a child of the same host process, which conversation and worktree are in use."""
-    process = event.process if event.process.isdigit() else os.getppid()
+    if event.process.isdigit():
+        process = event.process
+    else:
+        process = str(os.getppid())
     path = live_path(process)
     place = {"folder": event.project.folder, "cwd": event.cwd, "transcript": event.main_transcript}
     note = to_json({"session": event.session, "host": host.id, **place}).encode()
@@ -19167,7 +19863,8 @@ def _is_twin(log: Database, event: Event, configuration: str) -> bool:
     if earlier:
         owner, when = earlier
         is_twin = bool(event.call_id) or (owner != configuration and time.time() - when < TWIN_SECONDS)
-        configuration = owner if is_twin else configuration
+        if is_twin:
+            configuration = owner
     mark_once(log, HANDLED, event.session, key, configuration)
     return is_twin
 
@@ -19203,7 +19900,9 @@ class Hook:
     """One run of a hook: an event, and the verdict on it. `configuration` names the settings that started it."""
 
     def __init__(self, host: Host, event: Event, configuration: str) -> None:
-        self.host, self.event, self.configuration = host, event, configuration
+        self.host = host
+        self.event = event
+        self.configuration = configuration
         self.trouble: Exception | None = None  # of the bookkeeping, which never costs the answer
         self.settings = self._or_else(Settings(), lambda: load_settings(event.project))
         self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
@@ -19335,13 +20034,18 @@ class Hook:
         if event.trigger == "precompute":
             return Verdict(skip=f"{NAME} needs no summary")
         given = self._in_log(lambda log: given_to(log, event.agent_key))
-        shortened = {item.call_id for item in given.deliveries if item.is_short} if given else set()
-        server = f"plugin_{NAME}_{NAME}" if self.configuration.endswith(" plugin") else NAME
+        shortened = set()
+        if given:
+            shortened = {item.call_id for item in given.deliveries if item.is_short}
+        server = NAME
+        if self.configuration.endswith(" plugin"):
+            server = f"plugin_{NAME}_{NAME}"
         read_tool = host.tool_prefix.format("ctx_read").replace(NAME, server)
         compaction = self._or_else(None, lambda: compact(host, event, shortened, read_tool))
         if not compaction:
             return Verdict()
-        before, after = compaction.remainder.before, size_after(compaction)
+        before = compaction.remainder.before
+        after = size_after(compaction)
 
         def note(log: Database) -> bool:
             record_facts(log, event.session, [CUT])
@@ -19351,7 +20055,9 @@ class Hook:
 
         if not self._in_log(note):  # later results would point to text that is gone
             return Verdict()
-        whose = "a subagent's conversation" if event.agent_id else "this conversation"
+        whose = "this conversation"
+        if event.agent_id:
+            whose = "a subagent's conversation"
         sizes = f"{human_size(before)} to {human_size(after)}"
         notice = f"{NAME} compacted {whose} from {sizes}, with no summary. All of it stays searchable."
         return Verdict(compaction=compaction, notice=notice)
@@ -19365,11 +20071,16 @@ class Hook:
             trouble = "compact_at is 0"
         if not trouble and host.window_trouble:
             trouble = host.window_trouble(event, tokens)
-        outcome = f"the timing is the host's, as {trouble}" if trouble else f"{OUR_WINDOW} {tokens:,} tokens"
+        if trouble:
+            outcome = f"the timing is the host's, as {trouble}"
+        else:
+            outcome = f"{OUR_WINDOW} {tokens:,} tokens"
         self._in_log(lambda log: set_mark(log, TIMED, event.session, "", outcome))
         if not trouble:
             self._or_else(None, lambda: open_store(event.project, HOOK_STORE_WAIT_SECONDS).use(Database.begin))
-        return Verdict() if trouble or self.trouble else Verdict(window=tokens)
+        if trouble or self.trouble:
+            return Verdict()
+        return Verdict(window=tokens)
 
     def _compaction_trouble(self) -> str:
         """Why we are not to compact for this agent, or ""."""
@@ -19379,7 +20090,9 @@ class Hook:
             return "our settings cannot be read"
         if not self.keeps_state or "compaction" in self.settings.disable:
             return "the setting `disable` says so"
-        return "" if self.host.offers_our_tools(self.event) else "the agent cannot call ctx_read"
+        if self.host.offers_our_tools(self.event):
+            return ""
+        return "the agent cannot call ctx_read"
 
     def on_rewind(self) -> Verdict:
         """The user has gone back to an earlier point."""
@@ -19404,13 +20117,17 @@ class Hook:
         facts = self.unrecorded()
 
         def write(log: Database) -> Due:
+            """Logs it all, and gives what is due; or TWIN, with nothing logged."""
             if _is_twin(log, event, self.configuration):
                 return TWIN
             touch_session(log, event.session, self.host.id)
             record_facts(log, event.session, facts)
             if event.transcript and event.kind in ("start", "prompt") and not event.agent_id:
                 set_mark(log, TRANSCRIBED, event.session, "", event.transcript)
-            due = advance(log, self.host, event, transition) if transition else Due()
+            if transition:
+                due = advance(log, self.host, event, transition)
+            else:
+                due = Due()
             work(log)
             return due
 
@@ -19424,7 +20141,9 @@ class Hook:
 
     def _tell(self, due: Due | None) -> Verdict:
         """A verdict that tells the agent what is due, or an empty one for an event that was handled already."""
-        return Verdict(context=self._context(due)) if due else Verdict()
+        if not due:
+            return Verdict()
+        return Verdict(context=self._context(due))
 
     def _end_turn(self, log: Database) -> None:
         """Withdraws the approval of calls that were put to the user, as that ends with the turn."""
@@ -19457,7 +20176,8 @@ class Hook:
         if history := self.host.history(self.event, given.cursor, is_last_look):
             given.follow(history, time.time())
             save_given(log, self.event, given)
-            self.given, self.is_behind = given, history.is_behind
+            self.given = given
+            self.is_behind = history.is_behind
 
     def _await_history(self, text: str) -> None:
         """Waits for the transcript, which is written late, if this result repeats one that it still lacks."""
@@ -19491,7 +20211,9 @@ class Hook:
         """The recap that is owed. A host that gets it at every prompt gets the same text each time."""
         query = "SELECT text FROM events WHERE session = ? AND kind = 'snapshot'"
         is_repeated = self.host.greets_at == "every prompt"
-        snapshot = self._in_log(lambda log: log.one(query, self.event.session)) if is_repeated else None
+        snapshot = None
+        if is_repeated:
+            snapshot = self._in_log(lambda log: log.one(query, self.event.session))
         return snapshot or self._recap(budget)
 
     def _context(self, due: Due, needs_guidance: bool = False, touched: Callable[[], list[str]] = list) -> str:
@@ -19500,7 +20222,9 @@ class Hook:
         if not self.can_speak:
             return ""
         needs_guidance = needs_guidance or (due.greeting and not host.hears_instructions)
-        opening = guidance(host) if needs_guidance and self.settings.routing != "off" else ""
+        opening = ""
+        if needs_guidance and self.settings.routing != "off":
+            opening = guidance(host)
         rest = []
         has_tools = (due.greeting or due.recap) and host.offers_our_tools(event)
         if due.is_new and self.keeps_state and has_tools:
@@ -19512,7 +20236,9 @@ class Hook:
             rest.append(self._or_else("", lambda: self._touched_decisions(touched)))
         rest.append(take_notices())
         room = CONTEXT_BYTES - byte_size(paragraphs_of(opening, *rest, SAVE_REMINDER, " "))
-        recap = self._owed_recap(max(room, CONTEXT_BYTES // 3)) if due.recap else ""
+        recap = ""
+        if due.recap:
+            recap = self._owed_recap(max(room, CONTEXT_BYTES // 3))
         can_remember = remembers and has_tools
         if recap and can_remember and event.start_reason != "resume":
             rest.append(SAVE_REMINDER)
@@ -19523,7 +20249,8 @@ class Hook:
 
     def _standing_decisions(self) -> str:
         """The decisions to greet the agent with. A project with none gets one offer of ctx_bootstrap."""
-        project, session = self.event.project, self.event.session
+        project = self.event.project
+        session = self.event.session
         text, shown = standing_decisions([project, EVERYWHERE], HOOK_LOG_WAIT_SECONDS)
         note_identity(project)
 
@@ -19633,7 +20360,8 @@ class Hook:
 
     def _after_tool(self) -> Verdict:
         """Shrinks the result where it can be replaced, and notes what the agent then has."""
-        event, result = self.event, self.event.result
+        event = self.event
+        result = self.event.result
         shrunk = ShrunkOutput(result.text, {})
         verdict = Verdict()
         if is_replaceable(self.host, event):
@@ -19698,7 +20426,8 @@ def _standard_output_file() -> str:
 
 def capture_failure(code: int, script: str) -> None:
     """For the exit trap: swaps a failed command's output, which is in the file on our stdout, for a shorter one."""
-    host, size = CLAUDE, os.fstat(1).st_size
+    host = CLAUDE
+    size = os.fstat(1).st_size
     if not 2 * WORTHWHILE_BYTES < size <= MAX_OUTPUT_BYTES:
         return
     path = _standard_output_file()
@@ -19732,7 +20461,9 @@ def capture_failure(code: int, script: str) -> None:
     shrinker.may_refuse_reading = partial(host.needs_other_way, event)
     shrunk = shrinker.shrink(output, recipient_with(host, settings, dig_text(live, "cwd"), host.error_bytes))
     if shrunk.saved:
-        kept = output if shrunk.label else output.but(blocks=list(output.blocks()).copy)  # its file is about to change
+        kept = output
+        if not shrunk.label:  # the log is to keep the original, and its file is about to change
+            kept = output.but(blocks=list(output.blocks()).copy)
         set_deadline(0)  # half a swap would lose the output
         os.ftruncate(1, 0)
         os.lseek(1, 0, os.SEEK_SET)
@@ -19798,7 +20529,9 @@ def _handle_event(host: Host, name: str, kind: str, configuration: str, payload:
         if not verdict.notice and kind != "precompact":
             verdict.notice = _notice_once(event, hook.trouble)
     answer = host.render(event, verdict)
-    return answer.but(stderr=verdict.notice) if verdict.notice and not (answer.stdout or answer.stderr) else answer
+    if verdict.notice and not (answer.stdout or answer.stderr):
+        return answer.but(stderr=verdict.notice)
+    return answer
 
 
 def _handle_event_in_time(host: Host, name: str, kind: str, configuration: str, payload: Json) -> RenderedVerdict:
@@ -19849,7 +20582,8 @@ def hook_in_server(given: Json) -> str:
 def run_hook(arguments: Sequence[str]) -> int:
     """The command `hook HOST EVENT`. Whatever goes wrong, it is only logged, and the host goes on."""
     try:
-        host, name = find_host(arguments[0]), arguments[1].lower()
+        host = find_host(arguments[0])
+        name = arguments[1].lower()
         configuration = " ".join([__file__, *arguments[:1], *arguments[2:]])
         if host is CLAUDE and name == "calls":
             return answer_calls(configuration)
@@ -19901,13 +20635,17 @@ class JsonEditor:
             raise ValueError("it is not a JSON object")
 
     def _load(self, text: str) -> None:
-        self.text, self.document = text, JsonText(text)
+        self.text = text
+        self.document = JsonText(text)
 
     def get(self, keys: Sequence[str | int]) -> Any:
         """The value under these keys, or None."""
         value = self.document.value
         for key in keys:
-            value = as_list(value)[key] if isinstance(key, int) else as_dict(value).get(key)
+            if isinstance(key, int):
+                value = as_list(value)[key]
+            else:
+                value = as_dict(value).get(key)
         return value
 
     def _locate(self, keys: Sequence[str | int]) -> JsonMember:
@@ -19937,7 +20675,8 @@ class JsonEditor:
             return self._insert(keys, "", value)
         if not isinstance(container, dict):
             raise ValueError(f"`{'.'.join(keys[:depth])}` is not an object")
-        value = [value] if append else value
+        if append:
+            value = [value]
         for key in reversed(keys[depth + 1 :]):
             value = {key: value}
         return self._insert(keys[:depth], json.dumps(keys[depth]) + ": ", value)
@@ -19947,7 +20686,8 @@ class JsonEditor:
 
         `label` is the member's key and colon, or "" in a list.
         """
-        text, opening = self.text, self._locate(keys).value_start
+        text = self.text
+        opening = self._locate(keys).value_start
         members, close = self.document.members(opening)
         inner = text[opening + 1 : close]
         at = opening + 1 + len(inner.rstrip())  # after any comments
@@ -19956,7 +20696,10 @@ class JsonEditor:
             self.found.setdefault(to_json(keys), "" if inner.strip() else inner)
         if "\n" in inner or "\r" in inner or not inner.strip():
             is_on_own_line = members and text[: members[-1].start].rstrip(" \t").endswith(("\n", "\r"))
-            indent = self._indent_at(members[-1].start) if is_on_own_line else outer + self.unit
+            if is_on_own_line:
+                indent = self._indent_at(members[-1].start)
+            else:
+                indent = outer + self.unit
             lines = label + json.dumps(value, indent=self.unit, ensure_ascii=False)
             entry = ("\n" + lines).replace("\n", self.newline + indent)
         else:
@@ -19971,7 +20714,8 @@ class JsonEditor:
 
     def remove(self, keys: Sequence[str | int]) -> None:
         """Takes a member out, and then each parent that was made for it."""
-        text, opening = self.text, self._locate(keys[:-1]).value_start
+        text = self.text
+        opening = self._locate(keys[:-1]).value_start
         members, _ = self.document.members(opening)
         at = max(n for n, member in enumerate(members) if member.key == keys[-1])
         member = members[at]
@@ -20101,7 +20845,9 @@ class ConfigEdit(Record):
 
 def _add_hooks(text: str, editing: ConfigEdit) -> str:
     """Adds our hooks for one event, in place of any earlier ones of ours or of the npm package's."""
-    keys, wanted, editor = editing.entry.keys, editing.entry.value, JsonEditor(text, editing.notes)
+    keys = editing.entry.keys
+    wanted = editing.entry.value
+    editor = JsonEditor(text, editing.notes)
     for event, hooks in as_dict(editor.get(keys[:-1])).items():
         for hook in (hook for hook in as_list(hooks) if owner_of(hook) == "reference"):
             editing.make_room(hook)
@@ -20126,7 +20872,9 @@ def _remove_hooks(text: str, editing: ConfigEdit) -> str:
 
 def _add_key(text: str, editing: ConfigEdit) -> str:
     """Sets an object of ours. Keys that the user has added to it stay."""
-    keys, wanted, editor = editing.entry.keys, editing.entry.value, JsonEditor(text, editing.notes)
+    keys = editing.entry.keys
+    wanted = editing.entry.value
+    editor = JsonEditor(text, editing.notes)
     present = editor.get(keys)
     if isinstance(present, dict) and owner_of(present) == "us":
         wanted = present | wanted  # keys that the user added to our entry, such as `trust` or `env`, stay
@@ -20141,7 +20889,9 @@ def _add_key(text: str, editing: ConfigEdit) -> str:
 def _fill_vacancy(text: str, editing: ConfigEdit) -> str:
     """Sets an object of ours, unless the user has one of their own there."""
     present = JsonEditor(text, editing.notes).get(editing.entry.keys)
-    return _add_key(text, editing) if present is None or owner_of(present) == "us" else text
+    if present is None or owner_of(present) == "us":
+        return _add_key(text, editing)
+    return text
 
 
 def _remove_key(text: str, editing: ConfigEdit) -> str:
@@ -20153,7 +20903,8 @@ def _remove_key(text: str, editing: ConfigEdit) -> str:
 
 def _add_value(text: str, editing: ConfigEdit) -> str:
     """Sets a plain value that is missing, and notes that we added it."""
-    keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
+    keys = editing.entry.keys
+    editor = JsonEditor(text, editing.notes)
     if editor.get(keys) is None:
         editing.notes["added " + to_json(keys)] = ""
         editor.add(keys, editing.entry.value)
@@ -20162,7 +20913,8 @@ def _add_value(text: str, editing: ConfigEdit) -> str:
 
 def _remove_value(text: str, editing: ConfigEdit) -> str:
     """Removes a plain value if we added it, or the whole object that bears our name."""
-    keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
+    keys = editing.entry.keys
+    editor = JsonEditor(text, editing.notes)
     if editor.get(keys) is None:
         return text
     was_added = editing.notes.pop("added " + to_json(keys), None) is not None
@@ -20175,7 +20927,8 @@ def _remove_value(text: str, editing: ConfigEdit) -> str:
 
 def _add_members(text: str, editing: ConfigEdit) -> str:
     """Adds the strings that a list lacks, and notes that we added them."""
-    keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
+    keys = editing.entry.keys
+    editor = JsonEditor(text, editing.notes)
     for member in editing.entry.value:
         if member not in as_list(editor.get(keys)):
             editing.notes["added " + to_json([*keys, member])] = ""
@@ -20185,7 +20938,8 @@ def _add_members(text: str, editing: ConfigEdit) -> str:
 
 def _remove_members(text: str, editing: ConfigEdit) -> str:
     """Removes those strings of a list that we added."""
-    keys, editor = editing.entry.keys, JsonEditor(text, editing.notes)
+    keys = editing.entry.keys
+    editor = JsonEditor(text, editing.notes)
     for member in reversed(editing.entry.value):
         was_added = editing.notes.pop("added " + to_json([*keys, member]), None) is not None
         if was_added and member in as_list(editor.get(keys)):
@@ -20203,7 +20957,8 @@ def _present_table(text: str, keys: Sequence[str]) -> tuple[Any, bool]:
 
 def _add_table(text: str, editing: ConfigEdit) -> str:
     """Writes our table in TOML. Keys and subtables that the user has added to it stay."""
-    keys, wanted = editing.entry.keys, editing.entry.value
+    keys = editing.entry.keys
+    wanted = editing.entry.value
     present, is_ours = _present_table(text, keys)
     if is_ours and present | wanted == present:
         return text
@@ -20237,7 +20992,8 @@ def _add_block(text: str, editing: ConfigEdit) -> str:
     kind = extension(editing.entry.path)
     opening, closing = BLOCK_MARKS.get(kind, BLOCK_MARKS[""])
     block = f"{opening}\n{editing.entry.value}\n{closing}"
-    text = text if block in unix_lines(text) else with_block(_remove_block(text, editing), block)
+    if block not in unix_lines(text):
+        text = with_block(_remove_block(text, editing), block)
     if kind == ".toml":
         _present_table(text, [NAME])  # raises if the block clashes with what is there
     return text
@@ -20245,8 +21001,11 @@ def _add_block(text: str, editing: ConfigEdit) -> str:
 
 def _remove_block(text: str, editing: ConfigEdit) -> str:
     opening, closing = BLOCK_MARKS.get(extension(editing.entry.path), BLOCK_MARKS[""])
-    start, end = text.find(opening), text.find(closing)
-    return without_span(text, start, end + len(closing)) if 0 <= start < end else text
+    start = text.find(opening)
+    end = text.find(closing)
+    if 0 <= start < end:
+        return without_span(text, start, end + len(closing))
+    return text
 
 
 def _add_file(text: str, editing: ConfigEdit) -> str:
@@ -20261,7 +21020,9 @@ def _remove_file(text: str, _: ConfigEdit) -> str:
 
 def _renew_leftover(text: str, editing: ConfigEdit) -> str:
     """Rewrites a file of an earlier release that running conversations may still need. It makes none."""
-    return str(editing.entry.value) if owner_of(text) == "us" else text
+    if owner_of(text) != "us":
+        return text
+    return str(editing.entry.value)
 
 
 def _toml_tables(keys: Sequence[str], values: Json) -> Iterator[str]:
@@ -20439,7 +21200,10 @@ def _place_app(state: Json, in_place: bool, command: Sequence[str]) -> Iterator[
         return
     windows = "@chcp 65001 >nul\r\n@" + " ".join(f'"{word.replace("%", "%%")}"' for word in command) + " %*\r\n"
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    script = windows.encode() if sys.platform == "win32" else os.fsencode(finder)
+    if sys.platform == "win32":
+        script = windows.encode()
+    else:
+        script = os.fsencode(finder)
     write_file(path, script, 0o755)
     if os.path.dirname(path) in os.environ.get("PATH", "").split(os.pathsep):
         yield f"The command is {path}."
@@ -20518,7 +21282,8 @@ def installed_hosts(state: Json) -> list[tuple[Host, Installation]]:
     found = []
     for key, saved in state["hosts"].items():
         setup = setup_here("").but(**{name: saved[name] for name in SAVED_CHOICES if name in saved})
-        setup.command, setup.variables = tuple(state["command"]), tuple(map(tuple, saved["variables"]))
+        setup.command = tuple(state["command"])
+        setup.variables = tuple(map(tuple, saved["variables"]))
         if os.path.isdir(setup.project or os.sep):
             found.append((host_named(key.partition(" ")[0]), setup))
     return found
@@ -20698,7 +21463,8 @@ def _finish_uninstall(state: Json) -> str:
 
 def uninstall(hosts: Sequence[Host], options: InstallOptions, say: Callable[[str], object]) -> bool:
     """Takes these hosts' entries out, and says whether that worked. With none it does all, wherever they are."""
-    state, succeeded = installed_state(), True
+    state = installed_state()
+    succeeded = True
     for key, (host, setup) in _uninstall_targets(hosts, options.project, state).items():
         try:
             for line in _uninstall_host(host, setup, state, options.dry_run):
@@ -20789,7 +21555,8 @@ def probe_server(command: Sequence[str], **options: Any) -> str:
 def _probe_hook(host: Host, setup: Installation) -> str:
     """Runs a hook's line as its host would, and gives what that printed."""
     entry = hook_entry(host, setup, "pretooluse")
-    line, powershell = entry["command"], [program_on_path("pwsh") or "powershell", "-NoProfile", "-Command"]
+    line = entry["command"]
+    powershell = [program_on_path("pwsh") or "powershell", "-NoProfile", "-Command"]
     ways = {
         "sh": ["sh", "-c", line],
         "none": [line, *entry.get("args", ())],
@@ -20918,7 +21685,9 @@ def _check_settings(project: Project) -> Iterator[Diagnosis]:
         return
     if not settings.enabled:
         yield Diagnosis("WARN", f"{NAME} is switched off here, by the setting `enabled`.")
-    available = "available" if landlock_version() >= LANDLOCK_NEEDS["workspace"][0] else "not available"
+    available = "not available"
+    if landlock_version() >= LANDLOCK_NEEDS["workspace"][0]:
+        available = "available"
     yield Diagnosis(
         "OK", f"routing = {settings.routing}, sandbox = {settings.sandbox} (confinement is {available} here)"
     )
@@ -20984,7 +21753,8 @@ def _fetch_module(origin: str, scratch: str) -> bytes:
         code, output = run_briefly(command, CLONE_SECONDS, env={**os.environ, "GIT_TERMINAL_PROMPT": "0"})
         if code:
             raise Problem(mask_secrets(f"Cannot clone {origin}: {one_line(output, 300)} Nothing was changed."))
-    path = os.path.join(path, "context_mode.py") if os.path.isdir(path) else path
+    if os.path.isdir(path):
+        path = os.path.join(path, "context_mode.py")
     if not os.path.isfile(path):
         raise Problem(f"There is no {path}. Name a file, a folder or a git URL: {NAME} upgrade --from SOURCE")
     if extension(path) == ".whl":
@@ -21006,7 +21776,10 @@ def _self_check(path: str, scratch: str) -> str:
     if not trouble:
         run_briefly([*command, "run"], CHECK_SECONDS, "".join(f"line {n}\n" for n in range(5000)), **options)
         _, found = run_briefly([*command, "search", "4321"], CHECK_SECONDS, **options)
-        trouble = "" if "line 4321" in found else one_line(found, 300) or "it stored nothing"
+        if "line 4321" in found:
+            trouble = ""
+        else:
+            trouble = one_line(found, 300) or "it stored nothing"
     if trouble:
         raise Problem(f"The new file failed its self-check ({trouble}). The installed version stays.")
     return run_briefly([*command, "--version"], CHECK_SECONDS, **options)[1]
@@ -21021,7 +21794,8 @@ def version_of(module: bytes) -> str:
 def upgrade(origin: str, project: Project) -> str:
     """Replaces the installed file with the one at `origin`, or where it came from, and refreshes every host."""
     state = installed_state()
-    module, origin = state.get("module"), origin or state.get("origin", "")
+    module = state.get("module")
+    origin = origin or state.get("origin", "")
     if not module:
         raise Problem(
             f"This copy was not set up by `{NAME} install`. Update it the way you got it (a plugin: /plugin)."
@@ -21030,7 +21804,8 @@ def upgrade(origin: str, project: Project) -> str:
         raise Problem(f"No source is on record. In a terminal, run: {NAME} upgrade --from PATH_OR_GIT_URL")
     scratch = make_temp_folder(project, {})
     try:
-        old, new = read_bytes(module), _fetch_module(origin, scratch)
+        old = read_bytes(module)
+        new = _fetch_module(origin, scratch)
         if new == old:
             return f"{NAME} {version_of(old)} is already the same as {mask_secrets(origin)}."
         write_file(os.path.join(scratch, "context_mode.py"), new)
@@ -21103,9 +21878,13 @@ class AgentAudit:
     def __init__(self, host: Host, name: str, folder: str, settings: Settings | None) -> None:
         """With no settings, results are only measured and not shrunk."""
         assert host.transcripts
-        self.host, self.form, self.name, self.settings = host, host.transcripts, name, settings
+        self.host = host
+        self.form = host.transcripts
+        self.name = name
+        self.settings = settings
         self.project = Project(folder, folder, folder, True)
-        self.transcript, self.given = Transcript(self.form), GivenResults([])
+        self.transcript = Transcript(self.form)
+        self.given = GivenResults([])
         self.requests: list[ModelRequest] = []
         self.counted: set[str] = set()  # the requests whose usage has been seen
         self.next: Counter[str] = Counter()  # for the next request
@@ -21140,7 +21919,8 @@ class AgentAudit:
         elif usage.sent and usage.request not in self.counted:
             self.counted.add(usage.request)
             self.requests.append(ModelRequest(usage, when, self.next, bool(self.next["compactions"])))
-            self.next, self.later = self.later or Counter(), None
+            self.next = self.later or Counter()
+            self.later = None
 
     def _take_message(self, message: Message, added: Counter[str]) -> None:
         """Counts a message's bytes in `added`, by its part of the context."""
@@ -21148,7 +21928,8 @@ class AgentAudit:
         if message.kind in ("compaction", "cleared"):
             self.given = GivenResults([])
         if message.kind == "compaction":
-            self.next, self.later = Counter(compactions=1), None
+            self.next = Counter(compactions=1)
+            self.later = None
         elif message.kind == "call" and message.status != NO_RESULT:
             asked = byte_size(to_json(message.args))
             added.update(calls=asked, written=asked, results=message.size, saved=self._take_result(message))
@@ -21173,7 +21954,9 @@ class AgentAudit:
             HistoryUpdate(call.turn, is_new_turn=call.turn != self.given.cursor), max(self.given.seen, call.time)
         )
         try:
-            saved = self._shrink(event, call.size, self.settings) if self.settings else {}
+            saved = {}
+            if self.settings:
+                saved = self._shrink(event, call.size, self.settings)
         except (Problem, ValueError):  # such as a command nested too deeply, which a hook leaves alone too
             saved = {}
         kind = result_kind(event)
@@ -21184,7 +21967,9 @@ class AgentAudit:
 
     def _shrink(self, event: Event, size: int, settings: Settings) -> dict[str, int]:
         """What would have been saved on a result of this size, by step."""
-        host, shrunk, saved = self.host, ShrunkOutput(event.result.text, {}), {}
+        host = self.host
+        shrunk = ShrunkOutput(event.result.text, {})
+        saved = {}
         if is_replaceable(host, event):
             is_captured = host.captures and event.result.failed
             recipient = recipient_of(host, event, settings, None if is_captured else self.given).but(
@@ -21257,7 +22042,9 @@ def tokens_per_byte(requests: Sequence[ModelRequest]) -> float:
         if added > TELLING_BYTES and not request.follows_compaction:
             tokens += max(0, request.usage.sent - before.usage.sent - before.usage.written)
             size += added
-    return min(max(tokens / size, 0.2), 0.5) if size else TOKENS_PER_BYTE
+    if not size:
+        return TOKENS_PER_BYTE
+    return min(max(tokens / size, 0.2), 0.5)
 
 
 def prefix_tokens(requests: Sequence[ModelRequest], rate: float) -> float:
@@ -21284,12 +22071,16 @@ def _growth_by_part(request: ModelRequest, growth: float, reply: TokenUsage | No
 
 def tokens_by_part(requests: Sequence[ModelRequest], rate: float) -> dict[str, float]:
     """What all the tokens of these requests were. The parts add up to the host's own counts."""
-    overhead, totals = prefix_tokens(requests, rate), dict.fromkeys(CONTEXT_PARTS, 0.0)
-    held, reply = dict.fromkeys(CONTEXT_PARTS, 0.0), None
+    overhead = prefix_tokens(requests, rate)
+    totals = dict.fromkeys(CONTEXT_PARTS, 0.0)
+    held = dict.fromkeys(CONTEXT_PARTS, 0.0)
+    reply = None
     for request in requests:
         if request.follows_compaction:
-            held, reply = dict.fromkeys(CONTEXT_PARTS, 0.0), None
-        before, now = sum(held.values()), request.usage.sent - overhead
+            held = dict.fromkeys(CONTEXT_PARTS, 0.0)
+            reply = None
+        before = sum(held.values())
+        now = request.usage.sent - overhead
         if now < before:  # the host has dropped something
             held = {part: tokens * now / before for part, tokens in held.items()}
         elif request.follows_compaction:  # a summary or a recap, with what stayed beside it
@@ -21307,23 +22098,29 @@ def replayed_course(requests: Sequence[ModelRequest], rate: float, own_bytes: in
 
     `window` is None where the host's summaries would stand, and 0 where only their timing would.
     """
-    course, own = ContextSizes(_tokens_sent(requests), []), own_bytes * rate
+    course = ContextSizes(_tokens_sent(requests), [])
+    own = own_bytes * rate
     after_recap = prefix_tokens(requests, rate) + own + COMPACTED_BYTES * rate
     size, shrunk, last = own, -own, 0
     for request in requests:
-        sent, saved = request.usage.sent, request.added["saved"] * rate
+        sent = request.usage.sent
+        saved = request.added["saved"] * rate
         if request.follows_compaction and window is None:
             size = sent + own + CONTEXT_BYTES * rate
             shrunk = sent - size
         elif request.follows_compaction:
-            size, shrunk = min(size, after_recap), -own
+            size = min(size, after_recap)
+            shrunk = -own
             course.compactions += size == after_recap
         elif sent < last:
-            size, shrunk = size * sent / last, shrunk * sent / last
+            size = size * sent / last
+            shrunk = shrunk * sent / last
         else:
             saved = min(saved, sent - last)
-            size, shrunk = size + sent - last - saved, shrunk + saved
-            size += RECALLED_TOKENS if course.compactions else 0
+            size = size + sent - last - saved
+            shrunk = shrunk + saved
+            if course.compactions:
+                size += RECALLED_TOKENS
         if window and size > window - WINDOW_MARGIN:
             size = after_recap
             course.compactions += 1
@@ -21337,15 +22134,18 @@ def served_course(
     requests: Sequence[ModelRequest], rate: float, own_bytes: int, changes: Sequence[Change], start: float
 ) -> ContextSizes:
     """How a conversation would have gone without us: with all that our changes kept out, from the time `start` on."""
-    course, pending = ContextSizes([], _tokens_sent(requests)), list(changes)
-    shrunk, compacted = -own_bytes * rate, 0.0
+    course = ContextSizes([], _tokens_sent(requests))
+    pending = list(changes)
+    shrunk = -own_bytes * rate
+    compacted = 0.0
     for request in requests:
         if 0 < request.time < start:
             course.without_us.append(request.usage.sent)
             continue
         since = list(takewhile(lambda change: change.time <= request.time, pending))  # noqa: B023
         del pending[: len(since)]
-        steps, sent = [change.step for change in since], request.usage.sent
+        steps = [change.step for change in since]
+        sent = request.usage.sent
         course.compactions += steps.count(COMPACTION) + steps.count(RECAP)
         shrunk += rate * sum(change.size_before - change.size_after for change in since if change.kind)
         compacted += rate * sum(change.size_before - change.size_after for change in since if change.step == COMPACTION)
@@ -21355,7 +22155,8 @@ def served_course(
             shrunk -= rate * request.added["recalled"]
         is_hosts_time = request.follows_compaction and COMPACTION not in steps
         if is_hosts_time or sent + shrunk + compacted > LARGEST_WINDOW - WINDOW_MARGIN:
-            shrunk, compacted = -own_bytes * rate, 0
+            shrunk = -own_bytes * rate
+            compacted = 0
         course.without_us.append(round(sent + shrunk + compacted))
         course.by_shrinking += round(shrunk)
     return course
@@ -21406,7 +22207,8 @@ class ContextFigures:
 
     def figures(self) -> Json:
         """The sums, as `audit --json` gives them."""
-        tokens, peaks = self.tokens, sorted(self.peaks) or [0]
+        tokens = self.tokens
+        peaks = sorted(self.peaks) or [0]
         kept_out = tokens["without_us"] - tokens["with_us"]
         return {
             "conversations": len(self.peaks),
@@ -21442,7 +22244,9 @@ def service_in(opening: TranscriptOpening, overhead: OverheadBytes) -> ServedCon
         rows = [row for (name,) in names for row in bookings(log, name, overhead)]
         changes = select_changes(log, "session = ?", opening.session)
         first_event = log.one("SELECT min(time) FROM events WHERE session = ?", opening.session) or 0
-        return ServedConversation(rows, changes, first_event) if rows else None
+        if not rows:
+            return None
+        return ServedConversation(rows, changes, first_event)
 
     try:
         return log.use(look) if exists(log.path) else None
@@ -21508,8 +22312,11 @@ class Audit:
     """The figures for one host: of the conversations that are replayed, and of those that we served."""
 
     def __init__(self, host: Host, settings: Settings, overhead: OverheadBytes) -> None:
-        self.host, self.settings, self.overhead = host, settings, overhead
-        self.replayed, self.served = ContextFigures(), ContextFigures()
+        self.host = host
+        self.settings = settings
+        self.overhead = overhead
+        self.replayed = ContextFigures()
+        self.served = ContextFigures()
         self.services: dict[str, ServedConversation] = {}  # by conversation
         self.forgotten = 0  # transcripts that show our work, of which the log knows nothing
         self.ratios: list[float] = []  # of the results, one for each transcript
@@ -21546,7 +22353,8 @@ class Audit:
         self, path: str, opening: TranscriptOpening, agents: Sequence[AgentFigures], service: ServedConversation
     ) -> None:
         """Adds a conversation that we served. What its results would have been comes from our log of changes."""
-        numbers, own = figures(service.bookings), 0
+        numbers = figures(service.bookings)
+        own = 0
         if opening.session not in self.services:  # its subagents' transcripts share its figures
             self.services[opening.session] = service
             self.steps.update(numbers["steps"])
@@ -21557,7 +22365,8 @@ class Audit:
                 agent.sizes[change.kind] += change.size_before - change.size_after
                 agent.saved[change.kind] += change.size_before - change.size_after
             if agent.requests:
-                rate, overhead = tokens_per_byte(agent.requests), self.overhead(self.host.id, bool(agent.name))
+                rate = tokens_per_byte(agent.requests)
+                overhead = self.overhead(self.host.id, bool(agent.name))
                 self.served.add(
                     path, agent, rate, served_course(agent.requests, rate, overhead, changes, service.start)
                 )
@@ -21578,7 +22387,8 @@ class Audit:
         """The sums, as `audit --json` gives them."""
         from statistics import median
 
-        size, net = sum(self.sizes.values()), sum(self.steps.values()) - self.own_bytes
+        size = sum(self.sizes.values())
+        net = sum(self.steps.values()) - self.own_bytes
         booked = figures([row for service in self.services.values() for row in service.bookings])
         return {
             "conversations": len(self.ratios),
@@ -21607,7 +22417,9 @@ def audit(
     """The figures of those transcripts that are of the project, or with None of all, as `audit --json` gives them."""
     audits = {host.id: Audit(host, settings, overhead) for host in AUDITED_HOSTS}
     unread: dict[str, list[str]] = {}
-    total, done, skipped_lines = _size_of(paths), 0, 0
+    total = _size_of(paths)
+    done = 0
+    skipped_lines = 0
     progress(f"Reading {counted(len(paths), 'transcript')} ({human_size(total)})")
     for number, read in enumerate(_audit_files(paths, project, settings), 1):
         done += _size_of([read.path])
@@ -21644,7 +22456,9 @@ def _chart(course: Json) -> str:
     sides = [[size for size in course[side] for _ in range(stretch)] for side in ("without_us", "with_us")]
     pairs = list(zip(*(thinned(side, columns) for side in sides)))
     top = max(map(max, pairs))
-    day = f", {dated(course['started'])[:10]}" if course["started"] else ""
+    day = ""
+    if course["started"]:
+        day = f", {dated(course['started'])[:10]}"
     saved = course["tokens_without_us"] - course["tokens_with_us"]
     direction = "fewer" if saved >= 0 else "more"
     outcome = f"{percent(abs(saved), course['tokens_without_us'])} {direction} tokens with us"
@@ -21654,7 +22468,9 @@ def _chart(course: Json) -> str:
     blocks = {(True, True): WITH_US, (True, False): ONLY_WITHOUT_US, (False, True): ONLY_WITH_US, (False, False): " "}
     for row in range(CHART_ROWS, 0, -1):
         level = top * (row - 0.5) / CHART_ROWS
-        label = human_count(top * row / CHART_ROWS) if row in (CHART_ROWS, CHART_ROWS // 2) else ""
+        label = ""
+        if row in (CHART_ROWS, CHART_ROWS // 2):
+            label = human_count(top * row / CHART_ROWS)
         lines.append(
             f"{label:>8} │" + "".join(blocks[without >= level, own >= level] for without, own in pairs).rstrip()
         )
@@ -21667,7 +22483,8 @@ def _bar(part: float, whole: float, block: str = WITH_US) -> str:
 
 def _what_filled_it(context: Json) -> str:
     """The table of what the tokens sent were made of."""
-    sent, parts = context["tokens_sent"], context["parts"]
+    sent = context["tokens_sent"]
+    parts = context["parts"]
     lines = [f"The model was sent {human_count(sent)} tokens in {counted(context['requests'], 'request')}:"]
     for part in sorted(parts, key=lambda part: -parts[part]):
         bar = _bar(parts[part], max(parts.values()))
@@ -21681,7 +22498,8 @@ def _what_filled_it(context: Json) -> str:
 
 def _what_is_kept_out(context: Json, is_replay: bool) -> str:
     """The lines on how many tokens we kept out, or in a replay would have, and by which means."""
-    whole, kept_out = context["tokens_without_us"], context["tokens_kept_out"]
+    whole = context["tokens_without_us"]
+    kept_out = context["tokens_kept_out"]
     net = sum(kept_out.values())
     if net < 0:
         verb = "would have added" if is_replay else "added"
@@ -21707,7 +22525,8 @@ def _context_report(host: Host, side: str, context: Json) -> str:
         return ""
     count = booked.get("conversations", context["conversations"])
     title = f"{host.title}, {AUDIT_SIDES[side]}: {counted(count, 'conversation')}"
-    title += f" and {counted(context['subagents'], 'subagent')}" if context["subagents"] else ""
+    if context["subagents"]:
+        title += f" and {counted(context['subagents'], 'subagent')}"
     sections = [f"{title}\n{'=' * len(title)}"]
     if context["requests"]:
         sections += [_what_filled_it(context), _what_is_kept_out(context, side == "replayed")]
@@ -21722,7 +22541,8 @@ def _context_report(host: Host, side: str, context: Json) -> str:
 
 def _results_report(host: Host, found: Json) -> str:
     """The section on the size of each kind of result, and on what shrinking keeps out of it."""
-    size, largest = found["result_bytes"], max(row["bytes"] for row in found["kinds"].values())
+    size = found["result_bytes"]
+    largest = max(row["bytes"] for row in found["kinds"].values())
     title = f"{host.title}, all tool results: {human_size(size)} in {counted(found['conversations'], 'transcript')}"
     lines = [title, "=" * len(title), f"{'Size':>43}{'Kept out':>10}"]
     for kind, row in found["kinds"].items():
@@ -21823,7 +22643,9 @@ class CallContext(Record):
             except Problem as error:
                 log_error("conversation", error)
         named = (os.environ.get(name) for host in HOSTS for name in host.session_variables)
-        own = f"server-{self.jobs.tag[:8]}" if self.server_started else TERMINAL
+        own = TERMINAL
+        if self.server_started:
+            own = f"server-{self.jobs.tag[:8]}"
         return self.session or next(filter(None, named), own)
 
     def account(self, sizes: Mapping[str, int], facts: Sequence[Fact] = ()) -> None:
@@ -22019,7 +22841,9 @@ def _coerced(argument: Argument, value: Any) -> Any:
     number = float(str(value).lstrip("#"))
     if not 0 <= number < LARGEST_NUMBER:
         raise ValueError
-    return int(number) if argument.type == "integer" else number
+    if argument.type != "integer":
+        return number
+    return int(number)
 
 
 def _wanted_value(argument: Argument) -> str:
@@ -22082,7 +22906,9 @@ def _within_host_sandbox(call: CallContext) -> Settings:
         is_inside(path, top) for path in sandbox.read_only for top in (call.project.root, *sandbox.writable)
     )
     if has_holes or landlock_version() < LANDLOCK_NEEDS["workspace"][0]:
-        cause = "our tools cannot keep to its denyWrite" if has_holes else "this system cannot confine our tools alike"
+        cause = "this system cannot confine our tools alike"
+        if has_holes:
+            cause = "our tools cannot keep to its denyWrite"
         raise Problem(
             f"Nothing was run: the host's sandbox is on, and {cause}. Use the host's own shell. "
             'The user can set sandbox = "off" in config.toml to run them unconfined.'
@@ -22105,7 +22931,9 @@ def use_tool(call: CallContext, tool: Tool, given: Json) -> ToolReply:
             raise refusal(rule)
         call.rules = [other for other in call.rules if other is not rule]
     try:
-        return tool.run(call, **args) if tool.runs_code else despite_damage(lambda: tool.run(call, **args))
+        if tool.runs_code:
+            return tool.run(call, **args)
+        return despite_damage(lambda: tool.run(call, **args))
     except OSError as error:
         raise Problem(f"{error.strerror or error}: {error.filename}" if error.filename else str(error)) from None
 
@@ -22165,7 +22993,8 @@ def refresh_archive(call: CallContext, store: Database, label: str, wanted: str 
     """Makes the archive with this label, or brings it up to date, unless it has the wanted lines already."""
     if not label.startswith(ARCHIVE_LABEL) or "sessions" in call.settings.disable:
         return
-    archive, last = find_archive(store, label), re.search(r"\d{1,12}\s*$", wanted)
+    archive = find_archive(store, label)
+    last = re.search(r"\d{1,12}\s*$", wanted)
     if archive and last and int(last[0]) <= archive.lines:
         return
     if store.path == call.project.cache("store.db") and (recording := find_recording(call.project, store, label)):
@@ -22191,7 +23020,10 @@ def current_sources(call: CallContext, store: Database, label: str, lines: str =
     folders = select_sources(store, "kind = 'folder'")
     for folder in folders:
         add_new_files(store, folder, call.may_read)
-    found = matching_sources(store, label) if label else ordinary_sources(store)
+    if label:
+        found = matching_sources(store, label)
+    else:
+        found = ordinary_sources(store)
     used = (folder for folder in folders if any(source.origin.startswith(folder.origin) for source in found))
     renew(store, [*used, *(source for source in found if label or source.kind == "file")])
     return refresh_files(store, [source for source in found if source.kind != "folder"], call.may_read)
@@ -22219,7 +23051,8 @@ def only_source(store: Database, label: str, sources: Sequence[Source]) -> Sourc
 
 def _grep_apart(call: CallContext, size: int, request: Json) -> str:
     """Runs `grep_source` in a process that can be ended, as a regular expression cannot be interrupted."""
-    jobs, seconds = call.jobs, REGEX_SECONDS + size // (10 * MB)
+    jobs = call.jobs
+    seconds = REGEX_SECONDS + size // (10 * MB)
     job = jobs.create(call.project, {"request": to_json(request)})
     try:
         command = [*own_command(), "grep-source"]
@@ -22247,7 +23080,9 @@ def grep_source(request: Json) -> str:
         )
         if len(sources) == 1:
             return search(source=sources[0], limit=request["limit"])
-        pattern, room, found = re.compile(request["grep"]), request["limit"] - NOTES_BYTES, []
+        pattern = re.compile(request["grep"])
+        room = request["limit"] - NOTES_BYTES
+        found = []
         holders = [item for item in sources if any(pattern.search(piece[2]) for piece in line_pieces(store, item, 1))]
         for source in holders:
             if room > KB:
@@ -22294,7 +23129,8 @@ def ctx_read(
     """Lines of a stored source, by range or regex. With no source, lists them."""
     limit = min(READ_BYTES, call.host.reply_bytes)
     with _store_for(call, source) as store:
-        source = source if select_sources(store, "label = ?", source) else source.removeprefix("./")
+        if not select_sources(store, "label = ?", source):
+            source = source.removeprefix("./")
         found = current_sources(call, store, source, lines)
         if named := [item for item in found if item.kind == "file" and item.origin.endswith(os.sep + source)]:
             found = [min(named, key=lambda item: len(item.origin))]
@@ -22310,7 +23146,8 @@ def ctx_read(
             if not found[0].lines:
                 return ToolReply(f'source="{found[0].label}" is empty.')
             is_job = any(job.label == found[0].label for job in call.jobs.running)  # its last line is its state
-            lines = f"{max(1, found[0].lines - is_job - tail + 1)}-" if tail else lines
+            if tail:
+                lines = f"{max(1, found[0].lines - is_job - tail + 1)}-"
             if not grep:
                 return _retrieved(call, read_lines(store, found[0], lines, offset, limit))
     try:
@@ -22321,7 +23158,10 @@ def ctx_read(
     request = {"store": store.path, "ids": [item.id for item in found], "grep": grep, "lines": lines, "limit": limit}
     request["context"] = min(context, MAX_CONTEXT_LINES)
     is_quick = not set(grep) & set("*+?{(")  # with no repeats or groups, matching takes linear time
-    text = grep_source(request) if is_quick else _grep_apart(call, sum(item.size for item in found), request)
+    if is_quick:
+        text = grep_source(request)
+    else:
+        text = _grep_apart(call, sum(item.size for item in found), request)
     return _retrieved(call, text)
 
 
@@ -22340,7 +23180,8 @@ def _throttle(call: CallContext) -> tuple[int, str]:
 
     That is 0 for a full reply, 1 for one hit a query, and 2 for one line a query.
     """
-    settings, now = call.settings, time.monotonic()
+    settings = call.settings
+    now = time.monotonic()
     if call.searches and now - call.searches[0] > settings.search_window_ms / 1000:
         call.searches.clear()
     count = len(call.searches)
@@ -22439,7 +23280,8 @@ def _answer_query(call: CallContext, searcher: Searcher, query: str, request: Se
     What it shows is added to `shown`, so that the next query's answer does not repeat it.
     """
     weighed = searcher.weigh(query)
-    corrections, nowhere = weighed.corrections, weighed.nowhere
+    corrections = weighed.corrections
+    nowhere = weighed.nowhere
     snippets = _snippets_for(searcher, weighed, request, shown)
     unscanned: list[Source] = []
     if request.archives:
@@ -22451,21 +23293,28 @@ def _answer_query(call: CallContext, searcher: Searcher, query: str, request: Se
         if request.by_time:
             earlier = sorted(earlier, key=lambda text: text.split(" · ")[1])
         is_first = recalled.is_exact and not any(query in text for text in snippets)
-        snippets = earlier + snippets if is_first else snippets + earlier
+        if is_first:
+            snippets = earlier + snippets
+        else:
+            snippets = snippets + earlier
         shown.update(earlier)
     if request.events is not None and (not snippets or request.by_time):
         with open_sessions(call.project) as log:
             events = search_events(log, query, request.events, len(_snippet_rooms(request)), request.by_time)
         shown.update(events)
         snippets += events
-    top = f"## {one_line(query, 100)}\n" if request.titled or len(request.queries) > 1 else ""
+    top = ""
+    if request.titled or len(request.queries) > 1:
+        top = f"## {one_line(query, 100)}\n"
     if corrections:
         top += f"Corrected: {', '.join(corrections)}\n"
     if unscanned:
         oldest = counted(len(unscanned), "oldest conversation")
         top += f"Not searched, for lack of time: the {oldest}. Ask one query at a time.\n"
     if nowhere and (searcher.sources or request.archives):
-        typos = " (typos are corrected only once it is indexed)" if searcher.index.path == IN_MEMORY else ""
+        typos = ""
+        if searcher.index.path == IN_MEMORY:
+            typos = " (typos are corrected only once it is indexed)"
         top += f"Nowhere in the text searched{typos}: {clip(some_of(nowhere, 8), 300)}\n"
     while len(snippets) > 1 and byte_size(top + "\n\n".join(snippets)) > request.room:
         snippets.pop()
@@ -22539,7 +23388,9 @@ def answer_after(call: CallContext, queries: Sequence[Any], labels: Sequence[str
 
     def attempt() -> str:
         with open_store(call.project) as store:
-            scope = current_sources(call, store, "") if labels is None else []
+            scope = []
+            if labels is None:
+                scope = current_sources(call, store, "")
             for label in labels or ():
                 scope += select_sources(store, "label = ?", label)
             return answer_question(
@@ -22557,7 +23408,10 @@ def _search_project(call: CallContext, request: SearchRequest, label: str, store
     index_path = os.path.join(os.path.dirname(store_path), "index.db")
     shown: set[str] = set()
     with Database(store_path, STORE) as store, Database(index_path, INDEX) as index:
-        found = matching_sources(store, label) if label else ordinary_sources(store)
+        if label:
+            found = matching_sources(store, label)
+        else:
+            found = ordinary_sources(store)
         found = [source for source in found if source.kind != "conversation"]
         found = refresh_files(store, found, call.may_read)
         update_index(store, index, found, call.check)
@@ -22580,7 +23434,10 @@ def _search_everywhere(call: CallContext, request: SearchRequest, label: str) ->
         if not answers:
             continue
         folder = os.path.dirname(path)
-        name = "this project" if folder == call.project.cache() else os.path.basename(folder).rpartition("-")[0]
+        if folder == call.project.cache():
+            name = "this project"
+        else:
+            name = os.path.basename(folder).rpartition("-")[0]
         section = "\n\n".join([f"# In {name}", *answers])
         if byte_size(section) > room and sections:
             notes.append("More projects match; narrow the search, or name one's path as `project`.")
@@ -22624,7 +23481,9 @@ def _all_archives(call: CallContext, store: Database) -> tuple[list[Source], str
     if "sessions" in call.settings.disable:
         raise Problem('Conversations are not archived, as the setting `disable` has "sessions".')
     is_under_way = any(thread.is_alive() for thread in call.archivers)
-    seconds = ARCHIVING_SECONDS / 4 if is_under_way else ARCHIVING_SECONDS
+    seconds = ARCHIVING_SECONDS
+    if is_under_way:
+        seconds = ARCHIVING_SECONDS / 4
     uncovered = archive_all(call.project, call.settings, time.monotonic() + seconds)
     if uncovered.startswith(NOT_YET) and call.server_started and not is_under_way:
         call.archivers[:] = [in_thread(_archive_apart, call)]
@@ -22681,19 +23540,25 @@ def ctx_search(
     limit = 1 if step else max(0, min(limit, MAX_HITS))
     request = SearchRequest(queries, limit, contentType, sort == "timeline", throttle=step)
     request.room = min(SEARCH_BYTES, call.host.reply_bytes)
-    request.deadline, uncovered = time.monotonic() + SCANNING_SECONDS, ""
+    request.deadline = time.monotonic() + SCANNING_SECONDS
+    uncovered = ""
     with open_store(call.project) as store:
         found = current_sources(call, store, source)
         is_exact = any(item.label == source or item.label.startswith(source + ":") for item in found)
         if source.strip().lower() == ALL_CONVERSATIONS and not is_exact:
-            found, (request.archives, uncovered) = [], _all_archives(call, store)
+            found = []
+            (request.archives, uncovered) = _all_archives(call, store)
             if not request.archives:
                 return ToolReply(uncovered or "No conversation of this project was found.")
         elif _means_events(source, request.by_time, found) and not is_exact:
-            found, request.events = [], EVENT_SOURCES[source]
+            found = []
+            request.events = EVENT_SOURCES[source]
         elif not source:
             request.events = ""
-            request.archives = [] if "sessions" in call.settings.disable else _left_context(call, store)
+            if "sessions" in call.settings.disable:
+                request.archives = []
+            else:
+                request.archives = _left_context(call, store)
         elif not found:
             raise no_such_source(store, source)
         else:
@@ -22777,7 +23642,8 @@ def follow_job(call: CallContext, job: Job, output: Output, timeout_ms: float) -
             if time.monotonic() < deadline:
                 return False
             _time_out(call, job, timeout_ms)
-        output.status, output.failed = job.status, job.output().failed
+        output.status = job.status
+        output.failed = job.output().failed
         return True
 
     if not has_ended():
@@ -22832,7 +23698,9 @@ def _await_start(call: CallContext, job: Job, until: str, timeout_ms: float) -> 
     if not until:
         job.wait((timeout_ms or BACKGROUND_WAIT_MS) / 1000, call.check)
         return ""
-    seconds, seen, watcher = (timeout_ms or UNTIL_WAIT_MS) / 1000, -1, UntilWatcher(until)
+    seconds = (timeout_ms or UNTIL_WAIT_MS) / 1000
+    seen = -1
+    watcher = UntilWatcher(until)
     deadline = time.monotonic() + seconds
     try:
         while time.monotonic() < deadline:
@@ -22882,7 +23750,10 @@ def _leave_running(call: CallContext, job: Job, output: Output, waited: str) -> 
         source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
     job.label = source.label
     call.account({}, [Fact("job", f'`{brief(output.command, 100)}` (source="{job.label}")', job.label)])
-    stop = f"taskkill -F -T -PID {job.process.pid}" if sys.platform == "win32" else f"kill -- -{job.process.pid}"
+    if sys.platform == "win32":
+        stop = f"taskkill -F -T -PID {job.process.pid}"
+    else:
+        stop = f"kill -- -{job.process.pid}"
     output.status = f'running in the background{waited} · source="{job.label}" (ctx_read shows its output so far)'
     output.status += f" · to stop it: {stop}"
     job.keep_output = partial(_keep_output, job)
@@ -22920,7 +23791,9 @@ def _script_output(job: Job, language: str, code: str, intent: str, budget: int)
     """A job's output, with what the agent asked of it."""
     name = language_named(language).name
     output = job.output().but(origin=f"execute:{name} {code}", intent=intent, budget=budget, command=code)
-    return output.but(hint=hint_from_command(code)) if name == "shell" else output
+    if name != "shell":
+        return output
+    return output.but(hint=hint_from_command(code))
 
 
 def _reply_for_ended(call: CallContext, job: Job, output: Output, shell_line: str, read_size: int = 0) -> ToolReply:
@@ -22930,7 +23803,9 @@ def _reply_for_ended(call: CallContext, job: Job, output: Output, shell_line: st
     processed = read_size
     if exists(counts):
         processed += sum(map(int, read_bytes(counts).split()))
-    facts = _shell_facts(call, job, shell_line, text) if shell_line else []
+    facts = []
+    if shell_line:
+        facts = _shell_facts(call, job, shell_line, text)
     call.account({"processed": processed} if processed else {}, facts)
     return ToolReply(text + environment_advice(job, output.command, text), output.failed)
 
@@ -22953,13 +23828,17 @@ def ctx_execute(
         raise Problem("`until` repeats a group that has a repeat in it, which can take for ever. Simplify it.")
     job = _start_job(call, language, code, cwd, background=background)
     try:
-        waited = _await_start(call, job, until, timeout) if background else ""
+        waited = ""
+        if background:
+            waited = _await_start(call, job, until, timeout)
         output = _script_output(job, language, code, intent, budget)
         if not background:
             follow_job(call, job, output, timeout or call.settings.timeout_ms)
         elif job.exit_code is None or job.has_children():
             return _leave_running(call, job, output, waited)
-        shell_line = code if language_named(language).name == "shell" else ""
+        shell_line = ""
+        if language_named(language).name == "shell":
+            shell_line = code
         return _reply_for_ended(call, job, output, shell_line)
     finally:
         if not job.label:
@@ -22992,7 +23871,8 @@ def ctx_execute_file(
 ) -> ToolReply:
     """Run code over a file without reading it: its text is in FILE_CONTENT (file_content in Rust and Elixir),
     its path in file_path. `path` may be a stored source. Print only the answer."""
-    file, made = call.project.path(path), []
+    file = call.project.path(path)
+    made = []
     try:
         if not os.path.isfile(file):
             made.append(call.jobs.create(call.project, {}))
@@ -23038,7 +23918,10 @@ def ctx_batch_execute(
 
     def run(item: tuple[str, str]) -> Job | None:
         # In turn, the commands share the timeout; side by side, each has its own.
-        left = timeout if workers > 1 else round((deadline - time.monotonic()) * 1000, -1)
+        if workers > 1:
+            left = timeout
+        else:
+            left = round((deadline - time.monotonic()) * 1000, -1)
         if left <= 0:
             return None
         job = _start_job(call, "shell", item[1], cwd)
@@ -23052,7 +23935,8 @@ def ctx_batch_execute(
         room = min(BATCH_BYTES, call.host.reply_bytes - 2 * KB)
         share = max(MIN_SHARE_BYTES, fair_share([job.size for job in started], room))
         for (label, command), job in zip(commands, jobs):
-            text, stored = "not run, as the batch's `timeout` was used up", ""
+            text = "not run, as the batch's `timeout` was used up"
+            stored = ""
             if job:
                 output = job.output().but(origin=f"batch:{label} {command}", hint=hint_from_command(command), cap=share)
                 text, stored = present_output(call, output, share)
@@ -23151,7 +24035,8 @@ def ctx_index(
             else:
                 content = content.lstrip("\ufeff")
                 stored = store_text(store, stored.but(format=format_of(source, content)), content)
-            text, size = f'Indexed {stored.extent} · source="{stored.label}"', stored.size
+            text = f'Indexed {stored.extent} · source="{stored.label}"'
+            size = stored.size
     call.account({"processed": size} if path else {})
     trim_cache(call.settings)
     return ToolReply(text)
@@ -23180,7 +24065,9 @@ def _fetch_one(call: CallContext, url: str, name: str, ttl_ms: float, timeout_ms
         final, content_type, body = download.get(url, call.check)
         text, form = page_text(final, content_type, body)
     except Problem as error:
-        earlier = f' The copy from {dated(cached.created)} stays: source="{label}".' if cached else ""
+        earlier = ""
+        if cached:
+            earlier = f' The copy from {dated(cached.created)} stays: source="{label}".'
         return mask_secrets(f"Not fetched, {clip(url, 300)}: {str(error).rstrip('.')}.{earlier}"), None
     with open_store(call.project) as store:
         source = store_text(store, Source(label, "page", form, url, identity, call.conversation()), text)
@@ -23211,7 +24098,9 @@ def ctx_fetch_and_index(
     if not pages or not all(address for address, _ in pages):
         raise Problem('Give `url`, or `requests` such as [{"url": "https://example.com"}].')
     workers = max(1, min(concurrency, MAX_CONCURRENCY))
-    results = in_parallel(lambda page: _fetch_one(call, page[0], page[1], 0 if force else ttl, timeout), pages, workers)
+    if force:
+        ttl = 0
+    results = in_parallel(lambda page: _fetch_one(call, page[0], page[1], ttl, timeout), pages, workers)
     labels = [stored.label for _, stored in results if stored]
     parts = []
     with open_store(call.project) as store:
@@ -23271,7 +24160,10 @@ def ctx_remember(
     repository: Annotated[str, UNLISTED] = "",
 ) -> ToolReply:
     """Save a lasting project decision, with its reason. It returns in later conversations."""
-    project = EVERYWHERE if scope == "user" else _home_of_decision(call, repository, bool(forget or replaces))
+    if scope == "user":
+        project = EVERYWHERE
+    else:
+        project = _home_of_decision(call, repository, bool(forget or replaces))
     if forget:
         text = change_memory(project, lambda memory: forget_decision(memory, forget))
         for path in list_folder(data_path("decisions")):
@@ -23310,7 +24202,9 @@ def ctx_recall(
             if (theirs := read_memory(inner, look)) and theirs != NO_DECISIONS:
                 before = "" if ours == NO_DECISIONS else ours
                 ours = paragraphs_of(before, f'In the repository "{call.project.relative(inner.root)}": {theirs}')
-    users = read_memory(EVERYWHERE, look) if scope != "project" else ""
+    users = ""
+    if scope != "project":
+        users = read_memory(EVERYWHERE, look) or ""
     if users and users != NO_DECISIONS:
         return ToolReply(f"{ours}\nThe user's own, for all projects (scope user): {users}".lstrip())
     return ToolReply(ours or NO_DECISIONS)
@@ -23326,12 +24220,15 @@ def ctx_bootstrap(call: CallContext) -> ToolReply:
 
 
 def _in_repository(call: CallContext, path: str) -> CallContext:
-    return call.but(project=project_at(call.project.path(path))) if path else call
+    if not path:
+        return call
+    return call.but(project=project_at(call.project.path(path)))
 
 
 @tool(listed=False)
 def capture_context(call: CallContext, *, description: str, repo_path: str = "") -> ToolReply:
-    session, fact = call.conversation(), Fact("prompt", description)
+    session = call.conversation()
+    fact = Fact("prompt", description)
     in_session_log(_in_repository(call, repo_path).project, lambda log: record_facts(log, session, [fact]))
     return ToolReply("Kept as this conversation's task.")
 
@@ -23452,7 +24349,10 @@ def ctx_purge(
             raise Problem(
                 f'Nothing was deleted: several conversations match "{clip(sessionId, 80)}". Give all of its id.'
             )
-        session = found[0] if found else sessionId.removeprefix(ARCHIVE_LABEL)
+        if found:
+            session = found[0]
+        else:
+            session = sessionId.removeprefix(ARCHIVE_LABEL)
     return ToolReply(f"{purge(call.project, session)} Decisions were kept.")
 
 
@@ -23522,7 +24422,8 @@ def caught_signals() -> list[int]:
 
 def ending_check() -> Callable[[], bool]:
     """A function that says whether we must end: after a signal, or because the host that started us is gone."""
-    signals, parent = caught_signals(), os.getppid()
+    signals = caught_signals()
+    parent = os.getppid()
     return lambda: bool(signals) or os.getppid() != parent
 
 
@@ -23645,7 +24546,8 @@ class Server:
     def _accept(self, message: Any, in_batch: bool) -> Callable[[], Json | None]:
         """Does at once what must come before the next line is read; the rest is in the returned function."""
         fields = as_dict(message)
-        method, key = fields.get("method"), fields.get("id")
+        method = fields.get("method")
+        key = fields.get("id")
         envelope: Json = {"jsonrpc": "2.0"}
         if is_request_id(key):
             envelope["id"] = key
@@ -23667,7 +24569,10 @@ class Server:
             """Answers the request, and gives the reply; or None if it has none, or was cancelled."""
             try:
                 result = self._dispatch(str(method), key, fields.get("params"), request)
-                reply = None if result is None else {**envelope, "result": result}
+                if result is None:
+                    reply = None
+                else:
+                    reply = {**envelope, "result": result}
             except RpcError as error:
                 reply = {**envelope, "error": error.body}
             except Cancelled:
@@ -23715,7 +24620,9 @@ class Server:
             raise RpcError(INVALID_PARAMS, "`params` must be an object.")
         params = params or {}
         meta = as_dict(params.get("_meta"))
-        default = MODERN_VERSION if method == "server/discover" else self.version
+        default = self.version
+        if method == "server/discover":
+            default = MODERN_VERSION
         version = meta.get(META + "protocolVersion", default)
         if version not in (MODERN_VERSION, *LEGACY_VERSIONS):
             supported = {"supported": [MODERN_VERSION, *LEGACY_VERSIONS], "requested": str(version)}
@@ -23732,7 +24639,9 @@ class Server:
         result = self._result(method, params, is_modern, request)
         if not is_modern:
             return result
-        cache = {"ttlMs": LIST_TTL_MS, "cacheScope": "private"} if method.endswith(("/list", "/discover")) else {}
+        cache = {}
+        if method.endswith(("/list", "/discover")):
+            cache = {"ttlMs": LIST_TTL_MS, "cacheScope": "private"}
         return {
             **result,
             **cache,
@@ -23759,7 +24668,10 @@ class Server:
     def _initialize(self, params: Json) -> Json:
         """Answers the handshake of the older revisions, and notes the client's host and version."""
         asked = params.get("protocolVersion")
-        self.version = asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]
+        if asked in LEGACY_VERSIONS:
+            self.version = asked
+        else:
+            self.version = LEGACY_VERSIONS[0]
         self.base.host = find_host(dig_text(params, "clientInfo.name")) or self.base.host
         self.has_roots = "roots" in as_dict(params.get("capabilities")) and not self.is_pinned
         return {
@@ -23804,7 +24716,8 @@ class Server:
         if self.has_roots and (self.is_guess or not self.base.project.known):
             self.roots_known.wait(ROOTS_SECONDS)
             self.roots_known.set()
-        project, path = self.base.project, live_path(self.parent)
+        project = self.base.project
+        path = live_path(self.parent)
         if exists(path) and os.path.getmtime(path) > self.base.server_started - STARTING_SECONDS:
             live = read_json(path)
             folder = dig_text(live, "folder")
@@ -23827,7 +24740,8 @@ class Server:
         session = clip(well_formed(next((name for name in named if isinstance(name, str)), "")), 200)
         cwd = dig_text(live, "cwd")
         call = self.base.but(project=project, host=host, settings=load_settings(project), check=request.check)
-        call.session, call.call_id = session, dig_text(meta, "claudecode/toolUseId")
+        call.session = session
+        call.call_id = dig_text(meta, "claudecode/toolUseId")
         has_moved = cwd != project.folder and os.path.isdir(cwd)
         if has_moved and (is_inside(cwd, project.root) or project_at(cwd).known):
             call.cwd = cwd
@@ -23850,7 +24764,8 @@ class Server:
 
     def _call(self, params: Json, request: PendingCall) -> Json:
         """The result of `tools/call`. A Problem becomes a reply that is marked as an error."""
-        tool, given = tool_named(params.get("name")), params.get("arguments")
+        tool = tool_named(params.get("name"))
+        given = params.get("arguments")
         if params.get("name") == HOOK_TOOL:
             return {"content": [{"type": "text", "text": hook_in_server(as_dict(given))}]}
         if not tool:
@@ -23885,7 +24800,9 @@ class Server:
 def _as_text_block(block: Any) -> Any:
     """An embedded resource as a block of text, so that it is shrunk like any other. Other blocks stay."""
     text = dig_text(block, "resource.text")
-    return {"type": "text", "text": f"[{dig_text(block, 'resource.uri')}]\n{text}"} if text else block
+    if not text:
+        return block
+    return {"type": "text", "text": f"[{dig_text(block, 'resource.uri')}]\n{text}"}
 
 
 class Proxy:
@@ -23902,7 +24819,8 @@ class Proxy:
     def serve(self) -> None:
         """Passes messages on until either side ends, and then exits as the server did."""
         must_end = ending_check()
-        upstream, downstream = in_thread(self._to_server), in_thread(self._to_client)
+        upstream = in_thread(self._to_server)
+        downstream = in_thread(self._to_client)
         try:
             while upstream.is_alive() and downstream.is_alive() and not must_end():
                 if self.child.poll() is not None:
@@ -23961,7 +24879,8 @@ class Proxy:
         is_response = "method" not in message and is_request_id(message.get("id"))
         if not is_response or message["id"] not in self.calls:
             return line
-        params, result = self.calls.pop(message["id"]), as_dict(message.get("result"))
+        params = self.calls.pop(message["id"])
+        result = as_dict(message.get("result"))
         settings = load_settings(self.project)
         if "digests" in settings.disable:
             return line
@@ -23984,7 +24903,10 @@ class Proxy:
         if not text or tool.startswith("ctx_") or is_kept_whole(settings, "", tool):
             return ""
         live = read_json(live_path(self.parent))
-        project = self.project if self.project.known else find_project(dig_text(live, "folder"))
+        if self.project.known:
+            project = self.project
+        else:
+            project = find_project(dig_text(live, "folder"))
         output = text_output(text_inside_json(text), hint_from_tool(tool, as_dict(params.get("arguments"))))
         output = output.but(status=f"{tool} failed" if failed else tool, failed=failed, origin=tool)
         whole_bytes = max(self.host.whole_bytes, self.host.reply_bytes)
@@ -23993,7 +24915,10 @@ class Proxy:
         shrunk = shrinker.shrink(output, recipient)
         if not shrunk.saved:
             return ""
-        unshrunk = byte_size(text) if byte_size(text) <= whole_bytes else self.host.cut_bytes
+        if byte_size(text) <= whole_bytes:
+            unshrunk = byte_size(text)
+        else:
+            unshrunk = self.host.cut_bytes
         is_hooked = bool(live)  # then a hook counts the shorter text
         shrinker.book(output, shrunk, shrunk.text, unshrunk, unshrunk - is_hooked * byte_size(shrunk.text))
         return shrunk.text
@@ -24071,7 +24996,8 @@ def _terminal_call(options: argparse.Namespace) -> CallContext:
 
 def _reply_of(name: str, options: argparse.Namespace, session: str = "", **given: object) -> ToolReply:
     """Runs a tool with the options as its arguments."""
-    tool, call = tool_named(name), _terminal_call(options).but(session=session)
+    tool = tool_named(name)
+    call = _terminal_call(options).but(session=session)
     assert tool
     try:
         return use_tool(call, tool, {**vars(options), "project": None, **given})
@@ -24112,13 +25038,17 @@ def command_run(options: argparse.Namespace) -> int:
     """`run`: prints a program's output, or standard input, as a reply would have it, and exits as that did."""
     from shlex import join
 
-    call, argv = _terminal_call(options).but(tool="run"), _command_after_options(options)
+    call = _terminal_call(options).but(tool="run")
+    argv = _command_after_options(options)
     if not argv and sys.stdin.isatty():
         raise Problem(f"Give a command, as in `{NAME} run -- make test`, or pipe text in.")
     jobs = call.jobs
     try:
         job = jobs.create(call.project, {})
-        output, code = _run_program(call, job, argv, options.timeout) if argv else (_take_input(job), 0)
+        if argv:
+            output, code = _run_program(call, job, argv, options.timeout)
+        else:
+            output, code = (_take_input(job), 0)
         output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
         output.hint = hint_from_command(join(argv))
         text, _ = present_output(call, output, UNKNOWN_HOST.whole_bytes)
@@ -24136,7 +25066,8 @@ def _run_program(call: CallContext, job: Job, argv: Sequence[str], timeout_ms: i
     program = (which(argv[0]) if sys.platform == "win32" else None) or argv[0]  # which finds npm.cmd
     stdin = os.devnull if sys.stdin.isatty() else None
     try:
-        job.cwd, job.is_users = os.getcwd(), True
+        job.cwd = os.getcwd()
+        job.is_users = True
         call.jobs.start(job, [program, *argv[1:]], call.settings, stdin)
     except OSError as error:
         status = f"cannot run {argv[0]}: {error.strerror}; shell syntax needs sh -c"
@@ -24169,7 +25100,10 @@ def command_read(options: argparse.Namespace) -> int:
     call.rules = load_rules(call.project)
     with _store_for(call, options.source) as store:
         source = only_source(store, options.source, current_sources(call, store, options.source))
-        first, last = line_range(wanted or "", source.lines) if source.lines else (1, 0)
+        if source.lines:
+            first, last = line_range(wanted or "", source.lines)
+        else:
+            first, last = (1, 0)
         for _, number, text in stored_blocks(store, source):
             if wanted:
                 lines = LINE_WITH_END.findall(text)
@@ -24188,7 +25122,9 @@ def _memory_change(options: argparse.Namespace, project: Project, text: str) -> 
     """`memory add` and `memory forget`."""
     action = options.action
     if not text:
-        example = "3" if action == "forget" else "'Use tabs' --type convention"
+        example = "'Use tabs' --type convention"
+        if action == "forget":
+            example = "3"
         raise Problem(f"Say what to {action}, as in: {NAME} memory {action} {example}")
     argument = "content" if action == "add" else "forget"
     given = {argument: text, "scope": "user" if options.user else "project"}
@@ -24200,9 +25136,13 @@ def _memory_import(_: argparse.Namespace, project: Project, text: str) -> str:
     path = text or os.path.join(home(), ".contexer", re.sub(r"[^\w-]", "_", project.root.strip("/")) + ".json")
     if path != "-" and not os.path.isfile(path):
         raise Problem(f"There is no file {path}. Name an export, or one of contexer's files.")
-    content = unix_lines(decode(sys.stdin.buffer.read())) if path == "-" else read_text(path)
-    importer = import_shared if SHARED_MARK in content else import_decisions
-    return change_memory(project, lambda memory: importer(memory, content))
+    if path == "-":
+        content = unix_lines(decode(sys.stdin.buffer.read()))
+    else:
+        content = read_text(path)
+    if SHARED_MARK in content:
+        return change_memory(project, lambda memory: import_shared(memory, content))
+    return change_memory(project, lambda memory: import_decisions(memory, content))
 
 
 def _memory_export(_: argparse.Namespace, project: Project, text: str) -> str:
@@ -24251,9 +25191,9 @@ def _memory_list(options: argparse.Namespace, project: Project, text: str) -> st
     kind = options.type or ""
 
     def look(memory: Database) -> list[Decision]:
-        return (
-            matching_decisions(memory, text, kind) if text else select_decisions(memory, "? IN ('', type)", kind)[::-1]
-        )
+        if text:
+            return matching_decisions(memory, text, kind)
+        return select_decisions(memory, "? IN ('', type)", kind)[::-1]
 
     if found := read_memory(project, look):
         return "\n".join(map(str, found))
@@ -24274,7 +25214,10 @@ MEMORY_ACTIONS: dict[str, Callable[[argparse.Namespace, Project, str], str]] = {
 
 
 def command_memory(options: argparse.Namespace) -> int:
-    project = EVERYWHERE if options.user else _terminal_call(options).project
+    if options.user:
+        project = EVERYWHERE
+    else:
+        project = _terminal_call(options).project
     text = MEMORY_ACTIONS[options.action](options, project, " ".join(options.words))
     say_with_notices(text)
     return 0
@@ -24303,7 +25246,8 @@ def print_status_line(folder: str = "", session: str = "") -> int:
         raise Problem(f"The status line needs the host's JSON on standard input, or nothing ({error}).") from None
     project = find_project(folder or dig_text(status, "workspace.project_dir"))
     session = session or dig_text(status, "session_id")
-    log, rows = open_sessions(project, HOOK_LOG_WAIT_SECONDS), []
+    log = open_sessions(project, HOOK_LOG_WAIT_SECONDS)
+    rows = []
     if exists(log.path):
         overhead = overhead_by_host(load_settings(project))
         rows = log.use(lambda log: bookings(log, session or _latest_session(log), overhead))
@@ -24335,7 +25279,9 @@ def _list_changes(log: Database, most: int) -> str:
     if not changes:
         return f"No result has been changed in this project in the last {CACHE_DAYS} days."
     earlier = log.one("SELECT count(*) FROM changes") - len(changes)
-    lines = [f"{counted(earlier, 'earlier change')}: --limit shows more."] if earlier else []
+    lines = []
+    if earlier:
+        lines = [f"{counted(earlier, 'earlier change')}: --limit shows more."]
     lines += [changes_table(changes), f"`{NAME} log N` prints what the model got, and --original what it replaced."]
     return "\n".join(lines)
 
@@ -24374,8 +25320,10 @@ def command_log(options: argparse.Namespace) -> int:
         raise Problem(f"The text of {change.id} has left the cache, or was not kept as `sessions` is disabled.")
     sys.stderr.buffer.write(_change_heading(change, options.original).encode() + b"\n")
     sys.stderr.flush()
+    texts: Iterable[str] = [change.given or ""]
+    if options.original:
+        texts = original_of(project, change)
     text = ""
-    texts = original_of(project, change) if options.original else [change.given or ""]
     for text in filter(None, texts):
         write_out(text.encode())
     if not text.endswith("\n"):
@@ -24384,9 +25332,15 @@ def command_log(options: argparse.Namespace) -> int:
 
 
 def command_audit(options: argparse.Namespace) -> int:
+    """`audit`: reads the transcripts named, or else those of this project or of all, and prints their figures."""
     call = _terminal_call(options)
-    project = None if options.all or options.files else call.project
-    paths = transcripts_in(options.files) if options.files else hosts_transcripts(AUDITED_HOSTS)
+    project: Project | None = call.project
+    if options.all or options.files:
+        project = None
+    if options.files:
+        paths = transcripts_in(options.files)
+    else:
+        paths = hosts_transcripts(AUDITED_HOSTS)
     try:
         report = audit(paths, project, call.settings, overhead_by_host(call.settings), show_progress)
     finally:
@@ -24409,10 +25363,17 @@ def command_install(options: argparse.Namespace) -> int:
 
 
 def command_config(options: argparse.Namespace) -> int:
-    files = plugin_files() if options.host == "claude-plugin" else config_files(host_named(options.host))
+    """`config`: prints a host's entries, or writes each file of them into a folder."""
+    if options.host == "claude-plugin":
+        files = plugin_files()
+    else:
+        files = config_files(host_named(options.host))
     for path, text in files.items():
         if options.output:
-            name = path if options.host == "claude-plugin" else os.path.basename(path).lstrip(".")
+            if options.host == "claude-plugin":
+                name = path
+            else:
+                name = os.path.basename(path).lstrip(".")
             os.makedirs(os.path.dirname(os.path.join(options.output, name)), exist_ok=True)
             write_file(os.path.join(options.output, name), text.encode(), 0o644)
         else:
@@ -24432,7 +25393,9 @@ def command_upgrade(options: argparse.Namespace) -> int:
 
 
 def command_purge(options: argparse.Namespace) -> int:
-    cache = f"conversation {options.sessionId}" if options.sessionId else "outputs, index and events"
+    cache = "outputs, index and events"
+    if options.sessionId:
+        cache = f"conversation {options.sessionId}"
     what = "decisions" if options.decisions else cache
     if options.sessionId == "":
         raise Problem("--session is empty. Give a conversation's id, or leave it out to purge the whole project.")

@@ -58,9 +58,7 @@ def shared_files(user, monkeypatch, project=""):
     monkeypatch.setattr("os.environ", user.env)
     setup = context_mode.Installation(("x",), project, rules=True)
     hosts = [host for host in context_mode.HOSTS if not (project and not host.has_projects)]
-    paths = {
-        entry.path for host in hosts for entry in host.entries(host, setup) if entry.kind not in ("file", "leftover")
-    }
+    paths = {entry.path for host in hosts for entry in host.entries(setup) if entry.kind not in ("file", "leftover")}
     monkeypatch.undo()
     return sorted(map(type(user.home), paths))
 
