@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -18,15 +19,17 @@ TOOLS = Path(os.environ.get("CONTEXT_MODE_TEST_TOOLS", ROOT / "no-tools"))
 # Importing the module uses its cached bytecode, as the installed launcher does.
 START = f"import sys; sys.path.append({str(ROOT)!r}); import context_mode; sys.exit(context_mode.main())"
 COMMAND = [sys.executable, "-I", "-S", "-c", START]
-PATIENCE = 120
+PATIENCE = 120  # seconds
 UNTHROTTLED = {"CONTEXT_MODE_SEARCH_MAX_RESULTS_AFTER": "1000000", "CONTEXT_MODE_SEARCH_BLOCK_AFTER": "1000000"}
 
 
 def tool_folder(name):
+    """Where `.ci/install-tools` puts the programs of this tool."""
     return TOOLS / name / ("bin" if name == "node" else "node_modules/.bin")
 
 
 def eventually(condition, seconds=30):
+    """Waits until `condition` gives a true value, and returns that."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -36,10 +39,11 @@ def eventually(condition, seconds=30):
 
 def is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return bool(state.strip()) and not state.strip().startswith("Z")
+    return state.strip()[:1] not in ("", "Z")  # a zombie has ended
 
 
 def handle(reply):
+    """The label of the stored text that a reply names, such as "out-1"."""
     return re.search(r'source="([^"]+)"', reply)[1]
 
 
@@ -49,6 +53,7 @@ def addressed_calls(recap):
 
 
 def noisy_log(lines=3000, failure="ERROR payment failed for order 7731"):
+    """A log of like lines, with `failure` in the middle."""
     rows = [f"2026-01-05 10:{n // 60 % 60:02}:{n % 60:02} INFO served request {n} in {n % 97} ms" for n in range(lines)]
     rows[lines // 2] = f"2026-01-05 10:25:00 {failure}"
     return "\n".join(rows) + "\n"
@@ -73,10 +78,14 @@ class User:
         self.calls = itertools.count()
 
     def close(self):
+        """Ends the servers. One sees the end of its input at once, but looks for a signal only now and then."""
+        for client in self.clients:
+            client.close_input()
         for client in self.clients:
             client.close()
 
     def write(self, name, content):
+        """Writes text, bytes or JSON to a file in the project, and gives its path."""
         path = self.project / name
         path.parent.mkdir(parents=True, exist_ok=True)
         content = json.dumps(content) if isinstance(content, (dict, list)) else content
@@ -91,6 +100,7 @@ class User:
         return done
 
     def cli(self, *arguments, code=0, **options):
+        """All that a command of the product prints. It must exit with `code`."""
         done = self.run([*self.command, *arguments], **options)
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout + done.stderr
@@ -120,15 +130,18 @@ class User:
         return answer.get("hookSpecificOutput", {}) if isinstance(answer, dict) else {}
 
     def bash(self, command, output="", code=0, **fields):
+        """Tells the hook that Claude Code has run a command. The answer is empty if the output is left as it is."""
         fields |= {"tool_name": "Bash", "tool_input": {"command": command}}
         if code:
             return self.claude("PostToolUseFailure", error=f"Exit code {code}\n{output}", **fields)
         return self.claude("PostToolUse", tool_response={"stdout": output, "stderr": ""}, **fields)
 
     def started(self, source, session="s1"):
+        """What the agent is told when a session starts."""
         return self.claude("SessionStart", session, source=source).get("additionalContext", "")
 
     def serve(self, *arguments, command=None, cwd=None, **env):
+        """Starts an MCP server, the product's unless `command` names another, and gives its client."""
         argv = [*(command or [*self.command, "serve"]), *arguments]
         self.clients.append(Client(argv, cwd or self.project, self.env | env))
         return self.clients[-1]
@@ -138,6 +151,7 @@ class User:
         return log.read_text() if log.exists() else ""
 
     def stored_bytes(self):
+        """The content of every file in the data folder."""
         return b"".join(path.read_bytes() for path in self.data.rglob("*") if path.is_file())
 
     def has(self, program):
@@ -171,11 +185,13 @@ class Client:
         return json.loads(line.decode())
 
     def start(self, method, params=None):
+        """Sends a request, and gives the key to wait for."""
         key = next(self.ids)
         self.send({"jsonrpc": "2.0", "id": key, "method": method, "params": params or {}})
         return key
 
     def wait(self, key):
+        """The response to one request. Other messages gather in `unclaimed`."""
         while not (found := [item for item in self.unclaimed if item.get("id") == key]):
             self.unclaimed.append(self.receive())
         self.unclaimed.remove(found[0])
@@ -194,6 +210,7 @@ class Client:
         return self.start("tools/call", {"name": tool, "arguments": arguments})
 
     def text(self, key, error=False):
+        """The text of a tool's reply. It must be flagged as an error or not, as `error` says; None allows both."""
         reply = self.wait(key)
         assert "result" in reply, reply
         text = reply["result"]["content"][0]["text"]
@@ -223,14 +240,17 @@ class Client:
         return "\n".join(lines.values())
 
     def memory(self, field="VmHWM"):
+        """The server's memory in bytes; its peak, by default."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024
 
+    def close_input(self):
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+
     def close(self):
+        """Ends the server by a signal, and waits for it."""
         if self.process.poll() is None:
             self.process.terminate()
         self.process.wait(PATIENCE)
-        try:
-            self.process.stdin.close()
-        except BrokenPipeError:
-            return
+        self.close_input()
