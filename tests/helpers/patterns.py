@@ -18,6 +18,7 @@ UNITS = [*" \t\na1A.-/\\\"'`<[({:,=", "a ", "a.", "aA", "a:", "1.", "\n ", '\\"'
 
 
 def _held_by(value, seen):
+    """The source of each pattern in a constant, however deep in its tables and records."""
     if id(value) in seen:
         return
     seen.add(id(value))
@@ -66,6 +67,7 @@ def all_patterns():
 
 
 def _member_of(items):
+    """One character of a parsed class, such as "a" for `[a-z]`."""
     if items[0][0] is op.NEGATE:
         pattern = _parser.SubPattern(_parser.State(), [(op.IN, items)])
         allowed = re._compiler.compile(pattern)

@@ -11,6 +11,7 @@ from mcp.client.stdio import stdio_client
 
 
 async def use(session):
+    """Lists the tools, calls two and gets a prompt; gives what it saw."""
     calls = [
         ("ctx_execute", {"language": "shell", "code": "seq 9000"}),
         ("ctx_read", {"source": "out-1", "lines": "77"}),

@@ -21,18 +21,21 @@ FLOODS = {
     "one line": "head -c {line} /dev/zero | tr '\\0' x; echo; echo the final line",
 }
 ENDINGS = ["cancel", "timeout", "end of input", "SIGINT", "SIGTERM"]
+# A script with two children, one outside its group. It writes the three process ids to the file `pids`.
 FAMILY = "sleep 300 & a=$!; (command -v setsid >/dev/null && exec setsid sleep 300; exec sleep 300) & "
 FAMILY += "echo $$ $a $! > pids.tmp; mv pids.tmp pids; wait"
 FAMILY_SECONDS = 1.5
 
 
 def started_family(user):
+    """Waits until `FAMILY` runs, and gives its process ids."""
     eventually((user.project / "pids").exists)
     return (user.project / "pids").read_text().split()
 
 
 def assert_nothing_is_left(user, pids):
-    eventually(lambda: not any(map(is_alive, pids)) and not os.listdir(user.temp))
+    eventually(lambda: not any(map(is_alive, pids)))
+    eventually(lambda: not os.listdir(user.temp))
 
 
 def end_a_run(user, server, ending):
@@ -52,6 +55,7 @@ def end_a_run(user, server, ending):
 
 
 def count(user, database, query):
+    """The one value that a query gives. `database` is a glob in the data folder."""
     with closing(sqlite3.connect(next(user.data.glob(database)))) as connection:
         return connection.execute(query).fetchone()[0]
 
@@ -72,7 +76,9 @@ def crowd(user, servers, hooks, rounds):
         handles += [handle(answer["updatedToolOutput"]["stdout"]) for answer in answers[::4]]
     events = json.loads(user.cli("stats", "--json"))["project"]["events"]["changed"]
     outputs = count(user, "projects/*/store.db", "SELECT count(label) FROM sources")
-    assert events == hooks * rounds and outputs == len(set(handles)) == (servers + hooks // 4) * rounds
+    assert events == hooks * rounds, f"{events} events"
+    assert outputs == (servers + hooks // 4) * rounds, f"{outputs} outputs"
+    assert len(set(handles)) == outputs, handles
     return f"{events} events and {outputs} outputs, all stored"
 
 
@@ -101,10 +107,12 @@ def kills(user, times):
     for path in [*user.data.glob("*/*.db"), *user.data.glob("*/*/*.db")]:
         assert count(user, str(path.relative_to(user.data)), "PRAGMA integrity_check") == "ok"
     listed, server = user.cli("memory", "list"), user.serve()
-    assert decisions and all(f"] {text}\n" in listed for text in decisions) and not list(user.data.rglob("*damaged*"))
-    assert all(
-        server.call("ctx_read", source=label, lines="3000").endswith(f"3000: {text}") for label, text in outputs.items()
-    )
+    assert decisions, "no decision was acknowledged"
+    for text in decisions:
+        assert f"] {text}\n" in listed, f"{text} is lost"
+    assert not list(user.data.rglob("*damaged*")), "a database was set aside"
+    for label, text in outputs.items():
+        assert server.call("ctx_read", source=label, lines="3000").endswith(f"3000: {text}"), f"{label} is cut short"
     return f"{times} kills; {len(decisions)} decisions and {len(outputs)} outputs acknowledged, all there"
 
 
@@ -123,7 +131,10 @@ def flood(user, kind, size=200_000_000, line=50_000_000, timeout=0):
         slowest = max(slowest, time.monotonic() - asked)
         time.sleep(0.05)
     reply = server.text(key, error=kind == "yes")
-    assert 'source="' in reply and len(reply.encode()) <= 4096 and (kind == "yes" or reply.endswith(": the final line"))
+    assert 'source="' in reply, reply[:300]
+    assert len(reply.encode()) <= 4096, f"{len(reply.encode())} bytes"
+    if kind != "yes":
+        assert reply.endswith(": the final line"), reply[-300:]
     peak = server.memory() if os.path.exists("/proc") else 0
     server.close()
     return f"{reply.splitlines()[0]}; peak {peak / 1e6:.0f} MB, slowest ping {slowest:.2f} s"
