@@ -84,6 +84,7 @@ OTHERS = ["uses: docker://alpine:3.19@sha256:c5b1261d6d3e", "mysql -u root -p sh
 
 
 def secrets():
+    """Ten secrets in each format: the line, the line as it should be masked, and the value."""
     chance = random.Random(5)
     for form, banned in FORMATS:
         for alphabet in [string.punctuation] * 8 + ["", "-_"]:
@@ -95,19 +96,21 @@ def secrets():
 def test_nearly_all_secrets_are_masked_in_full():
     cases = list(secrets())
     missed = [(line, mask_secrets(line)) for line, masked, _ in cases if mask_secrets(line) != masked]
-    assert len(cases) == 250 and len(missed) <= 0.02 * len(cases), missed
+    assert len(cases) == 250, missed
+    assert len(missed) <= 0.02 * len(cases), missed
 
 
 def test_nearly_no_harmless_line_changes():
     lines = [form.format(name) for form in HARMLESS for name in NAMES] + OTHERS
     changed = [mask_secrets(line) for line in lines if mask_secrets(line) != line]
-    assert len(lines) > 200 and len(changed) <= 0.02 * len(lines), changed
+    assert len(lines) > 200, changed
+    assert len(changed) <= 0.02 * len(lines), changed
 
 
 @pytest.mark.parametrize(
     "line", ["GITHUB_TOKEN: unbound variable", "const createToken = (password, salt) => {", *OTHERS]
 )
-def test_what_was_once_damaged_stays(line):
+def test_a_line_that_resembles_a_secret_stays(line):
     assert mask_secrets(line) == line
 
 
@@ -189,5 +192,5 @@ def test_code_and_messages_stay(line):
         ("redis-cli -a {} ping", "sunflower"),
     ],
 )
-def test_passwords_that_people_make_up(form, value):
+def test_a_password_that_a_person_made_up_is_masked(form, value):
     assert mask_secrets(form.format(value)) == form.format(MASK)

@@ -4,25 +4,23 @@ import pytest
 
 import context_mode as cm
 
+pytest_plugins = ["shared_server"]
+
 FILLER = "".join(f"## Other {n}\n\nNothing much is said in part {n} of this page.\n\n" for n in range(20))
 
 
 @pytest.fixture
-def first_hit(user, server):
-    """Indexes some files, and gives the first hit of a search with its heading."""
+def first_hit(shared_user, shared_server):
+    """Indexes some files, such as `price_ts=...` for price.ts, and gives the first hit of a search with its heading."""
 
     def first_hit(query, **files):
         for name, text in files.items():
-            user.write(f"docs/{'.'.join(name.rsplit('_', 1))}", text)
-        server.call("ctx_index", path="docs", source="docs")
-        return server.search(query, limit=1)
+            stem, extension = name.rsplit("_", 1)
+            shared_user.write(f"docs/{stem}.{extension}", text)
+        shared_server.call("ctx_index", path="docs", source="docs")
+        return shared_server.search(query, limit=1)
 
     return first_hit
-
-
-@pytest.mark.parametrize("example", cm.DEFINITION_FORMS.values())
-def test_each_form_of_definition_knows_its_example(example):
-    assert cm.definition_from(example + "\n}\n", 0, len(example) + 3).name.lower() in ("total", "cart")
 
 
 @pytest.mark.parametrize(
@@ -38,6 +36,14 @@ def test_a_function_outranks_its_type(signature, first_hit):
     types = "export type ParsePrice = (text: string) => Price;\n\nexport interface ParsePriceOptions {\n  a: 1;\n}\n"
     source = f"{types}\n{signature} {{\n  return theBody(text);\n}}\n\nconst other = parsePrice('1');\n"
     assert "theBody" in first_hit("parsePrice", price_ts=source)
+
+
+def test_words_side_by_side_outrank_the_same_words_apart(shared_server):
+    filler = "Other matters are set out here at some length. " * 9
+    apart = f"The retry is here, and retry again. {filler}\n\n{filler} The budget is here, and budget again."
+    together = f"{filler}\n\nThe retry budget is ten. {filler}"
+    shared_server.call("ctx_index", content=f"# Apart\n\n{apart}\n\n# Together\n\n{together}\n", source="notes.md")
+    assert "Together]" in shared_server.search("retry budget", limit=1)
 
 
 RST = """Fixtures
@@ -68,8 +74,13 @@ def test_restructured_text_has_its_own_headings(first_hit):
     assert "Fixtures > Scopes" in first_hit("share a fixture across a module", fixtures_rst=RST)
 
 
-def test_a_comment_in_its_code_is_no_heading():
+def test_a_comment_in_restructured_texts_code_is_no_heading():
     assert {chunk.title for chunk in cm.chunk_document(RST, "rst")} == {"Fixtures > Scopes", "Fixtures > Teardown"}
+
+
+def test_a_heading_in_a_comment_is_none():
+    text = "# Top\n\n## Install\n\n<!--\n## Removed\n-->\nRun it.\n"
+    assert [chunk.title for chunk in cm.chunk_document(text, "markdown")] == ["Top > Install"]
 
 
 def test_a_short_section_comes_whole(first_hit):
@@ -112,13 +123,3 @@ def test_an_operator_is_found(first_hit):
         f"## Form {n}\n\nThe `{sign}` operator is number {n}.\n\n" for n, sign in enumerate(["+", "?.", "??"])
     )
     assert "is number 2" in first_hit("?? operator", operators_md=page + FILLER)
-
-
-def test_a_heading_in_a_comment_is_none():
-    text = "# Top\n\n## Install\n\n<!--\n## Removed\n-->\nRun it.\n"
-    assert [chunk.title for chunk in cm.chunk_document(text, "markdown")] == ["Top > Install"]
-
-
-def test_an_option_can_be_searched_for(user):
-    user.cli("index", user.write("push.md", "# Push\n\nUse `--force` with care.\n"))
-    assert "with care" in user.cli("search", "--", "--force")

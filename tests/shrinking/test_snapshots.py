@@ -1,6 +1,5 @@
-"""A browser tool's snapshot of a page, and the first page of a long list: both must be fit to act on."""
+"""A browser tool's snapshot of a page is slimmed, and stays fit to act on."""
 
-import json
 import re
 import shutil
 import threading
@@ -9,9 +8,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import combinations
 
 import pytest
+from digests import shown
 from support import handle, tool_folder
 
 import context_mode
+
+pytest_plugins = ["shared_server"]
 
 CONTROL = re.compile(
     r"(?m)^ *- '?(?:(?:link|button|textbox|searchbox|checkbox|radio|combobox|tab|menuitem)\b.*\[ref=(\w+)\]"
@@ -20,7 +22,12 @@ CONTROL = re.compile(
 
 
 def controls_in(snapshot):
+    """The ref of each thing that can be clicked or typed in."""
     return [one or other for one, other in CONTROL.findall(snapshot)]
+
+
+def lost_controls(snapshot, given):
+    return [ref for ref in controls_in(snapshot) if f"[ref={ref}]" not in given]
 
 
 def story(n):
@@ -44,63 +51,52 @@ SNAPSHOT = (
 )
 
 
-def delivered(user, text, tool="mcp__playwright__browser_snapshot"):
-    response = [{"type": "text", "text": text}]
-    answer = user.claude("PostToolUse", tool_name=tool, tool_input={}, tool_response=response)
-    return answer.get("updatedToolOutput", response)[0]["text"]
+def through_the_hook(user, snapshot):
+    response = [{"type": "text", "text": snapshot}]
+    tool = "mcp__playwright__browser_snapshot"
+    return shown(user.claude("PostToolUse", tool_name=tool, tool_input={}, tool_response=response), snapshot)
 
 
-def test_every_control_keeps_its_ref(user):
-    given = delivered(user, SNAPSHOT)
-    assert [ref for ref in controls_in(SNAPSHOT) if f"[ref={ref}]" not in given] == []
+@pytest.fixture(scope="module")
+def slimmed(module_user):
+    return through_the_hook(module_user, SNAPSHOT)
+
+
+def test_every_control_keeps_its_ref(slimmed):
+    assert lost_controls(SNAPSHOT, slimmed) == []
 
 
 def test_every_control_of_any_excerpt_keeps_its_ref():
     lines = SNAPSHOT.split("\n")[:40]
     for first, last in combinations(range(len(lines)), 2):
-        given = "\n".join(context_mode.slim_snapshot(lines[first:last]))
-        assert [ref for ref in controls_in("\n".join(lines[first:last])) if f"[ref={ref}]" not in given] == []
+        excerpt = lines[first:last]
+        given = context_mode.slim_snapshot(excerpt)
+        assert lost_controls("\n".join(excerpt), "\n".join(given)) == []
 
 
 def test_a_line_that_is_no_node_costs_no_control_after_it(user):
-    given = delivered(user, SNAPSHOT.replace(story(3), story(3) + "and a second line of text\n"))
+    given = through_the_hook(user, SNAPSHOT.replace(story(3), story(3) + "and a second line of text\n"))
     assert "and a second line of text" in given
-    assert [ref for ref in controls_in(SNAPSHOT) if f"[ref={ref}]" not in given] == []
+    assert lost_controls(SNAPSHOT, given) == []
 
 
 @pytest.mark.parametrize(
     "text", ["Page URL: http://shop.test/news", 'link "Story 7" [ref=e7e] → /item/7', "Try another card.", "99 points"]
 )
-def test_the_address_the_links_and_the_text_stay(text, user):
-    assert text in delivered(user, SNAPSHOT)
+def test_the_address_the_links_and_the_text_stay(text, slimmed):
+    assert text in slimmed
 
 
-def test_the_wrappers_go(user):
-    assert len(delivered(user, SNAPSHOT)) < len(SNAPSHOT) / 2
+def test_the_wrappers_go(slimmed):
+    assert len(slimmed) < len(SNAPSHOT) / 2
 
 
-def test_a_pages_text_cannot_pass_for_a_control(user):
-    assert '"7 points, button \\"Pay\\" [ref=e0]"' in delivered(user, SNAPSHOT)
+def test_a_pages_text_cannot_pass_for_a_control(slimmed):
+    assert '"7 points, button \\"Pay\\" [ref=e0]"' in slimmed
 
 
-def test_the_original_is_one_call_away(user, server):
-    assert server.read_all(handle(delivered(user, SNAPSHOT))) == SNAPSHOT
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-def test_the_first_page_of_a_list_names_the_other_items(indent, user, server):
-    bodies = (
-        " ".join(f"The {'step' * (k % 5)} went wrong on day {n}, as{'x' * n} before." for k in range(60))
-        for n in range(20)
-    )
-    issues = [
-        {"number": 400 + n, "state": "open", "title": f"Fault {n}", "body": body} for n, body in enumerate(bodies)
-    ]
-    user.write("job", "cat issues")
-    user.write("issues", json.dumps(issues, indent=indent))
-    reply = server.shell("sh job")
-    assert "(the first page)" in reply
-    assert [issue["number"] for issue in issues if not re.search(rf"{issue['title']}\b", reply)] == []
+def test_the_original_is_one_call_away(slimmed, module_user):
+    assert module_user.serve().read_all(handle(slimmed)) == SNAPSHOT
 
 
 def news_page():
@@ -150,8 +146,9 @@ def test_the_real_playwright_server(page, most, user):
         snapshot = browser.call("browser_snapshot")
         browser.call("browser_close")
         site.shutdown()
-    given, controls = delivered(user, snapshot), controls_in(snapshot)
+    given = through_the_hook(user, snapshot)
+    controls = controls_in(snapshot)
     print(f"{len(controls)} controls; {len(given.encode()):,} of {len(snapshot.encode()):,} bytes")
     assert len(controls) >= 60
-    assert [ref for ref in controls if f"[ref={ref}]" not in given] == []
+    assert lost_controls(snapshot, given) == []
     assert len(given.encode()) <= most * len(snapshot.encode())

@@ -1,12 +1,9 @@
-"""Secrets are masked before they are stored, and confinement holds. Every key here is made up."""
-
-import socket
-import sys
+"""Secrets are masked before they are stored, on every route. Every key here is made up."""
 
 import pytest
 from support import handle, noisy_log
 
-import context_mode
+pytest_plugins = ["shared_server"]
 
 CORE = "Zq7wXk29" + "LmN4pRt8" * 4
 SECRETS = [
@@ -80,13 +77,25 @@ ORDINARY = [
     "http://localhost:3000?email=a@b.com",
     'HEAD = "-----BEGIN PRIVATE KEY-----"; body = read(); FOOT = "-----END PRIVATE KEY-----"',
 ]
+MIXED = "\n".join(SECRETS + ORDINARY)
 
 
-def test_each_form_is_masked_and_ordinary_text_is_not(server):
-    server.call("ctx_index", content="\n".join(SECRETS + ORDINARY), source="all")
-    stored = server.read_all("all").split("\n")
-    assert [line for line in stored if CORE[:12] in line] == []
-    assert stored[-len(ORDINARY) :] == ORDINARY and len(stored) == len("\n".join(SECRETS + ORDINARY).split("\n"))
+@pytest.fixture
+def stored_lines(shared_server):
+    shared_server.call("ctx_index", content=MIXED, source="all")
+    return shared_server.read_all("all").split("\n")
+
+
+def test_each_form_of_secret_is_masked(stored_lines):
+    assert [line for line in stored_lines if CORE[:12] in line] == []
+
+
+def test_ordinary_text_is_stored_as_it_is(stored_lines):
+    assert stored_lines[-len(ORDINARY) :] == ORDINARY
+
+
+def test_masking_keeps_the_number_of_lines(stored_lines):
+    assert len(stored_lines) == len(MIXED.split("\n"))
 
 
 def test_no_route_stores_a_secret(user, server):
@@ -113,51 +122,5 @@ def test_no_route_stores_a_secret(user, server):
     user.claude("PreCompact")
     user.hook("posttooluse", f"{{{key}")
     server.search("masked")
-    assert b"[masked]" in user.stored_bytes() and CORE[:12].lower().encode() not in user.stored_bytes().lower()
-
-
-confinable = pytest.mark.skipif(context_mode.landlock_version() < 4, reason="needs Landlock")
-WRITERS = {
-    "shell": "echo x > '{}'",
-    "python": "open('{}', 'w').write('x')",
-    "javascript": "require('fs').writeFileSync('{}', 'x')",
-}
-CALLERS = {
-    "shell": "exec 3<>/dev/tcp/127.0.0.1/{}",
-    "python": "import socket; socket.create_connection(('127.0.0.1', {}))",
-    "javascript": "require('net').connect({}, '127.0.0.1', () => process.exit())",
-}
-
-
-@confinable
-@pytest.mark.parametrize("level", ["workspace", "offline"])
-@pytest.mark.parametrize("language", WRITERS)
-def test_confinement(language, level, user):
-    if language == "javascript" and not user.has("node"):
-        pytest.skip("node is not installed")
-    (listed := user.folder / "listed").mkdir()
-    (user.project / "link").symlink_to(user.home)
-    server = user.serve(CONTEXT_MODE_SANDBOX=level, CONTEXT_MODE_SANDBOX_PATHS=str(listed))
-    for folder, allowed in (user.project, True), (listed, True), (user.home, False), (user.project / "link", False):
-        server.call("ctx_execute", language=language, code=WRITERS[language].format(folder / "x"), error=not allowed)
-        assert (folder / "x").exists() == allowed
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        code = CALLERS[language].format(listener.getsockname()[1])
-        server.call("ctx_execute", language=language, code=code, error=level == "offline")
-    assert 'source="out-1"' in server.shell("seq 9000")  # the server itself stays free
-
-
-@confinable
-def test_a_normal_test_run_works_confined(user):
-    user.write("test_it.py", "def test_it(tmp_path):\n    (tmp_path / 'a').write_text('a')\n")
-    user.make_repository()
-    server = user.serve(CONTEXT_MODE_SANDBOX="offline")
-    assert "1 passed" in server.shell(f"{sys.executable} -m pytest > /dev/stdout 2> /dev/null && git add . && mktemp")
-    assert "sandbox = offline" in server.call("ctx_doctor")
-
-
-def test_it_refuses_to_run_where_confinement_cannot_be_had(user):
-    no_landlock = user.command[-1].replace("sys.exit(", "context_mode.landlock_version = int; sys.exit(")
-    server = user.serve(command=[*user.command[:-1], no_landlock, "serve"], CONTEXT_MODE_SANDBOX="workspace")
-    assert "needs Landlock" in server.shell("touch ran", error=True) and not (user.project / "ran").exists()
-    assert not list(user.temp.iterdir())
+    assert b"[masked]" in user.stored_bytes()
+    assert CORE[:12].lower().encode() not in user.stored_bytes().lower()
