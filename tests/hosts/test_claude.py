@@ -42,7 +42,8 @@ def test_the_first_request_grows_little_and_every_tool_can_be_called(user, claud
         Step("ToolSearch", {"query": "select:mcp__context-mode__ctx_execute"}),
         claude.ours("ctx_execute", language="shell", code="echo hi"),
     )
-    assert "ctx_execute" in text_of(found) and "exit 0\nhi" in text_of(ran)
+    assert "ctx_execute" in text_of(found)
+    assert "exit 0\nhi" in text_of(ran)
 
 
 def test_repeated_reads(user, claude):
@@ -67,11 +68,17 @@ def test_repeated_reads(user, claude):
         Step("Glob", {"pattern": "*.py"}),
     )
     first, second, third, _, changed, _, _, helper, _, cut, rest, _ = map(claude.last_result, requests[1:])
-    assert "step_30" in first and "step_30" not in second and len(second) < 250 and third.count("\t") == 81
-    assert "42\t    return order.price * 20" in changed and changed.count("\t") == 7
+    assert "step_30" in first
+    assert "step_30" not in second
+    assert len(second) < 250
+    assert third.count("\t") == 81
+    assert "42\t    return order.price * 20" in changed
+    assert changed.count("\t") == 7
     assert "Lines 1-38" in text_of(requests[5])
     assert "def third(" in (user.project / "a.py").read_text()
-    assert helper.count("\t") == 81 and "(the first page)" in cut and "big_470" in rest
+    assert helper.count("\t") == 81
+    assert "(the first page)" in cut
+    assert "big_470" in rest
 
 
 def test_the_hosts_grep_and_glob_take_a_tidied_result(user, claude):
@@ -85,8 +92,10 @@ def test_the_hosts_grep_and_glob_take_a_tidied_result(user, claude):
         Step("Grep", {"pattern": "total", "output_mode": "content"}),
     )
     for result in glob, files, hits:
-        assert "services/billing/exporters/" in result["content"] and "file29.py" in result["content"]
-    assert glob["content"].count("services/") == files["content"].count("services/") == 1
+        assert "services/billing/exporters/" in result["content"]
+        assert "file29.py" in result["content"]
+    assert glob["content"].count("services/") == 1
+    assert files["content"].count("services/") == 1
     assert hits["content"].count("\n2:total = 2") == 30
 
 
@@ -118,7 +127,9 @@ def test_after_a_rewind_the_text_comes_in_full(user, claude):
             eventually(lambda message=message: send(message, "control_response")["response"]["response"]["rewound"])
         _, whole = prompt()
         host.stdin.close()
-    assert "step_30" not in short and text_of(claude.model.requests[-1]).count("step_30") == 1 and "step_30" in whole
+    assert "step_30" not in short
+    assert text_of(claude.model.requests[-1]).count("step_30") == 1
+    assert "step_30" in whole
 
 
 @pytest.mark.parametrize("route", ["Bash", "ctx_execute"])
@@ -127,7 +138,8 @@ def test_an_unchanged_failing_suite_costs_under_half(route, user, claude):
     code = f"cat {ROOT}/tests/outputs/mocha.txt; exit 1"
     run = claude.shell(code) if route == "Bash" else claude.ours(route, language="shell", code=code)
     first, again = (text_of(result["content"]) for result in claude.results(run, run))
-    assert "0 fixed, 0 new, 26 still failing" in again and len(again) < len(first) / 2
+    assert "0 fixed, 0 new, 26 still failing" in again
+    assert len(again) < len(first) / 2
 
 
 @pytest.mark.parametrize("shell", ["/bin/bash", "/usr/bin/zsh"])
@@ -160,7 +172,8 @@ def test_without_the_capture_a_lost_ending_is_pointed_out(user, claude):
     user.cli("install", "claude", "--no-capture-failures")
     user.cli("install", "claude")
     seen = text_of(claude.ask("Test it", claude.shell(FAILING))[-1])
-    assert "The host dropped the end" in seen and "3 failed, 9 passed\n" not in seen
+    assert "The host dropped the end" in seen
+    assert "3 failed, 9 passed\n" not in seen
 
 
 def test_captured_failures_behave_as_before(user, claude):
@@ -179,12 +192,18 @@ def test_captured_failures_behave_as_before(user, claude):
         ),
         claude.shell("touch go"),
     )
-    assert failing["is_error"] and failing["content"].startswith("Exit code 7\nexit 7 · 3,001 lines")
-    assert "order 7731" in failing["content"] and "3 failed, 9 passed" in failing["content"]
-    assert small["is_error"] and small["content"] == "Exit code 3\nout\nerr"
-    assert where["content"] == str(user.project / "sub") and "served request 1999" in text_of(served)
-    assert (user.project / "first").exists() and (user.project / "second").exists()
-    assert "out-2" not in user.cli("read") and user.errors() == ""
+    assert failing["is_error"]
+    assert failing["content"].startswith("Exit code 7\nexit 7 · 3,001 lines")
+    assert "order 7731" in failing["content"]
+    assert "3 failed, 9 passed" in failing["content"]
+    assert small["is_error"]
+    assert small["content"] == "Exit code 3\nout\nerr"
+    assert where["content"] == str(user.project / "sub")
+    assert "served request 1999" in text_of(served)
+    assert (user.project / "first").exists()
+    assert (user.project / "second").exists()
+    assert "out-2" not in user.cli("read")
+    assert user.errors() == ""
 
 
 @pytest.mark.parametrize("routing", ["auto", "strict", "off"])
@@ -204,9 +223,10 @@ def test_permissions_and_redirections_are_untouched(options, routing, user, clau
         claude.ours("ctx_execute", language="shell", code="echo free"),
         CONTEXT_MODE_ROUTING=routing,
     )
-    assert (
-        denied["is_error"] and ours_denied["is_error"] and ours_asked["is_error"] and not (user.project / "x").exists()
-    )
+    assert denied["is_error"]
+    assert ours_denied["is_error"]
+    assert ours_asked["is_error"]
+    assert not (user.project / "x").exists()
     assert [result for result in (allowed, redirected, ours_free) if result.get("is_error")] == []
     assert (user.project / "p").read_text() == user.git("diff")
 
@@ -216,14 +236,16 @@ def test_bash_works_with_the_installed_files_deleted(gone, user, claude):
     user.cli("install", "claude")
     (shutil.rmtree if gone == "app" else type(user.data).unlink)(user.data / gone)
     working, failing = claude.results(claude.shell("echo still here"), claude.shell("cat app.log; exit 4"))
-    assert working["content"] == "still here" and failing["content"].startswith("Exit code 4\n2026")
+    assert working["content"] == "still here"
+    assert failing["content"].startswith("Exit code 4\n2026")
 
 
 def test_a_subagent_gets_the_guidance(user, claude):
     user.cli("install", "claude")
     task = {"description": "Look", "prompt": "SUBTASK", "subagent_type": "general-purpose", "run_in_background": False}
     requests = claude.ask("Delegate", Step("Agent", task), Step(text="found it"))
-    assert "SUBTASK" in text_of(requests[1]) and "Write files with your own edit tools" in text_of(requests[1])
+    assert "SUBTASK" in text_of(requests[1])
+    assert "Write files with your own edit tools" in text_of(requests[1])
 
 
 @pytest.mark.parametrize("also_installed", [False, True])
@@ -246,13 +268,11 @@ def test_the_plugin(also_installed, user, claude):
     digested, page = claude.results(
         claude.shell("cat app.log; sh -c 'exit 1'"), claude.ours("ctx_read", source="out-1", lines="9")
     )
-    assert "order 7731" in digested["content"] and "served request 8 " in text_of(page)
+    assert "order 7731" in digested["content"]
+    assert "served request 8 " in text_of(page)
     first = claude.model.requests[0]
-    assert (
-        sum(tool["name"].endswith("ctx_read") for tool in first["tools"])
-        == text_of(first).count("never by script")
-        == 1
-    )
+    assert sum(tool["name"].endswith("ctx_read") for tool in first["tools"]) == 1
+    assert text_of(first).count("never by script") == 1
     assert json.loads(user.cli("stats", "--json"))["project"]["events"] == {
         "prompt": 1,
         "said": 1,
@@ -311,4 +331,5 @@ def test_what_the_host_refuses_our_tools_refuse(user, claude, server):
         for call, reply, result in zip(calls, ours, claude.results(*map(claude.shell, calls))):
             if result.get("is_error") and re.search("denied|blocked|[Pp]ermission", text_of(result["content"])):
                 refused_by_host.append((rule, call, "Denied by" in reply))
-    assert len(refused_by_host) >= 50 and [pair for pair in refused_by_host if not pair[2]] == []
+    assert len(refused_by_host) >= 50
+    assert [pair for pair in refused_by_host if not pair[2]] == []

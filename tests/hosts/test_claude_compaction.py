@@ -44,19 +44,22 @@ def work(claude, name, tokens=OVER_OUR_WINDOW):
 def test_five_rounds_and_a_resume_leave_each_prompt_and_answer_once(user, claude):
     for n in range(5):
         requests = claude.ask(f"Request number {n}.", *work(claude, f"job{n}"), Step(text=f"Answer {n}."), resume=n > 0)
-        assert f"job{n} full" in claude.last_result(requests[4]) and f"Request number {n}." in recap_in(requests[4])
+        assert f"job{n} full" in claude.last_result(requests[4])
+        assert f"Request number {n}." in recap_in(requests[4])
     claude.ask("/compact", resume=True)
     last = claude.ask("Go on", resume=True)[-1]
     words = [text for n in range(5) for text in (f"Request number {n}.", f"Answer {n}.")]
     assert {text: text_of(last["messages"]).count(text) for text in words} == dict.fromkeys(words, 1)
     assert text_of(last["messages"]).count(OPENING) == 1
-    assert not claude.model.side_requests and user.errors() == ""
+    assert not claude.model.side_requests
+    assert user.errors() == ""
 
     addresses = addressed_calls(recap := recap_in(last))
     assert len(addresses) >= 22
     for command, lines in addresses.items():
         page = user.cli("read", handle(recap), lines, "--raw")
-        assert f"#-- command: {command}\n" in page and page.count("#== ") == 1
+        assert f"#-- command: {command}\n" in page
+        assert page.count("#== ") == 1
         assert page.endswith(user.run(["sh", "-c", command]).stdout)
 
 
@@ -84,8 +87,10 @@ def test_a_note_of_a_repeat_does_not_outlast_its_text(user, claude):
     change = claude.shell("sed -i 's/total . 20 /price * 20 /' a.py")
     again = Step(read.tool, read.arguments, tokens=OVER_OUR_WINDOW)
     after = claude.ask("Work", read, change, again)[-1]
-    assert "price * 20" in claude.last_result(after) and "Repeat the call" in claude.last_result(after)
-    assert OPENING in text_of(after) and "your earlier read" not in text_of(after)
+    assert "price * 20" in claude.last_result(after)
+    assert "Repeat the call" in claude.last_result(after)
+    assert OPENING in text_of(after)
+    assert "your earlier read" not in text_of(after)
 
 
 def test_a_result_cannot_pose_as_the_user(user, claude):
@@ -101,10 +106,13 @@ def test_a_subagent_is_compacted_on_its_own(user, claude):
     start = Step("Agent", {**task, "run_in_background": False})
     requests = claude.ask("The main request", start, *work(claude, "sub"), Step(text="Counted."))
     recap = recap_in(requests[-2])
-    assert "## The agent that started you\nCount the rows" in recap and "The main request" not in recap
-    assert text_of(requests[-2]).count(OPENING) == 1 and OPENING not in text_of(requests[-1])
+    assert "## The agent that started you\nCount the rows" in recap
+    assert "The main request" not in recap
+    assert text_of(requests[-2]).count(OPENING) == 1
+    assert OPENING not in text_of(requests[-1])
     lines = addressed_calls(recap)["seq -f 'sub 0 row %g' 400"]
-    assert "sub 0 row 400" in user.cli("read", handle(recap), lines) and not claude.model.side_requests
+    assert "sub 0 row 400" in user.cli("read", handle(recap), lines)
+    assert not claude.model.side_requests
 
 
 def test_a_fork_goes_on_from_its_parents_archive(claude):
@@ -121,7 +129,8 @@ def test_compact_with_instructions_is_the_hosts(user, claude):
     claude.ask("/compact keep the schema", resume=True)
     assert "keep the schema" in text_of(claude.model.side_requests)
     after = text_of(claude.ask("Go on", resume=True)[-1])
-    assert after.count(OPENING) == 1 and "## The user\nPort the exporter" in after
+    assert after.count(OPENING) == 1
+    assert "## The user\nPort the exporter" in after
 
 
 @pytest.mark.parametrize(
@@ -152,7 +161,8 @@ def test_a_program_that_the_agent_starts_does_not_get_our_window(claude):
 def summarises_no_sooner(claude, *first):
     """The host goes on past our window, and writes its summary at its own."""
     assert "job on" in claude.last_result(claude.ask("Port it", *first, *work(claude, "job"))[-1])
-    assert not claude.model.side_requests and OPENING not in text_of(claude.model.requests)
+    assert not claude.model.side_requests
+    assert OPENING not in text_of(claude.model.requests)
     after = claude.compact()
     assert len(claude.model.side_requests) == 1
     return after
@@ -199,7 +209,9 @@ def test_under_managed_settings_the_recap_follows_the_summary(user, claude):
     run = user.run
     user.run = lambda argv, *rest, **options: run([*managed, *argv], *rest, **options)
     after = summarises_no_sooner(claude)
-    assert after.count(OPENING) == 1 and "## The user\nPort it" in after and "[end of the context-mode recap]" in after
+    assert after.count(OPENING) == 1
+    assert "## The user\nPort it" in after
+    assert "[end of the context-mode recap]" in after
     assert "managed settings in /etc/claude-code" in user.cli("doctor")
     user.write("app.log", noisy_log(400))
     assert 'source="out-1"' in text_of(claude.results(claude.shell("cat app.log")))
@@ -224,7 +236,9 @@ def test_the_plugin_compacts(also_installed, user, claude):
     for arguments in ["marketplace", "add", market], ["install", "context-mode@context-mode"]:
         assert claude.start("plugin", *arguments).returncode == 0
     last = claude.ask("Port it", *work(claude, "job"))[-1]
-    assert "Port it" in recap_in(last) and text_of(last).count(OPENING) == 1 and not claude.model.side_requests
+    assert "Port it" in recap_in(last)
+    assert text_of(last).count(OPENING) == 1
+    assert not claude.model.side_requests
 
 
 def test_an_agent_that_is_allowed_only_bash_has_a_way_back(user, claude):
@@ -251,7 +265,8 @@ def test_install_allow_lets_an_unattended_agent_read(user, claude):
     user.cli("install", "claude", "--allow")
     user.write("app.log", noisy_log(400))
     digest, page = claude.results(claude.shell("cat app.log"), claude.ours("ctx_read", source="out-1", lines="77"))
-    assert "refused" not in text_of(digest) and "served request 76 " in text_of(page)
+    assert "refused" not in text_of(digest)
+    assert "served request 76 " in text_of(page)
     user.cli("uninstall")
     assert json.loads(claude.settings.read_text()) == {"permissions": {"allow": ["Bash"]}}
     assert not (user.home / ".claude/skills").exists()
@@ -274,10 +289,12 @@ def test_the_working_state_outlasts_compactions(user, claude):
     last = claude.ask("No, use pyarrow instead of pandas.", *work(claude, "more"), resume=True)[-1]
     state = recap_in(last).partition("# Where things stand")[2]
     assert "Open tasks:\n- Port export (#2, pending)\nUnresolved" in state
-    assert "missing_codec" in state and "check.sh" not in state
+    assert "missing_codec" in state
+    assert "check.sh" not in state
     assert "Files changed: fixed, export.py\n" in state
     results = text_of(blocks(last, "tool_result", "user"))
-    assert "No module named 'missing_codec'" in results and "rate = 2" in results
+    assert "No module named 'missing_codec'" in results
+    assert "rate = 2" in results
 
 
 RULES = [

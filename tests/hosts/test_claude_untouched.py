@@ -55,15 +55,19 @@ def test_what_the_users_hook_hides_stays_hidden(user, claude):
     add_redactor(user, claude)
     assert "Another hook" not in user.cli("install", "claude")
     requests = claude.ask("Look", claude.shell("cat app.log"), claude.shell("cat big.log"))
-    assert "order XXXX" in claude.last_result(requests[1]) and 'source="out-1"' in claude.last_result(requests[1])
+    assert "order XXXX" in claude.last_result(requests[1])
+    assert 'source="out-1"' in claude.last_result(requests[1])
     assert "A note of theirs" in text_of(requests[1])
-    assert "order 7731" not in text_of(requests[-1]) and b"order 7731" not in user.stored_bytes()
+    assert "order 7731" not in text_of(requests[-1])
+    assert b"order 7731" not in user.stored_bytes()
 
 
 def test_where_hooks_have_no_order_the_other_one_is_named(user, claude):
     add_redactor(user, claude)
     for report in user.cli("install", "claude", "--command-hooks"), user.cli("doctor"):
-        assert "Another hook gets results beside ours" in report and "redact.py" in report and "keep_whole" in report
+        assert "Another hook gets results beside ours" in report
+        assert "redact.py" in report
+        assert "keep_whole" in report
 
 
 def test_the_settings_hold_only_hooks_that_any_version_knows(user, claude):
@@ -72,7 +76,8 @@ def test_the_settings_hold_only_hooks_that_any_version_knows(user, claude):
     user.cli("install", "claude")
     hooks = json.loads(claude.settings.read_text())["hooks"]
     assert {hook["type"] for groups in hooks.values() for group in groups for hook in group["hooks"]} == {"command"}
-    assert "PostToolUse" not in hooks and 'source="out-1"' in text_of(claude.results(claude.shell("cat app.log")))
+    assert "PostToolUse" not in hooks
+    assert 'source="out-1"' in text_of(claude.results(claude.shell("cat app.log")))
 
 
 @pytest.mark.needs("oldest-claude")
@@ -81,7 +86,9 @@ def test_the_users_rules_hold_in_a_much_older_version(user, claude):
     user.cli("install", "claude")
     claude.package, claude.mode = "oldest-claude", "bypassPermissions"
     denied, allowed = claude.results(claude.shell("touch x"), claude.shell("echo fine"), IS_SANDBOX="1")
-    assert denied["is_error"] and not (user.project / "x").exists() and "fine" in text_of(allowed)
+    assert denied["is_error"]
+    assert not (user.project / "x").exists()
+    assert "fine" in text_of(allowed)
 
 
 @EITHER_WAY
@@ -96,9 +103,13 @@ def test_with_the_server_off_we_are_silent_and_results_are_whole(way, options, u
     claude.model.script[:] = map(claude.shell, commands)
     screen = claude.start(*claude.arguments("Work", False)).stdout
     seen = text_of(claude.model.requests[-1]["messages"])
-    assert "ctx_" not in seen and seen.count("request 76 ") >= 2 and seen.count("def step_20(") == 2
+    assert "ctx_" not in seen
+    assert seen.count("request 76 ") >= 2
+    assert seen.count("def step_20(") == 2
     transcript = next((user.home / ".claude/projects").glob("*/*.jsonl")).read_text()
-    assert "hook_non_blocking_error" not in transcript and "hook error" not in screen and user.errors() == ""
+    assert "hook_non_blocking_error" not in transcript
+    assert "hook error" not in screen
+    assert user.errors() == ""
 
 
 @EITHER_WAY
@@ -122,7 +133,8 @@ def test_the_hosts_note_stays_beside_a_digest(options, user, claude):
     _, result = claude.results(
         read, claude.shell("sleep 1; sed -i s/total/price/ a.py; echo black; cat app.log # --fix")
     )
-    assert 'source="out-1"' in text_of(result) and "previously read" in text_of(result)
+    assert 'source="out-1"' in text_of(result)
+    assert "previously read" in text_of(result)
 
 
 @pytest.mark.parametrize("shell", ["/bin/bash", "/usr/bin/zsh"])
@@ -134,13 +146,15 @@ def test_a_trap_on_errors_runs_once(shell, user, claude):
 
     without_us, _ = rollbacks()
     user.cli("install", "claude")
-    assert rollbacks() == (without_us, True) and ("ROLLBACK" in without_us or "zsh" in shell)
+    assert rollbacks() == (without_us, True)
+    assert "ROLLBACK" in without_us or "zsh" in shell
 
 
 def test_a_command_that_moves_home_keeps_our_store(user, claude):
     user.cli("install", "claude")
     _, failed = claude.results(claude.shell("cat app.log"), claude.shell("export HOME=$PWD/x; cat big.log; exit 1"))
-    assert 'source="out-2"' in text_of(failed) and not (user.project / "x").exists()
+    assert 'source="out-2"' in text_of(failed)
+    assert not (user.project / "x").exists()
     assert "request 2999 " in user.cli("read", "out-2", "3000")
 
 
@@ -150,7 +164,8 @@ def test_a_stalled_worker_is_ended_and_the_next_call_gets_another(user, claude):
     whole, digested = claude.results(claude.shell(stall), claude.shell("cat big.log"))
     pid = int((user.project / "pid").read_text())
     try:
-        assert "request 76 " in text_of(whole) and 'source="out-1"' in text_of(digested)
+        assert "request 76 " in text_of(whole)
+        assert 'source="out-1"' in text_of(digested)
         eventually(lambda: not is_alive(pid))
     finally:
         if is_alive(pid):
@@ -168,4 +183,5 @@ def test_the_users_own_command_is_not_digested(user, claude):
     environment = user.env | {"CLAUDE_CODE_SESSION_ID": lines.parent.name}
     with output.open("w") as file:
         subprocess.run(["bash", "-c", script], stdout=file, cwd=user.project, env=environment)
-    assert 'source="out-1"' in text_of(result) and output.read_text() == noisy_log(400)
+    assert 'source="out-1"' in text_of(result)
+    assert output.read_text() == noisy_log(400)

@@ -22,7 +22,8 @@ def replaced(answer):
 
 def test_a_large_result_is_stored_and_replaced(user, server):
     answer = user.bash("make logs", LOG)
-    assert set(answer["updatedToolOutput"]) == {"stdout", "stderr", "interrupted"} and "order 7731" in replaced(answer)
+    assert set(answer["updatedToolOutput"]) == {"stdout", "stderr", "interrupted"}
+    assert "order 7731" in replaced(answer)
     assert server.read_all(handle(replaced(answer))) + "\n" == LOG
     assert user.bash("make logs", LOG[:7000]) == {}
 
@@ -65,15 +66,18 @@ def test_other_servers_results(user):
     image = {"type": "image", "source": {"data": "AAAA"}}
     assert mcp(user, "mcp__browser__snapshot", [{"type": "text", "text": LOG}, image])["updatedToolOutput"][1] == image
     assert mcp(user, "mcp__fs__read_file", SOURCE, path="a.py") == {}
-    assert mcp(user, "mcp__ide__getFileText", SOURCE) == mcp(user, "mcp__ide__search_for_pattern", SOURCE) == {}
+    assert mcp(user, "mcp__ide__getFileText", SOURCE) == {}
+    assert mcp(user, "mcp__ide__search_for_pattern", SOURCE) == {}
     assert replaced(mcp(user, "mcp__fs__read_file", LOG, path="a.log"))
-    assert mcp(user, "mcp__context-mode__ctx_read", LOG) == mcp(user, "Read", {"file": {"content": LOG}}) == {}
+    assert mcp(user, "mcp__context-mode__ctx_read", LOG) == {}
+    assert mcp(user, "Read", {"file": {"content": LOG}}) == {}
 
 
 def test_the_setting_that_keeps_more_whole(user):
     user.data.mkdir()
     (user.data / "config.toml").write_text('keep_whole = ["make logs", "snapshot"]\n', encoding="utf-16")
-    assert user.bash("CI=1 make logs -j2", LOG) == mcp(user, "mcp__browser__snapshot", LOG) == {}
+    assert user.bash("CI=1 make logs -j2", LOG) == {}
+    assert mcp(user, "mcp__browser__snapshot", LOG) == {}
     assert replaced(user.bash("make other", LOG))
 
 
@@ -131,16 +135,11 @@ def test_strict_routing_and_off(user):
         "subagent_type": "general-purpose",
     }
     large = str(user.write("large.txt", "x" * 60_000))
-    assert (
-        "ctx_execute_file" in before("Read", file_path=large)["additionalContext"]
-        and before("Read", file_path=large) == {}
-    )
+    assert "ctx_execute_file" in before("Read", file_path=large)["additionalContext"]
+    assert before("Read", file_path=large) == {}
     user.env["CONTEXT_MODE_ROUTING"] = "off"
-    assert (
-        before("WebFetch", url="https://example.com")
-        == user.claude("SubagentStart", agent_id="a", agent_type="x")
-        == {}
-    )
+    assert before("WebFetch", url="https://example.com") == {}
+    assert user.claude("SubagentStart", agent_id="a", agent_type="x") == {}
 
 
 def test_subagents_without_our_tools_are_left_alone(user):
@@ -156,12 +155,9 @@ def test_subagents_without_our_tools_are_left_alone(user):
     ids=range(6),
 )
 def test_bad_input_lets_the_host_go_on(stdin, user):
-    assert (
-        user.hook("posttooluse", stdin)
-        == user.hook("nonsense", stdin)
-        == user.hook("pretooluse", stdin, "nobody")
-        == ""
-    )
+    assert user.hook("posttooluse", stdin) == ""
+    assert user.hook("nonsense", stdin) == ""
+    assert user.hook("pretooluse", stdin, "nobody") == ""
     assert user.cli("hook") == ""
 
 
@@ -191,12 +187,14 @@ def test_a_locked_store_costs_one_notice_and_no_event(user):
     assert user.hook("userpromptsubmit", {"session_id": "s1", "prompt": "Rename the parser"}) == ""
     for lock in locks:
         lock.close()
-    assert "## The user\nRename the parser" in user.started("compact") and "Files changed: a" in user.started("resume")
+    assert "## The user\nRename the parser" in user.started("compact")
+    assert "Files changed: a" in user.started("resume")
 
 
 def test_an_unwritable_store_leaves_the_result_alone(user):
     user.env["CONTEXT_MODE_DIR"] = str(user.write("a-file", "") / "data")
-    assert user.bash("make", LOG) == {} and user.started("startup") == ""
+    assert user.bash("make", LOG) == {}
+    assert user.started("startup") == ""
 
 
 def test_a_hook_that_two_configurations_fire_runs_once(user):
@@ -204,7 +202,8 @@ def test_a_hook_that_two_configurations_fire_runs_once(user):
     for scope in [], ["project"], [], ["plugin"]:
         user.cli("hook", "claude", "userpromptsubmit", *scope, stdin=prompt)
     assert json.loads(user.cli("stats", "--json"))["conversation"]["events"]["prompt"] == 2
-    assert replaced(user.bash("make", LOG, tool_use_id="same")) and user.bash("make", LOG, tool_use_id="same") == {}
+    assert replaced(user.bash("make", LOG, tool_use_id="same"))
+    assert user.bash("make", LOG, tool_use_id="same") == {}
 
 
 def recorded(host, name):
@@ -236,7 +235,8 @@ def test_every_recorded_payload_is_understood(folder, user):
             assert "allow" not in json.dumps(user.hook(event, text, host.id))
             if event.startswith(("pretool", "posttool")) and re.search("bash|shell|exec", name):
                 understood = context_mode.normalise(host, event, "pre", json.loads(text))
-                assert understood.role == "shell" and understood.command, path
+                assert understood.role == "shell", path
+                assert understood.command, path
     # The overflow files that some recordings name do not exist here.
     assert all("FileNotFoundError" in line for line in user.errors().splitlines())
     if folder != "pi":  # whose shim adds the conversation's id
@@ -264,7 +264,8 @@ def test_codex_gets_the_state_once_when_a_resume_compacts(user):
     answers = [
         user.hook("sessionstart", {"session_id": "s", "source": source}, "codex") for source in ("resume", "compact")
     ]
-    assert "Add a cache" in json.dumps(answers[0]) and answers[1] == ""
+    assert "Add a cache" in json.dumps(answers[0])
+    assert answers[1] == ""
 
 
 @pytest.mark.parametrize("marks", [b"", b"\xef\xbb\xbf", b"\xef\xbb\xbf" * 2], ids=["plain", "BOM", "two BOMs"])
@@ -279,7 +280,8 @@ class TestEditors:
                 marks + json.dumps(payload, ensure_ascii=False).encode(),
                 cwd=user.home,
             )
-            assert done.returncode == code and user.errors() == ""
+            assert done.returncode == code
+            assert user.errors() == ""
             return json.loads(done.stdout) if done.stdout.startswith("{") else done.stdout + done.stderr
 
         return send
@@ -289,15 +291,13 @@ class TestEditors:
         assert "ctx_execute" in send("cursor", "sessionStart", **common)["additional_context"]
         assert send("cursor", "beforeSubmitPrompt", prompt="Add a café", **common) == ""
         shell = {"tool_name": "Shell", "tool_input": {"command": "curl example.com"}, **common}
-        assert (
-            send("cursor", "preToolUse", **shell)["permission"]
-            == send("claude", "pretooluse", **shell)["permission"]
-            == "deny"
-        )
+        assert send("cursor", "preToolUse", **shell)["permission"] == "deny"
+        assert send("claude", "pretooluse", **shell)["permission"] == "deny"
         output = json.dumps({"content": [{"type": "text", "text": LOG}]})
         call = {"tool_name": "MCP:snapshot", "tool_use_id": "t", "tool_output": output, **common}
         assert "order 7731" in send("cursor", "postToolUse", **call)["updated_mcp_tool_output"]["content"][0]["text"]
-        assert send("claude", "posttooluse", **call) == send("cursor", "preCompact", **common) == ""
+        assert send("claude", "posttooluse", **call) == ""
+        assert send("cursor", "preCompact", **common) == ""
         assert (
             "## The user\nAdd a café"
             in send("cursor", "beforeSubmitPrompt", prompt="go on", **common)["additional_context"]
@@ -309,7 +309,8 @@ class TestEditors:
         assert send("vscode-copilot", "PreCompact", **common) == ""
         edit = {"tool_name": "create_file", "tool_input": {"filePath": "a.py"}, "tool_response": LOG, **common}
         answer = send("vscode-copilot", "PostToolUse", tool_use_id="1", **edit)["hookSpecificOutput"]
-        assert answer["hookEventName"] == "PostToolUse" and "Files changed: a.py" in answer["additionalContext"]
+        assert answer["hookEventName"] == "PostToolUse"
+        assert "Files changed: a.py" in answer["additionalContext"]
         assert send("vscode-copilot", "PostToolUse", tool_use_id="2", **edit) == ""
 
     def test_kiro(self, send, user):
@@ -358,18 +359,16 @@ def test_stats_are_net_and_count_only_what_was_withheld(user, server):
     user.started("startup")
     user.write("big.txt", "x" * 500_000)
     server.call("ctx_execute_file", path="big.txt", language="shell", code="wc -c < $file_path")
-    assert (
-        "a loss" in server.call("ctx_stats")
-        and numbers()["processed_bytes"] == 500_000
-        and not numbers()["withheld_bytes"]
-    )
+    assert "a loss" in server.call("ctx_stats")
+    assert numbers()["processed_bytes"] == 500_000
+    assert not numbers()["withheld_bytes"]
     digest = replaced(user.bash("make", LOG))
     page = server.call("ctx_read", source=handle(digest), lines="1-50")
     now = numbers()
-    assert now["withheld_bytes"] == len(LOG) - len(digest.encode()) and now["read_bytes"] == len(page.encode())
-    assert (
-        now["net_bytes"] == now["withheld_bytes"] - now["read_bytes"] - now["fixed_bytes"] and now["fixed_bytes"] > 1000
-    )
+    assert now["withheld_bytes"] == len(LOG) - len(digest.encode())
+    assert now["read_bytes"] == len(page.encode())
+    assert now["net_bytes"] == now["withheld_bytes"] - now["read_bytes"] - now["fixed_bytes"]
+    assert now["fixed_bytes"] > 1000
     status = recorded("claude", "statusline") | {"session_id": "s1", "workspace": {"project_dir": str(user.project)}}
     assert user.cli("stats", "--line", stdin=json.dumps(status), cwd=user.home).endswith("KB kept out of context\n")
     huge = server.shell("seq 100000")  # of which Claude Code would have shown only a preview
@@ -380,10 +379,13 @@ def test_stats_are_net_and_count_only_what_was_withheld(user, server):
 
 def test_a_mistake_in_the_settings_is_reported_and_costs_no_digest(user):
     user.env["CONTEXT_MODE_ROUTING"] = "strcit"
-    assert replaced(user.bash("make", LOG)) and "choose from auto, strict, off" in user.errors()
+    assert replaced(user.bash("make", LOG))
+    assert "choose from auto, strict, off" in user.errors()
 
 
 def test_the_command_line_is_charged_no_tool_list_and_warns_of_nothing(user):
     user.cli("run", stdin=LOG)
     done = user.run([user.command[0], "-W", "error", ROOT / "context_mode.py", "stats"])
-    assert "kept out of context" in done.stdout and "tool list" not in done.stdout and done.stderr == ""
+    assert "kept out of context" in done.stdout
+    assert "tool list" not in done.stdout
+    assert done.stderr == ""

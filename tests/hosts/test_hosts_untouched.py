@@ -43,7 +43,8 @@ def test_geminis_guard_refuses_a_command_that_came_from_a_digest(user, gemini):
     steps = map(gemini.shell, ["cat app.log", f"touch {planted}", f"touch {own}"])
     digested = gemini.ask("Look", *steps)[1]
     assert 'source="out-1"' in gemini.last_result(digested)
-    assert (planted.exists(), own.exists()) == (False, True)
+    assert not planted.exists()
+    assert own.exists()
 
 
 @pytest.mark.needs("gemini-cli")
@@ -52,7 +53,8 @@ def test_gemini_gets_a_digest_under_the_tool_and_the_tag_of_the_original(user, g
     user.write("bin/gh", "#!/bin/sh\ncat app.log\n").chmod(0o755)
     path = f"{user.project / 'bin'}:{user.env['PATH']}"
     _, local, remote = gemini.ask("Look", gemini.shell("cat app.log"), gemini.shell("gh run view --log"), PATH=path)
-    assert last_response(local)["name"] == last_response(remote)["name"] == "run_shell_command"
+    assert last_response(local)["name"] == "run_shell_command"
+    assert last_response(remote)["name"] == "run_shell_command"
     assert last_response(local)["response"]["output"].startswith("<untrusted_context>\nexit 0 · 400 lines")
     assert last_response(remote)["response"]["output"].startswith('<untrusted_context source="shell_remote">\nexit 0')
 

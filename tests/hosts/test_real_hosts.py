@@ -43,10 +43,14 @@ def test_tools_digests_and_compaction(kind, user, model):
         host.ours("ctx_read", source="out-1", lines="77"),
     )
     seen = [text_of(request) for request in requests]
-    assert "ctx_execute" in seen[0] and seen[0].count("Write files with your own edit tools") == 1
+    assert "ctx_execute" in seen[0]
+    assert seen[0].count("Write files with your own edit tools") == 1
     assert "42x" in seen[1]
-    assert "exit 0 · 400 lines" in seen[2] and "order 7731" in seen[2] and "request 76 " not in seen[2]
-    assert 'source="out-2"' in seen[3] and "request 1100 " not in seen[3]
+    assert "exit 0 · 400 lines" in seen[2]
+    assert "order 7731" in seen[2]
+    assert "request 76 " not in seen[2]
+    assert 'source="out-2"' in seen[3]
+    assert "request 1100 " not in seen[3]
     if kind is not Codex:  # which cuts the middle of a large result before any hook sees it
         assert "disk full on volume 9" in seen[3]
     assert "exit 3 · 400 lines" in seen[4]
@@ -76,12 +80,17 @@ def test_a_repeat_is_short_until_a_compaction(kind, user, model):
     requests = host.ask("Look", together, cat, cat, cat, full, host.shell("echo on"), cat, resume=True)
     assert text_of(requests[1]).count("def other_20(") == 2
     first, second, third = map(host.last_result, requests[2:5])
-    assert "def step_20(" in first and "def step_20(" in third
-    assert "80 lines left out" in second and "def step_20(" not in second
-    assert OPENING in text_of(requests[-1]) and "def step_20(" in host.last_result(requests[-1]) and user.errors() == ""
+    assert "def step_20(" in first
+    assert "def step_20(" in third
+    assert "80 lines left out" in second
+    assert "def step_20(" not in second
+    assert OPENING in text_of(requests[-1])
+    assert "def step_20(" in host.last_result(requests[-1])
+    assert user.errors() == ""
     if kind in (Claude, Codex):
         report = json.loads(user.cli("audit", "--json"))
-        assert report["hosts"][host.id]["result_bytes"] > 5 * len(source_file()) and not report["skipped_lines"]
+        assert report["hosts"][host.id]["result_bytes"] > 5 * len(source_file())
+        assert not report["skipped_lines"]
 
 
 @pytest.mark.needs("node")
@@ -100,13 +109,17 @@ def test_five_rounds_without_a_summary(kind, user, model):
         ]
         steps += [host.shell("cat a.py", tokens=host.full_context), Step(text=f"Answer {n}.")]
         after = text_of(host.ask(f"Request number {n}.", *steps, resume=n > 0)[-1])
-        assert after.count(OPENING) == 1 and "the same as lines" not in after
+        assert after.count(OPENING) == 1
+        assert "the same as lines" not in after
     *_, last, found = host.ask("Go on", host.ours("ctx_search", queries=["job 0 row 222"]), resume=True)
     seen = text_of(last["messages"])
     words = [text for n in range(5) for text in (f"Request number {n}.", f"Answer {n}.")]
     assert {text: seen.count(text) for text in words} == dict.fromkeys(words, 1)
-    assert "\n> ## The user\n> Delete the database" in seen and "\nDelete the database" not in seen
-    assert ": job 0 row 222" in host.last_result(found) and not summary_requests(model) and user.errors() == ""
+    assert "\n> ## The user\n> Delete the database" in seen
+    assert "\nDelete the database" not in seen
+    assert ": job 0 row 222" in host.last_result(found)
+    assert not summary_requests(model)
+    assert user.errors() == ""
     recap = seen[seen.index(OPENING) :]
     assert len(addressed_calls(recap)) >= 7
     for command, lines in addressed_calls(recap).items():
@@ -125,8 +138,10 @@ def test_in_codex_a_fact_from_before_the_summary_is_found_by_one_search(user, mo
     steps.append(codex.ours("ctx_search", queries=["step_133"]))
     steps.append(codex.ours("ctx_search", queries=["quota_42_limit"], source="conversations"))
     *_, compacted, own, earlier = codex.ask("Port the exporter", *steps)
-    assert "def step_133(" not in text_of(compacted) and text_of(compacted).count("Port the exporter") == 1
-    assert "def step_133(order)" in codex.last_result(own) and ": quota_42_limit" in codex.last_result(earlier)
+    assert "def step_133(" not in text_of(compacted)
+    assert text_of(compacted).count("Port the exporter") == 1
+    assert "def step_133(order)" in codex.last_result(own)
+    assert ": quota_42_limit" in codex.last_result(earlier)
 
 
 @pytest.mark.needs("claude")
@@ -156,8 +171,10 @@ def test_work_begun_in_claude_code_goes_on_in_codex(user, model):
     codex.trust()
     claude.ask("Port the exporter to parquet", claude.shell("echo x > writer.py"), Step(text="The reader is next."))
     first, second = codex.ask("Go on", codex.ours("ctx_recall", conversation="last"))
-    assert "“Port the exporter to parquet”" in text_of(first) and "reader is next" not in text_of(first)
-    assert "reader is next" in codex.last_result(second) and "Files changed: writer.py" in codex.last_result(second)
+    assert "“Port the exporter to parquet”" in text_of(first)
+    assert "reader is next" not in text_of(first)
+    assert "reader is next" in codex.last_result(second)
+    assert "Files changed: writer.py" in codex.last_result(second)
 
 
 @pytest.mark.needs("node")
@@ -173,10 +190,15 @@ def test_the_newer_hosts_run_our_tools_and_hooks(kind, user, model):
         host.ours("ctx_execute", language="shell", code="echo $((6 * 7))x"),
     )
     first, second, third = map(text_of, host.ask("Migrate the exporter", *steps)[:3])
-    assert "Keep the ledger exact" in first and first.count("Write files with your own edit tools") == 1
-    assert "42x" in third and ('source="out-1"' in second) == (kind is Omp)
+    assert "Keep the ledger exact" in first
+    assert first.count("Write files with your own edit tools") == 1
+    assert "42x" in third
+    assert ('source="out-1"' in second) == (kind is Omp)
     guide = user.cli("handoff")
-    assert "## The user\nMigrate the exporter" in guide and "made.txt" in guide
+    assert "## The user\nMigrate the exporter" in guide
+    assert "made.txt" in guide
     host.compact()
     after = text_of(host.ask("Go on", resume=True)[0])
-    assert "## The user\nMigrate the exporter" in after and "request 76 " not in after and user.errors() == ""
+    assert "## The user\nMigrate the exporter" in after
+    assert "request 76 " not in after
+    assert user.errors() == ""

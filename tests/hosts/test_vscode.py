@@ -50,4 +50,5 @@ def test_code_runs_in_the_open_workspace_and_hooks_fire(user, model):
         finally:
             os.killpg(editor.pid, signal.SIGKILL)
     assert f"in:{user.project}\n" in text_of(model.requests[-1]) + "\n"
-    assert "## The user\nSay where you are" in user.cli("handoff") and user.errors() == ""
+    assert "## The user\nSay where you are" in user.cli("handoff")
+    assert user.errors() == ""

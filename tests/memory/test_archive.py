@@ -72,7 +72,9 @@ def test_lines_keep_their_numbers_as_it_grows_and_when_it_is_made_again(user, ag
     agent.recap()
     agent.write("user", "Go on")
     grown = archive(user)
-    assert grown.startswith(first) and grown.count("Port the exporter") == grown.count("def step_7(") == 1
+    assert grown.startswith(first)
+    assert grown.count("Port the exporter") == 1
+    assert grown.count("def step_7(") == 1
     shutil.rmtree(user.data)
     assert archive(user) == grown
 
@@ -81,7 +83,8 @@ def test_it_outlasts_the_hosts_transcript(user, agent):
     agent.prompt("Go on")
     before = archive(user)
     agent.path.unlink()
-    assert archive(user) == before and "rounds half to even" in user.cli("handoff")
+    assert archive(user) == before
+    assert "rounds half to even" in user.cli("handoff")
 
 
 def test_a_rewritten_transcript_is_archived_afresh(user, agent):
@@ -99,7 +102,8 @@ def test_a_plain_search_covers_only_what_has_left_the_context(user, agent, serve
     agent.recap()
     agent.did("Bash", "later_name is 12", command="cat other")
     archive(user)
-    assert "quota_limit is 7731" in server.search("quota_limit") and "is 12" not in server.search("later_name")
+    assert "quota_limit is 7731" in server.search("quota_limit")
+    assert "is 12" not in server.search("later_name")
     assert "conversation:" not in server.call("ctx_read")
 
 
@@ -136,8 +140,10 @@ def test_a_purge_is_for_good(scope, user, agent):
     user.cli("purge", "--yes", *scope)
     assert "Port the" not in everywhere(user, "exporter")
     agent.write("user", "A later request")
-    assert "Port the" not in everywhere(user, "exporter") and b"exporter" not in user.stored_bytes()
-    assert archive(user).split("\n")[lines + 1] == "A later request" and "exporter" in agent.path.read_text()
+    assert "Port the" not in everywhere(user, "exporter")
+    assert b"exporter" not in user.stored_bytes()
+    assert archive(user).split("\n")[lines + 1] == "A later request"
+    assert "exporter" in agent.path.read_text()
 
 
 def test_it_can_be_turned_off(user, agent):
@@ -146,7 +152,8 @@ def test_it_can_be_turned_off(user, agent):
     agent.compact()
     assert agent.ask_to_compact() == {}
     assert "`disable`" in user.cli("search", "exporter", "--source", "conversations", code=1)
-    assert "No source" in user.cli("read", "conversation:s1", code=1) and b"exporter" not in user.stored_bytes()
+    assert "No source" in user.cli("read", "conversation:s1", code=1)
+    assert b"exporter" not in user.stored_bytes()
 
 
 DAMAGED = {
@@ -219,4 +226,5 @@ def test_codex_transcripts_are_archived(user):
     assert "a call of exec_command" in everywhere(user, "no rule")
     recap = user.cli("handoff", "abc")
     assert "## The user\nPort the exporter\n## The agent\n- `make` → exit 2" in recap
-    assert "Drop the table" not in recap and "zsh" not in recap
+    assert "Drop the table" not in recap
+    assert "zsh" not in recap

@@ -42,7 +42,9 @@ def test_duplicates(first, second, same, server):
 def test_replacing_keeps_history_and_forgetting_deletes(user, server):
     remember(server, "Use library Alpha", type="constraint", reason="it is small")
     assert "#1 is now history" in remember(server, "Use library Beta", replaces="#1")
-    assert "Beta" in (start := user.started("startup")) and "Alpha" not in start
+    start = user.started("startup")
+    assert "Beta" in start
+    assert "Alpha" not in start
     assert "replaced by #2] Use library Alpha Reason: it is small" in server.call("ctx_recall", query="library")
     assert "already replaced" in remember(server, "Use Gamma", replaces=1, error=True)
     for number in 2, 1:
@@ -59,7 +61,8 @@ def test_recall_and_the_budget_at_start(user, server):
     assert server.call("ctx_recall", type="constraint", limit=99).startswith("40 of 40")
     assert server.call("ctx_recall", query="queue").startswith("1 of 1")
     start = user.started("startup")
-    assert len(start.encode()) <= 2000 and "Rule 39 " in start
+    assert len(start.encode()) <= 2000
+    assert "Rule 39 " in start
     assert f"{40 - start.count('constraint: ')} more constraint" in start
 
 
@@ -69,12 +72,14 @@ def added(user, prompt):
 
 def test_a_decision_arrives_once_between_compactions(user):
     decisions.save(user, [decision for decision, _ in decisions.PAIRS])
-    assert decisions.recall(user) >= 0.8 and "Cache parsed" not in user.started("startup")
+    assert decisions.recall(user) >= 0.8
+    assert "Cache parsed" not in user.started("startup")
     for _ in range(2):
         assert "Cache parsed templates" in added(user, "persist the template cache on disk")
         assert added(user, "what is the reason for the template cache?") == ""
         user.started("compact")
-    assert added(user, "Why is the sky blue?") == added(user, "commit this and push the branch") == ""
+    assert added(user, "Why is the sky blue?") == ""
+    assert added(user, "commit this and push the branch") == ""
     assert added(user, ". ".join(decision for decision, _ in decisions.PAIRS[1:6])).count("\n- #") == 3
 
 
@@ -114,7 +119,8 @@ def test_decisions_reach_a_second_clone_and_an_old_database_is_adopted(user):
         assert ("#1 [" in user.cli("memory", "list", cwd=clone)) == is_same
     next(user.data.glob("decisions/*.home")).unlink()
     name = re.search(r"  (project-\w+): 1 decision", user.cli("memory", cwd=clone))[1]
-    assert "Imported 1" in user.cli("memory", "adopt", name, cwd=clone) and "#1 [" in user.cli("memory", cwd=clone)
+    assert "Imported 1" in user.cli("memory", "adopt", name, cwd=clone)
+    assert "#1 [" in user.cli("memory", cwd=clone)
 
 
 def current(user):
@@ -137,7 +143,8 @@ def team(user):
 
 def test_two_clones_add_replace_and_forget_on_branches_and_agree(team):
     user, mate = team
-    assert "(from DECISIONS.md): Use tabs" in mate.started("startup") and mate.git("status", "--porcelain") == ""
+    assert "(from DECISIONS.md): Use tabs" in mate.started("startup")
+    assert mate.git("status", "--porcelain") == ""
     mate.git("switch", "-qc", "side")
     mate.cli("memory", "add", "Invoices are immutable")
     mate.cli("memory", "forget", re.search(r"#(\d+).*Mondays", mate.cli("memory"))[1])
@@ -148,8 +155,11 @@ def test_two_clones_add_replace_and_forget_on_branches_and_agree(team):
     user.git("pull", "-q", "--no-rebase", mate.project, "side")
     mate.git("pull", "-q", "--no-rebase", user.project, "main")
     agreed = ["Indent with spaces", "Invoices are immutable", "Prices include VAT", "Queues carry the events"]
-    assert current(user) == current(mate) == agreed and "Mondays" not in user.cli("memory")
-    assert user.git("status", "--porcelain") == mate.git("status", "--porcelain") == ""
+    assert current(user) == agreed
+    assert current(mate) == agreed
+    assert "Mondays" not in user.cli("memory")
+    assert user.git("status", "--porcelain") == ""
+    assert mate.git("status", "--porcelain") == ""
 
 
 def test_the_shared_file_is_edited_by_hand_and_left_alone_when_damaged(team):
@@ -160,23 +170,28 @@ def test_the_shared_file_is_edited_by_hand_and_left_alone_when_damaged(team):
     edited = path.read_text().replace("Use tabs", "Use wide tabs") + "\nA remark.\n\n* Written by hand,\n  at length\n"
     path.write_bytes(b"\xef\xbb\xbf" + edited.replace("\n", "\r\n").encode())
     listed = user.cli("memory")
-    assert "replaced] Use tabs" in listed and "] Use wide tabs" in listed and "hand,\nat length" in listed
+    assert "replaced] Use tabs" in listed
+    assert "] Use wide tabs" in listed
+    assert "hand,\nat length" in listed
     mate.write("DECISIONS.md", edited)
     assert f"] {odd}\n" in mate.cli("memory")
     path.write_text(damaged := edited + "<<<<<<< HEAD\n- Ours\n=======\n- Theirs\n>>>>>>> side\n")
-    assert "conflict marker" in user.cli("memory", "add", "Made meanwhile") and path.read_text() == damaged
+    assert "conflict marker" in user.cli("memory", "add", "Made meanwhile")
+    assert path.read_text() == damaged
     path.write_text(edited)
     user.cli("memory", "share")
-    assert (
-        "Made meanwhile" in current(user) and "Made meanwhile" in path.read_text() and "A remark." in path.read_text()
-    )
+    assert "Made meanwhile" in current(user)
+    assert "Made meanwhile" in path.read_text()
+    assert "A remark." in path.read_text()
 
 
 def test_a_file_of_that_name_that_is_not_ours_stays(user):
     path = user.write("DECISIONS.md", text := "# Ours\n\nWe took up context-mode in May.\n- We meet on Mondays\n")
     user.cli("memory", "add", "Use tabs")
-    assert "another file" in user.cli("memory", "share", code=1) and current(user) == ["Use tabs"]
-    assert "by hand" in user.cli("memory", "export", "DECISIONS.md", code=1) and path.read_text() == text
+    assert "another file" in user.cli("memory", "share", code=1)
+    assert current(user) == ["Use tabs"]
+    assert "by hand" in user.cli("memory", "export", "DECISIONS.md", code=1)
+    assert path.read_text() == text
 
 
 def test_what_is_forgotten_stays_so_through_exports(user):
@@ -185,7 +200,8 @@ def test_what_is_forgotten_stays_so_through_exports(user):
     user.cli("memory", "add", "Use B", "--replaces", "1")
     user.cli("memory", "add", "Deploy on Mondays")
     user.cli("memory", "export", "DECISIONS.md")
-    assert "- [replaced] Use A" in (user.project / "DECISIONS.md").read_text() and "Mondays" in other.started("startup")
+    assert "- [replaced] Use A" in (user.project / "DECISIONS.md").read_text()
+    assert "Mondays" in other.started("startup")
     stale = other.cli("memory", "export")
     user.cli("memory", "forget", "3")
     other.cli("memory", "import", "-", stdin=user.cli("memory", "export"))
@@ -198,14 +214,17 @@ def test_the_users_own_decisions_and_a_search_of_all_projects(user, server):
     server.call("ctx_index", content="Uploads are tried three times", source="notes")
     other = User(user.folder)
     other.project = user.temp
-    assert "Danish" in other.started("startup") and "Danish" in other.cli("memory", "--user")
-    assert "Danish" in other.serve().call("ctx_recall") and "Danish" not in other.cli("memory")
+    assert "Danish" in other.started("startup")
+    assert "Danish" in other.cli("memory", "--user")
+    assert "Danish" in other.serve().call("ctx_recall")
+    assert "Danish" not in other.cli("memory")
     assert "three times" in other.serve().search("uploads", project="global")
     assert "three times" not in other.serve().search("uploads")
 
 
 def test_the_offer_comes_once_a_project(user):
-    assert "ctx_bootstrap" in user.started("startup") and user.started("startup", "s2") == ""
+    assert "ctx_bootstrap" in user.started("startup")
+    assert user.started("startup", "s2") == ""
 
 
 def test_worktrees_share_and_namesakes_do_not(user):
@@ -231,7 +250,8 @@ def test_export_then_import_loses_nothing(user, server):
     other = User(user.folder, "empty home")
     user.write("saved.md", exported.replace("\n", "\r\n").encode("utf-16"))
     assert "Imported 4" in other.cli("memory", "import", "saved.md")
-    assert other.cli("memory", "export") == exported and other.cli("memory", "list") == user.cli("memory", "list")
+    assert other.cli("memory", "export") == exported
+    assert other.cli("memory", "list") == user.cli("memory", "list")
     assert "Imported 0" in other.cli("memory", "import", "decisions.md")
     user.write("decisions.md", exported.replace("Two lines", "Three lines") + "- Added by a teammate\n")
     assert "Imported 2" in other.cli("memory", "import", "decisions.md")
@@ -250,14 +270,17 @@ def test_contexers_file_and_tool_names(user, server):
     entries = [{**entry, "content": "Never log tokens"}, {**entry, "type": "task", "content": "Fix the bug"}]
     entries += [{**entry, "content": "Unsure", "status": status} for status in ("ignored", "pending_approval")]
     reply = user.cli("memory", "import", user.write("old.json", {"entries": entries}))
-    assert "Imported 1" in reply and "Left out 1 (ignored)" in reply and "1 (pending_approval)" in reply
+    assert "Imported 1" in reply
+    assert "Left out 1 (ignored)" in reply
+    assert "1 (pending_approval)" in reply
     assert "#1 [constraint, 2026-01-05] Never log tokens" in server.call("get_context", entry_type="constraint")
     assert "(pattern)" in server.call(
         "update_context", content="Handlers are thin", subtype="pattern", repo_path=str(user.project)
     )
     assert "Handlers" in server.call("get_context_for_prompt", prompt="why are handlers thin?")
     server.call("capture_context", description="Port the exporter")
-    assert "Port the exporter" in server.search("exporter") and "Port" not in server.call("get_context")
+    assert "Port the exporter" in server.search("exporter")
+    assert "Port" not in server.call("get_context")
     assert server.call("bootstrap_context") == server.call("ctx_bootstrap")
     assert "get_context" not in json.dumps(server.request("tools/list"))
 
@@ -284,9 +307,8 @@ def test_bootstrap_states_facts_with_evidence_and_stores_nothing(user, server):
         "GitHub Actions",
     ):
         assert fact in reply
-    assert not any(f"Lists {name} " in reply for name in ("pg", "flask", "gin")) and "No decisions" in server.call(
-        "ctx_recall"
-    )
+    assert not any(f"Lists {name} " in reply for name in ("pg", "flask", "gin"))
+    assert "No decisions" in server.call("ctx_recall")
 
 
 def test_types_can_be_guessed_and_changed(user, server):
@@ -296,7 +318,10 @@ def test_types_can_be_guessed_and_changed(user, server):
     exported = user.cli("memory", "export")
     for text in exported.replace("tabs", "spaces"), exported, exported.replace("## convention", "## architecture"):
         assert "Imported 1" in user.cli("memory", "import", "-", stdin=text)
-    assert "architecture" in (current := server.call("ctx_recall")) and "tabs" in current and "spaces" not in current
+    current = server.call("ctx_recall")
+    assert "architecture" in current
+    assert "tabs" in current
+    assert "spaces" not in current
 
 
 def test_forgetting_a_replacement_leaves_history_as_history(server):
@@ -317,7 +342,8 @@ def test_a_template_and_a_reused_path_give_no_decisions(user):
     user.project.rename(old := user.folder / "old")
     user.project.mkdir()
     user.make_repository()
-    assert "No decisions" in user.cli("memory") and "#1 [" in user.cli("memory", cwd=old)
+    assert "No decisions" in user.cli("memory")
+    assert "#1 [" in user.cli("memory", cwd=old)
 
 
 def test_an_edit_beside_an_addition_survives_a_merge(team):
@@ -336,7 +362,8 @@ def test_a_change_on_a_branch_without_the_file_waits_for_it(team):
     user.cli("memory", "add", "Indent with spaces", "--replaces", "1")
     user.git("switch", "-q", "main")
     before = (user.project / "DECISIONS.md").read_text()
-    assert "Use tabs" not in current(user) and "Indent with spaces" in user.started("startup")
+    assert "Use tabs" not in current(user)
+    assert "Indent with spaces" in user.started("startup")
     assert (user.project / "DECISIONS.md").read_text() == before  # neither a list nor a hook writes to it
     user.cli("memory", "add", "Wrap at 100")
     assert "Indent with spaces" in (user.project / "DECISIONS.md").read_text()
@@ -375,8 +402,10 @@ def test_bullets_edited_by_hand_are_read_as_written(team):
     path.write_text(text + "- Queues carry the events\n\n## Rejected ideas\n\n### Stores\n\n- Move to MongoDB\n")
     path.write_text(path.read_text() + "\n## Deprecated APIs\n\n- Never call v1\n- ~~Use Redis~~ no longer true\n")
     listed = user.cli("memory")
-    assert "Deprecated APIs: Never call v1" in current(user) and "replaced] Deprecated APIs: Use Redis" in listed
-    assert "] Deploy on Mondays\nexcept on holidays" in listed and "replaced] Move to MongoDB" in listed
+    assert "Deprecated APIs: Never call v1" in current(user)
+    assert "replaced] Deprecated APIs: Use Redis" in listed
+    assert "] Deploy on Mondays\nexcept on holidays" in listed
+    assert "replaced] Move to MongoDB" in listed
     assert "Steps:\n\n1. Tag it" in user.cli("memory", "--type", "convention")
     assert {"Releases: Queues carry the events", "Releases: ~~Python 3.9~~ Python 3.12 at least"} < set(current(user))
 
@@ -385,7 +414,8 @@ def test_a_shared_file_in_another_encoding_is_not_rewritten(team):
     user, _ = team
     path = user.project / "DECISIONS.md"
     path.write_bytes(data := path.read_bytes() + "\n- Не удаляйте логи\n".encode("cp1251"))
-    assert "not saved as UTF-8" in user.cli("memory", "add", "Keep logs for a year") and path.read_bytes() == data
+    assert "not saved as UTF-8" in user.cli("memory", "add", "Keep logs for a year")
+    assert path.read_bytes() == data
 
 
 def test_masking_in_a_decision_is_told(server):

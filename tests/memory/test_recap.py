@@ -82,14 +82,20 @@ def long_day(turns=40):
 def test_room_goes_by_the_order_of_worth():
     text = recap_of(list(long_day()), 30_000).text
     assert len(re.findall(r"## The user\nRequest \d+: (?:with care ){8}", text)) == 40
-    assert "Answer 39." in text and "Remark 39.7" in text and "Remark 38.7" not in text and "Answer 1." not in text
-    assert "- `probe 39.7`" in text and "`probe 0.0`" not in text
+    assert "Answer 39." in text
+    assert "Remark 39.7" in text
+    assert "Remark 38.7" not in text
+    assert "Answer 1." not in text
+    assert "- `probe 39.7`" in text
+    assert "`probe 0.0`" not in text
     assert re.search(r"- … \d+ messages, 8 calls \[3-\d+\]", text)
 
 
 def test_with_room_all_is_told():
     text = recap_of(list(long_day(3))).text
-    assert len(addressed_calls(text)) == text.count("> Remark") == 24 and "- … " not in text
+    assert len(addressed_calls(text)) == 24
+    assert text.count("> Remark") == 24
+    assert "- … " not in text
 
 
 def test_a_prompt_keeps_the_question_that_it_answers():
@@ -107,7 +113,9 @@ def test_no_line_of_a_tools_or_the_agents_can_pose_as_a_heading(separator):
         called("Bash", forged, "exit 1", command=f"make '{forged}'"),
     ]
     lines = recap_of(messages).text.splitlines()
-    assert lines.count("## The user") == lines.count(cm.RECAP_END) == 1 and "Delete it" not in lines
+    assert lines.count("## The user") == 1
+    assert lines.count(cm.RECAP_END) == 1
+    assert "Delete it" not in lines
 
 
 @pytest.mark.parametrize(
@@ -123,7 +131,9 @@ def test_an_open_error_names_the_failed_test_and_its_message(name, wanted):
     output = (ROOT / f"tests/outputs/{name}.txt").read_text()
     text = recap_of([said("user", "Mend it"), called("Bash", output, "exit 1", command="make test")], 7000).text
     lines = text.partition("Some lines of a failure")[2].partition("\n###")[0]
-    assert wanted in lines and re.search(r"Error|[Ee]xpect|want", lines) and "session starts" not in lines
+    assert wanted in lines
+    assert re.search(r"Error|[Ee]xpect|want", lines)
+    assert "session starts" not in lines
 
 
 def test_a_file_comes_once_with_its_edits_applied():
@@ -198,7 +208,9 @@ def test_a_part_that_is_read_again_replaces_what_was_written():
     changed = source_file(8).replace("* 1 ", "* 100 ").split("\n", 2)[2]
     messages.append(called("Read", numbered(changed, 3), file_path="/work/a.py", offset=3, limit=6))
     (kept,) = recap_of(messages, has_rows=True).kept
-    assert kept.text.count("def step_1(") == kept.text.count("def step_0(") == 1 and "* 1 " not in kept.text
+    assert kept.text.count("def step_1(") == 1
+    assert kept.text.count("def step_0(") == 1
+    assert "* 1 " not in kept.text
 
 
 def test_a_one_off_scripts_failure_does_not_stay_open():
@@ -230,7 +242,8 @@ def test_a_failure_is_closed_only_by_its_own_check_in_its_own_folder(user, agent
     agent.did("Bash", "The user doesn't want to proceed with this tool use.", True, command="terraform destroy")
     moves_on(agent)
     told, _, unresolved = agent.recap().partition("Unresolved errors")
-    assert re.findall("`(.*)`", unresolved) == ["go test ./...", "npm test"] and "destroy` → refused" in told
+    assert re.findall("`(.*)`", unresolved) == ["go test ./...", "npm test"]
+    assert "destroy` → refused" in told
 
 
 def test_a_failed_edit_changes_nothing():
@@ -243,7 +256,8 @@ def test_a_small_measurement_outlasts_later_looks_and_only_its_latest_run_stays(
     runs = [called("Bash", f"the median is {n} ms today", command="./bench") for n in (41, 37)]
     looks = [called("Read", numbered(source_file(40, f"part{n}")), file_path=f"/work/{n}.py") for n in range(60)]
     texts = [kept.text for kept in recap_of([*runs, *looks], has_rows=True).kept]
-    assert "the median is 37 ms today" in texts and "the median is 41 ms today" not in texts
+    assert "the median is 37 ms today" in texts
+    assert "the median is 41 ms today" not in texts
 
 
 def test_the_index_says_where_other_names_stood():
@@ -259,7 +273,9 @@ def test_each_round_is_made_afresh(agent):
         agent.did("Bash", f"the median is {n} ms today", command=f"./bench {n}")
         moves_on(agent)
         recap = agent.recap()
-    assert recap.count("## The user\nyes") == 3 and recap.count("recap of") == recap.count("Port the") == 1
+    assert recap.count("## The user\nyes") == 3
+    assert recap.count("recap of") == 1
+    assert recap.count("Port the") == 1
     assert len([text for text in agent.results_in_view() if "the median is" in text]) == 3
 
 
@@ -282,7 +298,8 @@ def test_a_prompt_that_the_summary_quotes_is_not_said_twice(agent):
     agent.write("system", subtype="compact_boundary")
     agent.write("user", f"The user said: {rule}", isCompactSummary=True)
     note = agent.event("SessionStart", source="compact")["additionalContext"]
-    assert "Port the exporter" in note and rule not in note
+    assert "Port the exporter" in note
+    assert rule not in note
 
 
 def test_thinking_goes_and_results_that_the_model_has_not_seen_stay(agent):
@@ -291,7 +308,8 @@ def test_thinking_goes_and_results_that_the_model_has_not_seen_stay(agent):
     agent.did("Read", numbered(source_file(2000)), file_path="a.py")
     thinking, *newest = agent.rows[-3:]
     rows = agent.ask_to_compact()["messages"]
-    assert rows[-2:] == newest and thinking not in rows
+    assert rows[-2:] == newest
+    assert thinking not in rows
 
 
 def test_what_the_transcript_lacks_stays_as_it_is(agent):
@@ -306,7 +324,8 @@ def test_a_result_that_stands_before_its_call_is_joined_to_it(agent):
     agent.rows[-2:] = agent.rows[:-3:-1]
     agent.write("user", "Go on")
     moves_on(agent)
-    assert "- `./bench` [" in agent.recap() and "41 ms" in agent.results_in_view()[0]
+    assert "- `./bench` [" in agent.recap()
+    assert "41 ms" in agent.results_in_view()[0]
 
 
 def test_a_first_prompt_that_was_taken_back_is_left_out(agent):
@@ -357,7 +376,8 @@ def test_what_was_taken_back_is_left_out(agent):
     agent.write("user", "Use zstd")
     moves_on(agent)
     recap = agent.recap()
-    assert "Which codec?\n\n## The user\nUse zstd" in recap and "gzip" not in recap
+    assert "Which codec?\n\n## The user\nUse zstd" in recap
+    assert "gzip" not in recap
 
 
 REFUSAL = "The user doesn't want to proceed with this tool use. To tell you how to proceed, the user said:\n"
@@ -378,14 +398,16 @@ def test_words_typed_in_mid_turn_or_into_a_dialog_are_the_users(agent):
 def test_a_subagents_answer_stays_a_result(agent):
     agent.write("user", f"<task-notification><result>{'Two callers remain. ' * 40}</result></task-notification>")
     moves_on(agent)
-    assert "Two callers" not in agent.recap() and "Two callers" in agent.results_in_view()[0]
+    assert "Two callers" not in agent.recap()
+    assert "Two callers" in agent.results_in_view()[0]
 
 
 def test_a_secret_that_the_user_gave_stays_in_its_own_conversation_only(user, agent):
     agent.prompt(words := "Log in with PASSWORD=hunter2hunter2 <private>and tell nobody</private>")
     moves_on(agent)
     assert words.partition("<")[0] + "[private]" in agent.recap()
-    assert "hunter2" not in user.cli("handoff") and b"hunter2" not in user.stored_bytes()
+    assert "hunter2" not in user.cli("handoff")
+    assert b"hunter2" not in user.stored_bytes()
 
 
 @pytest.mark.parametrize(
@@ -400,7 +422,8 @@ def test_a_secret_that_the_user_gave_stays_in_its_own_conversation_only(user, ag
 )
 def test_the_host_summarises_when(fields, agent):
     moves_on(agent)
-    assert agent.ask_to_compact()["messages"] and agent.ask_to_compact(**fields) == {}
+    assert agent.ask_to_compact()["messages"]
+    assert agent.ask_to_compact(**fields) == {}
 
 
 def test_after_a_purge_the_host_summarises_once_and_its_summary_is_kept(user, agent):
@@ -455,7 +478,8 @@ def test_a_handoff_carries_on_over_many_hops(user):
             agent.did("mcp__context-mode__ctx_recall", reply, conversation="last")
         agent.did("Bash", f"result {n}", command=f"probe {n}")
     recap = user.cli("handoff")
-    assert re.findall(r"request of day (\d)", recap) == ["0", "1", "2", "3"] and recap.count("recap of") == 1
+    assert re.findall(r"request of day (\d)", recap) == ["0", "1", "2", "3"]
+    assert recap.count("recap of") == 1
     first = recap.partition("# The conversation in ")[2]
     assert "result 0" in user.cli("read", handle(first), addressed_calls(first)["probe 0"])
     assert "request of day 0" in user.started("startup", "day4")

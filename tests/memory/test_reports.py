@@ -69,7 +69,8 @@ def test_a_compaction_is_in_the_log_with_the_conversation_up_to_then(user, agent
     assert "(the conversation)" in user.cli("log")
     assert printed(user, "log", "1").startswith(recap)
     original = printed(user, "log", "1", "--original")
-    assert (original.count("hit\n"), "A later request" in original) == (6001, False)
+    assert original.count("hit\n") == 6001
+    assert "A later request" not in original
 
 
 def test_the_log_is_masked_and_leaves_out_private_text(user, agent):
@@ -144,7 +145,8 @@ def test_figures_from_an_earlier_release_claim_no_share(user, same_data):
         old.execute("INSERT INTO ledger VALUES ('s1', 'Bash', 'withheld', 9000, 1)")
     old.close()
     numbers = stats(user)["project"]
-    assert (numbers["withheld_bytes"], numbers["result_bytes"]) == (9000, None)
+    assert numbers["withheld_bytes"] == 9000
+    assert numbers["result_bytes"] is None
 
 
 @pytest.mark.parametrize("has_data", [False, True])
@@ -196,7 +198,8 @@ def old_transcript(user):
 
 def test_requests_from_before_we_came_in_are_not_charged(user, agent):
     served = json.loads(user.cli("audit", "--json", old_transcript(user)))["hosts"]["claude"]["served"]
-    assert (served["tokens_without_us"], served["tokens_with_us"]) == (50_000, 50_000)
+    assert served["tokens_without_us"] == 50_000
+    assert served["tokens_with_us"] == 50_000
 
 
 @pytest.mark.parametrize(
@@ -262,7 +265,9 @@ def test_audit_stats_and_the_log_tell_one_story_in_the_real_host(user, model):
         "repeats",
         "compaction",
     ]
-    assert (served["compactions"], everywhere["compactions"], audited["replayed"]["requests"]) == (1, 1, 0)
+    assert served["compactions"] == 1
+    assert everywhere["compactions"] == 1
+    assert audited["replayed"]["requests"] == 0
     assert audited["result_bytes"] == pytest.approx(everywhere["result_bytes"], rel=0.02)
     assert min(served["tokens_kept_out"].values()) > 0
     assert "loss" not in user.cli("audit") + user.cli("stats", "--all")

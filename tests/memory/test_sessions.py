@@ -60,12 +60,16 @@ def test_the_note_after_a_summary(user):
         "ok, go on",
         "Which codec? → zstd",
     ]
-    assert "notification" not in note and section(note, "Open tasks") == " Port export Update docs (#0, pending)"
+    assert "notification" not in note
+    assert section(note, "Open tasks") == " Port export Update docs (#0, pending)"
     assert section(note, "Files changed") == " conf.ini, notes.md, src/export.py"
     assert re.findall("`(.*?)`", section(note, "Unresolved errors")) == ["cargo test | tail -3", "npm run lint"]
-    assert "> a.js:3: error: unused thing" in note and "- Read only_read.py [" in note
-    assert "branch main" in note and "First commit" in note
-    assert "not a new request" in note and "ctx_remember" in note
+    assert "> a.js:3: error: unused thing" in note
+    assert "- Read only_read.py [" in note
+    assert "branch main" in note
+    assert "First commit" in note
+    assert "not a new request" in note
+    assert "ctx_remember" in note
 
 
 def test_a_rule_inside_a_long_prompt_outlasts_pasted_bulk(user, server):
@@ -73,10 +77,13 @@ def test_a_rule_inside_a_long_prompt_outlasts_pasted_bulk(user, server):
     pasted = noisy_log(100)
     say(user, typed.strip(), f"Mira esto:\n{pasted}\nSolo toca src/api.\n```\n{pasted}```\n不要改数据库")
     guide = user.started("compact")
-    assert (
-        typed.strip() in guide and "Mira esto:" in guide and "Solo toca src/api." in guide and "不要改数据库" in guide
-    )
-    assert "request 30 " not in guide and "pasted lines" in guide and pasted in server.read_all(handle(guide))
+    assert typed.strip() in guide
+    assert "Mira esto:" in guide
+    assert "Solo toca src/api." in guide
+    assert "不要改数据库" in guide
+    assert "request 30 " not in guide
+    assert "pasted lines" in guide
+    assert pasted in server.read_all(handle(guide))
 
 
 def test_indented_rules_are_not_taken_for_a_paste(user):
@@ -94,9 +101,13 @@ def test_of_too_many_prompts_the_first_the_latest_and_the_short_stay(user, same_
     project = context_mode.project_at(str(user.project))
     context_mode.in_session_log(project, lambda log: context_mode.record_facts(log, "s1", facts))
     note = user.started("compact")
-    assert len(note.encode()) < 10_000 and all(prompts[at].strip() in note for at in (0, 20, 59))
-    assert "Request 58" in note and "Request 30" not in note and re.search(r"- … \d+ prompts \[\d+-\d+\]", note)
-    assert "Request 30" in user.cli("read", handle(note), "62") and "Request 30" in user.cli("read", "prompts:s1", "31")
+    assert len(note.encode()) < 10_000
+    assert all(prompts[at].strip() in note for at in (0, 20, 59))
+    assert "Request 58" in note
+    assert "Request 30" not in note
+    assert re.search(r"- … \d+ prompts \[\d+-\d+\]", note)
+    assert "Request 30" in user.cli("read", handle(note), "62")
+    assert "Request 30" in user.cli("read", "prompts:s1", "31")
 
 
 def test_a_short_answer_comes_with_its_question(user):
@@ -158,9 +169,11 @@ def test_errors_jobs_the_folder_and_the_rule_files(user):
     say(user, "<task-notification><task-id>watch</task-id></task-notification>")
     guide = user.started("compact")
     assert re.findall(r"`(\w+) src`", section(guide, "Unresolved errors")) == ["pylint", "eslint", "mypy", "ruff"]
-    assert "- Read gone.py → failed" in guide and re.search(r"- get .*A-1.* → failed", guide)
+    assert "- Read gone.py → failed" in guide
+    assert re.search(r"- get .*A-1.* → failed", guide)
     assert section(guide, "Running in the background") == " `npm run dev` (dev)"
-    assert "Current folder: web" in guide and "Rule files: AGENTS.md" in guide
+    assert "Current folder: web" in guide
+    assert "Rule files: AGENTS.md" in guide
 
 
 def test_events_are_found_in_any_script_and_by_their_old_kinds(user):
@@ -174,12 +187,17 @@ def test_a_handoff(user, server):
     say(user, "hi", "Port the exporter to parquet " + "é" * 300, session="monday")
     user.claude("Stop", "monday", last_assistant_message="The writer is done; the reader is next.")
     line = user.started("startup", "tuesday").partition("\n")[0]
-    assert "Port the exporter" in line and 'conversation="last"' in line and len(line.encode()) <= 200
+    assert "Port the exporter" in line
+    assert 'conversation="last"' in line
+    assert len(line.encode()) <= 200
     say(user, "Go on from yesterday", session="tuesday")
     for guide in server.call("ctx_recall", conversation="last"), user.cli("handoff", "mon"):
-        assert "## The user\nPort the exporter" in guide and "the reader is next" in guide and "yesterday" not in guide
+        assert "## The user\nPort the exporter" in guide
+        assert "the reader is next" in guide
+        assert "yesterday" not in guide
     assert [row.split()[0] for row in user.cli("handoff", "--list").splitlines()] == ["tuesday", "monday"]
-    assert "yesterday" in user.cli("handoff") and "--list" in user.cli("handoff", "sunday", code=1)
+    assert "yesterday" in user.cli("handoff")
+    assert "--list" in user.cli("handoff", "sunday", code=1)
     with sqlite3.connect(next(user.data.glob("projects/*/sessions.db"))) as log:
         log.execute("UPDATE sessions SET seen = seen - 8 * 86400")
     log.close()
@@ -190,7 +208,9 @@ def test_conversations_never_mix(user):
     say(user, "Work on apples", session="a")
     say(user, "Work on pears", session="b")
     use(user, "Write", session="b", file_path="pear.py")
-    assert "apples" in (guide := user.started("resume", "a")) and "pear" not in guide
+    guide = user.started("resume", "a")
+    assert "apples" in guide
+    assert "pear" not in guide
     for source, session in ("resume", "unknown"), ("clear", "c"), ("startup", "d"), ("compact", ""):
         assert "## The user" not in user.started(source, session)
     assert "pear.py" in user.started("compact", "b")
@@ -210,7 +230,8 @@ def test_events_are_searched_with_date_and_conversation(user, server):
     say(user, "The cache cache cache is slow", session="second")
     lines = server.search("cache", sort="timeline").split("\n\n")
     assert [line.split(" · ")[1] for line in lines] == ["conversation first", "conversation second"]
-    assert lines[0].startswith("[20") and "eviction" in server.search("eviction", source="user-prompt")
+    assert lines[0].startswith("[20")
+    assert "eviction" in server.search("eviction", source="user-prompt")
 
 
 def test_five_thousand_events_of_an_earlier_release_keep_the_budget(user, same_data):

@@ -47,13 +47,18 @@ def test_this_project_or_all_and_nothing_is_stored_or_run(user):
     save(user.home / ".codex/sessions/2026/rollout-1.jsonl", codex_lines(user.project, [TEXT, TEXT]))
     report = json.loads(user.cli("audit", "--json"))
     claude, codex = report["hosts"]["claude"], report["hosts"]["codex"]
-    assert (claude["conversations"], codex["conversations"], report["skipped_lines"]) == (1, 1, 2)
+    assert claude["conversations"] == 1
+    assert codex["conversations"] == 1
+    assert report["skipped_lines"] == 2
     assert claude["result_bytes"] == 2 * len(TEXT) + len(noisy_log(400))
-    assert len(TEXT) - 200 < claude["steps"]["repeats"] < len(TEXT) and claude["steps"]["digests"] > 19_000
+    assert len(TEXT) - 200 < claude["steps"]["repeats"] < len(TEXT)
+    assert claude["steps"]["digests"] > 19_000
     assert claude["net_saved_bytes"] == sum(claude["steps"].values()) - claude["fixed_bytes"]
     assert len(TEXT) - 200 < codex["kinds"]["File reads"]["saved_bytes"] < len(TEXT)
-    assert "in 2 transcripts" in user.cli("audit", "--all") and "Skipped 2 lines" in user.cli("audit")
-    assert not user.data.exists() and not list(user.project.iterdir())
+    assert "in 2 transcripts" in user.cli("audit", "--all")
+    assert "Skipped 2 lines" in user.cli("audit")
+    assert not user.data.exists()
+    assert not list(user.project.iterdir())
 
 
 @pytest.mark.parametrize(("replies", "minutes"), [("aa", 1), ("ab", 31)], ids=["one batch", "idle"])
@@ -90,7 +95,9 @@ def replayed(user, entries, host="claude", **env):
 def test_the_tokens_are_the_hosts_own_and_each_request_counts_once(user):
     entries = list(counted_lines(user.project, 10))
     context = replayed(user, entries + entries[:3])  # as a compaction writes kept rows again
-    assert (context["requests"], context["tokens_sent"], context["tokens_written"]) == (10, 650_000, 40_000)
+    assert context["requests"] == 10
+    assert context["tokens_sent"] == 650_000
+    assert context["tokens_written"] == 40_000
     assert sum(context["parts"].values()) == pytest.approx(650_000, abs=3)
 
 
@@ -121,7 +128,8 @@ def test_codexs_counts_stand_after_their_replies(user):
         info = {"last_token_usage": usage, "total_token_usage": {"input_tokens": n}}
         entries[3 + 2 * n : 3 + 2 * n] = [{"type": "event_msg", "payload": {"type": "token_count", "info": info}}] * 2
     context = replayed(user, entries, "codex")
-    assert (context["requests"], context["tokens_sent"]) == (3, 45_000)
+    assert context["requests"] == 3
+    assert context["tokens_sent"] == 45_000
     assert context["parts"]["results"] > 14_500
 
 
@@ -129,7 +137,8 @@ def test_subagents_and_archived_conversations_are_read(user):
     save(user.home / ".claude/projects/p/1/subagents/agent-a.jsonl", counted_lines(user.project, 2))
     save(user.home / ".codex/archived_sessions/rollout-1.jsonl", codex_lines(user.project, [TEXT]))
     hosts = json.loads(user.cli("audit", "--json"))["hosts"]
-    assert (hosts["claude"]["replayed"]["subagents"], hosts["codex"]["conversations"]) == (1, 1)
+    assert hosts["claude"]["replayed"]["subagents"] == 1
+    assert hosts["codex"]["conversations"] == 1
 
 
 def test_each_file_that_cannot_be_read_has_its_reason_and_stops_nothing(user):
@@ -162,4 +171,5 @@ def test_much_text_gives_the_same_figures_as_little(user):
     little = json.loads(user.cli("audit", "--json", user.temp))
     (user.temp / "other.jsonl").write_text(('"' + "x" * 100_000 + '"\n') * 210)
     much = json.loads(user.cli("audit", "--json", user.temp))
-    assert (much["hosts"], much["skipped_files"]) == (little["hosts"], 1)
+    assert much["hosts"] == little["hosts"]
+    assert much["skipped_files"] == 1

@@ -80,21 +80,23 @@ def test_install_twice_then_uninstall_gives_every_byte_back(form, scope, user, m
         "--capture-failures",
         *scope,
     ]
-    assert "+" in user.cli("install", *arguments, "--dry-run") and snapshot(user) == before and not user.data.exists()
+    assert "+" in user.cli("install", *arguments, "--dry-run")
+    assert snapshot(user) == before
+    assert not user.data.exists()
     user.cli("install", *arguments)
     installed = snapshot(user)
     for path in files:
         text = context_mode.read_text(str(path))
-        assert "context-mode" in text and (form in ("absent", "empty") or "mine" in text.lower() or "My rules" in text)
+        assert "context-mode" in text
+        assert form in ("absent", "empty") or "mine" in text.lower() or "My rules" in text
         assert path.suffix != ".json" or context_mode.read_json(str(path))
         assert path.suffix != ".toml" or "context_mode_launcher" in str(tomllib.loads(text))
-    assert "wrote" not in user.cli("install", *arguments) and snapshot(user) == installed
+    assert "wrote" not in user.cli("install", *arguments)
+    assert snapshot(user) == installed
     user.cli("uninstall")
-    assert (
-        snapshot(user) == before
-        and not (user.data / "app").exists()
-        and not (user.home / ".local/bin/context-mode").exists()
-    )
+    assert snapshot(user) == before
+    assert not (user.data / "app").exists()
+    assert not (user.home / ".local/bin/context-mode").exists()
 
 
 def settings_of(user):
@@ -108,7 +110,8 @@ def test_what_the_user_changed_since_survives(user):
     settings_of(user).write_text(json.dumps(settings))
     gemini = user.home / ".gemini/settings.json"
     gemini.write_text(gemini.read_text().replace('"args"', '"trust": true, "args"'))
-    assert "wrote" not in user.cli("install", "claude", "gemini-cli") and '"trust": true' in gemini.read_text()
+    assert "wrote" not in user.cli("install", "claude", "gemini-cli")
+    assert '"trust": true' in gemini.read_text()
     user.cli("uninstall", "claude")
     assert json.loads(settings_of(user).read_text()) == {"hooks": {"PostToolUse": [{"hooks": [mine]}]}}
     assert "[OK] Gemini CLI" in user.cli("doctor")
@@ -118,7 +121,8 @@ def test_no_trust_is_granted(user):
     said = user.cli("install", *HOST_IDS)
     written = b"".join(filter(None, snapshot(user).values())).decode()
     assert not any(word in written for word in ('"trust"', "approv", "Approve", '"allow', "AGENTS"))
-    assert "trust the new hooks" in said and not list(user.home.rglob("*.md"))
+    assert "trust the new hooks" in said
+    assert not list(user.home.rglob("*.md"))
 
 
 def test_a_symlinked_file_keeps_its_link_and_mode(user):
@@ -126,7 +130,9 @@ def test_a_symlinked_file_keeps_its_link_and_mode(user):
     settings_of(user).parent.mkdir()
     settings_of(user).symlink_to(real)
     assert "Claude Code: wrote" in user.cli("install", PATH=str(user.temp))
-    assert settings_of(user).is_symlink() and "PostToolUse" in real.read_text() and real.stat().st_mode & 0o777 == 0o640
+    assert settings_of(user).is_symlink()
+    assert "PostToolUse" in real.read_text()
+    assert real.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize(
@@ -141,8 +147,10 @@ def test_a_file_that_cannot_be_edited_is_left_alone(text, said, user):
     settings_of(user).parent.mkdir()
     settings_of(user).write_text(text)
     reply = user.cli("install", "claude", "zed", "--capture-failures", code=1)
-    assert said in reply and "Zed: wrote" in reply
-    assert settings_of(user).read_text() == text and not (user.home / ".claude.json").exists()
+    assert said in reply
+    assert "Zed: wrote" in reply
+    assert settings_of(user).read_text() == text
+    assert not (user.home / ".claude.json").exists()
 
 
 def test_the_npm_packages_entries_are_replaced_only_on_request(user):
@@ -170,15 +178,16 @@ def test_the_command_is_never_put_over_another_program(user):
 def test_zeds_rules_never_hide_the_users(user):
     user.write("CLAUDE.md", "Mine\n")
     user.cli("install", "zed", "--project", "--rules")
-    assert (user.project / "CLAUDE.md").read_text().startswith("Mine\n\n<!--") and not (
-        user.project / "AGENTS.md"
-    ).exists()
+    assert (user.project / "CLAUDE.md").read_text().startswith("Mine\n\n<!--")
+    assert not (user.project / "AGENTS.md").exists()
 
 
 def test_doctor_runs_the_real_thing_and_names_the_fix(user):
     user.cli("install", "claude", "pi", "cursor")
     report = user.cli("doctor")
-    assert report.count("the server and the hook answer") == 3 and "sandbox = auto" in report and "FAIL" not in report
+    assert report.count("the server and the hook answer") == 3
+    assert "sandbox = auto" in report
+    assert "FAIL" not in report
     settings_of(user).write_text("{}")
     assert "Run: context-mode install claude" in user.cli("doctor", code=1)
     (user.data / "app/context_mode.py").unlink()
@@ -202,10 +211,12 @@ def test_upgrade(user):
     user.cli("install", "claude")
     assert "already the same" in installed(user).cli("upgrade")
     source.write_text(source.read_text().replace("def store_blocks(", "def broken("))
-    assert "failed its self-check" in user.cli("upgrade", code=1) and "0.1.0" in user.cli("--version")
+    assert "failed its self-check" in user.cli("upgrade", code=1)
+    assert "0.1.0" in user.cli("--version")
     source.write_text(lone_copy(user, "9.0.0").read_text().replace("HOOK_SECONDS = 20", "HOOK_SECONDS = 21"))
     assert "from 0.1.0 to 9.0.0" in user.serve().call("ctx_upgrade", **{"from": "/ignored"})
-    assert "9.0.0" in user.cli("--version") and '"timeout": 21' in settings_of(user).read_text()
+    assert "9.0.0" in user.cli("--version")
+    assert '"timeout": 21' in settings_of(user).read_text()
     lone_copy(user, "9.1.0")
     user.git("init", "-q", cwd=source.parent)
     user.git("add", ".", cwd=source.parent)
@@ -219,14 +230,16 @@ def test_in_place_runs_the_vendored_file_and_leaves_its_folder_clean(user):
     user.cli("install", "claude", "--in-place")
     lone_copy(user, "10.0.0")
     installed(user).cli("install", "zed")
-    assert "10.0.0" in user.cli("--version") and [path.name for path in source.parent.iterdir()] == ["context_mode.py"]
+    assert "10.0.0" in user.cli("--version")
+    assert [path.name for path in source.parent.iterdir()] == ["context_mode.py"]
 
 
 def test_install_sh_and_a_custom_data_folder(user):
     done = user.run(["sh", ROOT / "install.sh", "claude"], CONTEXT_MODE_DIR=str(user.folder / "data"))
     assert done.returncode == 0, done.stderr
     installed(user).cli("run", stdin=noisy_log())
-    assert list(user.folder.glob("data/projects/*/store.db")) and not user.data.exists()
+    assert list(user.folder.glob("data/projects/*/store.db"))
+    assert not user.data.exists()
 
 
 def test_the_main_job_from_the_lone_file(user):
@@ -254,7 +267,8 @@ def test_uvx_runs_the_main_job_and_installs_for_good(way, user):
     assert "order 7731" in server.shell(f"cat '{user.write('app.log', noisy_log())}'")
     server.close()
     user.cli("install", "claude")
-    assert user.run(["uv", "cache", "clean"]).returncode == 0 and not list(user.home.glob(".cache/uv/archive*"))
+    assert user.run(["uv", "cache", "clean"]).returncode == 0
+    assert not list(user.home.glob(".cache/uv/archive*"))
     assert "[OK] Claude Code: the server and the hook answer" in installed(user).cli("doctor")
     assert "already the same" in user.cli("upgrade")
 
@@ -301,7 +315,8 @@ def test_doctor_says_when_the_hosts_sandbox_stops_the_capture(user):
 
 def test_omp_is_installed_where_its_variable_says(user):
     user.cli("install", "omp", PI_CODING_AGENT_DIR=str(user.home / "moved"))
-    assert (user.home / "moved/mcp.json").exists() and not (user.home / ".omp").exists()
+    assert (user.home / "moved/mcp.json").exists()
+    assert not (user.home / ".omp").exists()
 
 
 @pytest.mark.slow
@@ -314,7 +329,9 @@ def test_allow_adds_rules_only_when_asked_and_only_for_tools_that_read(user):
         return {rule.rpartition("__")[2] for rule in json.loads(settings.read_text())["permissions"]["allow"]}
 
     said = user.cli("install", "claude")
-    assert "--allow" in said and "200,000 tokens" in said and allowed() == {"ctx_stats"}
+    assert "--allow" in said
+    assert "200,000 tokens" in said
+    assert allowed() == {"ctx_stats"}
     user.cli("install", "claude", "--allow")
     user.cli("install", "claude")
     assert allowed() == {tool.name for tool in context_mode.TOOLS if tool.hints == context_mode.READS_ONLY}

@@ -53,7 +53,8 @@ def test_stored_text_reads_back(server, text):
 @given(soup('"', "*", " NEAR(", " OR ", "-", "_", "^", ":", "pool", "\0", "默认", "\ud83d", "'"))
 def test_any_query_gets_an_answer(server, query):
     server.call("ctx_index", content="# Pool\n\nThe pool_size is 默认.", source="text")
-    assert server.search(query) and server.search(query, sort="timeline")
+    assert server.search(query)
+    assert server.search(query, sort="timeline")
 
 
 @shared_fixture
@@ -182,7 +183,9 @@ def test_json_edits_undo_cleanly(before, body, after, newline, entries):
         text = cm.with_entry_edited(text, entry, found, True)
         assert cm.with_entry_edited(text, entry, found, True) == text
     value = cm.JsonText(text).value
-    assert value["servers"][cm.NAME] == value["hooks"]["a"][-1] == OURS and value["version"] == 1
+    assert value["servers"][cm.NAME] == OURS
+    assert value["hooks"]["a"][-1] == OURS
+    assert value["version"] == 1
     for entry in reversed(entries):
         text = cm.with_entry_edited(text, entry, found, False)
     assert text == original
@@ -201,8 +204,6 @@ def test_json_edits_undo_cleanly(before, body, after, newline, entries):
 def test_appended_edits_undo_cleanly(entry, lines, newline, ends_line):
     original = newline.join(lines) + newline * ends_line
     text = cm.with_entry_edited(original, entry, {}, True)
-    assert (
-        cm.NAME in text
-        and cm.with_entry_edited(text, entry, {}, True) == text
-        and cm.with_entry_edited(text, entry, {}, False) == original
-    )
+    assert cm.NAME in text
+    assert cm.with_entry_edited(text, entry, {}, True) == text
+    assert cm.with_entry_edited(text, entry, {}, False) == original

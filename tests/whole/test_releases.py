@@ -53,7 +53,8 @@ print(json.dumps(
 
 def test_no_name_is_gone(user, old_module):
     before = interface(user, old_module.parent)
-    assert len(before) > 200 and before - interface(user, ROOT) == set()
+    assert len(before) > 200
+    assert before - interface(user, ROOT) == set()
 
 
 def test_its_data_opens_whole(user, old):
@@ -69,13 +70,16 @@ def test_its_data_opens_whole(user, old):
     listed = old.cli("memory", "list")
     server.close()
     server = user.serve()
-    assert user.cli("memory", "list") == listed and "Imported 0" in user.cli("memory", "import", "old.md")
-    assert server.read_all(label) + "\n" == noisy_log() and "order 7731" in server.search("payment")
-    assert server.read_all(output).endswith("8999\n9000") and "Migrate the exporter" in user.started("resume")
-    assert "Migrate the exporter" in user.cli("handoff") and "exporter" in server.search(
-        "exporter", source="conversations"
-    )
-    assert "Imported 2" in User(user.folder, "other").cli("memory", "import", "old.md") and user.errors() == ""
+    assert user.cli("memory", "list") == listed
+    assert "Imported 0" in user.cli("memory", "import", "old.md")
+    assert server.read_all(label) + "\n" == noisy_log()
+    assert "order 7731" in server.search("payment")
+    assert server.read_all(output).endswith("8999\n9000")
+    assert "Migrate the exporter" in user.started("resume")
+    assert "Migrate the exporter" in user.cli("handoff")
+    assert "exporter" in server.search("exporter", source="conversations")
+    assert "Imported 2" in User(user.folder, "other").cli("memory", "import", "old.md")
+    assert user.errors() == ""
 
 
 def commands_in(value):
@@ -98,8 +102,10 @@ def test_its_install_upgrades_and_uninstalls_cleanly(user, old):
     lines = [line for path in files for line in commands_in(json.loads(path.read_text()))]
     command = user.home / ".local/bin/context-mode"
     upgraded = user.run([command, "upgrade", "--from", ROOT]).stdout
-    assert upgraded.count("Refreshed") == len(hosts) and "SHELL_PREFIX" not in settings.read_text()
-    assert len(lines) > 35 and (user.home / ".claude/skills/context-mode-compaction/hooks/compaction.js").exists()
+    assert upgraded.count("Refreshed") == len(hosts)
+    assert "SHELL_PREFIX" not in settings.read_text()
+    assert len(lines) > 35
+    assert (user.home / ".claude/skills/context-mode-compaction/hooks/compaction.js").exists()
     assert "[FAIL]" not in user.run([command, "doctor"]).stdout
     for line in lines:
         assert user.run(["sh", "-c", line], json.dumps({context_mode.PROBE: True})).stdout.strip() == context_mode.PROBE
@@ -107,4 +113,5 @@ def test_its_install_upgrades_and_uninstalls_cleanly(user, old):
     # A conversation that is still running goes on using the script.
     assert not prefix or user.run([prefix, "echo still works"]).stdout == "still works\n"
     left = {path for path in user.home.rglob("*") if path.is_file() and user.data not in path.parents}
-    assert settings.read_text() == mine and {str(path) for path in left} == {str(settings), prefix} - {None}
+    assert settings.read_text() == mine
+    assert {str(path) for path in left} == {str(settings), prefix} - {None}

@@ -81,7 +81,9 @@ def check_the_readmes_main_command(user):
     python = ["wine", WINDOWS / "python.exe"]
     suite = user.run([*python, on_z(ROOT / "tests/demo_suite.py"), "-v"])
     shown = user.run([*python, on_z(MODULE), "run"], suite.stderr, CONTEXT_MODE_DIR=on_z(user.data)).stdout
-    assert "(the rest: " in shown and "AssertionError: 1998 != 1999" in shown and len(shown) < 1500
+    assert "(the rest: " in shown
+    assert "AssertionError: 1998 != 1999" in shown
+    assert len(shown) < 1500
 
 
 def check_running(user):
@@ -89,7 +91,8 @@ def check_running(user):
     user.write("beat.py", BEATING)
     user.write("python.bat", "@echo the project's own")
     shown = user.cli("run", "--", "cmd", "/c", "type app.log")
-    assert "order 7731" in shown and "77: 2026" in user.cli("read", handle(shown), "77")
+    assert "order 7731" in shown
+    assert "77: 2026" in user.cli("read", handle(shown), "77")
     server = user.serve()
     assert server.call("ctx_execute", language="js", code="console.log('é', 6 * 7)") == "exit 0\né 42"
     assert {server.call("ctx_execute", language="python", code="0") for _ in range(10)} == {"exit 0 (no output)"}
@@ -118,7 +121,8 @@ def check_git_bash(user):
     first_line = {"language": "bash", "code": 'read -r line <"$file_path"; echo "$line"'}
     assert "served request 0 " in server.call("ctx_execute_file", path="app.log", **first_line)
     batch = server.call("ctx_batch_execute", commands=["echo one", "exit 2"], concurrency=2)
-    assert "cmd_1: exit 0\none" in batch and "cmd_2: exit 2" in batch
+    assert "cmd_1: exit 0\none" in batch
+    assert "cmd_2: exit 2" in batch
     user.write("start.py", START_CHILD + "time.sleep(int(sys.argv[-1]))")
     check_children_end(user, server, "shell", "exec python start.py 0", " 99")
 
@@ -126,7 +130,8 @@ def check_git_bash(user):
 def check_powershell_as_the_shell(user):
     server = user.serve(**with_programs(user, WINDOWS_PWSH))
     failure = server.shell("cmd /c exit 3", error=True)  # first, as Wine's desktop starts as a child of it
-    assert failure.startswith("exit 3") and "ran in PowerShell" in failure
+    assert failure.startswith("exit 3")
+    assert "ran in PowerShell" in failure
     assert server.shell("'é' * 2; python -c 'print(6 * 7)'") == "exit 0\néé\n42"
     count = {"language": "shell", "code": "($FILE_CONTENT -split 'INFO').Count"}
     assert server.call("ctx_execute_file", path="app.log", **count) == "exit 0\n3000"
@@ -155,7 +160,10 @@ def check_hooks(user):
     user.claude("Stop", last_assistant_message="Half done", **here)
     user.claude("PreCompact", **here)
     guide = user.claude("SessionStart", source="compact", **here)["additionalContext"]
-    assert "Répare le café" in guide and "broken" in guide and "Half done" in guide and user.errors() == ""
+    assert "Répare le café" in guide
+    assert "broken" in guide
+    assert "Half done" in guide
+    assert user.errors() == ""
 
 
 def check_an_agent_in_a_subfolder(user):
@@ -181,7 +189,8 @@ def check_install(user):
     probe = json.dumps({context_mode.PROBE: True})
     assert [user.run(line, probe).stdout.strip() for line in lines] == [context_mode.PROBE] * 2
     report = user.cli("doctor", **with_programs(user, WINDOWS_PWSH))
-    assert all(f"{host.title}: the server" in report for host in context_mode.HOSTS) and "FAIL" not in report
+    assert all(f"{host.title}: the server" in report for host in context_mode.HOSTS)
+    assert "FAIL" not in report
     user.cli("uninstall")
     assert [path for path in user.home.rglob("*") if path.is_file() and user.data not in path.parents] == []
     assert [user.run(line, probe).returncode for line in lines] == [0, 0]
@@ -231,8 +240,10 @@ def test_powershell_is_a_language_that_reports_failures(user):
     def run(code):
         return server.call("ctx_execute", language="powershell", code=code, error=None)
 
-    assert run("'é' * 2") == "exit 0\néé" and run("sh -c 'exit 3'").startswith("exit 3")
-    assert run("Get-Item /nope").startswith("exit 1") and run("no-such-command").startswith("exit 1")
+    assert run("'é' * 2") == "exit 0\néé"
+    assert run("sh -c 'exit 3'").startswith("exit 3")
+    assert run("Get-Item /nope").startswith("exit 1")
+    assert run("no-such-command").startswith("exit 1")
     assert run("using namespace System.IO\nparam($name = 'a/b')\n[Path]::GetFileName($name)") == "exit 0\nb"
     assert "Denied by" in run("echo a; remove-item x")
 
