@@ -1,3 +1,5 @@
+"""The options, marks and fixtures that every folder of tests has."""
+
 import pytest
 from hypothesis import settings
 from scripted_model import ScriptedModel
@@ -19,6 +21,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*tools): programs from .ci/install-tools")
     config.addinivalue_line("markers", "slow: runs only with --slow")
     config.addinivalue_line("markers", "on_request: runs only with --all-hosts")
+    config.addinivalue_line("markers", "awkward_home: the user's home has a space, an accent and a quote in its name")
 
 
 def pytest_runtest_setup(item):
@@ -33,14 +36,31 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def user(tmp_path):
-    user = User(tmp_path)
+def user(tmp_path, request):
+    """An empty home and an empty project."""
+    is_awkward = request.node.get_closest_marker("awkward_home")
+    user = User(tmp_path, "my hôme's" if is_awkward else "home")
     yield user
     user.close()
 
 
+@pytest.fixture(scope="module")
+def new_user(tmp_path_factory):
+    """Makes a user for a module's fixture, whose result several tests look at and none changes."""
+    users = []
+
+    def make():
+        users.append(User(tmp_path_factory.mktemp("user")))
+        return users[-1]
+
+    yield make
+    for user in users:
+        user.close()
+
+
 @pytest.fixture
 def server(user):
+    """The user's MCP server, with no limit on the number of searches."""
     return user.serve(**UNTHROTTLED)
 
 
@@ -55,6 +75,7 @@ def same_data(user, monkeypatch):
 
 @pytest.fixture
 def model():
+    """A scripted model on loopback, for a real host to talk to."""
     model = ScriptedModel()
     yield model
     model.close()

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 
 def row_of(entry):
+    """A transcript's entry in the form in which our mod in Claude Code sends it to the hook."""
     content = entry["message"]["content"]
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return {
@@ -18,6 +19,7 @@ def row_of(entry):
 
 
 def content_of(row):
+    """The reverse of `row_of`: the content of a transcript's entry."""
     uses = [
         {"type": "tool_use", "id": u["tool_use_id"], "name": u["tool"], "input": u["input"]} for u in row["toolUses"]
     ]
@@ -40,6 +42,7 @@ class Agent:
         self.rows = []  # the model's context, as the mod would send it
 
     def write(self, kind, content=None, **more):
+        """Adds an entry to the transcript. No hook sees it."""
         entry = {"parentUuid": self.leaf, "type": kind, "uuid": f"u{next(self.ids)}", "sessionId": self.session}
         entry |= {"cwd": str(self.folder), "timestamp": datetime.now(UTC).isoformat(), **more}
         if content:
@@ -86,10 +89,12 @@ class Agent:
         return self.user.claude(name, self.session, **self.fields, **fields)
 
     def prompt(self, text="Go on"):
+        """The user types this, and the hook sees it."""
         self.write("user", text)
         return self.event("UserPromptSubmit", prompt=text)
 
     def compact(self):
+        """The host compacts in its own way, with a summary."""
         self.event("PreCompact")
         self.write("system", subtype="compact_boundary")
         self.event("SessionStart", source="compact")
@@ -109,6 +114,7 @@ class Agent:
         return self.call("Bash", {"command": command}, response, lambda given: given["stdout"], **options)
 
     def read(self, name, text, offset=None, limit=None, **options):
+        """What the model gets from the Read tool, for a file that holds `text`."""
         path, lines = str(self.user.project / name), text.split("\n")
         arguments = {"file_path": path, **({"offset": offset, "limit": limit} if offset else {})}
         content = "\n".join(lines[offset - 1 : offset - 1 + limit] if offset else lines)
@@ -122,6 +128,37 @@ class Agent:
 
     def change(self, tool, name, **arguments):
         return self.call(tool, {"file_path": str(self.user.project / name), **arguments}, {}, lambda _: "Done.")
+
+
+def agent_with_a_request(user):
+    """An agent whose transcript has one prompt, which no hook has seen."""
+    agent = Agent(user)
+    agent.write("user", "Port the exporter to parquet")
+    return agent
+
+
+def agent_with_some_work(user):
+    """An agent whose transcript has a prompt, a call and an answer, which no hook has seen."""
+    agent = agent_with_a_request(user)
+    agent.did("Bash", "quota_limit is 7731", command="cat limits")
+    agent.say("The ledger rounds half to even.")
+    return agent
+
+
+def moves_on(agent):
+    """Enough further work that a compaction keeps nothing before it as it was."""
+    agent.did("Grep", "hit\n" * 6000, pattern="hit")
+    agent.say("Going on.")
+
+
+def archive(user, session="s1"):
+    """The whole text of a conversation's archive."""
+    return user.cli("read", f"conversation:{session}", "--raw")
+
+
+def searched(user, query):
+    """What a search of all the project's conversations prints."""
+    return user.cli("search", query, "--source", "conversations")
 
 
 def source_file(count=80, name="step"):

@@ -4,7 +4,7 @@ import json
 import os
 
 from scripted_model import Step, text_of
-from support import TOOLS, tool_folder
+from support import TOOLS, noisy_log, tool_folder
 
 
 def write_json(path, value):
@@ -13,6 +13,7 @@ def write_json(path, value):
 
 
 def merge_json(path, **more):
+    """Sets top-level keys in a JSON file, which need not exist."""
     write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | more)
 
 
@@ -28,18 +29,22 @@ class RealHost:
         self.configure()
 
     def configure(self):
+        """Points the host at the scripted model, by its settings files and `self.env`."""
         raise NotImplementedError
 
     def arguments(self, prompt, resume):
+        """The command line for one turn, in a new conversation or in the last one."""
         raise NotImplementedError
 
     def trust(self):
         """The step that `install` leaves to the user."""
 
     def shell(self, command, **more):
+        """A step in which the model calls the host's shell tool."""
         return Step(self.shell_tool, {"command": command}, **more)
 
     def ours(self, tool, **arguments):
+        """A step in which the model calls one of our tools."""
         return Step(self.our_prefix + tool, arguments)
 
     def last_result(self, request):
@@ -88,6 +93,14 @@ class Claude(RealHost):
         messages = self.ask("Do the work", *steps, **options)[-1]["messages"]
         blocks = [block for message in messages if isinstance(message["content"], list) for block in message["content"]]
         return [block for block in blocks if block["type"] == "tool_result"][-len(steps) :]
+
+
+def claude_beside_logs(user, model):
+    """Claude Code in a repository that holds app.log, of 400 lines, and big.log, of 3,000."""
+    user.make_repository()
+    user.write("app.log", noisy_log(400))
+    user.write("big.log", noisy_log(3000))
+    return Claude(user, model)
 
 
 class Gemini(RealHost):

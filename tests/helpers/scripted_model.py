@@ -21,6 +21,7 @@ class Step:
     also: tuple = ()  # further calls in the same reply
 
     def calls(self, call_id):
+        """Each call of this reply, with an id of its own."""
         return [(f"{call_id}_{number}", step) for number, step in enumerate([self, *self.also])]
 
 
@@ -35,10 +36,12 @@ def strings(value):
 
 
 def text_of(value):
+    """Every string in a JSON value, each on its own line."""
     return "\n".join(strings(value))
 
 
 def events(*items):
+    """The items as server-sent events."""
     return "".join(f"event: {item['type']}\ndata: {json.dumps(item)}\n\n" for item in items)
 
 
@@ -137,13 +140,14 @@ class ScriptedModel:
 
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server.server_port}"
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        threading.Thread(target=self.server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
 
     def close(self):
         self.server.shutdown()
         self.server.server_close()
 
     def answer(self, path, headers, body):
+        """The reply's body: a token count, an empty summary, or the script's next step."""
         if "count" in path.lower():
             tokens = len(json.dumps(body)) // 4
             return json.dumps({"input_tokens": tokens, "totalTokens": tokens})

@@ -1,0 +1,102 @@
+"""Which failures a recap lists as unresolved, and what closes one."""
+
+import re
+
+import pytest
+from agents import agent_with_a_request, moves_on
+from hook_events import say, use
+from stories import called, recap_of, said
+from support import ROOT
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("pytest-fixture", "test_"),
+        ("jest", "●"),
+        ("go", "--- FAIL"),
+        ("mocha", "1) "),
+    ],
+)
+def test_an_open_error_names_the_failed_test_and_its_message(name, wanted):
+    output = (ROOT / f"tests/outputs/{name}.txt").read_text()
+    text = recap_of([said("user", "Mend it"), called("Bash", output, "exit 1", command="make test")], 7000).text
+    lines = text.partition("Some lines of a failure")[2].partition("\n###")[0]
+    assert wanted in lines
+    assert re.search(r"Error|[Ee]xpect|want", lines)
+    assert "session starts" not in lines
+
+
+def test_a_one_off_scripts_failure_does_not_stay_open():
+    def still_open(messages):
+        unresolved = recap_of(messages, has_rows=True).text.partition("Unresolved errors")[2]
+        return re.findall("`(.*)`", unresolved)
+
+    messages = [called("Bash", "KeyError: 'a'", "exit 1", command=line) for line in ("python -c 'd[a]'", "./sync")]
+    messages.append(called("Bash", "", command="ls"))
+    assert still_open(messages) == ["./sync", "python -c 'd[a]'"]
+    messages.append(called("Bash", "7", command="python -c 'd[b]'"))
+    assert still_open(messages) == ["./sync"]
+
+
+@pytest.fixture
+def agent(user):
+    return agent_with_a_request(user)
+
+
+@pytest.mark.parametrize(("tally", "is_open"), [("3 passed", False), ("2 passed, 1 skipped", True)])
+def test_a_run_that_skips_more_tests_closes_no_failure(tally, is_open):
+    runs = [called("Bash", "1 failed, 2 passed", "exit 1", command="pytest"), called("Bash", tally, command="pytest")]
+    assert ("Unresolved errors" in recap_of(runs).text) == is_open
+
+
+def test_a_failure_is_closed_only_by_its_own_check_in_its_own_folder(user, agent):
+    for folder, command, failed in [
+        ("api", "npm test", True),
+        ("web", "npm test", False),
+        ("", "go test ./...", True),
+        ("", "go test -run=TestB ./...", False),
+        ("", "cd web && make", True),
+        ("web", "make", False),
+    ]:
+        agent.folder = user.project / folder
+        agent.did("Bash", "Exit code 1" if failed else "fine", failed, command=command)
+    agent.did("Bash", "The user doesn't want to proceed with this tool use.", True, command="terraform destroy")
+    moves_on(agent)
+    told, _, unresolved = agent.recap().partition("Unresolved errors")
+    assert re.findall("`(.*)`", unresolved) == ["go test ./...", "npm test"]
+    assert "destroy` → refused" in told
+
+
+@pytest.mark.parametrize(
+    ("failed", "then", "output", "fixed"),
+    [
+        ("npx tsc --noEmit", "npx tsc --noEmit 2>&1 | head", "a.ts: error TS2322", False),
+        ("pytest", 'pytest; echo "exit $?"', "1 failed", False),
+        ("pytest", "pytest --version", "", False),
+        ("pytest", "pytest tests/a.py", "", False),
+        ("cd api && npm test", "cd web && npm test", "", False),
+        ("make test", "make", "", False),
+        ("ruff check . && pytest", "pytest", "", False),
+        ("cargo test", "cargo test | tail", "ok. 3 passed; 0 failed", True),
+        ("go test ./pkg/a", "go test ./...", "", True),
+        ("mkdir x && npm test", "npm run test", "", True),
+    ],
+)
+def test_when_an_error_counts_as_fixed(failed, then, output, fixed, user):
+    say(user, "Mend the build")
+    user.bash(failed, "error: broken", 1)
+    user.bash(then, output)
+    assert ("Unresolved errors" not in user.started("compact")) == fixed
+
+
+def test_our_own_tools_fix_errors_and_some_exits_are_none(user, server):
+    say(user, "Mend the build")
+    user.bash("make lint", "error: broken", 2)
+    user.bash("npm run dev", "", 130, is_interrupt=True)
+    user.bash("pytest | grep FAILED", "", 1)
+    user.write("Makefile", "lint:\n\t@echo ok\n")
+    reply = server.call("ctx_batch_execute", commands=["ls", "make lint"])
+    assert "Unresolved errors" in user.started("compact")
+    use(user, "mcp__context-mode__ctx_batch_execute", [{"type": "text", "text": reply}], commands=["ls", "make lint"])
+    assert "Unresolved errors" not in user.started("compact")

@@ -1,0 +1,29 @@
+"""`doctor` tries what is installed, and names the fix for what is broken."""
+
+import pytest
+from installs import settings_of
+
+pytestmark = pytest.mark.awkward_home
+
+
+def test_doctor_runs_the_real_thing_and_names_the_fix(user):
+    user.cli("install", "claude", "pi", "cursor")
+    report = user.cli("doctor")
+    assert report.count("the server and the hook answer") == 3
+    assert "sandbox = auto" in report
+    assert "FAIL" not in report
+    settings_of(user).write_text("{}")
+    assert "Run: context-mode install claude" in user.cli("doctor", code=1)
+    (user.data / "app/context_mode.py").unlink()
+    assert "Pi: the server does not start" in user.serve().call("ctx_doctor", error=True)
+
+
+def test_doctor_says_when_the_hosts_sandbox_stops_the_capture(user):
+    user.write(".claude/settings.json", {"sandbox": {"enabled": True}})
+    assert "sandbox.filesystem.allowWrite" in user.cli("doctor")
+    user.write(".claude/settings.local.json", {"sandbox": {"filesystem": {"allowWrite": ["~/.context-mode"]}}})
+    assert "allowWrite" not in user.cli("doctor")
+
+
+def test_doctor_names_the_choices_for_a_wrong_setting(user):
+    assert "choose from auto, strict, off" in user.cli("doctor", CONTEXT_MODE_ROUTING="fast", code=1)
