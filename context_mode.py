@@ -3981,6 +3981,64 @@ ADVICE = regex(
 )
 
 
+def _tables_in(lines: Sequence[GradedLine], worded: Iterable[int]) -> list[dict[int, list[str]]]:
+    """The cells of each large set of outermost lines that start alike. `worded` are the places to look at."""
+    tables: dict[tuple[int, str], dict[int, list[str]]] = {}
+    for at in worded:
+        line = lines[at]
+        is_header = at == 0 and line.text.isupper()
+        if is_header or line.level == PASSING or line.starts(EXCERPT):
+            continue
+        text = line.text[:SIGNAL_CHARS].strip()
+        if "  " in text or "\t" in text:
+            cells = COLUMN_GAP.split(text)
+        else:
+            cells = text.split()
+        mark = "" if text[:1].isalnum() else text[:1]
+        tables.setdefault((indent_of(line.text), mark), {})[at] = cells
+    large = sorted(key for key, rows in tables.items() if len(rows) >= TABLE_ROWS)
+    return [tables[key] for key in large if key[0] == large[0][0]]
+
+
+def _is_kind(value: str, cells: Sequence[str], usual_cells: Container[str]) -> bool:
+    """Whether a rare cell is a kind of row, and not a word of some sentence that stands among the rows."""
+    own_words = [cell for cell in cells if cell.isalpha() and cell not in usual_cells]
+    return value.lower() not in STOP_WORDS and len(own_words) <= OWN_WORDS
+
+
+def _rare_values(rows: Mapping[int, list[str]], column: int) -> dict[str, list[int]]:
+    """The rows with each rare value of a column, such as the two "Pending" among eighty "Running".
+
+    It gives none unless most rows have one value there.
+    """
+    by_value: dict[str, list[int]] = {}
+    for at, cells in rows.items():
+        has_column = -len(cells) <= column < len(cells)
+        cell = cells[column] if has_column else ""
+        by_value.setdefault(LEADING_WORD.sub(r"\1", cell), []).append(at)
+    sizes = sorted(map(len, by_value.values()), reverse=True)
+    if sum(sizes[:FEW_VALUES]) <= KINDS_SHARE * len(rows) or sizes[0] <= len(rows) / 2:
+        return {}
+    usual = max(by_value, key=lambda value: len(by_value[value]))
+    widths = {len(rows[at]) for at in by_value[usual]}
+    if not usual or len(widths) > FEW_VALUES:  # these are sentences, and no rows
+        return {}
+    rare = {value: places for value, places in by_value.items() if value and len(places) <= MINORITY_SHARE * len(rows)}
+    usual_cells = {cell for at in by_value[usual] for cell in rows[at]}
+    return {value: places for value, places in rare.items() if _is_kind(value, rows[places[0]], usual_cells)}
+
+
+def _minorities_in(lines: Sequence[GradedLine], worded: Iterable[int]) -> list[tuple[str, list[int]]]:
+    """In a table, a plan or a status list: each rare value of a column that has few, with its rows."""
+    found: dict[tuple[int, ...], str] = {}
+    for rows in _tables_in(lines, worded):
+        for column in (*range(FEW_VALUES), -1):
+            for value, places in _rare_values(rows, column).items():
+                word = value if " " in value else value.strip("()[]{},")
+                found[tuple(places)] = max(found.get(tuple(places), ""), word, key=len)
+    return sorted(((value, list(places)) for places, value in found.items()), key=lambda pair: len(pair[1]))
+
+
 class GradedOutput:
     """An output's lines with their levels, its causes with their worth, and how the run went."""
 
@@ -4082,7 +4140,12 @@ class GradedOutput:
 
     @cached_property
     def minorities(self) -> list[tuple[str, list[int]]]:
-        return minorities_in(self)
+        """Each rare value in its tables, with its rows' places. A log has none, nor has a failed run's report."""
+        if self.is_log or self.structure in ("json", "jsonl", "xml"):
+            return []
+        if self.failed and self.causes:
+            return []
+        return _minorities_in(self.lines, self.worded)
 
     @cached_property
     def has_reports(self) -> bool:
@@ -4292,68 +4355,6 @@ def _rare(graded: GradedOutput) -> Strengths:
                 yield at, NEAR_DECAY**rank / size**0.1
     if not graded.failed:
         yield from ((members[0][0], 1) for size, members in sized if size > total * MAIN_PATTERN_SHARE)
-
-
-def _tables_in(graded: GradedOutput) -> list[dict[int, list[str]]]:
-    """The cells of each large set of outermost lines that start alike."""
-    tables: dict[tuple[int, str], dict[int, list[str]]] = {}
-    for at in graded.worded:
-        line = graded.lines[at]
-        is_header = at == 0 and line.text.isupper()
-        if is_header or line.level == PASSING or line.starts(EXCERPT):
-            continue
-        text = line.text[:SIGNAL_CHARS].strip()
-        if "  " in text or "\t" in text:
-            cells = COLUMN_GAP.split(text)
-        else:
-            cells = text.split()
-        mark = "" if text[:1].isalnum() else text[:1]
-        tables.setdefault((indent_of(line.text), mark), {})[at] = cells
-    large = sorted(key for key, rows in tables.items() if len(rows) >= TABLE_ROWS)
-    return [tables[key] for key in large if key[0] == large[0][0]]
-
-
-def _is_kind(value: str, cells: Sequence[str], usual_cells: Container[str]) -> bool:
-    """Whether a rare cell is a kind of row, and not a word of some sentence that stands among the rows."""
-    own_words = [cell for cell in cells if cell.isalpha() and cell not in usual_cells]
-    return value.lower() not in STOP_WORDS and len(own_words) <= OWN_WORDS
-
-
-def _rare_values(rows: Mapping[int, list[str]], column: int) -> dict[str, list[int]]:
-    """The rows with each rare value of a column, such as the two "Pending" among eighty "Running".
-
-    It gives none unless most rows have one value there.
-    """
-    by_value: dict[str, list[int]] = {}
-    for at, cells in rows.items():
-        has_column = -len(cells) <= column < len(cells)
-        cell = cells[column] if has_column else ""
-        by_value.setdefault(LEADING_WORD.sub(r"\1", cell), []).append(at)
-    sizes = sorted(map(len, by_value.values()), reverse=True)
-    if sum(sizes[:FEW_VALUES]) <= KINDS_SHARE * len(rows) or sizes[0] <= len(rows) / 2:
-        return {}
-    usual = max(by_value, key=lambda value: len(by_value[value]))
-    widths = {len(rows[at]) for at in by_value[usual]}
-    if not usual or len(widths) > FEW_VALUES:  # these are sentences, and no rows
-        return {}
-    rare = {value: places for value, places in by_value.items() if value and len(places) <= MINORITY_SHARE * len(rows)}
-    usual_cells = {cell for at in by_value[usual] for cell in rows[at]}
-    return {value: places for value, places in rare.items() if _is_kind(value, rows[places[0]], usual_cells)}
-
-
-def minorities_in(graded: GradedOutput) -> list[tuple[str, list[int]]]:
-    """In a table, a plan or a status list: each rare value of a column that has few, with its rows."""
-    if graded.is_log or graded.structure in ("json", "jsonl", "xml"):
-        return []
-    if graded.failed and graded.causes:
-        return []
-    found: dict[tuple[int, ...], str] = {}
-    for rows in _tables_in(graded):
-        for column in (*range(FEW_VALUES), -1):
-            for value, places in _rare_values(rows, column).items():
-                word = value if " " in value else value.strip("()[]{},")
-                found[tuple(places)] = max(found.get(tuple(places), ""), word, key=len)
-    return sorted(((value, list(places)) for places, value in found.items()), key=lambda pair: len(pair[1]))
 
 
 def _minority(graded: GradedOutput) -> Strengths:
@@ -8714,7 +8715,7 @@ def _kind_of_source(source: Source) -> int:
 
 
 def _kind_by_title(hit: Hit) -> int:
-    """The same for one hit, going by its title. Tests also stand in ordinary files, as in Rust's "mod tests"."""
+    """What kind of text one hit is, by its title. Tests also stand in ordinary files, as in Rust's "mod tests"."""
     if hit.source.format == "code":
         if TEST_TITLE.search(hit.chunk.title):
             return TESTS
@@ -9685,6 +9686,8 @@ class Download:
         download = self
 
         class Pinned(library.HTTPSHandler, library.HTTPHandler):
+            """Checks each request, and connects only to an address that was checked."""
+
             def http_request(self, request: library.Request) -> library.Request:
                 return self.do_request_(_sendable(request))
 
@@ -9702,6 +9705,8 @@ class Download:
                 return super().do_open(connection, req, **options)
 
         class Redirects(library.HTTPRedirectHandler):
+            """Follows a redirect only to a URL that may be fetched."""
+
             max_redirections = max_repeats = MAX_REDIRECTS
 
             def redirect_request(self, request: library.Request, body: Any, *details: Any) -> library.Request | None:
@@ -13042,7 +13047,7 @@ class RecapRequest(Record):
     still_has: Container[int] = ()  # and the prompts at these places
     has_summary: bool = False  # and the host's latest summary
     needs_last_results: bool = False  # it keeps nothing, and may have been stopped in mid-turn
-    is_handoff: bool = False  # the reader is not the agent that was there
+    is_handoff: bool = False  # it is for another agent than the one that was there
     surroundings: Sequence[str] = ()  # lines on what no archive shows: the branch, the folder, running jobs
 
 
@@ -15987,9 +15992,8 @@ def _unquoted_line(command: Sequence[str], asked: Sequence[str]) -> str:
 # How a hook's line is written on Windows, by the way that the host runs it.
 WINDOWS_LINES: dict[str, Callable[[Sequence[str], Sequence[str]], str]] = {
     "powershell": lambda command, asked: f"try {{ {_powershell_call([*command, *asked])} }} catch {{ }}; exit 0",
-    "powershell pipe": lambda command, asked: _powershell_call(
-        [*with_start_guard(command), *asked]
-    ),  # after `$input |`
+    # This host puts `$input |` before the line.
+    "powershell pipe": lambda command, asked: _powershell_call([*with_start_guard(command), *asked]),
     "cmd": _unquoted_line,  # quotes would reach the program as they are
 }
 
@@ -16767,6 +16771,18 @@ def _claude_content(event: Event, verdict: Verdict) -> object:
     return None
 
 
+def _claude_rows(compaction: Compaction) -> Iterator[Json]:
+    """All the rows after a compaction: the recap, each kept result under a call of its own, and the remainder."""
+    yield {"role": "user", "text": compaction.recap.text, "toolUses": []}
+    for number, kept in enumerate(compaction.recap.kept):
+        call = f"{KEPT_CALL}{number}_{fingerprint(kept.result)}"
+        use = {"tool_use_id": call, "tool": kept.tool or compaction.read_tool, "input": kept.args}
+        result = {"tool_use_id": call, "text": kept.result, "isError": kept.failed}
+        yield {"role": "assistant", "text": "", "toolUses": [use]}
+        yield {"role": "user", "text": "", "toolUses": [], "toolResults": [result]}
+    yield from compaction.remainder.rows
+
+
 def _render_for_claude(event: Event, verdict: Verdict) -> RenderedVerdict:
     """Renders for our mod if that has asked, and else for a hook."""
     if event.kind in ("compact", "window"):  # for the mod
@@ -17120,18 +17136,6 @@ def _claude_remainder(event: Event, archived: Sequence[ArchivedMessage], shorten
     if not rows:
         return None
     return Remainder(before, sum(map(_row_bytes, kept)), newest, kept, is_behind)
-
-
-def _claude_rows(compaction: Compaction) -> Iterator[Json]:
-    """All the rows after a compaction: the recap, each kept result under a call of its own, and the remainder."""
-    yield {"role": "user", "text": compaction.recap.text, "toolUses": []}
-    for number, kept in enumerate(compaction.recap.kept):
-        call = f"{KEPT_CALL}{number}_{fingerprint(kept.result)}"
-        use = {"tool_use_id": call, "tool": kept.tool or compaction.read_tool, "input": kept.args}
-        result = {"tool_use_id": call, "text": kept.result, "isError": kept.failed}
-        yield {"role": "assistant", "text": "", "toolUses": [use]}
-        yield {"role": "user", "text": "", "toolUses": [], "toolResults": [result]}
-    yield from compaction.remainder.rows
 
 
 def _claude_window_trouble(event: Event, tokens: int) -> str:
@@ -19685,14 +19689,17 @@ def after_start(host: Host, event: Event, state: ConversationState) -> tuple[Con
 
 
 def after_activity(host: Host, event: Event, state: ConversationState) -> tuple[ConversationState, Due]:
-    """The same after any other event. If its verdict reaches the model, it brings a recap that is owed."""
+    """The next state and what is due after any other event.
+
+    One whose verdict reaches the model brings an owed recap.
+    """
     is_due = state.is_owed_recap and event.kind in host.carries and not event.agent_type
     due = Due(greeting=is_due, recap=is_due)
     return _having_told(host, state, due), due
 
 
 def after_prompt(host: Host, event: Event, state: ConversationState) -> tuple[ConversationState, Due]:
-    """The same after a prompt. In a host with no start event, that greets the agent too."""
+    """The next state and what is due after a prompt. In a host with no start event, that greets the agent too."""
     _, due = after_activity(host, event, state)
     is_first = state.stage == NEW
     if host.greets_at == "every prompt" or (host.greets_at == "prompt" and is_first):
@@ -19701,7 +19708,7 @@ def after_prompt(host: Host, event: Event, state: ConversationState) -> tuple[Co
 
 
 def after_precompact(host: Host, _: Event, state: ConversationState) -> tuple[ConversationState, Due]:
-    """The same before the host's summary. Where no start follows that, the recap is owed from now on."""
+    """The next state before the host's summary. Where no start follows that, the recap is owed from now on."""
     return state.but(is_owed_recap=state.is_owed_recap or host.restores == "flag"), Due()
 
 

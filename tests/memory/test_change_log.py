@@ -102,3 +102,20 @@ def test_wide_characters_keep_a_row_of_the_log_in_line(user, agent):
     agent.bash("make " + "测" * 40, LOG)
     heading, row = user.cli("log").split("\n")[:2]
     assert len(row) + row.count("测") == len(heading)
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "reason"),
+    [
+        ("./poll", "waiting for the job\n" * 900, 'It is machine output, by the rule "lines of few shapes".'),
+        (
+            "grep -rn total .",
+            "./src/shop/orders.py:7:total\n" * 500,
+            'It is reading, by the rule "the call only reads".',
+        ),
+    ],
+    ids=["machine output", "reading"],
+)
+def test_the_log_names_the_rule_that_decided_the_kind(command, output, reason, user, agent):
+    agent.bash(command, output)
+    assert reason in user.run([*user.command, "log", "1"]).stderr

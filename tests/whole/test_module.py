@@ -5,6 +5,7 @@ import bisect
 import re
 import symtable
 import sys
+from itertools import takewhile
 
 import pytest
 from support import MODULE, ROOT
@@ -12,15 +13,14 @@ from support import MODULE, ROOT
 import context_mode
 
 SOURCE = MODULE.read_text()
+LINES = SOURCE.split("\n")
 TREE = ast.parse(SOURCE)
 BANNERS = {
-    number: found[1]
-    for number, line in enumerate(SOURCE.split("\n"), 1)
-    if (found := re.fullmatch("# ==== (.+) ====", line))
+    number: found[1] for number, line in enumerate(LINES, 1) if (found := re.fullmatch("# ==== (.+) ====", line))
 }
 
 
-HEADINGS = [number for number, line in enumerate(SOURCE.split("\n"), 1) if re.fullmatch("# -- .+ --", line)]
+HEADINGS = [number for number, line in enumerate(LINES, 1) if re.fullmatch("# -- .+ --", line)]
 
 
 def section_of(node):
@@ -60,6 +60,27 @@ def test_the_docstring_maps_the_sections():
     assert len(BANNERS) == 8
 
 
+def account_under(number):
+    """The lines of comment that follow a banner or a heading."""
+    return list(takewhile(lambda line: line.startswith("#"), LINES[number:]))
+
+
+def test_each_part_opens_with_an_account():
+    assert [name for number, name in BANNERS.items() if len(account_under(number)) < 5] == []
+
+
+def test_each_heading_says_what_it_is_for():
+    assert [LINES[number - 1] for number in HEADINGS if not account_under(number)] == []
+
+
+def test_a_payload_is_read_only_by_the_hosts_own_code():
+    """What comes after the hosts' blocks knows an event's fields, and no host's format."""
+    all_hosts = LINES.index("# -- All hosts --")
+    reads = [node.lineno for node in ast.walk(TREE) if isinstance(node, ast.Attribute) and node.attr == "payload"]
+    hosts_part = next(number for number, name in BANNERS.items() if name == "Hosts")
+    assert [number for number in reads if not hosts_part < number < all_hosts] == []
+
+
 def test_only_the_standard_library_is_imported():
     plain = {alias.name for node in ast.walk(TREE) if isinstance(node, ast.Import) for alias in node.names}
     others = {node.module for node in ast.walk(TREE) if isinstance(node, ast.ImportFrom)}
@@ -72,7 +93,8 @@ def test_a_hook_imports_nothing_heavy(user):
         [user.command[0], "-X", "importtime", *user.command[1:], "hook", "claude", "posttooluse"], payload
     ).stderr
     imported = set(re.findall(r"\| +(\S+)\n", report))
-    assert "sqlite3" in imported and not imported & {
+    assert "sqlite3" in imported
+    assert not imported & {
         "typing",
         "dataclasses",
         "pathlib",
@@ -96,7 +118,7 @@ def documented():
         for tool in context_mode.TOOLS
         for name in [tool.name, *(item.name for item in tool.arguments)]
     )
-    yield from (("tools", f"`{runtime.name}`") for runtime in context_mode.LANGUAGES)
+    yield from (("tools", f"`{language.name}`") for language in context_mode.LANGUAGES)
     yield from (("hosts", f"`{host.id}`") for host in context_mode.HOSTS)
     yield from (("settings", f"`{key}`") for key in context_mode.Settings.__annotations__)
     for command in context_mode.COMMANDS:
@@ -111,11 +133,3 @@ def test_the_manual_has_every_tool_command_host_and_setting():
 @pytest.mark.parametrize("command", [command.name for command in context_mode.COMMANDS])
 def test_every_command_has_help(command, user):
     assert f"usage: context-mode {command}" in user.cli(command, "--help")
-
-
-def test_a_record_takes_only_its_own_fields():
-    fact = context_mode.Fact("read", "a.py")
-    assert fact == fact.but(key="") != fact.but(key="a") and repr(fact) == "Fact(kind='read', text='a.py', key='')"
-    for values, named in (["read"], {}), (["read", "a"], {"kye": ""}), (["read", "a"], {"kind": ""}), ("abcd", {}):
-        with pytest.raises(TypeError):
-            context_mode.Fact(*values, **named)
