@@ -5401,7 +5401,8 @@ KIND_RULES = (
         READING,
         _holds_paragraphs,
         "./review",
-        "".join(
+        "thinking\n" * 9
+        + "".join(
             f"The {part} is sound. {'It does all that it says it does. ' * 4}\n" for part in ("cart", "tax", "bill")
         ),
     ),
@@ -9164,9 +9165,9 @@ def snippet(hit: Hit, terms: Sequence[Term], room: int) -> str:
     else:
         body = _with_gaps_marked(lines)
     if hit.definition:
-        first, last = (hit.line, hit.last_line)
+        first, last = hit.line, hit.last_line
     else:
-        first, last = (min(lines), max(lines))
+        first, last = min(lines), max(lines)
     title = ""
     if hit.chunk.title:
         title = f" · {clip(' > '.join(hit.chunk.title.split(' > ')[-2:]), 120)}"
@@ -19259,9 +19260,9 @@ def book_compaction(log: Database, event: Event, compaction: Compaction, setting
     after = size_after(compaction)
     is_ours = event.trigger == "auto" and mark_owner(log, TIMED, event.session).startswith(OUR_WINDOW)
     if is_ours:
-        kind, step = ("compacted", COMPACTION)
+        kind, step = "compacted", COMPACTION
     else:
-        kind, step = ("recapped", RECAP)
+        kind, step = "recapped", RECAP
     book(log, event.session, "compaction", kind, before - after)
     book(log, event.session, "compaction", UNCOMPACTED, before)
     whose = "the conversation"
@@ -19291,9 +19292,9 @@ def prints_download(command: ShellCommand) -> bool:
     if {"--version", "--help", "-V", "-h", "--head", "--spider", "--manual"} & set(words):
         return False
     if command.program == "curl":
-        letter, option = ("o", "--output")
+        letter, option = "o", "--output"
     else:
-        letter, option = ("O", "--output-document")
+        letter, option = "O", "--output-document"
     target = None
     for word, following in zip(words, [*words[1:], ""]):
         short = re.match(rf"-[sSLfkvgq#46N]*{letter}(.*)", word)
@@ -19760,7 +19761,6 @@ SAVE_REMINDER = "Decisions made so far that are not saved yet belong in ctx_reme
 def read_hook_input() -> Json:
     """Standard input as JSON, without waiting for an end that may never come."""
     pieces: list[bytes] = []
-
     whole: Json = {}
 
     def take() -> bool:
@@ -19771,11 +19771,11 @@ def read_hook_input() -> Json:
         return bool(pieces[-1]) and not whole and sum(map(len, pieces)) <= MAX_MESSAGE_BYTES
 
     if sys.platform == "win32":
-        reader = in_thread(lambda: list(iter(take, False)))
+        thread = in_thread(lambda: list(iter(take, False)))
         count = -1
-        while reader.is_alive() and count < len(pieces):
+        while thread.is_alive() and count < len(pieces):
             count = len(pieces)
-            reader.join(HOOK_INPUT_IDLE_SECONDS)
+            thread.join(HOOK_INPUT_IDLE_SECONDS)
     else:
         from select import select
 
@@ -19899,8 +19899,8 @@ def prepare_shell(project: Project, settings: Settings) -> None:
     if wants_capture(project, settings):
         # The command may have changed these, which say where our data and the host's settings are.
         places = {"HOME": home(), "CONTEXT_MODE_DIR": data_path(), "CLAUDE_CONFIG_DIR": claude_folder()}
-        fixed = [f"{name}={quote(folder)}" for name, folder in places.items()]
-        _add_to_shell(EXIT_TRAP % {"command": " ".join([*fixed, join(own_command())])})
+        assignments = [f"{name}={quote(folder)}" for name, folder in places.items()]
+        _add_to_shell(EXIT_TRAP % {"command": " ".join([*assignments, join(own_command())])})
 
 
 class Hook:
@@ -19914,9 +19914,8 @@ class Hook:
         self.settings = self._or_else(Settings(), lambda: load_settings(event.project))
         self.keeps_state = bool(event.session) and "sessions" not in self.settings.disable
         self.can_speak = event.kind in host.carries
-        self.is_the_mods = (
-            os.environ.get(MOD_VARIABLE) == event.session and not event.is_from_mod
-        )  # so a hook stands back
+        # Where the mod handles this conversation's calls, a command hook for the same call stands back.
+        self.is_the_mods = os.environ.get(MOD_VARIABLE) == event.session and not event.is_from_mod
         self.given: GivenResults | None = None  # where the host shows what the agent has
         self.is_behind = False
         self.unrecorded: Callable[[], list[Fact]] = list  # gives the facts that are not in the log yet
@@ -21104,6 +21103,7 @@ done
 echo "context-mode needs Python 3.11 or later, and found none on PATH." >&2
 exit 1
 """
+# These are fields of Installation.
 SAVED_CHOICES = (
     "project",
     "no_capture",
@@ -21113,7 +21113,7 @@ SAVED_CHOICES = (
     "calls_in_mod",
     "command_hooks",
     "statusline",
-)  # fields of Setup
+)
 PLUGIN_COMMANDS = {
     "ctx-stats": ("Show the bytes kept out of context", "Call ctx_stats and show its reply as it is."),
     "ctx-doctor": ("Check the installation", "Call ctx_doctor and show its reply as it is."),
@@ -25055,7 +25055,7 @@ def command_run(options: argparse.Namespace) -> int:
         if argv:
             output, code = _run_program(call, job, argv, options.timeout)
         else:
-            output, code = (_take_input(job), 0)
+            output, code = _take_input(job), 0
         output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
         output.hint = hint_from_command(join(argv))
         text, _ = present_output(call, output, UNKNOWN_HOST.whole_bytes)
@@ -25110,7 +25110,7 @@ def command_read(options: argparse.Namespace) -> int:
         if source.lines:
             first, last = line_range(wanted or "", source.lines)
         else:
-            first, last = (1, 0)
+            first, last = 1, 0
         for _, number, text in stored_blocks(store, source):
             if wanted:
                 lines = LINE_WITH_END.findall(text)
@@ -25297,14 +25297,14 @@ def _change_heading(change: Change, is_original: bool) -> str:
     """The sentences above a change's text in `log N`: the call, the sizes, and the rule that decided."""
     sizes = f"{human_size(change.size_before)} to {human_size(change.size_after)}"
     heading = f"{change.id}, {dated(change.time)}: {change.call} ({change.step.replace(' ', ' and ')}, {sizes})"
-    if change.rule:
-        kind, _, rule = change.rule.partition(": ")
-        heading += f'. It is {kind}, by the rule "{rule}"'
     if not is_original and change.step in (COMPACTION, RECAP):
         heading += ". This is the recap; the newest messages stayed beside it as they were"
     if is_original and change.step == "digests":
         heading += f". This is all of it; the host would have delivered {human_size(change.size_before)}"
-    return wrapped(heading + ".")
+    if not change.rule:
+        return wrapped(heading + ".")
+    kind, _, rule = change.rule.partition(": ")
+    return wrapped(heading + ".") + f'\nIt is {kind}, by the rule "{rule}".'
 
 
 def command_log(options: argparse.Namespace) -> int:
