@@ -1,7 +1,12 @@
-"""The links between the manual's pages lead somewhere."""
+"""The manual's links, and the names that it gives of the code, lead somewhere."""
+
+import re
+from pathlib import Path
 
 import pytest
 from manual_pages import PAGES, anchors_of, links_of
+
+import context_mode
 
 README = PAGES[0]
 
@@ -23,3 +28,10 @@ def test_the_readme_links_to_every_page():
 
 def test_the_first_page_that_the_readme_links_to_is_the_first_day():
     assert next(target.name for target, _ in links_of(README) if target.suffix == ".md") == "first-day.md"
+
+
+def test_the_names_in_the_architecture_are_the_modules():
+    page = next(page for page in PAGES if page.stem == "architecture")
+    names = set(re.findall(r"`(?:\w+\.(?=on_|book))?([A-Za-z_]+)`", page.read_text()))
+    words = set(re.findall(r"\w+", Path(context_mode.__file__).read_text()))
+    assert names - words == set()
