@@ -1066,9 +1066,10 @@ SECRET_RULES = (
 
 
 def _absent_starts(data: bytes) -> list[str]:
-    """Those `starts` of the rules that a large log quickly proves not to have.
+    """Those `starts` of SECRET_RULES, such as "ghp_", that are surely not in a large log, given in lower case.
 
-    A log's lines are few once numbers and ids are taken out. What is not in those few is not in the log.
+    A log's lines are few once numbers and ids are taken out. What is not in those few is not in the log. For a small
+    or a varied text that is no quicker than a plain search, so it gives none.
     """
     if len(data) < BLOCK_CHARS / 2:
         return []
@@ -2427,7 +2428,7 @@ def files_read_by(command: ShellCommand) -> list[str]:
 def files_printed_by(command: ShellCommand) -> list[str]:
     """The files that a command like cat or sed prints to the agent.
 
-    Unlike `files_read_by`, it does not take a script or a count for a file.
+    Unlike `files_read_by`, it leaves out a count, and the first operand of sed or awk, which is their script.
     """
     if command.program not in FILE_PRINTERS or command.writes or command.captured:
         return []
@@ -3698,7 +3699,7 @@ def _is_message(lines: Sequence[GradedLine], at: int) -> bool:
 
 
 def _is_own_wording(line: GradedLine) -> bool:
-    """Whether a line has words that are neither quoted code nor a library's frame."""
+    """Whether a line has the failure's own words, and is neither quoted code nor a library's frame."""
     return line.has(LETTERS) and not line.starts(EXCERPT) and not line.has(LIBRARY_PLACE)
 
 
@@ -4174,16 +4175,19 @@ class GradedOutput:
         return [at for at, line in enumerate(self.lines) if line.starts(BANNER)]
 
     def headings_of(self, at: int) -> list[int]:
-        """The places of the lines without which this one could be taken for part of something else."""
+        """The places of the lines that must be quoted with this one: the banner over it, and its entry's name.
+
+        Without them, a line could be taken to be about the file or the test that was quoted before it.
+        """
         from bisect import bisect
 
         banner = self.banners[: bisect(self.banners, at)][-1:]
-        if self.lines[at].has(LEADING_LOCATION):  # it names its own file, so only a part of that file is news
+        if self.lines[at].has(LEADING_LOCATION):  # it names its file, so needs only the like of "a.c: In function f"
             path = self.lines[at].text.partition(":")[0]
             banner = [place for place in banner if self.lines[place].text.startswith(path + ": ")]
         if at not in self.owners:
             return banner
-        entry = self.owners[at][1]
+        _, entry = self.owners[at]
         return [place for place in [*banner, *(entry.name or entry.messages[:1])] if place < at]
 
     @property
@@ -6174,7 +6178,10 @@ def _place_of_edit(lines: Sequence[int], old: str, new: str) -> tuple[int, int, 
 
 
 def _may_touch(edited: Sequence[int], lines: Sequence[int]) -> bool:
-    """Whether the lines of an edit may stand among these, or reach into either end of them."""
+    """Whether the lines that an edit replaced may stand among these, or reach into either end of them.
+
+    Both are checksums, one for each line. An edit whose lines are not known may touch anything.
+    """
     overlaps = range(1, min(len(edited), len(lines) + 1))
     is_at_an_end = any(lines[-count:] == edited[:count] or lines[:count] == edited[-count:] for count in overlaps)
     return not edited or is_at_an_end or bool(_places_of(edited, lines))
@@ -6473,10 +6480,11 @@ class Pager:
     """Watches reading go by: keeps its first lines and its standard error, and counts the hits after them."""
 
     def __init__(self, room: int, hint: Hint) -> None:
-        self.room, self.hint = room, hint
+        self.room = room  # bytes that the page can still take
+        self.hint = hint
         self.page: list[str] = []
         self.is_full = False
-        self.errors: str | None = None
+        self.errors: str | None = None  # of standard error, once that has begun
         self.hits: Counter[str] = Counter()
         self.size = self.newlines = 0
         self.unfinished = ""  # a line that goes on in the next block, or the last one
@@ -8742,13 +8750,17 @@ def definition_started_by(hit: Hit) -> Definition | None:
 
 
 def _closeness(hit: Hit, query: Query) -> float:
-    """A bonus for holding the terms at all, side by side, in the heading and, in an output, on one line."""
+    """A hit's bonus for holding the terms at all, side by side, in its heading and, in an output, on one line.
+
+    A synonym earns part of its term's bonus. A long query is a description and no phrase, so it earns less.
+    """
     terms = query.terms
     heading = haystack(heading_of(hit))
     body = haystack(hit.text)
     absent = [term for term in terms if term.needle not in body and term.needle not in heading]
-    stand_ins = " ".join(term.needle for term in absent if any(word in body for word in term.synonym_needles))
-    bonus = ANYWHERE_BONUS * (share_held(heading + body, terms) + SYNONYM_WEIGHT * share_held(stand_ins, terms))
+    by_synonym = [term for term in absent if any(word in body for word in term.synonym_needles)]
+    synonym_share = share_held(" ".join(term.needle for term in by_synonym), terms)
+    bonus = ANYWHERE_BONUS * (share_held(heading + body, terms) + SYNONYM_WEIGHT * synonym_share)
     if hit.source.format not in (*MARKUPS, "code"):
         bonus += ONE_LINE_BONUS * max(share_held(haystack(line), terms) for line in hit.text.split("\n"))
     bonus += SIDE_BY_SIDE_BONUS * sum(bool(pair.search(body)) for pair in query.pairs) / max(1, len(query.pairs))
@@ -10357,15 +10369,19 @@ def script_environment() -> dict[str, str]:
 
 
 def _from_system_encoding(pieces: Iterator[bytes], start: bytes) -> Iterator[bytes]:
-    """Output as UTF-8. What is not Unicode is in the console's code page, or the locale's encoding."""
+    """A program's output, recoded to UTF-8 if its `start` shows it to be in the system's own, older encoding.
+
+    That is the console's code page, or the locale's encoding. Any other output is given back as it is.
+    """
     import locale
 
     if sys.platform == "win32":
         encoding = "oem"
     else:
         encoding = locale.getencoding()
-    is_unicode = encoding_of(start) != "utf-8" or "\ufffd" not in start.decode(errors="replace")[:-1]
-    if is_unicode or codecs.lookup(encoding).name in ("utf-8", "ascii"):
+    is_wide = encoding_of(start) != "utf-8"
+    is_utf8 = "\ufffd" not in start.decode(errors="replace")[:-1]  # the last character may be cut in two
+    if is_wide or is_utf8 or codecs.lookup(encoding).name in ("utf-8", "ascii"):
         return pieces
     return (text.encode() for text in codecs.iterdecode(pieces, encoding, "replace"))
 
@@ -11328,13 +11344,13 @@ class ToolResult(Record):
     status: str = ""  # the host's own words for an end that is no exit code
     overflow: str = ""  # a file in which the host saved all of it
     cut: bool = False  # the host does not deliver all of it
-    delivered: int = 0  # bytes that the model would get, if that is not all of `text`
+    delivered: int = 0  # bytes that the model would get, or 0 if that is all of `text`
     must_stay: bool = False  # it cannot be replaced, or not without loss
     unfinished: bool = False  # still running, or interrupted
     first_line: int = 0  # of a file read whose lines the host numbers
     is_numbered: bool = False  # a file read with the numbers in its text
     job: str = ""  # the host's id for a command that goes on in the background
-    limit: int = 0  # the most that the host delivers from this tool, where it differs from the shell's
+    limit: int = 0  # the most that the host delivers from this tool, or 0 if that is as for the shell
     shown_bytes: int | None = None  # of the very text that the model is about to get, where the host shows that
 
 
@@ -12342,7 +12358,7 @@ def _escaped(text: str) -> str:
 
 
 def _unescaped_marks(text: str) -> str:
-    """Takes out the space that `_escaped` put before a line like a heading."""
+    """Takes out the space that `_escaped` put before a line that looks like one of the archive's own marks."""
     if MESSAGE_MARK in text or FIELD_MARK in text:
         return ESCAPED_MARK.sub("", text)
     return text
@@ -13493,9 +13509,9 @@ def names_in(text: str) -> set[str]:
 
 
 def _is_a_look(event: Event) -> bool:
-    """Whether the same call would tell the agent as much again."""
+    """Whether a call only looked at something, as `cat a.py` does, so that repeating it gets its result back."""
     if event.role == "shell":
-        return not {"work", "data"} & hint_from_command(event.command).contents
+        return hint_from_command(event.command).contents.isdisjoint({"work", "data"})
     return event.role in ("read", "grep", "glob") or event.tool.endswith(RETRIEVAL_TOOLS)
 
 
@@ -16710,11 +16726,11 @@ def _as_mod_shows_it(result: ToolResult, content: Any) -> ToolResult:
     part = _part_shown(result, text_of_blocks(content))
     if not part or not _is_all_text(content):
         return result.but(must_stay=True)
-    if result.overflow:
+    if result.overflow:  # the host has saved it to a file, and the result says so already
         return result
-    if part.startswith(CLAUDE_PREVIEW_TAGS[0]) and part not in result.text:
+    if part.startswith(CLAUDE_PREVIEW_TAGS[0]) and part not in result.text:  # the model gets only a preview
         return result.but(cut=True, delivered=byte_size(part), limit=0)
-    return result.but(limit=NO_LIMIT, delivered=0)
+    return result.but(limit=NO_LIMIT, delivered=0)  # the model gets all of it
 
 
 def _claude_result(payload: Json, role: str) -> ToolResult:
@@ -16856,7 +16872,7 @@ def _claude_user_messages(content: Any, entry: Json) -> Iterator[Message]:
 
 
 def _is_remark(message: Message) -> bool:
-    """Whether words beside a tool's result are the user's own."""
+    """Whether words beside a tool's result are the user's own, and not the host's note that it has loaded a tool."""
     return message.kind == "user" and message.text != "Tool loaded."
 
 
@@ -17221,7 +17237,7 @@ def _claude_server_is_off(event: Event) -> bool:
 
 
 def _claude_other_hooks(project: Project, tool: str) -> list[str]:
-    """The user's own hooks that run after this tool."""
+    """A description of each hook but ours that could replace this tool's result, from all of the host's settings."""
     found = []
     for path in _settings_files(project.folder, project.root, project.repository):
         found += other_hooks_in(path, ("hooks", "PostToolUse"), [tool])
@@ -17278,8 +17294,8 @@ def _claude_mod_takes_calls() -> bool:
     return version_in(claude_version()) >= CLAUDE_CALLS_SINCE
 
 
-def claude_passed_payload(given: Json) -> Json:
-    """A payload as a command would get it, from one that an `mcp_tool` hook has passed.
+def claude_payload_from_mcp(given: Json) -> Json:
+    """A payload as a command hook would get it, from one that an `mcp_tool` hook has passed.
 
     That passes every field as text, and one that is absent as "".
     """
@@ -20578,7 +20594,7 @@ def hook_in_server(given: Json) -> str:
     """Handles an event that Claude Code has sent to our server, as an earlier release's settings have it do."""
     try:
         name = dig_text(given, "hook_event_name").lower()
-        payload = claude_passed_payload(given) | {HOST_PROCESS: str(os.getppid())}
+        payload = claude_payload_from_mcp(given) | {HOST_PROCESS: str(os.getppid())}
         return _handle_event(CLAUDE, name, USUAL_EVENTS[name], HOOK_TOOL, payload).stdout
     except Exception as error:
         log_error("hook in the server", error)
@@ -21508,6 +21524,7 @@ def plugin_files() -> dict[str, str]:
         event: {**hook, "command": f"{start} {event.lower()} plugin"}
         for event, hook in _hook_commands(host, Installation((NAME,), windows=False)).items()
     }
+    groups = _hook_groups("", hooks, PreToolUse=CLAUDE_BEFORE_STRICT)  # entries of no file, under "hooks" and an event
     about = {"name": NAME, "description": "Keeps large tool output out of the context, and working state in it."}
     author = {"name": f"The {NAME} authors"}
     plugin = {
@@ -21519,17 +21536,17 @@ def plugin_files() -> dict[str, str]:
             NAME: {"command": "python3", "args": ["-I", "-S", "-c", PLUGIN_STARTER, root, "serve", "--plugin"]}
         },
         "hooks": [
-            {entry.keys[1]: entry.value for entry in _hook_groups("", hooks, PreToolUse=CLAUDE_BEFORE_STRICT)},
+            {entry.keys[1]: entry.value for entry in groups},
             "./.claude-plugin/hooks.json",
         ],
         "commands": [f"./.claude-plugin/commands/{name}.md" for name in PLUGIN_COMMANDS],
     }
     marketplace = {**about, "owner": author, "plugins": [{**about, "version": __version__, "source": "./"}]}
     files = {"plugin.json": _own_json("", plugin).value, "marketplace.json": _own_json("", marketplace).value}
-    # An older host rejects a file of hooks that has none of the kind that it knows.
+    # An older host knows no "modules", and rejects this file unless it also has "hooks".
     files["hooks.json"] = _own_json("", {"hooks": {}, "modules": ["./compaction.js"]}).value
     starter = json.dumps(["python3", "-I", "-S", "-c", PLUGIN_STARTER])
-    files["compaction.js"] = claude_mod(f"[...{starter}, $.plugin.root]", ["plugin"])
+    files["compaction.js"] = claude_mod(f"[...{starter}, $.plugin.root]", ["plugin"])  # $ is the mod's view of its host
     for name, (description, body) in PLUGIN_COMMANDS.items():
         files[f"commands/{name}.md"] = f"---\ndescription: {description}\ndisable-model-invocation: true\n---\n{body}\n"
     return {f".claude-plugin/{name}": text for name, text in files.items()}
@@ -22488,25 +22505,25 @@ def _bar(part: float, whole: float, block: str = WITH_US) -> str:
     return block * round(BAR_WIDTH * max(0, part) / max(1, whole))
 
 
-def _what_filled_it(context: Json) -> str:
+def _what_filled_it(totals: Json) -> str:
     """The table of what the tokens sent were made of."""
-    sent = context["tokens_sent"]
-    parts = context["parts"]
-    lines = [f"The model was sent {human_count(sent)} tokens in {counted(context['requests'], 'request')}:"]
+    sent = totals["tokens_sent"]
+    parts = totals["parts"]
+    lines = [f"The model was sent {human_count(sent)} tokens in {counted(totals['requests'], 'request')}:"]
     for part in sorted(parts, key=lambda part: -parts[part]):
         bar = _bar(parts[part], max(parts.values()))
         lines.append(f"  {CONTEXT_PARTS[part]:34}{human_count(parts[part]):>7}{percent(parts[part], sent):>7}  {bar}")
-    if context["conversations"]:
-        median, largest = (human_count(context[f"{which}_peak"]) for which in ("median", "largest"))
-        passed = f"{context['long_conversations']:,} passed {human_count(LONG_CONTEXT)}"
+    if totals["conversations"]:
+        median, largest = (human_count(totals[f"{which}_peak"]) for which in ("median", "largest"))
+        passed = f"{totals['long_conversations']:,} passed {human_count(LONG_CONTEXT)}"
         lines.append(f"The median conversation grew to {median}, the largest to {largest}; {passed}.")
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _what_is_kept_out(context: Json, is_replay: bool) -> str:
+def _what_is_kept_out(totals: Json, is_replay: bool) -> str:
     """The lines on how many tokens we kept out, or in a replay would have, and by which means."""
-    whole = context["tokens_without_us"]
-    kept_out = context["tokens_kept_out"]
+    whole = totals["tokens_without_us"]
+    kept_out = totals["tokens_kept_out"]
     net = sum(kept_out.values())
     if net < 0:
         verb = "would have added" if is_replay else "added"
@@ -22514,7 +22531,7 @@ def _what_is_kept_out(context: Json, is_replay: bool) -> str:
     else:
         verb = "would have kept out" if is_replay else "kept out"
         lines = [f"We {verb} {percent(net, whole)} of {human_count(whole)} tokens, net of recalls and our own text:"]
-    names = {"shrinking": "By shrinking results", "compaction": f"By {counted(context['compactions'], 'compaction')}"}
+    names = {"shrinking": "By shrinking results", "compaction": f"By {counted(totals['compactions'], 'compaction')}"}
     for way, tokens in kept_out.items():
         if tokens:
             lines.append(f"  {names[way]:34}{human_count(tokens):>7}{percent(tokens, whole):>7}")
@@ -22525,22 +22542,22 @@ def _what_is_kept_out(context: Json, is_replay: bool) -> str:
     return "\n".join(lines)
 
 
-def _context_report(host: Host, side: str, context: Json) -> str:
+def _context_report(host: Host, side: str, totals: Json) -> str:
     """The section on the conversations that were replayed, or on those that we served."""
-    booked = context.get("stats", {})
-    if not (context["requests"] or booked.get("tools")):
+    booked = totals.get("stats", {})
+    if not (totals["requests"] or booked.get("tools")):
         return ""
-    count = booked.get("conversations", context["conversations"])
+    count = booked.get("conversations", totals["conversations"])
     title = f"{host.title}, {AUDIT_SIDES[side]}: {counted(count, 'conversation')}"
-    if context["subagents"]:
-        title += f" and {counted(context['subagents'], 'subagent')}"
+    if totals["subagents"]:
+        title += f" and {counted(totals['subagents'], 'subagent')}"
     sections = [f"{title}\n{'=' * len(title)}"]
-    if context["requests"]:
-        sections += [_what_filled_it(context), _what_is_kept_out(context, side == "replayed")]
+    if totals["requests"]:
+        sections += [_what_filled_it(totals), _what_is_kept_out(totals, side == "replayed")]
     if booked:
         lines = [f"As `stats` has it, counting each byte once: {outcome_words(booked['net_bytes'])}, net."]
         sections.append("\n".join([*map(wrapped, lines), *(wrapped(line, "  ") for line in savings_sentences(booked))]))
-    if charted := [course for course in context["largest"] if course["requests"] > 1]:
+    if charted := [course for course in totals["largest"] if course["requests"] > 1]:
         legend = f"{WITH_US} with us, {ONLY_WITHOUT_US} only without us, {ONLY_WITH_US} only with us"
         sections += [f"The largest contexts over time ({legend}):", *map(_chart, charted)]
     return paragraphs_of(*sections)
@@ -24715,14 +24732,15 @@ class Server:
             raise RpcError(INVALID_PARAMS, "Unknown cursor; every list has one page.")
         return {lists[method][0]: [] if self.silent else lists[method][1]}
 
-    def _followed(self) -> tuple[Project, Json]:
+    def _current_project(self) -> tuple[Project, Json]:
         """The project that the host is working in now, and the note that its hooks have left, if any.
 
-        Only they know which conversation and which worktree are in use.
+        Only they know which conversation and which worktree are in use. Their note takes the server to another
+        repository only if its own project was a guess. In that case it also waits a moment for the host's roots.
         """
         if self.has_roots and (self.is_guess or not self.base.project.known):
             self.roots_known.wait(ROOTS_SECONDS)
-            self.roots_known.set()
+            self.roots_known.set()  # so that no later call waits again
         project = self.base.project
         path = live_path(self.parent)
         if exists(path) and os.path.getmtime(path) > self.base.server_started - STARTING_SECONDS:
@@ -24739,7 +24757,7 @@ class Server:
 
     def _context(self, meta: Json, request: PendingCall) -> CallContext:
         """The context for one call: its project, host, settings, conversation and folder."""
-        project, live = self._followed()
+        project, live = self._current_project()
         host = find_host(dig_text(meta.get(META + "clientInfo"), "name")) or self.base.host
         if host is UNKNOWN_HOST:
             host = find_host(live.get("host", "")) or host
