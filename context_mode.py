@@ -21571,7 +21571,8 @@ def probe_server(command: Sequence[str], **options: Any) -> str:
     """What is wrong with the server that this command starts, or ""."""
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
     code, output = run_briefly([*command, "serve"], CHECK_SECONDS, to_json(request) + "\n", **options)
-    if code == 0 and dig(embedded_json(output.partition("\n")[0]), "result.tools"):
+    tools = dig(embedded_json(output.partition("\n")[0]), "result.tools")
+    if code == 0 and isinstance(tools, list):  # which is empty where we are switched off
         return ""
     return one_line(output[-300:], 300) or f"exit {code}"
 
@@ -21632,6 +21633,8 @@ def _check_capture(project: Project) -> Iterator[Diagnosis]:
 
 def _mod_obstacle(project: Project, settings: Settings) -> str:
     """What can be seen from here to keep our mod from compacting, or ""."""
+    if not settings.enabled:
+        return "the setting `enabled` is false"
     if disabled := {"compaction", "sessions"} & set(settings.disable):
         return f"the setting `disable` has {min(disabled)}"
     if exists(os.path.join(MANAGED_FOLDER, "managed-settings.json")) or exists(MANAGED_FOLDER + "/managed-settings.d"):
@@ -22589,7 +22592,7 @@ def _unread_report(report: Json) -> str:
     return "\n".join(lines)
 
 
-def audit_report(report: Json) -> str:
+def audit_report(report: Json, is_one_project: bool) -> str:
     """What `audit` prints."""
     sections = []
     for name, found in report["hosts"].items():
@@ -22604,9 +22607,10 @@ def audit_report(report: Json) -> str:
                 wrapped(f"Left out: {counted(earlier, 'transcript')} of {host.title} that we served; {cause}.")
             )
     if not report["hosts"]:
-        sections.append(
-            "No conversation of Claude Code or Codex was found.\nOther projects need --all; or name transcripts."
-        )
+        advice = "To audit transcripts that are elsewhere, name their files or folders."
+        if is_one_project:
+            advice = "Other projects need --all; or name transcripts."
+        sections.append(f"No conversation of Claude Code or Codex was found.\n{advice}")
     return paragraphs_of(*sections, _unread_report(report))
 
 
@@ -23327,6 +23331,8 @@ def _answer_query(call: CallContext, searcher: Searcher, query: str, request: Se
             events = search_events(log, query, request.events, len(_snippet_rooms(request)), request.by_time)
         shown.update(events)
         snippets += events
+        in_events = "\n".join(events).lower()
+        nowhere = [word for word in nowhere if word.lower() not in in_events]
     top = ""
     if request.titled or len(request.queries) > 1:
         top = f"## {one_line(query, 100)}\n"
@@ -25370,7 +25376,7 @@ def command_audit(options: argparse.Namespace) -> int:
         report = audit(paths, project, call.settings, overhead_by_host(call.settings), show_progress)
     finally:
         show_progress("")
-    say(json.dumps(report, indent=2) if options.json else audit_report(report))
+    say(json.dumps(report, indent=2) if options.json else audit_report(report, is_one_project=bool(project)))
     return 0
 
 

@@ -26,6 +26,7 @@ YESTERDAY, TODAY = "7781eda5-52c1-4d0b-9a53-0c6e1f2b8d44", "c28ecc4b-8514-4d98-a
 # It saves a page the time of an install. The product knows its own command by the launcher's name.
 UNINSTALLED_COMMAND = f'#!/bin/sh\n# in place of {context_mode.LAUNCHER}\nexec {shlex.join(COMMAND)} "$@"\n'
 TEST_COMMAND = "python3 -m unittest -v"
+LONGEST_BASH_RESULT = 30_000  # Claude Code saves a longer one to a file, and shows the model a preview
 
 
 class WebPage(BaseHTTPRequestHandler):
@@ -140,6 +141,9 @@ class ExampleUser(User):
         script = f'. "$CLAUDE_ENV_FILE"; eval {shlex.quote(command)}'
         redirected = f"bash -c {shlex.quote(script)} >> {shlex.quote(str(output))} 2>&1"
         status = self.run(["sh", "-c", redirected], CLAUDE_CODE_SESSION_ID=self.agent.session).returncode
+        if status == 0 and output.stat().st_size > LONGEST_BASH_RESULT:
+            response = {"stdout": output.read_text()[:LONGEST_BASH_RESULT], "persistedOutputPath": str(output)}
+            return self.agent.call("Bash", {"command": command}, response, lambda given: given["stdout"])
         if status == 0:
             return self.agent.bash(command, output.read_text())
         error = f"Exit code {status}\n{output.read_text()}"

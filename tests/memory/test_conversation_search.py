@@ -70,6 +70,12 @@ def test_events_are_found_in_any_script_and_by_their_old_kinds(user):
             assert text in user.cli("search", query, "--source", source)
 
 
+def test_a_word_that_only_an_event_has_is_not_said_to_be_nowhere(user):
+    user.cli("index", "-", "--source", "notes", stdin="Parcels leave on working days.")
+    say(user, "Shall we use Decimal?")
+    assert user.cli("search", "Decimal zebra").startswith("Nowhere in the text searched: zebra\n")
+
+
 def test_events_are_searched_with_date_and_conversation(user, server):
     say(user, "Look at the cache eviction", session="first")
     say(user, "The cache cache cache is slow", session="second")

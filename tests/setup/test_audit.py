@@ -72,6 +72,10 @@ def test_with_no_transcripts_it_suggests_all(user):
     assert "--all" in user.cli("audit")
 
 
+def test_it_does_not_suggest_the_flag_that_was_given(user):
+    assert "--all" not in user.cli("audit", "--all")
+
+
 def test_a_missing_file_is_an_error(user):
     assert "There is no" in user.cli("audit", "missing.jsonl", code=1)
 

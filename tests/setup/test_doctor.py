@@ -27,3 +27,17 @@ def test_doctor_says_when_the_hosts_sandbox_stops_the_capture(user):
 
 def test_doctor_names_the_choices_for_a_wrong_setting(user):
     assert "choose from auto, strict, off" in user.cli("doctor", CONTEXT_MODE_ROUTING="fast", code=1)
+
+
+@pytest.fixture
+def report_when_switched_off(user):
+    user.cli("install", "claude")
+    return user.cli("doctor", CONTEXT_MODE_ENABLED="false")
+
+
+def test_a_server_that_is_switched_off_is_not_called_broken(report_when_switched_off):
+    assert "Claude Code: the server and the hook answer" in report_when_switched_off
+
+
+def test_doctor_names_the_setting_that_stops_compaction(report_when_switched_off):
+    assert "at its own time: the setting `enabled` is false" in report_when_switched_off
