@@ -24827,6 +24827,8 @@ class Server:
 # -- The proxy --
 # `wrap`, for a host whose hooks cannot replace a result. One thread passes lines on in each direction.
 
+LAST_REPLY_SECONDS = 10  # once either side has ended, to pass on a reply that the server has already given
+
 
 def _as_text_block(block: Any) -> Any:
     """An embedded resource as a block of text, so that it is shrunk like any other. Other blocks stay."""
@@ -24844,6 +24846,7 @@ class Proxy:
 
         self.project, self.host = project, UNKNOWN_HOST
         self.calls: dict[object, Json] = {}
+        self.holds_a_reply = False  # it has a line from the server that the client has not got yet
         self.parent = os.getppid()
         self.child = start_in_group([program_on_path(command[0]) or command[0], *command[1:]], stdin=subprocess.PIPE)
 
@@ -24858,6 +24861,9 @@ class Proxy:
                     break
                 upstream.join(WATCH_SECONDS)
             downstream.join(0 if must_end() else GRACE_SECONDS)
+            deadline = time.monotonic() + LAST_REPLY_SECONDS
+            while self.holds_a_reply and time.monotonic() < deadline and not must_end():
+                downstream.join(WATCH_SECONDS)
         finally:
             if self.child.poll() is None:
                 time.sleep(WATCH_SECONDS / 4)  # its output may close just before it exits
@@ -24895,6 +24901,7 @@ class Proxy:
     def _to_client(self) -> None:
         assert self.child.stdout
         for line in self.child.stdout:
+            self.holds_a_reply = True
             try:
                 line = self._digested(line)
             except Exception as error:  # as in a hook: the original goes through
@@ -24903,6 +24910,8 @@ class Proxy:
                 write_out(line)
             except OSError:
                 return
+            finally:
+                self.holds_a_reply = False
 
     def _digested(self, line: bytes) -> bytes:
         """A line from the server as the client is to get it. Only a tool's result and the list of tools change."""

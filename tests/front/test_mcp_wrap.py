@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import sys
 
 import pytest
 from support import COMMAND, TOOLS, eventually, handle, is_alive, noisy_log
@@ -78,3 +80,10 @@ def test_wrap_shrinks_a_resource_and_ends_its_server_by_steps(user):
     assert len(reply) < 4000
     wrapped.close()
     assert (user.project / "steps").read_text() == "closed term "
+
+
+@pytest.mark.slow
+def test_a_servers_last_reply_reaches_a_client_that_is_slow_to_take_it(user):
+    server = [sys.executable, "-c", "print('x' * 1_000_000)"]  # more than a pipe holds
+    wrap = shlex.join([*user.command, "wrap", "--", *server])
+    assert int(user.run(["sh", "-c", f"{wrap} | (sleep 5; wc -c)"], stdin="").stdout) == 1_000_001
