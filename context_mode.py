@@ -2559,7 +2559,7 @@ def _translated(level: int, word: str, example: str) -> Sign:
     return sign(level, word, rf"(?i)(?<![a-z_]){word}(?:re)?(?: \w+)?\s?(?:[:：（]| \(\w+\) ?:| \d+$)", example)
 
 
-# The first row that matches gives a line its level. A new sign is a row.
+# The first row that matches gives a line its level. A new sign is a row, among those of its level.
 SIGNS = (
     sign(TEST_REPORT, "_ ", r"^_+ (?!_ )\S.* _+$", "________________ test_totals ________________"),
     sign(TEST_REPORT, "fail", r"^FAIL: \S|^ ?FAIL +\S+ > |^Failure:$", "FAIL: test_sum (tests.Prices.test_sum)"),
@@ -11365,7 +11365,7 @@ class Event(Record):
     result: ToolResult
     name: str = ""  # the host's name for the event
     tool: str = ""
-    role: str = ""  # what the tool does: a key of EXTRACTORS
+    role: str = ""  # what the tool does: one of ROLES, "ours", "mcp" or ""
     prompt: str = ""
     start_reason: str = ""  # why a conversation starts
     agent_type: str = ""  # the type of a subagent
@@ -15887,6 +15887,11 @@ def _plain_result(payload: Json, _: str) -> ToolResult:
     )
 
 
+def _render_specific(event: Event, verdict: Verdict) -> RenderedVerdict:
+    """Renders for a host that takes Claude Code's `hookSpecificOutput`, but lets no result be replaced."""
+    return _json_verdict(hookSpecificOutput=_specific_output(event, verdict))
+
+
 def _render_plain(_: Event, verdict: Verdict) -> RenderedVerdict:
     """Renders for a host that takes plain text as context, and the exit code 2 as a refusal."""
     if verdict.deny:
@@ -16125,8 +16130,28 @@ class PayloadFields(Record):
     path: tuple[str, ...] = ("file_path", "path", "notebook_path")
 
 
+# What a host's own tool can do. A tool that does none of these needs no role.
+ROLES = (
+    "shell",  # runs a command line
+    "read",  # shows a file
+    "edit",  # writes or changes files
+    "grep",  # searches in files
+    "glob",  # lists files
+    "fetch",  # gets a web page
+    "todo",  # sets the whole list of tasks
+    "task",  # adds, changes or lists single tasks
+    "sql",  # keeps the tasks in a database
+    "plan",  # presents a plan
+    "ask",  # puts questions to the user
+    "agent",  # starts a subagent
+    "skill",  # loads a skill
+    "kill",  # ends a background job
+)
+
+
 def roles(**names: tuple[str, ...]) -> dict[str, str]:
     """A table of each tool's role, from the names of the tools that have each, such as shell=("bash",)."""
+    assert names.keys() <= set(ROLES), f"{sorted(names)} must all be in ROLES"
     return {name: role for role, group in names.items() for name in group}
 
 
@@ -16368,7 +16393,11 @@ def server_in(user: str, project: str = "", key: str = "mcpServers", *options: s
 def hooks_in(
     user: str, project: str, before_tool: str, matcher: str, strict_matcher: str, **fields: object
 ) -> EntryMaker:
-    """Our hooks, in groups. The event `before_tool` is for the tools that match, of which strict routing has more."""
+    """Our hooks for the host's `events`, in Claude Code's form, in the user's file or the project's.
+
+    The event `before_tool` is only for the tools that `matcher` names, which should be the shell, the fetch tool and
+    ours. With strict routing it is for those of `strict_matcher`, which may add the tool that reads files.
+    """
 
     def make(host: Host, setup: Installation) -> list[ConfigEntry]:
         matchers = {before_tool: strict_matcher if setup.is_strict else matcher}
@@ -18399,7 +18428,7 @@ VSCODE = Host(
     clients=("Visual-Studio-Code",),
     tool_prefix="mcp_context-mode_{}",
     read_result=_plain_result,
-    render=lambda event, verdict: _json_verdict(hookSpecificOutput=_specific_output(event, verdict)),
+    render=_render_specific,
     aliases=("vscode",),
     events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "SubagentStart"),
     carries=("start", "prompt", "pre", "post", "subagent"),
@@ -18671,7 +18700,7 @@ QWEN = Host(
     clients=("qwen-cli-mcp-client-context-mode", "qwen-cli-mcp-client"),
     tool_prefix="mcp__context-mode__{}",
     read_result=_qwen_result,
-    render=lambda event, verdict: _json_verdict(hookSpecificOutput=_specific_output(event, verdict)),
+    render=_render_specific,
     tools=GEMINI.tools | roles(edit=("edit",), todo=("todo_write",), agent=("agent", "task"), skill=("skill",)),
     is_summary=lambda line: b'"subtype":"chat_compression"' in line,
     drops_recap=True,  # it does not save what a hook adds to a tool's result

@@ -133,3 +133,20 @@ def test_the_manual_has_every_tool_command_host_and_setting():
 @pytest.mark.parametrize("command", [command.name for command in context_mode.COMMANDS])
 def test_every_command_has_help(command, user):
     assert f"usage: context-mode {command}" in user.cli(command, "--help")
+
+
+def test_the_manual_counts_the_hosts_right():
+    assert f"Claude Code and {len(context_mode.HOSTS) - 1} other hosts" in (ROOT / "README.md").read_text()
+    assert f"works with {len(context_mode.HOSTS)} of them" in (ROOT / "docs/hosts.md").read_text()
+
+
+def test_a_misspelt_role_is_refused():
+    with pytest.raises(AssertionError, match="must all be in ROLES"):
+        context_mode.roles(shel=("bash",))
+
+
+def test_the_architectures_example_of_a_host_reads_a_payload(tmp_path):
+    names = dict(vars(context_mode))
+    exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text())[1], names)
+    payload = {"cwd": str(tmp_path), "tool_name": "run_shell", "tool_response": {"stdout": "3 passed"}}
+    assert context_mode.normalise(names["ACME"], "posttooluse", "post", payload).result.text == "3 passed"
