@@ -24928,6 +24928,7 @@ class Proxy:
             self.calls[message["id"]] = as_dict(message.get("params"))
 
     def _to_client(self) -> None:
+        """Passes the server's lines on, shrunk where they can be, until either side is gone."""
         assert self.child.stdout
         for line in self.child.stdout:
             self.holds_a_reply = True

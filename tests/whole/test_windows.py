@@ -1,9 +1,7 @@
-"""Windows Python under Wine, and the hosts' PowerShell lines in a real PowerShell."""
+"""Windows' Python, bash and PowerShell, under Wine."""
 
 import json
-import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +12,6 @@ import context_mode
 WINDOWS = TOOLS / "windows"
 WINDOWS_BASH = TOOLS / "windows-bash/Library/usr/bin"
 WINDOWS_PWSH = TOOLS / "windows-powershell/powershell"
-PWSH = TOOLS / "powershell/bin/pwsh"
 BEATING = "import time\nwhile True:\n    open('beat', 'a').write('.')\n    time.sleep(0.05)"
 START_CHILD = "import subprocess, sys, os, time\nsubprocess.Popen([sys.executable, 'beat.py'])\n"
 START_CHILD += "while not os.path.exists('beat'): time.sleep(0.05)\n"
@@ -209,53 +206,3 @@ def test_under_wine(windows):
     check_an_agent_in_a_subfolder(windows)
     check_a_file_that_is_open(windows)
     check_install(windows)
-
-
-@pytest.mark.needs("powershell")
-@pytest.mark.parametrize("shell", ["powershell", "powershell pipe"])
-def test_hook_lines_in_powershell(shell, tmp_path):
-    user = User(tmp_path, "my hôme's")
-    user.cli("install", "zed")
-    setup = context_mode.Installation(
-        (sys.executable, "-I", "-S", str(user.data / "app" / context_mode.LAUNCHER)), windows=True
-    )
-    hosts = [host for host in context_mode.HOSTS if host.windows_shell == shell and host.events]
-    lines = [context_mode.hook_entry(host, setup, event)["command"] for host in hosts for event in host.events]
-
-    def answer(line):
-        wrapped = f"$input | {line}" if shell == "powershell pipe" else line
-        done = user.run([PWSH, "-NoProfile", "-Command", wrapped], json.dumps({context_mode.PROBE: True}))
-        return done.returncode, done.stdout.strip()
-
-    assert {answer(line) for line in lines} == {(0, context_mode.PROBE)}
-    user.cli("uninstall")
-    assert answer(lines[0]) == (0, "")
-
-
-@pytest.mark.needs("powershell")
-def test_powershell_is_a_language_that_reports_failures(user):
-    user.write(".claude/settings.json", {"permissions": {"deny": ["PowerShell(Remove-Item *)"]}})
-    server = user.serve(PATH=f"{PWSH.parent}{os.pathsep}{user.env['PATH']}")
-
-    def run(code):
-        return server.call("ctx_execute", language="powershell", code=code, error=None)
-
-    assert run("'é' * 2") == "exit 0\néé"
-    assert run("sh -c 'exit 3'").startswith("exit 3")
-    assert run("Get-Item /nope").startswith("exit 1")
-    assert run("no-such-command").startswith("exit 1")
-    assert run("using namespace System.IO\nparam($name = 'a/b')\n[Path]::GetFileName($name)") == "exit 0\nb"
-    assert "Denied by" in run("echo a; remove-item x")
-
-
-@pytest.mark.needs("powershell")
-def test_powershell_reads_a_file_as_utf8_whatever_its_default(user):
-    """Windows PowerShell 5.1 defaults to the system's code page, which this start-up imitates."""
-    default = "$PSDefaultParameterValues['Get-Content:Encoding'] = 'latin1'"
-    starter = f'#!/bin/sh\nfor last; do :; done\nexec {PWSH} -NoProfile -Command "$(cat "$0.ps1"); & $last"\n'
-    user.write("bin/pwsh.ps1", default)
-    user.write("bin/pwsh", starter).chmod(0o755)
-    user.write("names.txt", "Zoë")
-    server = user.serve(PATH=f"{user.project / 'bin'}{os.pathsep}{user.env['PATH']}")
-    code = "$FILE_CONTENT; Get-Content $file_path"
-    assert server.call("ctx_execute_file", path="names.txt", language="powershell", code=code) == "exit 0\nZoë\nZoÃ«"
