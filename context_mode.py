@@ -7754,7 +7754,7 @@ class Database:
 
     def _open(self) -> None:
         """Connects, first making the file if there is none, and brings its format up to date."""
-        import sqlite3
+        from _sqlite3 import connect  # this is sqlite3.connect, without the imports that cost each hook 2 ms
 
         if self.path != IN_MEMORY and not os.path.exists(self.path):
             # Closing any descriptor of a file drops this process's locks on it, so it is made under another name.
@@ -7770,7 +7770,7 @@ class Database:
             self._inode = 0
         else:
             self._inode = os.stat(self.path).st_ino
-        self._connection = sqlite3.connect(self.path, timeout=within_deadline(self.wait), isolation_level=None)
+        self._connection = connect(self.path, timeout=within_deadline(self.wait), isolation_level=None)
         self.run(f"PRAGMA synchronous = {self.schema.sync}")
         version = self.one("PRAGMA user_version")
         if version > len(self.schema.migrations):

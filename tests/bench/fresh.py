@@ -76,4 +76,5 @@ def run(user, options):
     part = "aside" if options.aside else "tuned"
     score_docs(user, options.fresh, part)
     code_search.score(QUESTIONS / part / "code.txt", lambda name: indexed_server(user, options.fresh / name))
-    digests.score(user, options.fresh / part)
+    if options.aside:
+        digests.score(user, options.fresh / part)

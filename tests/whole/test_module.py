@@ -93,7 +93,7 @@ def test_a_hook_imports_nothing_heavy(user):
         [user.command[0], "-X", "importtime", *user.command[1:], "hook", "claude", "posttooluse"], payload
     ).stderr
     imported = set(re.findall(r"\| +(\S+)\n", report))
-    assert "sqlite3" in imported
+    assert "_sqlite3" in imported
     assert not imported & {
         "typing",
         "dataclasses",
