@@ -69,7 +69,7 @@ READERS = {
     "JavaScript": lambda text: cm.language_named("js").prepare("node", text, ""),
     "Go": lambda text: cm.language_named("go").prepare("go", text, ""),
     "HTML": lambda text: cm.html_to_markdown(text, ""),
-    "Markdown": lambda text: list(cm.chunk_markdown("# " + text + "\n" + text)),
+    "Markdown": lambda text: list(cm.chunk_document("# " + text + "\n" + text, "markdown")),
     "JSON": lambda text: cm.chunk_json("[" + text),
     "words": lambda text: (cm.query_terms(text), cm.key_words(text), cm.haystack(text)),
     "prompts": prompt,

@@ -150,3 +150,10 @@ def test_the_architectures_example_of_a_host_reads_a_payload(tmp_path):
     exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text())[1], names)
     payload = {"cwd": str(tmp_path), "tool_name": "run_shell", "tool_response": {"stdout": "3 passed"}}
     assert context_mode.normalise(names["ACME"], "posttooluse", "post", payload).result.text == "3 passed"
+
+
+def test_the_benchmarks_use_only_names_that_the_module_has():
+    """They run only on request, so a renamed function would otherwise go unnoticed."""
+    code = "".join(path.read_text() for path in (ROOT / "tests/bench").glob("*.py"))
+    used = set(re.findall(r"\bcm\.(\w+)", code))
+    assert used - set(vars(context_mode)) == set()
