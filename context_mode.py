@@ -16043,7 +16043,7 @@ class Installation(Record):
         """
         if self.project:
             return os.path.normpath(os.path.join(self.project, project))
-        path = re.sub(r"\$\{(\w+):-([^}]*)\}", lambda found: self.folder(found[1], found[2]), user)
+        path = re.sub(r"\$\{(\w+):-([^{}]*)\}", lambda found: self.folder(found[1], found[2]), user)
         return os.path.normpath(os.path.expanduser(path))
 
     def folder(self, variable: str, default: str) -> str:

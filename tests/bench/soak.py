@@ -1,4 +1,4 @@
-"""The trials of tests/stress.py at full size, and how soon nothing is left behind."""
+"""The trials of tests/helpers/stress.py at full size, and how soon nothing is left behind."""
 
 import stress
 from support import User
@@ -18,4 +18,5 @@ def run(user, _):
     for kind in stress.FLOODS:
         print(f"{kind}: {stress.flood(User(user.folder / kind), kind)}", flush=True)
     print(stress.kills(User(user.folder / "kills"), 200), flush=True)
-    print(stress.crowd(user, servers=4, hooks=64, rounds=20))
+    late = stress.crowd(user, servers=4, hooks=64, rounds=20)
+    print(f"Every event and every shrunk output is stored; {late} hooks ran out of time and let an output through")

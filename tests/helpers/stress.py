@@ -61,9 +61,12 @@ def count(user, database, query):
 
 
 def crowd(user, servers, hooks, rounds):
-    """Servers and hooks write to one project at once. Every fourth hook has an output to store."""
+    """Servers and hooks write to one project at once. Every fourth hook has an output to store.
+
+    Returns how many of those hooks ran out of time, and so let the output through whole.
+    """
     clients, log = [user.serve() for _ in range(servers)], noisy_log(300)
-    handles = []
+    handles, late = [], 0
     for turn in range(rounds):
         keys = [
             client.start_call("ctx_execute", language="shell", code=f"seq 4000; echo round {turn}")
@@ -73,13 +76,17 @@ def crowd(user, servers, hooks, rounds):
         with ThreadPoolExecutor(hooks) as pool:
             answers = list(pool.map(lambda command: user.bash(*command), commands))
         handles += [handle(client.text(key)) for client, key in zip(clients, keys)]
-        handles += [handle(answer["updatedToolOutput"]["stdout"]) for answer in answers[::4]]
+        swapped = [answer["updatedToolOutput"] for answer in answers[::4] if "updatedToolOutput" in answer]
+        handles += [handle(output["stdout"]) for output in swapped]
+        late += hooks // 4 - len(swapped)
     events = json.loads(user.cli("stats", "--json"))["project"]["events"]["changed"]
-    outputs = count(user, "projects/*/store.db", "SELECT count(label) FROM sources")
+    stored = count(user, "projects/*/store.db", "SELECT group_concat(label) FROM sources").split(",")
     assert events == hooks * rounds, f"{events} events"
-    assert outputs == (servers + hooks // 4) * rounds, f"{outputs} outputs"
-    assert len(set(handles)) == outputs, handles
-    return f"{events} events and {outputs} outputs, all stored"
+    assert len(stored) <= (servers + hooks // 4) * rounds, f"{len(stored)} outputs"
+    assert len(set(handles)) == len(handles), handles
+    assert set(handles) <= set(stored), set(handles) - set(stored)
+    assert late <= user.errors().count("posttooluse"), "a hook gave up and did not log it"
+    return late
 
 
 def kills(user, times):

@@ -8,7 +8,7 @@ from support import handle
 
 @pytest.mark.slow
 def test_many_writers_at_once(user):
-    stress.crowd(user, servers=4, hooks=16, rounds=2)
+    assert stress.crowd(user, servers=4, hooks=16, rounds=2) == 0
 
 
 @pytest.mark.slow
