@@ -13593,6 +13593,13 @@ class RecapResults:
             asked.add(request)
             changed.update(path for path, _, _ in changes_of(event.but(result=ToolResult())))
 
+    def _is_retold(self, text: str) -> bool:
+        """Whether a result is only the recap of a conversation that this page tells as well."""
+        found = RECAP_OPENING.match(text)
+        if not found or without_recap(text):
+            return False
+        return any(item.label == found[1] for item in self.page.story)
+
     def offers(self, edited: Container[str]) -> tuple[dict[int, float], dict[int, float]]:
         """By their places, the worth of results that cannot be had again, and of those that can."""
         page, lasting, looks = self.page, {}, {}
@@ -13601,6 +13608,8 @@ class RecapResults:
             size = byte_size(call.event.result.text)
             is_edited_file = event.role == "read" and paths_shown_by(event)[0] in edited
             if _says_nothing(event) or is_edited_file or size > page.share(RESULT_SHARE):
+                continue
+            if self._is_retold(event.result.text):
                 continue
             if not _is_a_look(event):
                 lasting[call.at] = freshness(age) / (size + ROW_BYTES) ** 0.5

@@ -63,6 +63,22 @@ def test_a_handoff_carries_on_over_many_hops(user):
     assert "request of day 0" in user.started("startup", "day4")
 
 
+def test_a_recap_that_was_picked_up_is_not_quoted_as_a_result(user):
+    Agent(user, session="day0").prompt("Use pyarrow")
+    later = Agent(user, session="day1")
+    later.prompt("Go on")
+    later.did("mcp__context-mode__ctx_recall", user.cli("handoff", "day0"), conversation="last")
+    assert user.cli("handoff", "day1").count("Use pyarrow") == 1
+
+
+def test_a_recap_that_was_only_looked_at_stays_a_result(user):
+    Agent(user, session="day0").prompt("Use pyarrow")
+    later = Agent(user, session="day1")
+    later.prompt("What is in my notes?")
+    later.did("Bash", user.cli("handoff", "day0"), command="./print-notes")
+    assert "\n> Use pyarrow" in user.cli("handoff", "day1")
+
+
 def test_a_pasted_handoff_is_not_the_users_words(user, agent):
     agent.prompt("Use pyarrow")
     later = Agent(user, session="s2")
