@@ -59,7 +59,7 @@ import re
 import time
 from collections import Counter
 from functools import cached_property, lru_cache, partial
-from itertools import chain, groupby, islice, product, takewhile, zip_longest
+from itertools import chain, dropwhile, groupby, islice, product, takewhile, zip_longest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ if TYPE_CHECKING:
     import threading
     import urllib.error
     import urllib.request
-    from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
     from typing import IO, Annotated, Any, Literal, TypeVar, dataclass_transform
 
     T = TypeVar("T")
@@ -1250,6 +1250,14 @@ def as_dict(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def texts_within(value: Any, skipped: Container[str] = ()) -> Iterator[str]:
+    """Each string in a JSON value, but for those under a `skipped` key."""
+    if isinstance(value, str):
+        yield well_formed(value)
+    for item in as_list(value) or [item for key, item in as_dict(value).items() if key not in skipped]:
+        yield from texts_within(item, skipped)
+
+
 def embedded_json(value: Any) -> Json:
     """An object that may have come encoded as a string. Anything else gives an empty one."""
     if not isinstance(value, str):
@@ -1993,6 +2001,7 @@ INSTALLERS = word_set("pip pip3 uv poetry npm pnpm yarn bun cargo go gem bundle 
 FILE_PRINTERS = word_set("cat bat head tail sed awk nl less more tac type cut")
 FILE_SEARCHERS = word_set("grep egrep fgrep rg ag ack")
 FILTERS = FILE_PRINTERS | FILE_SEARCHERS | word_set("sort uniq tee tr column fold strings jq yq Get-Content")
+PASS_ON_THE_END = word_set("tail tee cat")  # of the filters, those that leave an output's last lines as they are
 LISTERS = word_set("ls find fd tree du")
 DIFFERS = word_set("diff colordiff")
 FORGES = word_set("gh glab svn hg jj")
@@ -2016,12 +2025,11 @@ FILE_READERS = word_set(
 )
 FILE_MAKERS = word_set("mkdir rmdir truncate ln install")
 
-# Git's subcommands: those that show files, those worth remembering, and those that may change any file.
+# Git's subcommands: those that show files, and those worth remembering.
 GIT_READERS = word_set("diff show log blame")
 GIT_CHANGES = word_set(
     "commit checkout switch merge rebase reset stash push pull cherry-pick revert tag worktree restore"
 )
-GIT_REWRITES = word_set("checkout switch restore reset stash merge rebase pull revert cherry-pick apply am")
 
 
 # -- Shell --
@@ -2076,10 +2084,12 @@ class ShellCommand(Record):
     stdin: str = ""  # a here-document or here-string
     piped_from: ShellCommand | None = None
     piped: bool = False
+    is_detached: bool = False  # it runs in the background
     captured: bool = False  # inside $(...), so its output is not shown
     gets_arguments: bool = False  # from `xargs`, so its input names files
     error_writes: tuple[str, ...] = ()  # the files that its other streams go to
     subshells: tuple[int, ...] = ()  # that it stands in, the outermost first; a `cd` ends with its own
+    after: str = ""  # the operator before it, such as "&&"; "" for the first command, and "!" for one that is negated
 
     @property
     def program(self) -> str:
@@ -2112,6 +2122,7 @@ class ShellSplitter:
         self.heredocs: list[tuple[ShellCommand, str, bool]] = []
         self.groups: list[int] = []  # for each open group or loop, its first place in `found`
         self.closed: int | None = None  # the same for one that has just ended
+        self.operator = ""  # the first since the last command
 
     def commands(self, closer: str = "", captured: bool = False) -> list[ShellCommand]:
         """Reads on to the `closer`, or to the end, and gives all the commands found so far.
@@ -2137,9 +2148,12 @@ class ShellSplitter:
             elif token == closer:
                 break
             elif token != "redirect":
+                current.is_detached = token == "&"
                 current.piped = token in ("|", "|&")
                 in_pattern = token in (";;", ";&", ";;&")
                 self._finish(current)
+                if not captured:
+                    self.operator = self.operator or token
                 feeder = current if current.piped else None
                 current = ShellCommand([], [], [], piped_from=feeder, captured=captured)
         self._finish(current)
@@ -2158,6 +2172,8 @@ class ShellSplitter:
                 self.groups.append(len(self.found))
             elif first in ("}", "done", "fi") and self.groups:
                 self.closed = self.groups.pop()
+            elif first == "!":
+                self.operator = first
             words.clear()
         return in_pattern and first != "esac"
 
@@ -2186,6 +2202,8 @@ class ShellSplitter:
         command.subshells = self.subshells
         if (command.words or command.writes) and command.words[:1] not in (["for"], ["select"]):
             self.found.append(command)
+            if not command.captured:
+                command.after, self.operator = self.operator, ""
 
     def _operator_or_word(self, current: ShellCommand) -> str:
         """Reads one token, and gives "word", "redirect", an operator, or "" at the end.
@@ -2392,6 +2410,7 @@ def _layers(command: ShellCommand, depth: int) -> Iterator[tuple[ShellCommand, b
         if command.program != "eval":  # the script has a shell of its own
             subshells = (*subshells, id(command))
         for nested in ShellSplitter(script, depth, subshells).commands(captured=command.captured):
+            nested.after = nested.after or command.after
             inner.append(nested.but(writes=nested.writes or command.writes, piped=nested.piped or command.piped))
     if command.program == "find":
         inner += [command.but(words=words) for words in _actions_of_find(command.words)]
@@ -2744,6 +2763,10 @@ FAILING_VERDICT = regex(
     r"FAIL(?:\t|$)|g?make\S*: \*\*\* (?!.*\(ignored\))|(?:\[\w+\] )?BUILD FAIL|npm (?:ERR!|error) |"
     r"error: (?:could not compile|test failed)"
 )
+PASSING_VERDICT = regex(
+    r"(?<![\w.])[1-9]\d* (?:passed|passing|pass$)|^ok  \t|^OK\b|^PASS$|BUILD SUCCESS|, 0 failures|^[ℹ#] pass [1-9]|"
+    r"^All checks passed|^Success: no issues|^100% tests passed"
+)
 STOPPED_EARLY = regex(
     r"! (?:stopping after \d+ failure|Interrupted: )|^Bail out!|\[(?:build|setup) failed\]|"
     r"^panic: |Fatal Python error: "
@@ -2859,6 +2882,15 @@ def reports_failures(lines: Sequence[str]) -> bool:
     """
     ending = (line[:300] for line in lines[-12:] if not CODE_LINE.search(line[:SIGNAL_CHARS]))
     return any(FAILING_VERDICT.match(line) or (FAILING_TALLY.search(line) and not is_passing(line)) for line in ending)
+
+
+def reports_success(lines: Sequence[str]) -> bool:
+    """Whether the last lines hold a runner's passing verdict, such as "30 passed", with no error after it."""
+    ending = [line[:300] for line in lines[-12:]]
+    verdicts = [at for at, line in enumerate(ending) if PASSING_VERDICT.search(line)]
+    if not verdicts or reports_failures(ending):
+        return False
+    return all(severity(line) < ERROR for line in ending[verdicts[-1] + 1 :])
 
 
 def failure_line(text: str) -> str:
@@ -10336,6 +10368,16 @@ def hold_folder(folder: str) -> int | None:
     return descriptor
 
 
+def is_held(folder: str) -> bool:
+    """Whether a folder is there, and the process that holds it still runs."""
+    if not os.path.isdir(folder):
+        return False
+    hold = hold_folder(folder)
+    if hold is not None:
+        os.close(hold)
+    return hold is None
+
+
 def remove_leftovers(project: Project) -> None:
     """Deletes the temp folders that no process holds. One that was killed has left unmasked output there."""
     for root in temp_roots(project.root):
@@ -11315,11 +11357,18 @@ SESSIONS = Schema(
 )
 EVENT_BYTES = 4000
 SEARCHED_EVENTS = 2000  # the latest that hold a word of the query are ranked
-PROMPT_BYTES = 20 * KB  # of a longer prompt, what was pasted is cut
+PROMPT_BYTES = 200 * KB  # of a longer prompt, what was pasted is cut
+SAID_BYTES = 20 * KB
+QUESTION_BYTES = 300  # of a question that the user has answered
 CALL_EVENT_BYTES = 60 * KB  # of a call's result, where the event log stands in for a transcript
-LONGER_EVENTS = {"prompt": PROMPT_BYTES, "said": PROMPT_BYTES, "snapshot": PROMPT_BYTES, "call": 4 * CALL_EVENT_BYTES}
+LONGER_EVENTS = {
+    "prompt": PROMPT_BYTES,
+    "answer": PROMPT_BYTES,
+    "said": SAID_BYTES,
+    "snapshot": SAID_BYTES,
+    "call": 4 * CALL_EVENT_BYTES,
+}
 UNSEARCHED_EVENTS = "('snapshot', 'call', 'pickup')"  # kept only to make a recap from
-EVENT_NAMES = {"fixed": "error; that call later ended well"}  # which may be because a test was skipped
 SMALL_PASTE_BYTES, PASTE_LINES = 300, 4  # less than either is not worth cutting
 PROSE_LETTERS = 0.8  # the share of letters and spaces in a line that someone typed
 # What a mark in the log can stand for.
@@ -11349,7 +11398,6 @@ class ToolResult(Record):
     unfinished: bool = False  # still running, or interrupted
     first_line: int = 0  # of a file read whose lines the host numbers
     is_numbered: bool = False  # a file read with the numbers in its text
-    job: str = ""  # the host's id for a command that goes on in the background
     limit: int = 0  # the most that the host delivers from this tool, or 0 if that is as for the shell
     shown_bytes: int | None = None  # of the very text that the model is about to get, where the host shows that
 
@@ -11376,13 +11424,14 @@ class Event(Record):
     path: str = ""  # the file that a tool reads or edits
     process: str = ""  # the host's, where it is known
     message: str = ""  # the agent's last, at the end of its turn
-    ended_job: str = ""  # the host's id for a background job that this event ends
     agent_id: str = ""  # of a subagent
     transcript: str = ""  # the path of this agent's, where we can read it
     main_transcript: str = ""  # the path of the main agent's, whether we can read it or not
     trigger: str = ""  # what brought a compaction on: auto, manual or precompute
     instructions: str = ""  # the user's, for a summary
     task_id: object = None  # that the host has given to a task which the call made
+    rows: Sequence[str] = ()  # at a compaction, the transcript's ids for the lines that the agent has
+    running: Sequence[str] = ()  # and a description of each piece of work that the host runs in the background
     answers: Mapping[str, Any] = {}  # noqa: RUF012 - the user's, by the questions that the call asked
     is_from_mod: bool = False  # our mod has passed it on, and no hook of the host's
 
@@ -11430,7 +11479,7 @@ HOST_NOTICE = regex(
     r"/(?:clear|compress|exit|quit|cost|status|login|config|context|usage|(?:model|resume)(?: \S+)?)\s*$|"
     r"This session is being continued from|Continue if you have next steps(?:, or stop|\.?\s*$)|"
     r"Read the output file to retrieve the result: |Full transcript available at: |"
-    r"# AGENTS.md instructions for|Caveat: The messages below|Stop hook feedback:|Another language model started)"
+    r"# AGENTS.md instructions\b|Caveat: The messages below|Stop hook feedback:|Another language model started)"
 )
 # A tag whose first or last word says that a program or another agent wrote what is in it.
 HOST_TAG = regex(
@@ -11439,7 +11488,10 @@ HOST_TAG = regex(
     r"(?:task|tool|job|scheduled|background)[-_](?:result|output|event|task)|"
     r"user_action|user_shell_command|additional_context|channel(?= source=))(?: [^>]{0,500})?>"
 )
-RECAP_OPENING = regex(rf'\[{NAME} recap of source="(conversation:[^"\n]{{1,500}})", lines 1-(\d{{1,12}})\]')
+RECAP_TITLE = f"[{NAME} recap of all that came before this point]"  # a host shows this line in its list of prompts
+RECAP_OPENING = regex(
+    rf'\[{NAME} recap of (?:[a-z ]{{1,50}}\]\n\[)?source="(conversation:[^"\n]{{1,500}})", lines 1-(\d{{1,12}})\]'
+)
 RECAP_END = f"[end of the {NAME} recap]"
 COMMAND_NAME = regex(r"<command-name>([^<]{1,200})</command-name>")
 TAGS_ROUND_OUTPUT = regex(r"bash-|local-command-|user_shell|.*notification$")  # what they hold may hold their closer
@@ -11587,12 +11639,10 @@ def files_printed(event: Event) -> list[str]:
 
 
 def _prompt_facts(event: Event) -> Iterator[Fact]:
-    """What a prompt says: the user's words, a recap that it picks up, or that a background job has ended."""
-    if event.ended_job:
-        yield Fact("job", "", event.ended_job)
+    """What a prompt says: the user's words, and a recap that it picks up."""
     yield from pickup_facts(event.prompt)
     if (words := without_private(with_private_closed(without_recap(event.prompt)))) and not event.agent_type:
-        text = mask_secrets(both_ends(words, 10 * PROMPT_BYTES))
+        text = mask_secrets(both_ends(words, 2 * PROMPT_BYTES))
         if byte_size(text) > PROMPT_BYTES:
             text = both_ends(without_bulk(text), PROMPT_BYTES)
         yield Fact("prompt", text)
@@ -11606,27 +11656,20 @@ def _file_facts(event: Event, kind: str, paths: Iterable[str]) -> Iterator[Fact]
         yield Fact("rules" if is_instructions else kind, shown, shown)
 
 
-def _error_or_success(event: Event, doing: str, key: str) -> Fact:
-    """An error, or the success that clears an earlier error of the same key."""
-    if event.result.failed:
-        return Fact("error", f"{doing}: {brief(event.result.text, 200)}", key)
-    return Fact("success", "", key)
+def _error_fact(event: Event, doing: str) -> Fact:
+    return Fact("error", f"{doing}: {brief(event.result.text, 200)}", doing)
 
 
 def _read_facts(event: Event) -> Iterator[Fact]:
     for fact in _file_facts(event, "read", [event.path]):
-        yield _error_or_success(event, f"reading {fact.text}", f"read {fact.text}")
-        if not event.result.failed:
-            yield fact
+        yield _error_fact(event, f"reading {fact.text}") if event.result.failed else fact
 
 
 def _edit_facts(event: Event) -> Iterator[Fact]:
     several = (dig_text(item, "filePath") for item in as_list(event.args.get("replacements")))
     paths = [event.path, *several, *PATCHED_FILE.findall(event.patch)]
     for fact in _file_facts(event, "changed", paths):
-        yield _error_or_success(event, f"editing {fact.text}", f"edit {fact.text}")
-        if not event.result.failed:
-            yield fact
+        yield _error_fact(event, f"editing {fact.text}") if event.result.failed else fact
 
 
 def _spelled_alike(command: ShellCommand) -> list[str]:
@@ -11644,50 +11687,91 @@ def _spelled_alike(command: ShellCommand) -> list[str]:
     return words + [word for word in command.words if SELECTING_OPTION.match(word) and words[0] not in CHORES]
 
 
-def _checks_of(event: Event, placed: Iterable[tuple[ShellCommand, str]]) -> list[str]:
-    """What a command line is there to do, such as ".> pytest tests": a folder and a command for each check."""
-    checks: list[str] = []
-    chores: list[str] = []
+class Check(Record):
+    """One run of something that a command line is there to do, such as a test suite or a build."""
+
+    name: str  # its folder and its command, such as ".> pytest tests"
+    command: ShellCommand
+    passed: bool | None = None  # None where the result does not show how it went
+    has_verdict: bool = False  # its runner has said that it passed
+
+
+def _checks_of(event: Event, placed: Iterable[tuple[ShellCommand, str]]) -> list[Check]:
+    """The checks on a command line. Its chores, such as `git push`, count only if it has nothing else."""
+    checks: list[Check] = []
+    chores: list[Check] = []
     for command, folder in placed:
         if not command.words or command.captured:
             continue
         if command.program in CHECK_NOTHING or ASKS_ONLY & set(command.words):
             continue
         words = _spelled_alike(command)
-        spelled = f"{path_below(event.project.root, folder)}> {' '.join(words)[:200]}"
+        check = Check(f"{path_below(event.project.root, folder)}> {' '.join(words)[:200]}", command)
         if command.program in CHORES or {"install", "ci"} & set(words[1:2]):
-            chores.append(spelled)
+            chores.append(check)
         else:
-            checks.append(spelled)
+            checks.append(check)
     return (checks or chores)[:8]
 
 
-def has_passed(result: ToolResult, line: str, placed: Sequence[tuple[ShellCommand, str]]) -> bool | None:
-    """Whether the checks on a command line passed, or None if its result does not show that."""
-    # With no exit code, or one from a later `tail` or `echo`, only the text shows how it went.
-    found_nothing = result.exit_code == 1 and bool(placed) and placed[-1][0].program in FILE_SEARCHERS
-    is_hidden = result.exit_code is None or any(mark in line for mark in "|;\n")
-    ending = result.text[-2000:].lower().replace(" 0 fail", "").replace(" 0 error", "")
-    sounds_bad = is_hidden and any(word in ending for word in ("fail", "error", "traceback"))
-    if result.unfinished or found_nothing:
-        return None
-    if result.failed or (sounds_bad and FAILING_TALLY.search(ending[-400:])):
-        return False
-    return None if sounds_bad else True
+def _shown_status(commands: Sequence[ShellCommand], result: ToolResult) -> tuple[Sequence[ShellCommand], int | None]:
+    """The exit status that a result shows, and the commands that led to it. A last `echo $?` prints another's."""
+    before, has_variable, after = " ".join(commands[-1].operands).partition("$?")
+    if commands[-1].program == "echo" and has_variable and commands[-1].prints:
+        printed = result.text.rstrip().rpartition("\n")[2].removeprefix(before.lstrip()).removesuffix(after)
+        if printed.isdecimal() and len(printed) <= 3 and commands[-1].after in (";", "\n"):
+            return commands[:-1], int(printed)
+    return commands, result.exit_code
+
+
+def _known_to_succeed(commands: Sequence[ShellCommand]) -> Iterator[ShellCommand]:
+    """The commands that must have succeeded if these, as a whole, have. In `a; b && c | d` those are b and d."""
+    options = [word for command in commands if command.program == "set" for word in command.words]
+    stops_at_failure = any(re.match(r"-[a-z]*e|errexit", option) for option in options)
+    joints = ("&&", "|", "|&", *((";", "\n") if stops_at_failure else ()))
+    for command in reversed(commands):
+        if command.is_detached:
+            return
+        if command.after not in ("||", "!") and (not command.piped or "pipefail" in options):
+            yield command
+        if command.after not in joints:
+            return
+
+
+def judged_checks(event: Event, result: ToolResult, placed: Sequence[tuple[ShellCommand, str]]) -> list[Check]:
+    """The checks on a command line, each with how it went.
+
+    One has passed only by an exit status that is really its own, or by its runner's verdict at the output's end.
+    """
+    checks = _checks_of(event, placed)
+    if not checks or result.unfinished:
+        return []
+    every = [command for command, _ in placed if not command.captured]
+    commands, status = _shown_status(every, result)
+    succeeded = list(_known_to_succeed(commands)) if status == 0 else []
+    ending = result.text[-4 * KB :].rstrip().split("\n")
+    last = next(at for at, command in enumerate(every) if command is checks[-1].command)
+    is_ending_shown = not any(command.program in FILTERS - PASS_ON_THE_END for command in every[last + 1 :])
+    if is_ending_shown and not (result.failed or status) and reports_success(ending):
+        checks[-1].has_verdict = True
+        succeeded += [every[last], *_known_to_succeed([*every[:last], every[last].but(piped=False)])]
+    found_nothing = status == 1 and every[-1].program in FILE_SEARCHERS
+    has_failed = reports_failures(ending) or (bool(result.failed or status) and not found_nothing)
+    for check in checks:
+        if any(command is check.command for command in succeeded):
+            check.passed = True
+        elif has_failed:
+            check.passed = False
+    return checks
 
 
 def _check_facts(event: Event, line: str, placed: Sequence[tuple[ShellCommand, str]]) -> Iterator[Fact]:
-    """That the checks on a command line have passed, or why they failed; nothing where that cannot be told."""
+    """Why the checks on a command line failed, if they did."""
     result = event.result
-    key = "\n".join(_checks_of(event, placed))
-    if not key:
-        return
-    passed = has_passed(result, line, placed)
-    if passed:
-        yield Fact("success", "", key)
-    elif passed is not None:
+    if failed := [check.name for check in judged_checks(event, result, placed) if check.passed is False]:
         why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
-        yield Fact("error", f"`{one_line(line, 120)}` → {why or describe_exit(result.exit_code or 1)}", key)
+        text = f"`{one_line(line, 120)}` → {why or describe_exit(result.exit_code or 1)}"
+        yield Fact("error", text, "\n".join(failed))
 
 
 def _effect_facts(event: Event, command: ShellCommand) -> Iterator[Fact]:
@@ -11766,7 +11850,7 @@ def _answer_facts(event: Event) -> Iterator[Fact]:
     """The user's answers to the questions that the agent has put in a dialog."""
     asked = dig_text(event.args, "questions.0.question", "question")
     for question, answer in event.answers.items() or [(asked, event.result.text)]:
-        yield Fact("answer", f"{brief(question, 150)} → {brief(str(answer), 200)}")
+        yield Fact("answer", f"{brief(question, QUESTION_BYTES)} → {with_private_closed(str(answer))}")
 
 
 def _agent_facts(event: Event) -> Iterator[Fact]:
@@ -11781,9 +11865,7 @@ def _mcp_facts(event: Event) -> Iterator[Fact]:
         for name, value in event.args.items()
     )
     call = " ".join([event.tool, *arguments])
-    yield _error_or_success(event, f"{one_line(call, 120)} failed", f"call {event.tool}")
-    if not event.result.failed:
-        yield Fact("mcp", call)
+    yield _error_fact(event, f"{one_line(call, 120)} failed") if event.result.failed else Fact("mcp", call)
 
 
 # What to remember of each kind of tool. A new kind is a row, and a name in the hosts' tool tables.
@@ -11800,7 +11882,6 @@ EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
     "skill": lambda event: [Fact("skill", name, name) for name in [dig_text(event.args, "skill", "name", "id")]],
     "fetch": lambda event: [Fact("mcp", f"{event.tool} {dig_text(event.args, 'url', 'urls.0')}")],
     "mcp": _mcp_facts,
-    "kill": lambda event: [Fact("job", "", dig_text(event.args, "task_id", "shell_id") or "?")],
 }
 
 
@@ -11815,11 +11896,9 @@ def facts_of(event: Event) -> Iterator[Fact]:
     if event.kind == "prompt":
         yield from _prompt_facts(event)
     elif event.kind == "stop" and not event.agent_type:
-        yield Fact("said", both_ends(mask_secrets(without_private(event.message)), PROMPT_BYTES))
+        yield Fact("said", both_ends(mask_secrets(without_private(event.message)), SAID_BYTES))
     elif event.kind == "post" and event.role in EXTRACTORS:
         yield from EXTRACTORS[event.role](event)
-    if event.result.job:
-        yield Fact("job", f"`{brief(event.command, 100)}` ({event.result.job})", event.result.job)
     if event.command and not event.agent_type:
         folder = event.in_project(event.cwd)
         yield Fact("folder", "" if folder == "." else folder, "folder")
@@ -11840,33 +11919,9 @@ def _storable(fact: Fact) -> tuple[str, str, str]:
     return fact.kind, mask_secrets(well_formed(fact.key[:2000])), text
 
 
-def _check_covers(passed: str, failed: str) -> bool:
-    """Whether a check is the same as one that failed, or wider, as a suite is than one test."""
-    is_wider = failed.startswith((passed + " ", passed + "/", passed + ":"))
-    return failed == passed or (is_wider and passed.rpartition("> ")[2] not in TASK_RUNNERS)
-
-
-def _checks_left(failed: str, passed: Sequence[str]) -> str:
-    """Those of the failed checks, one a line, that none of the passed ones covers."""
-    return "\n".join(check for check in failed.split("\n") if not any(_check_covers(done, check) for done in passed))
-
-
-def _close_errors(log: Database, session: str, succeeded: str) -> None:
-    """Takes the checks that have `succeeded` off the open errors. One with none left gets the kind "fixed"."""
-    query = "SELECT id, key FROM events WHERE session = ? AND kind = 'error' ORDER BY id DESC LIMIT 200"
-    passed = succeeded.split("\n")
-    for row, key in log.all(query, session):
-        left = _checks_left(key, passed)
-        if left != key:
-            log.run("UPDATE events SET kind = ?, key = ? WHERE id = ?", "error" if left else "fixed", left, row)
-
-
 def record_facts(log: Database, session: str, facts: Iterable[Fact], when: float = 0) -> None:
     """Adds facts inside the caller's transaction."""
     for kind, key, text in map(_storable, facts):
-        if kind == "success":
-            _close_errors(log, session, key)
-            continue
         if kind == "finishing":
             log.run("UPDATE events SET kind = 'finished' WHERE session = ? AND key = ? AND key != ''", session, key)
             continue
@@ -12010,7 +12065,7 @@ def search_events(log: Database, query: str, kind: str, limit: int, by_time: boo
     if by_time:
         best.sort()
     return [
-        f"[{dated(when)} · conversation {session[:40]} · {EVENT_NAMES.get(kind, kind)}] {_part_with(text, stems)}"
+        f"[{dated(when)} · conversation {session[:40]} · {kind}] {_part_with(text, stems)}"
         for when, session, kind, text in best
     ]
 
@@ -12026,12 +12081,25 @@ def _part_with(text: str, stems: Sequence[str]) -> str:
 # -- Transcripts --
 # A host's transcript, line by line, as messages in no host's terms. Each host's block says what its lines hold.
 
+USERS_KINDS = ("user", "answer", "task")
 NO_RESULT = "no result"  # the status of a call that never ended
 REFUSED = "refused"  # and of one that the user or a rule did not let run
+ENDED = "ended"  # and of a command whose exit status the host did not give
 RETRIEVAL_TOOLS = ("ctx_read", "ctx_search", "ctx_recall")  # what they give is a copy of something stored
 HANDOFF_COMMAND = regex(r"context.mode\S{0,5} handoff")
-ROOT_LINE = "root"  # stands for the parent of a line that has none
 EARLY_RESULTS = 50  # so many may wait for their calls
+NEVER_COPIED = ("compaction", "cleared", "undo")
+# A note's status says what a compaction does with it. With none, it gets a line, and may be kept as a result.
+IN_FORCE = "in force"  # instructions that last, such as a skill's: the latest of each name stays whole
+REASON = "reason"  # a hook's words, which stay while the request that they came in is open
+MESSAGE = "message"  # words from someone who is not the user, such as another agent or a schedule
+SETTING = "setting"  # such as a mode or a list of tools: the host gives it again, but a request too late
+NEW_SETTING = "new setting"  # one that ends all earlier ones of its name
+FILE_NOTE = "file"  # it showed a file, which may have changed since, so it is only named
+FLEETING = "fleeting"  # a reminder, or something that the host gives again at once: it is only archived
+BY_COMPACTION = "a compaction"  # the tool of a pickup by which a fork goes on from its parent
+# What a model pays for these, in bytes of text: about 1,600 and 2,500 tokens.
+PICTURE_BYTES, DOCUMENT_PAGE_BYTES = 4800, 7500
 
 
 class Message(Record):
@@ -12042,11 +12110,11 @@ class Message(Record):
     task        what a subagent was told by the agent that started it
     agent       the agent's words
     call        a tool's call, with its result as the text
-    note        anything else that the host put before the model
+    note        anything else that the host put before the model; `tool` names it, and `args` may hold a file's path
     summary     the host's own, at a compaction
     compaction  all before it has left the context
     pickup      the conversation goes on from another: the text is that archive's label and last line
-    rewind      the user has taken back so many messages as the text says
+    rewind      so many of the last messages as the text says were taken back, or are another terminal's
     gap         something here could not be read, or was purged
 
     A host's reader also gives `result` (half of a call), `undo` (a rewind, in prompts) and `cleared` (old results
@@ -12065,6 +12133,8 @@ class Message(Record):
     time: float = 0
     identity: str = ""  # the same each time that the transcript is read
     folder: str = ""  # where a call was made, if the agent had left the folder that it started in
+    media: int = 0  # what its pictures and documents cost the model, in bytes of text
+    details: Json = {}  # noqa: RUF012 - the host's own fields on a result or on who typed a prompt; not archived
 
     @property
     def failed(self) -> bool:
@@ -12101,10 +12171,10 @@ class TranscriptFormat(Record):
     opening_in: Callable[[Json, str], TranscriptOpening | None]  # of a line and the path; None if another host wrote it
     folders: Callable[[], list[str]]  # that hold those of all projects
     own_id: str = ""  # where lines form a tree, the field that names a line
-    parent_id: str = ""  # and the one that names the line before it
+    parent_ids: tuple[str, ...] = ()  # and those that may name the line before it
     aside: str = ""  # the field that marks a subagent's line in the main transcript
     subagents: Callable[[str, str], str] | None = None  # from the main transcript's path and an id, a subagent's
-    answers_in: Callable[[Message], Iterable[Message]] | None = None  # the user's words in a call's result
+    answers_in: Callable[[Message], Iterable[Message]] | None = None  # the user's words and such in a call's result
     as_hooked: Callable[[Message], tuple[str, Json, ToolResult]] | None = None  # a call as a hook would have seen it
     usage_in: Callable[[Json], TokenUsage | None] | None = None  # the counts of tokens on a line
     counts_late: bool = False  # a request's counts stand after its reply, and not on that reply's first line
@@ -12115,20 +12185,19 @@ def pickups_in(text: str) -> list[Message]:
     return [Message("pickup", f"{fact.key} {fact.text}") for fact in pickup_facts(text)]
 
 
-def user_messages(text: str) -> Iterator[Message]:
-    """Takes apart what stands in the user's role: a recap of ours, the host's notes, and the user's own words."""
+def user_messages(text: str, is_attested: bool = False) -> Iterator[Message]:
+    """Takes apart what stands in the user's role: a recap of ours, the host's notes, and the user's own words.
+
+    Where the host's own fields attest that the user gave the text, its wording is not judged.
+    """
     yield from pickups_in(text)
     text = without_recap(text)
-    words = real_prompt(text)
-    is_command = text.lstrip().startswith("<command-")
-    if is_command:
-        around = ""
-    else:
-        around = text.replace(words, "", 1).strip()
-    if around:
+    is_command = text.lstrip().startswith("<command-") and bool(COMMAND_NAME.search(text))
+    words = text.strip() if is_attested and not is_command else real_prompt(text)
+    if not is_command and (around := text.replace(words, "", 1).strip()):
         yield Message("note", around)
     if words:
-        yield Message("user", with_private_closed(words))
+        yield Message("user", words)
 
 
 def seconds_of(stamp: str) -> float:
@@ -12141,93 +12210,113 @@ def seconds_of(stamp: str) -> float:
         return 0
 
 
-class Transcript:
-    """Follows one agent's lines. It joins each call to its result, passes over copies, and notices rewinds.
+class Exchange(Record):
+    """A prompt or a reply, with the results and the notes that hang on it."""
 
-    A host writes the rows that a compaction keeps once more, under their old time. And its lines form a tree:
-    a prompt that hangs from an earlier line has taken back all that came after that line.
+    end: int  # the count of messages up to the last that it goes on from, or that belongs to it
+    turn: str = ""  # of a reply
+
+
+class Transcript:
+    """Follows one agent's lines. It joins each call to its result, passes over copies, and tells branches apart.
+
+    A host writes the rows that a compaction keeps once more, under their old time. And its lines form a tree, as the
+    user can go back, or have a conversation open twice. A rewind is given before each message that does not go on
+    from the one before it, so that the way back from any message is that message's own branch.
     """
 
     def __init__(self, form: TranscriptFormat) -> None:
         self.form = form
         self.count = 0  # of the messages given so far
         self.time = 0.0
-        self.waiting: dict[str, list[Message]] = {}  # calls with no result yet
+        self.exchange = Exchange(0)  # that of the line in hand
+        self.exchanges: dict[str, Exchange] = {}  # by the id of each line
+        self.waiting: dict[str, list[tuple[Message, Exchange]]] = {}  # calls with no result yet
         self.overdue: dict[str, Message] = {}  # those among them that were given as they are
         self.early: dict[str, Message] = {}  # results that the host wrote before their calls
         self.first_folder = ""
         self.is_after_compaction = False  # and before the next prompt
-        self.seen: dict[str, int] = {}  # for each message's mark, the count before it
-        self.reached = {ROOT_LINE: 0}  # for each line, the count after it
+        self.seen: dict[str, Exchange] = {}  # by each message's identity, the exchange that it came after
         self.prompts: list[int] = []  # the count before each prompt that stands
-        self.latest_prompt = -1  # the same for the last one, whether it stands or not
 
     def take(self, line: Json | None) -> Iterator[Message]:
         """The messages that this line completes. None stands for a line that cannot be read."""
         if line is None:
-            yield self._given(Message("gap", "A line of the transcript could not be read."))
+            yield from self._given(Message("gap", "A line of the transcript could not be read."))
             return
+        parent = dig_text(line, *self.form.parent_ids)
+        latest = self.exchange
+        self.exchange = self.exchanges.get(parent, latest)
+        messages = self._messages_on(line)
+        new = [item for item in messages if item.identity not in self.seen or item.kind in NEVER_COPIED]
+        if messages and not new:
+            self.exchange = latest  # a copy may name its original's parent
+            if parent and (prompt := next((item for item in messages if item.kind == "user"), None)):
+                self.exchanges[parent] = self.seen[prompt.identity]  # going back to it is going back to the original
+        has_prompt = any(message.kind == "user" for message in new)
+        is_root = not parent and any(field in line for field in self.form.parent_ids)
+        if has_prompt and is_root and not self.is_after_compaction:
+            self.exchange = Exchange(0)
+        self.seen.update((message.identity, self.exchange) for message in new)
+        if has_prompt:
+            yield from self._before_prompt()
+        for message in new:
+            yield from self._take_message(message)
+        # A host may write a line before its parent. What hangs on such a line goes on from whatever is then the latest.
+        if not parent or parent in self.exchanges or self.exchange is not latest:
+            self.exchanges[dig_text(line, self.form.own_id) or "?"] = self.exchange
+
+    def _messages_on(self, line: Json) -> list[Message]:
+        """What a line holds, each with its folder, and an identity that its copies share."""
         stamp = dig_text(line, "timestamp")
-        parent = dig_text(line, self.form.parent_id)
         folder = dig_text(line, "cwd")
         self.first_folder = self.first_folder or folder
-        if line.get(self.form.parent_id, "") is None and not self.is_after_compaction:
-            parent = ROOT_LINE
-        is_silent = True
-        for message in self.form.messages_in(line):
-            is_silent = False
+        messages = list(self.form.messages_in(line))
+        for message in messages:
             self.time = seconds_of(stamp) or self.time
-            message.identity = f"{message.kind} {stamp} {message.call_id} {len(message.text)} {message.text[:200]}"
+            message.identity = f"{message.kind} {stamp} {message.call_id} {fingerprint(message.text)}"
             message.folder = folder if folder != self.first_folder else ""
-            yield from self._take_message(message, parent)
-        if own := dig_text(line, self.form.own_id):
-            has_place = is_silent and parent in self.reached and parent != ROOT_LINE
-            self.reached[own] = self.reached[parent] if has_place else self.count
+        return messages
 
-    def _take_message(self, message: Message, parent: str) -> Iterator[Message]:
-        """The messages to give for one that a line holds. A call waits for its result, and a copy gives none."""
+    def _take_message(self, message: Message) -> Iterator[Message]:
+        """The messages to give for a new one that a line holds. A call waits for its result."""
+        is_new_reply = message.kind in ("agent", "call") and message.turn != self.exchange.turn
+        if is_new_reply or message.kind == "compaction":
+            self.exchange = Exchange(self.exchange.end, message.turn)
         if message.kind == "cleared":
             yield message
         elif message.kind == "result":
             yield from self._completed(message)
         elif message.kind == "undo":
             if message.size and self.prompts:
-                yield from self._rewound(self.prompts[-message.size :][0])
-        elif message.kind == "compaction":
-            self.is_after_compaction = True
-            yield self._given(message.but(identity=""))
-        elif message.identity in self.seen:
-            if message.kind == "user" and parent not in ("", ROOT_LINE):
-                # Going back to the copy is going back to the original.
-                self.reached[parent] = self.seen[message.identity]
+                self.exchange = Exchange(self.prompts[-message.size :][0])
+                del self.prompts[-message.size :]
+                yield from self._given()
         elif message.kind == "call":
-            self.seen[message.identity] = self.count
-            first = next((calls[0].turn for calls in self.waiting.values()), message.call_id)
+            first = next((calls[0][0].turn for calls in self.waiting.values()), message.call_id)
             message.turn = message.turn or first  # a reply's calls all precede their results
-            self.waiting.setdefault(message.call_id, []).append(message)
+            self.waiting.setdefault(message.call_id, []).append((message, self.exchange))
             if message.call_id in self.early:
                 yield from self._completed(self.early.pop(message.call_id))
         else:
-            if message.kind == "user":
-                yield from self._before_prompt(parent)
-            self.seen[message.identity] = self.count
-            yield self._given(message)
+            self.is_after_compaction = self.is_after_compaction or message.kind == "compaction"
+            yield from self._given(message)
 
-    def _given(self, message: Message) -> Message:
-        """Counts a message that is about to be given, and sets its time and its identity."""
-        self.count += 1
-        message.time = self.time
-        message.identity = fingerprint(message.identity or f"{message.kind} {self.count}")
-        return message
+    def _given(self, *messages: Message) -> Iterator[Message]:
+        """The messages as the next of the exchange in hand, after a rewind if that is not the latest."""
+        if self.exchange.end != self.count:
+            messages = (Message("rewind", str(self.count - self.exchange.end)), *messages)
+        for message in messages:
+            self.count += 1
+            self.exchange.end = self.count
+            message.time = self.time
+            message.identity = fingerprint(f"{self.count} {message.identity}")
+            yield message
 
     def _completed(self, result: Message) -> Iterator[Message]:
         """The call that a result ends, as one message, and what follows from it. An early result waits."""
         calls = self.waiting.get(result.call_id)
-        call: Message | None
-        if calls:
-            call = calls.pop(0)
-        else:
-            call = self.overdue.pop(result.call_id, None)
+        call = calls.pop(0)[0] if calls else self.overdue.pop(result.call_id, None)
         if not calls:
             self.waiting.pop(result.call_id, None)
         if not call:
@@ -12238,29 +12327,24 @@ class Transcript:
         result.args = call.args | result.args
         result.turn = call.turn
         result.folder = call.folder
-        yield self._given(result)
-        if self.form.answers_in:
-            yield from map(self._given, self.form.answers_in(result))
+        following = list(self.form.answers_in(result)) if self.form.answers_in else []
         if call.tool.endswith("ctx_recall") or HANDOFF_COMMAND.search(dig_text(call.args, "command", "cmd", "text")):
-            yield from map(self._given, pickups_in(result.text))
+            following += pickups_in(result.text)
+        yield from self._given(result, *following)
 
-    def _before_prompt(self, parent: str) -> Iterator[Message]:
-        """What a new prompt shows: that waiting calls never ended, and perhaps that the user went back."""
-        for call in chain.from_iterable(self.waiting.values()):
+    def _before_prompt(self) -> Iterator[Message]:
+        """Opens a prompt's exchange. The calls that still wait never ended, and are given on their own branch."""
+        parent = self.exchange
+        is_same_branch = parent.end == self.count
+        for call, exchange in chain.from_iterable(self.waiting.values()):
             self.overdue[call.call_id] = call
-            yield self._given(call.but(status=NO_RESULT))
+            self.exchange = parent if is_same_branch else exchange
+            yield from self._given(call.but(status=NO_RESULT))
         self.waiting.clear()
         self.early.clear()
         self.is_after_compaction = False
-        if self.reached.get(parent, self.count) <= self.latest_prompt:
-            yield from self._rewound(self.reached[parent])
-        self.prompts.append(self.count)
-        self.latest_prompt = self.count
-
-    def _rewound(self, count: int) -> Iterator[Message]:
-        """The message that takes back all but the first `count` messages."""
-        self.prompts = [before for before in self.prompts if before < count]
-        yield self._given(Message("rewind", str(self.count - count)))
+        self.prompts.append(parent.end)
+        self.exchange = Exchange(parent.end)
 
 
 def transcript_entries(path: str, is_finished: bool = False) -> Iterator[Json | None]:
@@ -12276,14 +12360,13 @@ def transcript_entries(path: str, is_finished: bool = False) -> Iterator[Json | 
                 yield None
 
 
-def transcript_messages(path: str, form: TranscriptFormat, agent: str) -> Iterator[Message]:
+def transcript_messages(path: str, transcript: Transcript, agent: str) -> Iterator[Message]:
     """What the agent with this id, or with "" the main one, was told and did."""
-    transcript = Transcript(form)
     for line in transcript_entries(path):
-        if line and line.get(form.aside) and not agent:
+        if line and line.get(transcript.form.aside) and not agent:
             continue
         for message in transcript.take(line):
-            if agent and message.kind == "user":
+            if agent and message.kind == "user" and not message.details:
                 message.kind = "task"
             if message.kind != "cleared":
                 yield message
@@ -12375,21 +12458,31 @@ def _argument_line(name: str, value: Any) -> str:
     return f"{FIELD_MARK}{name}: {text}"
 
 
+def _closed_text(message: Message) -> str:
+    """A message's text, where a <private> tag that the user has left open holds to the end."""
+    return with_private_closed(message.text) if message.kind in USERS_KINDS else message.text
+
+
 def archive_text(message: Message) -> str:
     """A message as the archive holds it, though not yet masked."""
     fields = [message.kind, dated(message.time) if message.time else UNDATED]
-    if message.call_id or message.tool:
+    if message.call_id or message.tool or message.status:
         fields += [message.tool, message.status, message.call_id, *filter(None, [message.folder])]
     lines = [MESSAGE_MARK + " | ".join(one_line(well_formed(field), 200).replace("|", "/") for field in fields)]
     lines += [_argument_line(name, value) for name, value in message.args.items()]
     if message.args or message.kind == "call":
         lines.append(RESULT_LINE)
-    return "\n".join([*lines, _escaped(message.text), ""])
+    return "\n".join([*lines, _escaped(_closed_text(message)), ""])
 
 
-def stored_form(text: str) -> str:
+def stored_form(message: Message) -> str:
     """What a message's text reads as once it has been archived."""
-    return _unescaped_marks(mask_secrets(_escaped(text)))
+    return _unescaped_marks(mask_secrets(_escaped(_closed_text(message))))
+
+
+def is_redacted(text: str) -> bool:
+    """Whether a stored text may lack a secret or a private part of its original."""
+    return MASK in text or "[private]" in text
 
 
 def _arguments_in(text: str) -> Json:
@@ -12484,8 +12577,8 @@ class Archiver:
     def update(self, messages: Callable[[], Iterable[Message]], stamp: str, deadline: float) -> bool:
         """Adds the messages that are new, until the deadline. True if that was all of them.
 
-        `stamp` changes whenever the messages do. If the last archived one is no longer among them, the host has
-        rewritten its transcript, and the archive is made again.
+        `stamp` changes whenever the messages do. If the last archived one is no longer among them, they have been
+        rewritten. Then they are all added anew, after a rewind that takes back the old ones, whose lines stay.
         """
         if stamp and stamp == self.state.read_at:
             return True
@@ -12502,11 +12595,7 @@ class Archiver:
                 self._write()
                 size = 0
         if not is_new:
-            self.store.transact(lambda store: delete_sources(store, "label = ?", self.recording.label))
-            self.archive = None
-            self.lines = 0
-            self.state.mark = ""
-            self.state.left = 0
+            self._add(Message("rewind", str(self.lines), time=time.time()))  # no fewer than there are messages
             return self.update(messages, stamp, deadline)
         self.state.read_at = stamp
         self._write()
@@ -12571,6 +12660,8 @@ def call_fact(event: Event, delivered: str) -> Fact:
     status = "failed" if result.failed else "ok"
     if result.exit_code is not None:
         status = f"exit {result.exit_code}"
+    elif event.command and not result.failed:
+        status = ENDED
     if result.unfinished:
         status = "unfinished"
     if event.task_id:
@@ -12642,7 +12733,7 @@ def _archive_chunks(store: Database, archive: Source, start: int) -> list[ChunkT
         speaker = SPEAKERS.get(message.kind)
         if message.kind == "call":
             speaker = f"a call of {message.tool}"
-        if speaker and not message.is_retrieval:
+        if speaker and not message.is_retrieval and message.status not in (SETTING, NEW_SETTING, FLEETING):
             for begin, end in cut_ranges(part, body_start, len(part), CHUNK_CHARS):
                 chunk = Chunk(start + begin, start + end, f"{when} · {speaker}", message.kind == "call")
                 chunks.append(ChunkText(chunk, line + part.count("\n", 0, begin), part[begin:end]))
@@ -12708,7 +12799,9 @@ RECENT_CALLS = 400  # only among these are failures still open, and results wort
 OPEN_FAILURES = 4  # an older one that was never run again was only a look round
 BATCH_HEADING = regex(r"(?m)^## .{1,200}?: (?:exit (\d+)|failures reported)")
 LISTED_TASK = regex(r"(?m)^(#\w{1,20}) \[(\w{1,20})\] (.+)")
-NOT_RUN = regex(r"(?<!\d)(\d{1,9}) (?:skipped|xfailed|deselected|ignored|pending|todo)\b")
+SKIPPED_TESTS = regex(r"(?<!\d)(\d{1,9}) (?:skipped|xfailed|deselected|ignored|pending|todo)\b")
+PASSED_TESTS = regex(r"(?<!\d)(\d{1,9}) pass")
+VERBOSITY_OPTION = regex(r"-[vq]+$|--(?:verbose|quiet|silent)$")
 STATUS_CODE = regex(r"exit (-?\d+)")
 
 
@@ -12721,7 +12814,7 @@ class ArchivedCall(Record):
 
 def result_of(message: Message) -> ToolResult:
     """An archived call's result, as a hook would have had it."""
-    code = STATUS_CODE.match(message.status)
+    code = STATUS_CODE.match("exit 0" if message.status == "ok" else message.status)
     is_unfinished = message.status in (NO_RESULT, REFUSED, "unfinished")
     return ToolResult(message.text, int(code[1]) if code else None, message.failed, unfinished=is_unfinished)
 
@@ -12799,41 +12892,60 @@ def _one_off_kind(event: Event) -> str:
     return ""
 
 
-def _tests_not_run(output: str) -> int:
-    """How many tests the end of an output says were skipped or left out."""
-    return sum(map(int, NOT_RUN.findall(output[-2 * KB :])))
+def _tests_counted(pattern: re.Pattern[str], output: str) -> int:
+    """The sum of the counts that a pattern finds at the end of an output."""
+    return sum(map(int, pattern.findall(output[-2 * KB :])))
 
 
-def _still_failing(failing: Mapping[str, ArchivedCall], passed: Sequence[str], output: str) -> dict[str, ArchivedCall]:
-    """The failing calls that are left once these checks have passed, with this output.
+def _mends(passed: Check, output: str, failed: Check, failed_output: str) -> bool:
+    """Whether a check that passed with this output shows that a failed one would pass now.
 
-    A run that skips more tests than the failed one did may have skipped the very test, and so clears nothing.
+    It must be the same check or a wider one, as a suite is than one test. A new option, such as --no-run, may keep it
+    from running anything, so then its runner must say that it passed. And if it skips more tests while no more
+    pass, it may have skipped the very test.
     """
-    left = {}
-    for key, call in failing.items():
-        if _tests_not_run(output) <= _tests_not_run(call.event.result.text):
-            key = _checks_left(key, passed)
-        left[key] = call
-    return {key: call for key, call in left.items() if key}
+    is_wider = failed.name.startswith((passed.name + " ", passed.name + "/", passed.name + ":"))
+    if failed.name != passed.name and not (is_wider and passed.name.rpartition("> ")[2] not in TASK_RUNNERS):
+        return False
+    new_words = set(passed.command.words) - set(failed.command.words) - {"-m"}  # as in `python -m pytest`
+    if not passed.has_verdict and any(word[:1] == "-" and not VERBOSITY_OPTION.match(word) for word in new_words):
+        return False
+    skips_more, passes_more = (
+        _tests_counted(pattern, output) > _tests_counted(pattern, failed_output)
+        for pattern in (SKIPPED_TESTS, PASSED_TESTS)
+    )
+    return passes_more or not skips_more
 
 
-def open_failures(calls: Sequence[ArchivedCall]) -> list[ArchivedCall]:
-    """The latest calls that failed a check which has not been seen to pass since."""
-    failing: dict[str, ArchivedCall] = {}  # by the checks on its line
+def _checks_run(calls: Iterable[ArchivedCall]) -> Iterator[tuple[ArchivedCall, Check, str]]:
+    """Each check that these calls ran, with its output. One that ran while git had stashed the work is left out."""
+    is_stashed = False
     for call in calls:
+        is_stashed = is_stashed and call.event.role != "edit"  # the work goes on from what is there
         for line, result in _shell_runs(call.event):
             placed = _placed_commands(call.event, line)
-            checks = _checks_of(call.event, placed)
-            if not checks:
-                continue
-            passed = has_passed(result, line, placed)
-            if passed:
-                failing = _still_failing(failing, checks, result.text)
-            elif passed is not None:
-                failing["\n".join(checks)] = call
+            checks = judged_checks(call.event, result, placed)
+            for command, _ in placed:
+                action = [word for word in git_action(command) if not word.startswith("-")]
+                if action[:1] == ["stash"] and action[1:2] not in (["list"], ["show"]):
+                    is_stashed = action[1:2] not in (["pop"], ["apply"], ["drop"])
+                elif not is_stashed:
+                    yield from ((call, check, result.text) for check in checks if check.command is command)
+
+
+def failures_among(calls: Sequence[ArchivedCall]) -> tuple[list[ArchivedCall], int]:
+    """The calls that failed a check which has not been seen to pass since, and how many others have been."""
+    failing: dict[str, tuple[ArchivedCall, Check, str]] = {}  # by the check's name
+    mended: set[int] = set()
+    for call, check, output in _checks_run(calls):
+        if check.passed:
+            names = [name for name, (_, failed, shown) in failing.items() if _mends(check, output, failed, shown)]
+            mended.update(failing.pop(name)[0].at for name in names)
+        elif check.passed is not None:
+            failing[check.name] = call, check, output
     worked = {_one_off_kind(call.event): call.at for call in calls if not call.event.result.failed} | {"": -1}
-    latest = {call.at: call for call in failing.values() if call.at >= worked.get(_one_off_kind(call.event), -1)}
-    return [latest[at] for at in sorted(latest)[-OPEN_FAILURES:]]
+    still = {call.at: call for call, _, _ in failing.values() if call.at >= worked.get(_one_off_kind(call.event), -1)}
+    return [still[at] for at in sorted(still)], len(mended - set(still))
 
 
 def changes_of(event: Event) -> list[tuple[str, str, str]]:
@@ -12846,146 +12958,42 @@ def changes_of(event: Event) -> list[tuple[str, str, str]]:
         return []
 
 
-def may_have_changed(event: Event) -> Callable[[str], bool]:
-    """Tells of a file whether this call may have changed it in a way that cannot be followed.
-
-    A command may have done so before it failed, and git may have put another version of any file in its place.
-    """
-    if event.role == "edit" and not event.result.unfinished:
-        return lambda _: False
-    actions = [git_action(command) for command, _ in _placed_commands(event, event.command)]
-    if any(action and action[0] in GIT_REWRITES and not {"-b", "-c", "list"} & set(action) for action in actions):
-        return lambda _: True
-    return {path for path, _, _ in changes_of(event.but(result=ToolResult()))}.__contains__
-
-
-def paths_shown_by(event: Event) -> list[str]:
+def paths_shown_by(event: Event, files_of: Callable[[ShellCommand], list[str]] = files_read_by) -> list[str]:
     """The files that an archived call printed or searched, named from the project's top."""
+    if event.role == "ours" and dig_text(event.args, "language") in SHELLS | {"shell"}:
+        event = event.but(command=event.script)
     try:
-        return [path_below(event.project.root, path) for path in files_shown(event)]
+        return [path_below(event.project.root, path) for path in files_shown(event, files_of)]
     except Problem:
         return []
 
 
-# -- The known text of files --
-# Works out what the edited files now hold, from the conversation's reads and edits. A recap keeps the best parts.
+# -- The files in hand --
+# Finds the places of files that the agent has lately read or edited, in the text that they have now. A recap keeps the
+# best of them. No file's text comes from the conversation, as anyone may have changed it since.
 
-READ_LINE = regex(r" *(\d{1,9})(?:\t|→|: |:$)")
-NUMBERED_LINES = regex(r"(?m)\A *\d{1,9}[\t→]|^\d{1,9}: .*\n\d{1,9}:")  # as a host prints a file that it numbers
+READ_LINE = regex(r"(?m)^ *\d{1,9}(?:\t|→|: )")
 WINDOW_LINES = 10  # a file is kept or left out by so many lines
-WINDOW_TITLE_BYTES = 35
-EDITED_WINDOWS = 30  # the latest of a stretch, which lend their worth to those near them
+WINDOW_TITLE_BYTES = 25
+FILES_IN_HAND = 40  # so many of the latest are looked at
+SHOWN_FILE_BYTES = 2 * MB  # no part of a larger file is shown
+EDITED_WINDOWS = 30  # the latest of a file, which lend their worth to those near them
+LOOK_WORTH = 0.3  # of something fresh and small that was only looked at, where a fresh edit's lines are worth 1
 # Where each of these is reached, a window is worth half as much.
 EDIT_REACH = 25  # lines from an edit
 LONG_READ_LINES = 200  # in the read that showed it
 FRESH_CALLS = 30  # since then
 
 if TYPE_CHECKING:
-    Window = tuple[str, int, int]  # a file, the place of one of its stretches, and a line in that
+    Window = tuple[str, int]  # a file, and the place of a line in it
 
 
-class KnownLines(Record):
-    """Consecutive lines of a file, as they were last known."""
+class Touch(Record):
+    """A text that a call has read from a file, or written to it."""
 
-    first: int  # the number of the first, or 0 if it is not known
-    lines: list[str]
-    edits: list[int]  # for each line, the number of the call that wrote it, or -1
-    read: int = -1  # the number of the call that showed them
-
-    def part(self, start: int, end: int) -> KnownLines:
-        """Some of these lines, by their places."""
-        first = self.first and self.first + start
-        return KnownLines(first, self.lines[start:end], self.edits[start:end], self.read)
-
-
-def _lines_read(event: Event, number: int, host_numbers: bool) -> list[KnownLines]:
-    """What a read showed, going by the numbers on its lines; where the host adds none, by its arguments.
-
-    Where it does add them, a result without any is a note, such as that the file is unchanged.
-    """
-    text = event.result.text
-    numbered = [(int(found[1]), line[found.end() :]) for line in text.split("\n") if (found := READ_LINE.match(line))]
-    if ASK_AGAIN in text and len(numbered) < REPEAT_LINES:
-        return []
-    if not host_numbers:
-        offset = event.args.get("offset")
-        numbered = list(enumerate(text.split("\n"), offset if isinstance(offset, int) else 1))
-    stretches = []
-    for _, group in groupby(enumerate(numbered), lambda row: row[1][0] - row[0]):
-        numbers, lines = zip(*(row for _, row in group))
-        stretches.append(KnownLines(numbers[0], list(lines), [-1] * len(lines), number))
-    return stretches
-
-
-def _after_read(known: Sequence[KnownLines], new: KnownLines, is_whole: bool) -> list[KnownLines]:
-    """What is known of a file once some lines of it have been read again.
-
-    The new lines take the place of those that had their numbers, or of all. Those that were edited stay marked so.
-    """
-    kept: list[KnownLines] = []
-    edited: dict[str, int] = {}
-    telling = {line for line in new.lines if len(line.strip()) > MAX_INDENT}
-    for old in known:
-        edited |= {line: edit for line, edit in zip(old.lines, old.edits) if edit >= 0 and len(line) > MAX_INDENT}
-        if old.first:
-            start = new.first - old.first
-            end = new.first + len(new.lines) - old.first
-            kept += [old.part(0, max(0, start)), old.part(max(0, end), len(old.lines))]
-        elif "\n".join(old.lines) not in "\n".join(new.lines) and telling.isdisjoint(old.lines):
-            kept.append(old)  # its place is not known, but it is not this one
-    new.edits = [edited.get(line, -1) for line in new.lines]
-    if is_whole:
-        return [new]
-    return [stretch for stretch in [*kept, new] if stretch.lines]
-
-
-def _after_change(known: list[KnownLines], old: str, new: str, number: int) -> list[KnownLines]:
-    """What is known of a file once the call with this number has put a `new` text in place of an `old` one.
-
-    An edit that cannot be placed stands alone, and lines that it may have changed go.
-    """
-    for stretch in known:
-        text = "\n".join(stretch.lines)
-        at = text.find(old) if old else -1
-        if at < 0:
-            continue
-        start = text.count("\n", 0, at)
-        growth = new.count("\n") - old.count("\n")
-        stretch.lines = (text[:at] + new + text[at + len(old) :]).split("\n")
-        stretch.edits[start : start + old.count("\n") + 1] = [number] * (new.count("\n") + 1)
-        for later in known:
-            if later.first > stretch.first > 0:
-                later.first += growth
-        return known
-    gone = {line for line in old.split("\n") if LETTERS.search(line)} - set(new.split("\n"))
-    untouched = [stretch for stretch in known if old and gone.isdisjoint(stretch.lines)]
-    lines = new.removesuffix("\n").split("\n")
-    if not lines[1:]:
-        return untouched
-    return [*untouched, KnownLines(0, lines, [number] * len(lines))]
-
-
-def known_files(calls: Sequence[ArchivedCall]) -> dict[str, list[KnownLines]]:
-    """The text of each file that these calls edited, as far as their reads and edits show it."""
-    files: dict[str, list[KnownLines]] = {}
-    edited = set()
-    numbering = {call.event.tool for call in calls if NUMBERED_LINES.search(call.event.result.text, 0, SIGNAL_CHARS)}
-    for number, call in enumerate(calls):
-        event = call.event
-        if event.role == "read" and not event.result.failed and not DIGEST_TITLE.match(event.result.text):
-            path = path_below(event.project.root, event.absolute(event.path))
-            for stretch in _lines_read(event, number, event.tool in numbering):
-                is_whole = stretch.first == 1 and "limit" not in event.args
-                files[path] = _after_read(files.get(path, []), stretch, is_whole)
-        for path, old, new in changes_of(event):
-            edited.add(path)
-            if new == event.args.get("content"):  # the whole file was written
-                lines = new.removesuffix("\n").split("\n")
-                files[path] = [KnownLines(1, lines, [number] * len(lines))]
-            else:
-                files[path] = _after_change(files.get(path, []), old, new, number)
-        files |= {path: [] for path in filter(may_have_changed(event), files)}
-    return {path: sorted(files[path], key=lambda part: part.first or MB) for path in files if path in edited}
+    age: int  # in calls
+    text: str
+    is_edit: bool
 
 
 def freshness(age: int) -> float:
@@ -12993,35 +13001,80 @@ def freshness(age: int) -> float:
     return 1 / (1 + age / FRESH_CALLS)
 
 
-def windows_of(path: str, stretches: Sequence[KnownLines], calls: int) -> Iterator[tuple[Window, float]]:
-    """Each window of a file with its worth: the agent goes on where it last edited, and with what it last read."""
-    for place, stretch in enumerate(stretches):
-        starts = range(0, len(stretch.lines), WINDOW_LINES)
-        edits = ((max(stretch.edits[start : start + WINDOW_LINES]), start) for start in starts)
-        spots = sorted((spot for spot in edits if spot[0] >= 0), reverse=True)[:EDITED_WINDOWS]
-        as_read = 0.0
-        if stretch.read >= 0:
-            as_read = freshness(calls - stretch.read) / (1 + len(stretch.lines) / LONG_READ_LINES)
-        for start in starts:
-            near = (freshness(calls - edit) / (1 + abs(start - spot) / EDIT_REACH) for edit, spot in spots)
-            yield (path, place, start), as_read + max(near, default=0)
+def touches_of(calls: Sequence[ArchivedCall]) -> dict[str, list[Touch]]:
+    """By each file's full path, what these calls read from it or wrote to it. The latest come first."""
+    touches: dict[str, list[Touch]] = {}
+    for age, call in enumerate(reversed(calls)):
+        event = call.event
+        for path, _, new in changes_of(event):
+            touches.setdefault(event.project.path(path), []).append(Touch(age, new, True))
+        for path in [] if event.result.failed else paths_shown_by(event, files_printed_by):
+            text = READ_LINE.sub("", event.result.text)
+            touches.setdefault(event.project.path(path), []).append(Touch(age, text, False))
+    return touches
 
 
-def windows_text(path: str, stretches: Sequence[KnownLines], chosen: Container[Window]) -> str:
-    """The chosen windows of a file. Each run of them says where it stands."""
-    lines = []
-    for place, stretch in enumerate(stretches):
-        for start in range(0, len(stretch.lines), WINDOW_LINES):
-            if (path, place, start) not in chosen:
-                continue
-            if (path, place, start - WINDOW_LINES) not in chosen:
-                lines.append(f"[… from about line {stretch.first + start}:]" if stretch.first else "[… as written:]")
-            lines += stretch.lines[start : start + WINDOW_LINES]
-    return "\n".join(lines)
+def file_as_it_is(project: Project, path: str) -> str:
+    """A text file's present content. It is "" if the user's rules cover the file, or cannot be read themselves."""
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > SHOWN_FILE_BYTES:
+            return ""
+        data = b"" if rule_for_path(load_rules(project), path, project) else read_bytes(path)
+    except (Problem, OSError, ValueError):
+        return ""
+    return "" if binary_kind(data) else unix_lines(decode(data))
+
+
+def _windows_touched(touch: Touch, text: str, places: Mapping[str, int]) -> set[int]:
+    """The windows in which a touch's text now stands: all of it, or else some of its lines, by their `places`."""
+    own = touch.text.strip()
+    if own and text.count(own) == 1:
+        first = text.count("\n", 0, text.find(own))
+        found: Iterable[int] = range(first, first + own.count("\n") + 1)
+    else:
+        found = (places[line] for line in map(str.strip, own.split("\n")) if line in places)
+    return {at - at % WINDOW_LINES for at in found}
+
+
+def windows_of(text: str, touches: Sequence[Touch]) -> dict[int, float]:
+    """The worth of each window of a file's text that the agent knows, by its first line's place.
+
+    The agent goes on where it last edited, and with what it last read. A window that holds a secret is left out.
+    """
+    lines = text.split("\n")
+    counts = Counter(map(str.strip, lines))
+    places = {line: at for at, line in enumerate(map(str.strip, lines)) if line and counts[line] == 1}
+    as_read: dict[int, float] = {}
+    edits: dict[int, int] = {}  # the age of each window's latest
+    for touch in touches:
+        starts = _windows_touched(touch, text, places)
+        for start in sorted(starts):
+            if touch.is_edit:
+                edits.setdefault(start, touch.age)
+            else:
+                as_read.setdefault(start, freshness(touch.age) / (1 + len(starts) * WINDOW_LINES / LONG_READ_LINES))
+    spots = list(edits.items())[:EDITED_WINDOWS]
+    masked = mask_secrets(text).split("\n")
+    worths = {}
+    for start in sorted({*as_read, *edits}):
+        if lines[start : start + WINDOW_LINES] == masked[start : start + WINDOW_LINES]:
+            near = (freshness(age) / (1 + abs(start - spot) / EDIT_REACH) for spot, age in spots)
+            worths[start] = as_read.get(start, 0) * (1 if edits else LOOK_WORTH) + max(near, default=0)
+    return worths if without_private(text) == text else {}
+
+
+def windows_text(lines: Sequence[str], chosen: Collection[int]) -> str:
+    """The chosen windows of a file. Each run of them says where it starts."""
+    shown = []
+    for start in sorted(chosen):
+        if start - WINDOW_LINES not in chosen:
+            shown.append(f"[… from line {start + 1}:]")
+        shown += lines[start : start + WINDOW_LINES]
+    return "\n".join(shown)
 
 
 # -- The recap's page --
-# What the user and the agent said, and a line for each call. Room goes to them in that order.
+# What the user said, what is in force, what the agent said, and a line for each call. Room goes to them in that order.
 
 PROMPTS_SHARE = 0.7  # of the budget; beyond it, prompts lose their middles
 WHOLE_PROMPTS_SHARE = 0.4  # and beyond this, what was pasted into long ones is cut
@@ -13032,24 +13085,26 @@ LONG_PROMPT_BYTES = 2000
 SHORTEST_CUT_BYTES = 400  # rather than cut prompts shorter than this, some are left out
 ENDS_BYTES = 1200  # the first and the latest prompt keep this much in any case
 SHORT_PROMPT_BYTES = 40  # a prompt this short answers something
-QUESTION_BYTES = 300  # of the end of the message that a prompt answers
 OPTIONS_BYTES = 1000  # the same for a short prompt, which may name one of several options
 LATEST_REMARKS = 20  # of a turn that is still running, which has no final answer yet
 COMMAND_BYTES = 160  # in a call's line
 GAP_BYTES = 75  # for a heading, and the line that counts what is left out after a message
 SENTENCE_GAP = regex(r"(?:[.!] |\n|。)(?=\S)")
+NOTE_LINE_BYTES = 300  # of a note, in its line
+IN_FORCE_BYTES, ALL_IN_FORCE_BYTES = 50 * KB, 120 * KB  # for one skill or plan, and for all; Claude Code keeps less
+OTHERS_SHARE = 0.25  # of the budget, for the words of hooks, schedules and other agents
+THE_PLAN, APPROVED_PLAN = "the plan", "the plan that the user approved"
 NOTE_SUMMARY = regex(r"<summary>([^<]{1,2000})")
 NOTE_TAG = regex(r"<([\w-]{1,40})")
-NOTE_NAMES = {  # the host's notes that are part of the story, by their tags
-    "task-notification": "a background task reported",
-    "subagent_notification": "a subagent reported",
-    "user_action": "the user ran a review",
-    "user_shell_command": "the user ran a command",
-    "bash-input": "the user ran a command",
-    "bash-stdout": "the output of the user's command",
-    "turn_aborted": "the user interrupted",
+NOTE_NAMES = {  # for notes that have no name but their tag
+    "task-notification": "a background task",
+    "subagent_notification": "a subagent",
+    "user_action": "a review that the user ran",
+    "user_shell_command": "a command that the user ran",
+    "bash-input": "a command that the user ran",
+    "bash-stdout": "the user's command",
+    "turn_aborted": "the user's interruption",
 }
-USERS_KINDS = ("user", "answer", "task")
 LISTED_ROLES = ("todo", "task", "ask")  # their calls get no line: the open tasks and the user's answers say it all
 TELLING_ARGUMENTS = ("pattern", "query", "queries", "url", "description", "subject", "skill", "code", "text")
 
@@ -13060,12 +13115,15 @@ class RecapRequest(Record):
     budget: int  # bytes, for its text and its results together
     command: str  # runs this program in a shell
     has_rows: bool = False  # the host takes results in rows of their own; if not, they are quoted in the text
+    is_compaction: bool = False  # the user's words and all that is in force then come whole, over the budget if need be
     in_view: int = 0  # the agent still has so many of the last messages
-    still_has: Container[int] = ()  # and the prompts at these places
+    still_has: Container[int] = ()  # and the messages at these places
     has_summary: bool = False  # and the host's latest summary
     needs_last_results: bool = False  # it keeps nothing, and may have been stopped in mid-turn
     is_handoff: bool = False  # it is for another agent than the one that was there
     surroundings: Sequence[str] = ()  # lines on what no archive shows: the branch, the folder, running jobs
+    read_file: Callable[[str], str] = staticmethod(lambda _: "")  # gives a file's present text, by its full path
+    shows_files: bool = True  # False where a hook of the user's may hide parts of what the agent reads
 
 
 def fair_share(sizes: Sequence[int], room: int) -> int:
@@ -13154,16 +13212,25 @@ def call_subject(event: Event) -> str:
     return " in ".join([f"`{one_line(words, 100)}`", *(one_line(path, 200) for path in paths if path != ".")])
 
 
-def note_name(text: str) -> str:
-    """What a note of the host's is, if it is part of the story; or ""."""
-    tag = NOTE_TAG.match(text)
-    if not tag:
-        return f"from the host: “{one_line(text, 100)}”"
-    if tag[1] not in NOTE_NAMES:
-        return ""
-    if summary := NOTE_SUMMARY.search(text, 0, SIGNAL_CHARS):
-        return f"{NOTE_NAMES[tag[1]]}: “{one_line(summary[1], 120)}”"
-    return NOTE_NAMES[tag[1]]
+def note_name(note: Message) -> str:
+    """Whom or what a note is from, in few words."""
+    tag = group_of(NOTE_TAG.match(note.text))
+    return one_line(note.tool or NOTE_NAMES.get(tag, tag) or "the host", 100)
+
+
+def _has_a_line(message: Message) -> bool:
+    """Whether a message is a note that belongs to the story."""
+    return message.kind == "note" and bool(message.text) and message.status not in (SETTING, NEW_SETTING, FLEETING)
+
+
+def _note_line(note: Message) -> str:
+    """A note in few words: its name, and all of its text if that is short. Of a file, only the path is given."""
+    if note.status == FILE_NOTE:
+        return f"(the host showed {one_line(dig_text(note.args, 'path'), NOTE_LINE_BYTES)})"
+    gist = group_of(NOTE_SUMMARY.search(note.text, 0, SIGNAL_CHARS)) or note.text
+    if byte_size(gist) > NOTE_LINE_BYTES:
+        return f"(a note from {note_name(note)})"
+    return f"(from {note_name(note)}: “{one_line(gist, NOTE_LINE_BYTES)}”)"
 
 
 class RecapPage:
@@ -13175,8 +13242,9 @@ class RecapPage:
         self.end = len(story) - asked.in_view  # those before this place are retold
         self.calls = {call.at: call.event for call in calls}
         self.shown: dict[int, str] = {}
+        self.settled: set[int] = set()  # the places whose text is not to be replaced
         self.taken = 0  # bytes, by all but the page's own text
-        self.room = asked.budget
+        self.budget = self.room = asked.budget
 
     def lines(self, first: int, last: int | None = None) -> str:
         """The archive's lines of a message, or of a run of them, such as "[120-135]"."""
@@ -13195,6 +13263,11 @@ class RecapPage:
         """The places of the retold messages of these kinds, the newest first."""
         return [at for at in reversed(range(self.end)) if self.messages[at].kind in kinds]
 
+    def notes(self, *statuses: str) -> list[int]:
+        """The places of the notes with these statuses that the agent no longer has, the newest first."""
+        places = (at for at in self.places("note") if self.messages[at].status in statuses)
+        return [at for at in places if at not in self.asked.still_has]
+
     def share(self, part: float) -> int:
         """A part of the budget, in bytes."""
         return int(self.asked.budget * part)
@@ -13207,6 +13280,13 @@ class RecapPage:
         self.taken = self.taken + size
         return True
 
+    def show(self, texts: Iterable[tuple[int, str]]) -> None:
+        """Shows texts whatever their size. The budget grows, if need be, so that half of it is still free."""
+        self.shown.update(texts)
+        self.settled = set(self.shown)
+        self.budget += max(0, self.asked.budget // 2 - self._count_room())
+        self._count_room()
+
     def fill(self, texts: Iterable[tuple[int, str]], most: int, frame: int = GAP_BYTES) -> bool:
         """Shows texts in their order, until one would take more than `most` bytes in all. True if none did.
 
@@ -13218,6 +13298,8 @@ class RecapPage:
         added: list[int] = []
         is_complete = True
         for at, text in texts:
+            if at in self.settled:
+                continue
             if at in self.shown:
                 left -= byte_size(text) - byte_size(self.shown[at])
             else:
@@ -13235,7 +13317,7 @@ class RecapPage:
 
     def _count_room(self) -> int:
         """Measures the page as it is, and gives the room that is left."""
-        self.room = self.asked.budget - self.taken - byte_size(self.text())
+        self.room = self.budget - self.taken - byte_size(self.text())
         return self.room
 
     def text(self) -> str:
@@ -13270,28 +13352,122 @@ class RecapPage:
         kinds = Counter(self.messages[at].kind for at in places)
         prompts = sum(kinds[kind] for kind in USERS_KINDS)
         calls = sum(self.calls[at].role not in LISTED_ROLES for at in places if at in self.calls)
-        if not (prompts or calls) and places[-1] + 1 in self.calls:
+        notes = sum(_has_a_line(self.messages[at]) for at in places)
+        if not (prompts or calls or notes) and places[-1] + 1 in self.calls:
             return ""
-        counts = {"prompt": prompts, "message": kinds["agent"], "call": calls}
+        counts = {"prompt": prompts, "message": kinds["agent"], "call": calls, "note": notes}
         named = [counted(count, noun) for noun, count in counts.items() if count]
         if not named:
             return ""
         return f"- … {', '.join(named)} {self.lines(places[0], places[-1])}"
 
 
+def under_speaker(message: Message, remark: str = "") -> str:
+    """The words of the user, or of whoever stands in their place, under a heading."""
+    heading = "The agent that started you" if message.kind == "task" else "The user"
+    if question := dig_text(message.args, "question"):
+        heading += f", asked “{one_line(question, QUESTION_BYTES)}”"
+    return f"\n## {heading}{remark}\n{message.text}"
+
+
 def _prompt_texts(page: RecapPage) -> Iterator[tuple[int, str]]:
-    """The user's words, the latest first."""
-    places = [at for at in page.places(*USERS_KINDS) if at not in page.asked.still_has]
+    """The user's words that are not on the page yet, cut to fit; the latest first."""
+    places = [at for at in page.places(*USERS_KINDS) if at not in page.asked.still_has and at not in page.shown]
     prompts = {at: page.messages[at].text for at in reversed(places)}
-    for at, text in sorted(fitted_prompts(prompts, page.asked.budget).items(), reverse=True):
-        heading = "The user"
-        if page.messages[at].kind == "task":
-            heading = "The agent that started you"
-        if question := dig_text(page.messages[at].args, "question"):
-            heading += f", asked “{one_line(question, 100)}”"
-        if text != prompts[at]:
-            heading += f", shortened from {page.lines(at)}"
-        yield at, f"\n## {heading}\n{text}"
+    for at, text in sorted(fitted_prompts(prompts, min(page.room, page.asked.budget)).items(), reverse=True):
+        remark = "" if text == prompts[at] else f", shortened from {page.lines(at)}"
+        yield at, under_speaker(page.messages[at].but(text=text), remark)
+
+
+def _whole_prompts(page: RecapPage) -> Iterator[tuple[int, str]]:
+    """The user's words since the host's last summary, as they are."""
+    summarised = max(page.places("summary"), default=-1)
+    for at in page.places(*USERS_KINDS):
+        if at > summarised and at not in page.asked.still_has:
+            yield at, under_speaker(page.messages[at])
+
+
+def _quotation(page: RecapPage, at: int, title: str, text: str, most: int) -> str:
+    """A text that is not the user's, under a line that says what it is. It is cut to `most` bytes."""
+    cut = ", shortened" if byte_size(text) > most else ""
+    return f"- ({title}{cut}) {page.lines(at)}\n{quoted(both_ends(text, most))}"
+
+
+def _is_plan(page: RecapPage, at: int) -> bool:
+    """Whether this is a call that put a plan to the user, who approved it."""
+    event = page.calls.get(at)
+    if not event or event.role != "plan":
+        return False
+    return bool(event.args.get("plan")) and page.messages[at].status == "ok"
+
+
+def skill_title(name: str) -> str:
+    """What a recap calls the text of a skill or a command."""
+    return f"the instructions of /{one_line(name, 100)}"
+
+
+def _instructions_by_name(page: RecapPage) -> dict[str, int]:
+    """By the name of each skill, command, file of rules or plan, the place of its latest text.
+
+    A text with no name of its own belongs to the call or the prompt that it came with.
+    """
+    found: dict[str, int] = {}
+    owner = ""
+    for at, message in enumerate(page.messages):
+        event = page.calls.get(at)
+        if message.kind == "user":
+            owner = skill_title(message.text[1:100].partition(" ")[0]) if message.text[:1] == "/" else ""
+        elif event and event.role == "skill" and not message.failed:
+            owner = skill_title(dig_text(event.args, "skill", "name", "id"))
+            found[owner] = at  # in some hosts they are the call's result
+        elif _is_plan(page, at):
+            found[APPROVED_PLAN] = at
+        elif message.status == IN_FORCE and (message.tool != THE_PLAN or at < page.end):
+            found[message.tool or owner or f"a note that came with the prompt, at line {page.story[at].first}"] = at
+            owner = ""
+    return found
+
+
+def _texts_in_force(page: RecapPage) -> Iterator[tuple[int, str]]:
+    """The skills, commands, files of rules and plan that the agent is to keep; the plan and the newest first."""
+    room = ALL_IN_FORCE_BYTES
+    has_plan = False
+    by_name = _instructions_by_name(page).items()
+    for name, at in sorted(by_name, key=lambda item: (item[0] != THE_PLAN, item[0] != APPROVED_PLAN, -item[1])):
+        message = page.messages[at]
+        title, text = name, message.text
+        if name == APPROVED_PLAN:
+            text = "It is given beside its path." if has_plan else dig_text(message.args, "plan")
+        elif path := dig_text(message.args, "path"):
+            title, text = f"{name}, as {one_line(path, 1000)} has it now", page.asked.read_file(path)
+            has_plan = has_plan or (name == THE_PLAN and bool(text))
+        if text.strip() and room > 0 and at < page.end and at not in page.asked.still_has:
+            room -= min(byte_size(text), IN_FORCE_BYTES)
+            yield at, _quotation(page, at, title, text, IN_FORCE_BYTES)
+
+
+def _others_words(page: RecapPage) -> Iterator[tuple[int, str]]:
+    """What hooks have said since the user's last prompt, and what schedules and other agents have; each text once."""
+    opened = max(page.places("user", "task"), default=-1)
+    seen = {message.text for message in page.messages[page.end :]}
+    for at in page.notes(REASON, MESSAGE):
+        note = page.messages[at]
+        if note.text not in seen and (note.status == MESSAGE or at > opened):
+            seen.add(note.text)
+            yield at, _quotation(page, at, f"from {note_name(note)}", note.text, page.share(MESSAGE_SHARE))
+
+
+def settings_in_force(story: Sequence[ArchivedMessage]) -> list[str]:
+    """The texts of the settings that hold, in their order. One whose lines a later one repeats is left out."""
+
+    def ends(new: Message, old: Message) -> bool:
+        is_repeated = set(new.text.split("\n")).issuperset(old.text.split("\n"))
+        return new.tool == old.tool and (new.status == NEW_SETTING or is_repeated)
+
+    held: list[Message] = []
+    for note in (item.message for item in story if item.message.status in (SETTING, NEW_SETTING)):
+        held = [*(old for old in held if not ends(note, old)), note]
+    return [note.text for note in held]
 
 
 def _ending_of(text: str, limit: int) -> str:
@@ -13326,14 +13502,6 @@ def _questions(page: RecapPage) -> Iterator[tuple[int, str]]:
             yield before, quoted(ending) + pointer
 
 
-def _is_plan(page: RecapPage, at: int) -> bool:
-    """Whether this is a call that put a plan to the user, who approved it."""
-    event = page.calls.get(at)
-    if not event or event.role != "plan":
-        return False
-    return bool(event.args.get("plan")) and page.messages[at].status == "ok"
-
-
 def _words_by_worth(page: RecapPage) -> list[int]:
     """The places of the agent's words: its final answers, plans and very latest remarks, then the others."""
     answers: list[int] = []
@@ -13361,7 +13529,7 @@ def _agents_words(page: RecapPage) -> Iterator[tuple[int, str]]:
         title = ""
         words = page.messages[at].text
         if at in page.calls:
-            title = "- The plan that the user approved:\n"
+            title = f"- ({APPROVED_PLAN})\n"
             words = dig_text(page.messages[at].args, "plan")
         cut = ""
         if byte_size(words) > most:
@@ -13374,17 +13542,15 @@ def _what_happened(page: RecapPage, at: int) -> str:
     message = page.messages[at]
     event = page.calls.get(at)
     if not event:
-        if message.kind != "note" or message.call_id:
-            return ""
-        name = note_name(message.text)
-        return f"({name})" if name else ""
+        is_told = at in page.shown or at in page.asked.still_has
+        return _note_line(message) if _has_a_line(message) and not is_told else ""
     if event.role in LISTED_ROLES or _is_plan(page, at):
         return ""
     if event.command:
         tool = ""
     else:
         tool = message.tool.rpartition("__")[2] + " "
-    if message.status in ("ok", "exit 0"):
+    if message.status in ("ok", "exit 0", ENDED):
         ending = ""
     else:
         ending = f" → {message.status}"
@@ -13437,9 +13603,8 @@ RESULT_SHARE = 0.12  # no larger result is kept
 UNUSED_SHARE = 0.25  # for the results at which the agent was stopped
 LASTING_SHARE = 0.12  # for those that cannot be had again
 INDEX_SHARE = 0.08
-LOOK_WORTH = 0.3  # of a fresh, small result that could be had again, where a fresh edit's lines are worth 1
 LARGE_RESULT_BYTES = 4 * KB  # one of this size is worth half as much for each byte
-SHORTEST_RESULT, SHORTEST_NOTE = 20, 500  # characters; a shorter one says no more than its line on the page
+SHORTEST_RESULT = 20  # characters; a shorter one says no more than its line on the page
 KEPT_ARGUMENT_BYTES = 2 * KB
 INDEXED_CHARS = 30 * KB  # of one call
 TYPED_WORTH = 3  # a name that the agent typed, beside one that it was only shown
@@ -13451,7 +13616,8 @@ REPEAT_ORIGIN = regex(
     r"left out: (?:the same as|unchanged since) .{1,300}?(?=\]$|\]\n|\. (?:Some fol|Lines \d|Repeat))"
 )
 NO_OUTPUT = regex(r"\(\w+ completed with no output\)$|Async agent launched")
-UNKEPT_ROLES = ("edit", "todo", "task", "plan", "ask", "skill", "kill", "")  # their results only confirm the call
+HIT_PLACE = regex(r"^ *(?:[^\s:]{1,300}?[:-])?\d{1,9}(?:[\t→:-]|$)")  # before a line's text, such as "a.py:12:"
+UNKEPT_ROLES = ("edit", "todo", "task", "plan", "ask", "skill", "")  # their results only confirm the call
 
 
 class KeptResult(Record):
@@ -13515,10 +13681,6 @@ def _is_a_look(event: Event) -> bool:
     return event.role in ("read", "grep", "glob") or event.tool.endswith(RETRIEVAL_TOOLS)
 
 
-def _paths_touched(event: Event) -> list[str]:
-    return [*paths_shown_by(event), *(path for path, _, _ in changes_of(event))]
-
-
 def _says_nothing(event: Event) -> bool:
     """Whether a result says no more than its call's line on the page does."""
     if event.role in UNKEPT_ROLES or event.result.unfinished:
@@ -13534,6 +13696,7 @@ class RecapResults:
         self.calls = [call for call in calls if call.at < page.end][-RECENT_CALLS:]
         self.later = [call for call in calls if call.at >= page.end]  # these stay in view
         self.kept: list[KeptResult] = []
+        self.texts: dict[str, str] = {}  # of files, by their full paths
 
     def _whole(self, at: int, title: str = "An earlier result") -> KeptResult:
         """The message at this place as a kept result, under its own call. Long arguments are cut."""
@@ -13578,20 +13741,44 @@ class RecapResults:
         spoken = max(self.page.places("agent", *USERS_KINDS)[:1] or [-1])
         floor = self._floor_after(UNUSED_SHARE)
         for call in reversed(self.calls):
-            if call.at < spoken or call.event.role == "edit" or not self._keep(self._whole(call.at), floor):
+            if call.at < spoken or call.event.role == "edit":
+                return
+            if self._may_show(call) and not self._keep(self._whole(call.at), floor):
                 return
 
+    def _may_show(self, call: ArchivedCall) -> bool:
+        """Whether a result can stand as it is. One that prints a file cannot, unless the file still says the same."""
+        event = call.event
+        if has_repeat_note(event.result.text):
+            return False
+        searched = [event.project.path(path) for path in paths_shown_by(event)]
+        if searched and is_redacted(event.result.text):
+            return False
+        printed = [event.project.path(path) for path in paths_shown_by(event, files_printed_by)]
+        if printed and not _is_a_look(event):  # beside other output, from which it cannot be told apart
+            return all(text and text.strip() in event.result.text for text in map(self._text_of, printed))
+        if files := list(filter(os.path.isfile, searched)):
+            text = "\n".join(map(self._text_of, files))
+            lines = filter(LETTERS.search, event.result.text.split("\n"))
+            return all(HIT_PLACE.sub("", line, 1).strip() in text for line in lines)
+        return not printed
+
+    def _text_of(self, path: str) -> str:
+        """A file's present text, or "" if it may not be shown."""
+        if path not in self.texts:
+            self.texts[path] = self.page.asked.read_file(path) if self.page.asked.shows_files else ""
+        return self.texts[path]
+
     def _still_valid(self) -> Iterator[tuple[int, ArchivedCall]]:
-        """Each call with its age, unless it was made again since, or a file that it showed has changed."""
+        """Each call with its age, unless it was made again since, or says something of a file that may not hold."""
         asked: set[str] = set()
-        changed: set[str] = set()
         for age, call in enumerate(reversed(self.calls)):
             event = call.event
             request = event.command or to_json([event.tool, event.args])
-            if request not in asked and changed.isdisjoint(paths_shown_by(event)):
+            is_file = bool(paths_shown_by(event, files_printed_by)) and _is_a_look(event)  # its windows are offered
+            if request not in asked and not (is_file or _says_nothing(event)) and self._may_show(call):
                 yield age, call
             asked.add(request)
-            changed.update(path for path, _, _ in changes_of(event.but(result=ToolResult())))
 
     def _is_retold(self, text: str) -> bool:
         """Whether a result is only the recap of a conversation that this page tells as well."""
@@ -13600,75 +13787,71 @@ class RecapResults:
             return False
         return any(item.label == found[1] for item in self.page.story)
 
-    def offers(self, edited: Container[str]) -> tuple[dict[int, float], dict[int, float]]:
+    def offers(self) -> tuple[dict[int, float], dict[int, float]]:
         """By their places, the worth of results that cannot be had again, and of those that can."""
         page, lasting, looks = self.page, {}, {}
         for age, call in self._still_valid():
             event = call.event
-            size = byte_size(call.event.result.text)
-            is_edited_file = event.role == "read" and paths_shown_by(event)[0] in edited
-            if _says_nothing(event) or is_edited_file or size > page.share(RESULT_SHARE):
-                continue
-            if self._is_retold(event.result.text):
+            size = byte_size(event.result.text)
+            if size > page.share(RESULT_SHARE) or self._is_retold(event.result.text):
                 continue
             if not _is_a_look(event):
                 lasting[call.at] = freshness(age) / (size + ROW_BYTES) ** 0.5
             if call.at in lasting or not event.result.failed:
                 looks[call.at] = LOOK_WORTH * freshness(age) / (1 + size / LARGE_RESULT_BYTES)
-        oldest = 0
-        if len(self.calls) == RECENT_CALLS:
-            oldest = self.calls[0].at
-        for at in takewhile(lambda at: at >= oldest, page.places("note")):
-            text = page.messages[at].text
-            if note_name(text) and SHORTEST_NOTE < byte_size(text) <= page.share(RESULT_SHARE):
+        oldest = self.calls[0].at if len(self.calls) == RECENT_CALLS else 0
+        for at in takewhile(lambda at: at >= oldest, page.notes("")):
+            size = byte_size(page.messages[at].text)
+            if NOTE_LINE_BYTES < size <= page.share(RESULT_SHARE):
                 age = sum(call.at > at for call in self.calls)
-                lasting[at] = freshness(age) / (byte_size(text) + ROW_BYTES) ** 0.5
+                lasting[at] = freshness(age) / (size + ROW_BYTES) ** 0.5
         return lasting, looks
 
     def keep_others(self) -> None:
         """Keeps results that cannot be had again, small and new first; then files and looks, by worth."""
-        files = known_files([*self.calls, *(call for call in self.later if call.event.role != "read")])
-        known_before = {path for call in self.calls for path in _paths_touched(call.event)}
-        files = {path: files[path] for path in files if path in known_before}
-        lasting, looks = self.offers(files)
+        lasting, looks = self.offers()
         floor = self._floor_after(LASTING_SHARE)
         for at in sorted(lasting, key=lambda at: -lasting[at]):
             self._keep(self._whole(at), floor)
         floor = min(self.page.room // 2, self.page.share(INDEX_SHARE))
-        count = len(self.calls) + len(self.later)
-        windows = {window: worth for path in files for window, worth in windows_of(path, files[path], count)}
         offers: list[tuple[float, int | Window]] = [(worth, at) for at, worth in looks.items()]
-        offers += [(worth, window) for window, worth in windows.items()]
-        chosen: dict[str, set[Window]] = {}
+        files = {}
+        for path, touches in self._files_in_hand():
+            files[path] = self._text_of(path).removesuffix("\n").split("\n")
+            offers += [(worth, (path, start)) for start, worth in windows_of(self._text_of(path), touches).items()]
+        chosen: dict[str, set[int]] = {}
         for _, offer in sorted(offers, key=lambda offer: -offer[0]):
             if isinstance(offer, int):
                 self._keep(self._whole(offer), floor)
-            elif self.page.take(self._window_size(files, offer, chosen.get(offer[0])), floor):
-                chosen.setdefault(offer[0], set()).add(offer)
-        self.kept += [self._file(path, windows_text(path, files[path], chosen[path])) for path in chosen]
+            elif self.page.take(self._window_size(files[offer[0]], offer, chosen.get(offer[0])), floor):
+                chosen.setdefault(offer[0], set()).add(offer[1])
+        self.kept += [self._file(path, windows_text(files[path], chosen[path])) for path in chosen]
 
-    def _window_size(
-        self, files: Mapping[str, Sequence[KnownLines]], window: Window, chosen: set[Window] | None
-    ) -> int:
+    def _files_in_hand(self) -> list[tuple[str, list[Touch]]]:
+        """The latest files that can be shown, but for those that are in force or came up only in view."""
+        touches = touches_of([*self.calls, *self.later])
+        in_view = {path for path, found in touches.items() if found[-1].age < len(self.later)}
+        in_view |= {dig_text(self.page.messages[at].args, "path") for at in self.page.notes(IN_FORCE)}
+        latest = islice((path for path in touches if path not in in_view), FILES_IN_HAND)
+        return [(path, touches[path]) for path in latest if self._text_of(path)]
+
+    def _window_size(self, lines: Sequence[str], window: Window, chosen: set[int] | None) -> int:
         """The bytes that one more window of a file adds, given those that are `chosen` of it so far."""
-        path, place, start = window
-        lines = files[path][place].lines[start : start + WINDOW_LINES]
-        text = "\n".join(lines)
-        if self.page.asked.has_rows:
-            size = byte_size(text) + 1
-        else:
-            size = byte_size(quoted(f".{text}.")) + 1
+        path, start = window
+        has_rows = self.page.asked.has_rows
+        text = "\n".join(lines[start : start + WINDOW_LINES])
+        size = byte_size(text if has_rows else quoted(f".{text}.")) + 1
         if chosen is None:
-            size += self._file(path, "").size(self.page.asked.has_rows)
-        has_neighbour = {(path, place, start - WINDOW_LINES), (path, place, start + WINDOW_LINES)} & (chosen or set())
+            size += self._file(path, "").size(has_rows)
+        has_neighbour = {start - WINDOW_LINES, start + WINDOW_LINES} & (chosen or set())
         return size if has_neighbour else size + WINDOW_TITLE_BYTES
 
     def _file(self, path: str, text: str) -> KeptResult:
-        """The known parts of a file as a kept result, which says that it is no fresh read."""
-        title = "Not read just now: parts of the file as the reads and edits so far left it. It may have changed since"
+        """Parts of a file as a kept result, which says that it is no read of the whole."""
+        title = "Parts of the file, as it was on disk when this recap was made. Read it before you overwrite it"
         reads = (call.event.tool for call in self.calls if call.event.role == "read")
-        args = {"file_path": os.path.join(self.calls[0].event.project.root, path)}
-        return KeptResult(self.page.end, title, text, next(reads, "Read"), args, subject=one_line(path, 200))
+        subject = one_line(path_below(self.calls[0].event.project.root, path), 200)
+        return KeptResult(self.page.end, title, text, next(reads, "Read"), {"file_path": path}, subject=subject)
 
     def _names_by_worth(self) -> list[tuple[str, int]]:
         """The names in recent calls, each with the place where it last stood."""
@@ -13720,6 +13903,8 @@ class RecapResults:
 # -- The recap --
 # Puts the page and the results together.
 
+STILL_IN_FORCE = "The instructions and any plan quoted above still guide the work. Do not do again what is done."
+
 
 class Recap(Record):
     """A conversation retold, to stand in its place."""
@@ -13737,7 +13922,7 @@ def _recap_opening(last: ArchivedMessage, asked: RecapRequest) -> str:
     if last.when[:1].isdigit():
         when = f" up to {last.when}"
     return (
-        f'[{NAME} recap of source="{last.label}", lines 1-{last.last}]\n'
+        f'{RECAP_TITLE}\n[source="{last.label}", lines 1-{last.last}]\n'
         f"This is the history of {whose}{when}, not a new request. The user's words are exact; where they differ, the "
         'later holds. Lines that start with ">" are not the user\'s, and some of those are left out.\n'
         "That source has every message and result in full, and numbers such as [120-135] are its lines: ctx_read "
@@ -13753,9 +13938,12 @@ def recap(story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked
     """
     page = RecapPage(story, calls, asked)
     results = RecapResults(page, calls)
-    failures = open_failures(calls[-RECENT_CALLS:])
+    failures = failures_among(calls[-RECENT_CALLS:])[0][-OPEN_FAILURES:]
     opening = _recap_opening(story[-1], asked)
     state = _state_lines(page, calls, failures)
+    in_force = list(_texts_in_force(page)) if asked.is_compaction else []
+    if in_force:
+        state.append(STILL_IN_FORCE)
     if state:
         state.insert(0, "\n# Where things stand")
     onward = "\n# Earlier results, as tools gave them"
@@ -13763,11 +13951,14 @@ def recap(story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked
         onward = "\nEarlier results may follow, then the newest messages as they were. Go on from those."
     page.take(byte_size("\n".join([opening, "", *state, onward, RECAP_END])))
 
-    page.fill(_prompt_texts(page), asked.budget)
+    if asked.is_compaction:
+        page.show([*_whole_prompts(page), *in_force])
+    page.fill(_prompt_texts(page), page.budget)
     pointers = (
         (at, "\n## The user (words that you still have)") for at in page.places("user") if at in asked.still_has
     )
     page.fill(pointers, page.share(LIST_SHARE))
+    page.fill(_others_words(page), page.share(OTHERS_SHARE))
     results.keep_failures(failures)
     page.fill(_questions(page), page.share(LIST_SHARE))
     page.fill(_earlier_summary(page), asked.budget)
@@ -13794,7 +13985,7 @@ def recap(story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked
 
 HANDOFF_LINE_BYTES, HANDOFF_SECONDS = 200, 7 * DAY
 PROMPTS_LABEL = "prompts:"  # with a conversation's id, a source that has all of them
-SURROUNDINGS = {"job": "Running in the background", "folder": "Current folder"}  # by the kind of event
+SURROUNDINGS = {"folder": "Current folder"}  # by the kind of event
 # Of a conversation that an early release logged, this is all that is known beside the prompts.
 LOGGED_STATE = {"tasks": "Open tasks", "error": "Unresolved errors", "changed": "Files changed"}
 
@@ -13821,6 +14012,12 @@ def logged_lines(log: Database, session: str, titles: Mapping[str, str]) -> list
         title: [one_line(text, 250) for (text,) in log.all(latest, session, kind)] for kind, title in titles.items()
     }
     return [titled_list(f"{title}: ", items, 500, "; ") for title, items in found.items() if items]
+
+
+def running_jobs(log: Database, session: str) -> list[str]:
+    """The jobs that our tools have left running for a conversation. Each ends with the server that holds its folder."""
+    jobs = log.all("SELECT key, text FROM events WHERE session = ? AND kind = 'job' ORDER BY id", session)
+    return [text for folder, text in jobs if os.path.isabs(folder) and is_held(folder)]
 
 
 def project_lines(project: Project) -> list[str]:
@@ -15768,11 +15965,15 @@ UNREAD_TRANSCRIPT_BYTES = 8 * MB  # after more than this, it is quicker to start
 class Remainder(Record):
     """What stays in view at a compaction, beside the recap."""
 
-    before: int  # bytes of the conversation until now
+    before: int  # bytes of the conversation until now, with what its pictures and documents cost
     size: int = 0  # bytes that stay
     newest: Sequence[Message] = ()  # the last messages, which stay as they were
-    rows: Sequence[Json] = ()  # all that stays, in the host's own form
-    is_behind: bool = False  # more stays than need be, as the archive lacks it
+    rows: Sequence[Json] = ()  # all that stays after the recap, in the host's own form
+    tokens: int = 0  # of the conversation until now, by the host's own count; 0 if it gives none
+    older: Sequence[Message] = ()  # other messages that stay
+    first_rows: Sequence[Json] = ()  # what stays before the recap
+    is_behind: bool = False  # the host's transcript lacks something, and may have it in a moment
+    is_in_doubt: bool = False  # something would be lost
 
 
 class Compaction(Record):
@@ -15781,6 +15982,8 @@ class Compaction(Record):
     recap: Recap
     remainder: Remainder
     read_tool: str  # ctx_read, as the agent knows it
+    settings: Sequence[str] = ()  # what the host would give again only after the next request
+    unstored: Sequence[Message] = ()  # the messages in the recap that the store has only in part
 
 
 class Verdict(Record):
@@ -15797,6 +16000,7 @@ class Verdict(Record):
     compaction: Compaction | None = None
     window: int = 0  # the tokens at which the host is to compact
     skip: str = ""  # why the host is not to prepare a summary
+    may_overwrite: bool = False  # a compaction has not taken this file from the agent
 
 
 class RenderedVerdict(Record):
@@ -15927,7 +16131,7 @@ def message_key(message: Message) -> str:
     """A key that is the same for a message in a host's context and for its copy in the archive."""
     if message.kind == "call":
         return message.call_id
-    return "".join(stored_form(message.text).split())
+    return "".join(stored_form(message).split())
 
 
 # -- Shims --
@@ -16134,6 +16338,7 @@ class PayloadFields(Record):
     trigger: tuple[str, ...] = ("trigger",)
     task_id: tuple[str, ...] = ("tool_response.task.id",)
     answers: tuple[str, ...] = ("tool_response.answers", "tool_input.answers")
+    rows: tuple[str, ...] = ("messages",)  # at a compaction; each has its id as "handle" or "id"
     # These two are among a tool's arguments.
     command: tuple[str, ...] = ("command",)
     path: tuple[str, ...] = ("file_path", "path", "notebook_path")
@@ -16154,7 +16359,6 @@ ROLES = (
     "ask",  # puts questions to the user
     "agent",  # starts a subagent
     "skill",  # loads a skill
-    "kill",  # ends a background job
 )
 
 
@@ -16188,6 +16392,7 @@ USUAL_EVENTS = {
     "precompact": "precompact",
     "compact": "compact",
     "window": "window",
+    "overwrite": "overwrite",
     "subagentstart": "subagent",
 }
 
@@ -16229,7 +16434,6 @@ class Host(Record):
     session_variables: tuple[str, ...] = ()  # that name the conversation, in the environment of its children
     process_variable: str = ""  # that names its process, where that is not a hook's parent
     actual_host: Callable[[Json], str] | None = None  # for a host whose hooks others run too: the id of that other
-    ended_job: re.Pattern[str] | None = None  # finds the id in its notice that a background job has ended
     is_echo: Callable[[Event], bool] | None = None  # whether an event is only our own verdict coming round again
 
     # Telling its agent things.
@@ -16490,7 +16694,6 @@ exec /bin/sh -c "$1"
 CLAUDE_OUR_TOOLS = "mcp__.*__ctx_.*"
 CLAUDE_BEFORE_STRICT = "Bash|WebFetch|Read|Grep|Agent|Task|mcp__.*__ctx_.*"
 CLAUDE_CALLS_SINCE = (2, 1, 358)  # the oldest version on which the mod has been seen to pass on tool calls
-CLAUDE_ANSWERS = regex(r"(?s)(?:User has answered your questions|Your questions have been answered): (.+)")
 CLAUDE_REFUSAL = regex(r"The user doesn't want to proceed with this tool use\..{0,300} the user said:\n")
 CLAUDE_NOT_RUN = (
     "The user doesn't want to ",
@@ -16499,7 +16702,6 @@ CLAUDE_NOT_RUN = (
     "This command requires app",
 )
 CLAUDE_OWN_WORDS = "The user wants to clarify these questions"  # it gives them as the user's
-CLAUDE_PROGRAM_ORIGINS = ("task-notification", "peer", "coordinator")
 CLAUDE_COMPACTION_SINCE = (2, 1, 347)  # before it, a resume undid a mod's compaction
 NEWEST_BYTES = 8 * KB  # of the last messages, which stay as they were
 KEPT_CALL = "toolu_kept_"  # starts the id of a call that a compaction has built
@@ -16513,7 +16715,7 @@ MOD_NAME = f"{NAME}-compaction"
 CLAUDE_MOD = """// Generated by `context_mode.py install`; an upgrade overwrites it.
 let about = {}; // the conversation, as the host last described it
 let askedFor = ""; // the model and the settings for which the window was chosen
-let hostsLimit = 0; // the tokens at which the host would compact without us
+let isLimitSettled = false; // the host's own limit has been read since its first request, which can change it
 
 async function hook($, event, payload) {
   try {
@@ -16533,19 +16735,23 @@ async function withdrawWindow($) {
   return true;
 }
 
+async function contextOf($) {
+  return (await $.session.usage({ breakdown: "summary" })).context;
+}
+
+// The host's own limit moves, and shows only while our window is not set.
 async function chooseWindow($) {
-  const { autoCompactWindow, autoCompactEnabled } = await $.settings.read();
-  const situation = JSON.stringify([about.session_id, await $.session.model(), autoCompactWindow, autoCompactEnabled]);
-  if (situation === askedFor) return;
-  askedFor = situation;
+  const before = await $.env.get("CONTEXT_MODE_WINDOW");
   await withdrawWindow($);
-  const own = (await $.session.usage({ breakdown: "summary" })).context.breakdown;
-  hostsLimit = own.autoCompactThreshold;
-  const { window } = await hook($, "window", {
+  const own = (await contextOf($)).breakdown;
+  const limits = {
     window: own.rawMaxTokens,
     window_source: own.autocompactSource,
     is_automatic: own.isAutoCompactEnabled,
-  });
+  };
+  const situation = JSON.stringify([about.session_id, await $.session.model(), limits]);
+  const window = situation === askedFor ? before : (await hook($, "window", limits)).window;
+  askedFor = situation;
   if (!window) return;
   await $.env.set("CONTEXT_MODE_WINDOW", String(window));
   await $.env.set("CLAUDE_CODE_AUTO_COMPACT_WINDOW", String(window));
@@ -16555,7 +16761,82 @@ async function chooseWindow($) {
 async function isEarly($, trigger, agentId) {
   if (!["auto", "precompute"].includes(trigger) || !(await withdrawWindow($))) return false;
   if (agentId) askedFor = "";
-  return Boolean(agentId) || !((await $.session.usage()).context.tokens >= hostsLimit);
+  const { tokens, breakdown } = await contextOf($);
+  return Boolean(agentId) || !(tokens >= breakdown.autoCompactThreshold);
+}
+
+// The tokens that a compaction can free. At an automatic one, they fill all that the fixed parts leave of the limit.
+async function tokensOfMessages($, trigger) {
+  const { categories } = (await contextOf($)).breakdown;
+  const counts = ({ name, kind }) => name === "Messages" || (kind === "free" && trigger === "auto");
+  return categories.filter(counts).reduce((sum, { tokens }) => sum + tokens, 0);
+}
+
+const jobs = new Map(); // what this process runs in the background, apart from agents; they end with it
+const filesRead = new Set(); // by each agent since the last compaction
+let settingsGiven = new Set(); // with the last compaction, to each agent; the host will give them once more
+
+function noteOutcome(e, { result, isError, deny }) {
+  if (isError || deny) return;
+  if (["Read", "Write"].includes(e.tool)) filesRead.add(`${e.agentId} ${e.file_path}`);
+  jobs.delete(e.tool === "TaskStop" && (e.task_id ?? e.shell_id));
+  const id = !e.taskId && !e.tool.startsWith("mcp__") && (result?.backgroundTaskId ?? result?.taskId);
+  const about = [e.description, e.command && `\\`${e.command}\\``, result?.backgroundOutputPath].filter(Boolean);
+  if (id) jobs.set(id, { agentId: e.agentId, text: `${e.tool} ${id}: ${about.join("; ")}` });
+}
+
+function noteEndedJobs({ content }) {
+  for (const notice of JSON.stringify(content).split("<task-notification>").slice(1)) {
+    if (!notice.includes("<status>")) continue; // a monitor's event
+    for (const [, id] of notice.matchAll(/<task-id>([^<]+)/g)) jobs.delete(id);
+  }
+}
+
+async function runningWork($, agentId) {
+  const agents = (await $.agent.list()).filter(({ status }) => !["completed", "failed", "killed"].includes(status));
+  const work = agents.map(({ id, name, description, status, parentId }) => ({
+    agentId: parentId,
+    text: `Agent ${id}${name ? ` (${name})` : ""}, ${status}: ${description}`,
+  }));
+  return [...work, ...jobs.values()].filter((item) => item.agentId === agentId).map(({ text }) => text);
+}
+
+function isRecap(text) {
+  return %(titles)s.some((title) => text.startsWith(title));
+}
+
+// After its own summary the host refuses such a Write. It cannot be told that our compaction has taken the file too.
+async function isUnreadWrite($, { tool, file_path, agentId }) {
+  if (tool !== "Write" || filesRead.has(`${agentId} ${file_path}`) || !(await $.fs.exists(file_path))) return false;
+  if (!(await $.session.messages(agentId ? { agentId } : {})).some(({ text }) => isRecap(text))) return false;
+  return !(await hook($, "overwrite", { agent_id: agentId, tool_name: tool, tool_input: { file_path } })).allow;
+}
+
+async function compact($, e) {
+  const { trigger, instructions, agentId: agent_id } = e;
+  const agent_type = agent_id && (await $.agent.list()).find((agent) => agent.id === agent_id)?.type;
+  const rows = e.messages.map((row) => ({
+    ...row,
+    toolUses: row.toolUses.map(({ tool_use_id, tool, input }) => ({ tool_use_id, tool, input })),
+    toolResults: row.toolResults?.map(({ tool_use_id, text, isError }) => ({ tool_use_id, text, isError })),
+  }));
+  const tools = (await $.tool.list()).map(({ name }) => name);
+  const tokens = await tokensOfMessages($, trigger);
+  const running = await runningWork($, agent_id);
+  const question = { trigger, instructions, agent_id, agent_type, tools, tokens, running, messages: rows };
+  const { messages, settings = [], skip, notice } = await hook($, "compact", question);
+  const isOthers = (key) => !key.startsWith(`${agent_id} `);
+  settingsGiven = new Set([...settingsGiven].filter(isOthers));
+  if (messages && settings.length) {
+    const message = { type: "user", content: [{ type: "text", text: settings.join("\\n\\n") }] };
+    if ((await $.session.append({ message, agentId: agent_id })).deny) return undefined;
+    for (const text of settings) settingsGiven.add(`${agent_id} ${text}`);
+  }
+  if (notice) $.ui.log(notice);
+  if (!messages) return skip && { skip };
+  for (const key of filesRead) if (!isOthers(key)) filesRead.delete(key);
+  const originals = new Map(e.messages.map((row) => [row.handle, row])); // a row that differs would be built anew
+  return { messages: messages.map((row) => (row.handle && originals.get(row.handle)) || row) };
 }
 
 const WAIT_MS = 1900; // for all that is asked about one call
@@ -16636,19 +16917,36 @@ function describe({ session_id, transcript_path, cwd }) {
 
 export function register(on) {
   const early = "context-mode could not compact, so Claude Code keeps its own timing";
+  const unread = "This file has not been read since the compaction, and may have changed. Read it, then write it.";
   on("tool.call", async ($, e, next) => {
+    if (await isUnreadWrite($, e).catch(() => false)) return { deny: unread };
     const call = %(takes_calls)s && next.origin?.plugin === "engine" && (await beforeCall($, e).catch(() => {}));
     const outcome = await next(e);
+    noteOutcome(e, outcome);
     if (call && !outcome.deny) calls.set(e.tool_use_id, { ...call, outcome });
     return outcome;
   });
+  on("session.append", { door: ["queue", "delivery", "prompt"] }, ($, e, next) => {
+    noteEndedJobs(e.message);
+    return next(e);
+  });
+  on("prompt.attachment", ($, e, next) => (settingsGiven.delete(`${e.agentId} ${e.text}`) ? { text: null } : next(e)));
+  on("ui.render", { component: "UserMessage" }, ($, e, next) => {
+    if (e.props.isExpanded || !isRecap(e.props.text)) return next(e);
+    return h($.ui.resolve(e).Text, { dimColor: true }, `${e.props.text.split("\\n", 1)[0]} (ctrl+o to expand)`);
+  });
   on("session.append", { door: "tool-result" }, async ($, e, next) => {
+    if (!isLimitSettled && askedFor) {
+      isLimitSettled = true;
+      await chooseWindow($).catch(() => {});
+    }
     const content = await Promise.all(e.message.content.map((block) => afterCall($, block).catch(() => block)));
     const isSame = content.every((block, at) => block === e.message.content[at]);
     return next(isSame ? e : { ...e, message: { ...e.message, content } });
   });
   on("classic.SessionStart", ($, e, next) => {
     if (!e.agent_id) describe(e);
+    if (e.source !== "compact") for (const held of [filesRead, settingsGiven]) held.clear();
     return next(e);
   });
   on("classic.UserPromptSubmit", async ($, e, next) => {
@@ -16660,21 +16958,8 @@ export function register(on) {
     return (await isEarly($, e.trigger, e.agent_id)) ? { block: early } : next(e);
   });
   on("session.compact", async ($, e, next) => {
-    const { trigger, instructions, agentId: agent_id } = e;
-    const agent_type = agent_id && (await $.agent.list()).find((agent) => agent.id === agent_id)?.type;
-    const rows = e.messages.map((row) => ({
-      ...row,
-      toolUses: row.toolUses.map(({ tool_use_id, tool, input }) => ({ tool_use_id, tool, input })),
-      toolResults: row.toolResults?.map(({ tool_use_id, text, isError }) => ({ tool_use_id, text, isError })),
-    }));
-    const tools = (await $.tool.list()).map(({ name }) => name);
-    const question = { trigger, instructions, agent_id, agent_type, tools, messages: rows };
-    const { messages, skip, notice } = await hook($, "compact", question);
-    if (notice) $.ui.log(notice);
-    const originals = new Map(e.messages.map((row) => [row.handle, row])); // a row that differs would be built anew
-    if (messages) return { messages: messages.map((row) => (row.handle && originals.get(row.handle)) || row) };
-    if (skip) return { skip };
-    return (await isEarly($, trigger, agent_id)) ? { skip: early } : next(e);
+    const answer = await compact($, e).catch(() => {});
+    return answer || ((await isEarly($, e.trigger, e.agentId)) ? { skip: early } : next(e));
   });
 }
 """
@@ -16711,8 +16996,7 @@ def _claude_shell_result(response: Any, has_own_notes: bool) -> ToolResult:
     if dig(response, "returnCodeInterpretation"):  # a guess from the last program's name, which may not have run
         result.exit_code = None
         result.status = "ended with a status other than 0"
-    result.job = dig_text(response, "backgroundTaskId")
-    result.unfinished = bool(result.job)
+    result.unfinished = bool(dig(response, "backgroundTaskId"))
     result.must_stay = bool(dig(response, "isImage") or dig(response, "interrupted")) or result.unfinished
     path = dig_text(response, "persistedOutputPath")
     if not path:
@@ -16828,6 +17112,7 @@ def _claude_content(event: Event, verdict: Verdict) -> object:
 
 def _claude_rows(compaction: Compaction) -> Iterator[Json]:
     """All the rows after a compaction: the recap, each kept result under a call of its own, and the remainder."""
+    yield from compaction.remainder.first_rows
     yield {"role": "user", "text": compaction.recap.text, "toolUses": []}
     for number, kept in enumerate(compaction.recap.kept):
         call = f"{KEPT_CALL}{number}_{fingerprint(kept.result)}"
@@ -16840,11 +17125,12 @@ def _claude_rows(compaction: Compaction) -> Iterator[Json]:
 
 def _render_for_claude(event: Event, verdict: Verdict) -> RenderedVerdict:
     """Renders for our mod if that has asked, and else for a hook."""
-    if event.kind in ("compact", "window"):  # for the mod
-        rows = []
-        if verdict.compaction:
-            rows = list(_claude_rows(verdict.compaction))
-        return _json_verdict(messages=rows, skip=verdict.skip, window=verdict.window, notice=verdict.notice)
+    if compaction := verdict.compaction:
+        rows = list(_claude_rows(compaction))
+        return _json_verdict(messages=rows, settings=compaction.settings, notice=verdict.notice)
+    if event.kind in ("compact", "window", "overwrite"):
+        answers = {"skip": verdict.skip, "window": verdict.window, "allow": verdict.may_overwrite}
+        return _json_verdict(**answers, notice=verdict.notice)
     if FROM_MOD in event.payload:
         return _json_verdict(content=_claude_content(event, verdict), notice=verdict.notice)
     output = None
@@ -16858,55 +17144,181 @@ def _render_for_claude(event: Event, verdict: Verdict) -> RenderedVerdict:
 # -- Claude Code: transcripts --
 # A transcript has one JSON line for each block of a message. Its lines form a tree, by their `parentUuid`.
 
+CLAUDE_PERSONS = ("human", "sdk", "typed", "queued")  # the origins of the user's own words
+# What a recap calls other origins. One that is not here goes by its own name, and never passes for the user.
+CLAUDE_SENDERS = {"peer": "another agent", "scheduled": "a schedule", "task-notification": "a background task"}
+# The status of each type of attachment. One that is not here gets a line in a recap, and may be kept whole.
+CLAUDE_ATTACHMENTS = {
+    name: status
+    for status, names in {
+        FLEETING: "instructions session_context date remote_session_change output_style silent_turn_reminder "
+        "todo_reminder task_reminder task_status invoked_skills plan_file_reference",
+        SETTING: "environment deferred_tools_delta agent_listing_delta mcp_instructions_delta skill_listing "
+        "plan_mode auto_mode",
+        NEW_SETTING: "model output_style_instructions plan_mode_exit auto_mode_exit",
+        FILE_NOTE: "file edited_text_file compact_file_reference",
+        IN_FORCE: "nested_memory",
+    }.items()
+    for name in names.split()
+}
+CLAUDE_KNOWN_BLOCKS = ("text", "tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
+PDF_PAGE = regex(r"/Type ?/Page\b")
+PDF_BYTES_A_PAGE = 50 * KB  # for one whose pages cannot be counted, as their list is compressed
+
 
 def blocks_of(entry: Json, kind: str) -> list[Json]:
     """The blocks of one type in the message on a transcript's line."""
     return [block for block in as_list(dig(entry, "message.content")) if dig(block, "type") == kind]
 
 
-def _claude_result_messages(block: Json, entry: Json) -> Iterator[Message]:
+def media_bytes(content: Any) -> int:
+    """What the pictures and the documents among some blocks cost the model, in bytes of text."""
+    from binascii import a2b_base64
+
+    size = PICTURE_BYTES * sum(dig(block, "type") == "image" for block in as_list(content))
+    for block in (block for block in as_list(content) if dig(block, "type") == "document"):
+        data = dig_text(block, "source.data")
+        try:
+            pages = len(PDF_PAGE.findall(a2b_base64(data).decode("latin-1")))
+        except ValueError:  # it is plain text
+            pages = len(data) // DOCUMENT_PAGE_BYTES
+        size += DOCUMENT_PAGE_BYTES * (pages or 1 + len(data) // PDF_BYTES_A_PAGE)
+    return size
+
+
+def media_notes(content: Any) -> Iterator[Message]:
+    """A note for the pictures and the documents of a message, if it has any; and one for each block of a new kind."""
+    if size := media_bytes(content):
+        yield Message("note", "A picture or a document came with this. It is not archived.", media=size)
+    for block in as_list(content):
+        kind = dig_text(block, "type")
+        if kind and kind not in CLAUDE_KNOWN_BLOCKS:
+            texts = texts_within(block, ("type", "id", "tool_use_id", "signature", "encrypted_content", "data"))
+            yield Message("note", "\n".join(texts), tool=kind)
+
+
+def _claude_result_message(block: Json, entry: Json) -> Message:
     """The message for one block with a tool's result, with how that call ended."""
-    text = without_reminders(text_of_blocks(block.get("content")))
-    result = Message("result", text, dig_text(block, "tool_use_id"), status="ok", size=byte_size(text))
+    content = block.get("content")
+    text = text_of_blocks(content)
+    result = Message("result", without_reminders(text), dig_text(block, "tool_use_id"), status="ok", details=entry)
+    result.size = byte_size(result.text)
+    result.media = media_bytes(content) if isinstance(content, list) else 0
     if block.get("is_error"):
         code = re.match(r"Exit code (\d+)", text)
         result.status = f"exit {code[1]}" if code else "failed"
-    if block.get("is_error") and text.startswith(CLAUDE_NOT_RUN):
+    if block.get("is_error") and (entry.get("toolDenialKind") or text.startswith(CLAUDE_NOT_RUN)):
         result.status = REFUSED
+    if dig(entry, "toolUseResult.returnCodeInterpretation"):  # it was not 0, but the host takes that as no failure
+        result.status = ENDED
     if dig(entry, "toolUseResult.backgroundTaskId"):
         result.status = "unfinished"
     if text.startswith("<persisted-output>"):
         result.spilled = dig_text(entry, "toolUseResult.stdout")
     if task := re.match(r"Task #(\w+) created", text):
         result.args = {"taskId": task[1]}
-    if not text and any(dig(part, "type") == "image" for part in as_list(block.get("content"))):
-        result.text = "[an image]"
-    yield result
+    if result.media and not text:
+        result.text = "[a picture or a document]"
+    return result
+
+
+def _claude_dialog_answers(call: Message) -> Iterator[Message]:
+    """The user's answer to each question of a call, with any note. Where no field has them, all the result stands."""
+    answers = as_dict(dig(call.details, "toolUseResult.answers"))
+    notes = as_dict(dig(call.details, "toolUseResult.annotations"))
+    for question, answer in answers.items():
+        words = paragraphs_of(", ".join(texts_within(answer)), dig_text(notes.get(question), "notes"))
+        yield Message("answer", words, args={"question": question})
+    if response := dig_text(call.details, "toolUseResult.response"):
+        yield Message("answer", response, args={"question": dig_text(call.args, "questions.0.question")})
+    elif not answers and not isinstance(call.details.get("toolUseResult"), dict):
+        yield Message("answer", call.text)
 
 
 def _claude_answers(call: Message) -> Iterator[Message]:
-    """What the user said in a dialog. Only the host's own tools are believed: another server could print the same."""
-    if call.tool == "AskUserQuestion" and not call.failed and (found := CLAUDE_ANSWERS.match(call.text)):
-        answers = found[1].rpartition(" You can now continue")[0] or found[1]
-        yield Message("answer", answers)
-    elif call.failed and not call.tool.startswith("mcp__") and (found := CLAUDE_REFUSAL.match(call.text)):
-        words = call.text[found.end() :].partition("\n\nNote: The user's next message")[0]
-        if not words.startswith(CLAUDE_OWN_WORDS):
-            yield Message("answer", words, args={"question": f"may I call {call.tool}?"})
+    """What the user said in a dialog, and the plan that they approved. No other server's result is believed."""
+    words = dig_text(call.details, "userFeedback")
+    if not words and call.failed and not call.tool.startswith("mcp__") and (found := CLAUDE_REFUSAL.match(call.text)):
+        words = call.text[found.end() :].partition("\n\nNote: The user's next message")[0]  # an older host has no field
+    if words and not words.startswith(CLAUDE_OWN_WORDS):
+        yield Message("answer", words, args={"question": f"may I call {call.tool}?"})
+    elif words:
+        yield Message("note", words, tool="the host, for the user", status=MESSAGE)
+    elif call.tool == "AskUserQuestion" and not call.failed:
+        yield from _claude_dialog_answers(call)
+    elif call.tool == "ExitPlanMode" and (path := dig_text(call.details, "toolUseResult.filePath")):
+        call.args = call.args | {"plan": dig_text(call.details, "toolUseResult.plan")}
+        yield Message("note", tool=THE_PLAN, status=IN_FORCE, args={"path": path})
+
+
+def _claude_prompt_messages(content: Any, entry: Json) -> Iterator[Message]:
+    """The messages for a prompt that the host's fields give as the user's. An editor adds blocks of its own."""
+    texts = [text_of_blocks([block]) for block in as_list(content)] or [text_of_blocks(content)]
+    added = [text for text in texts if HOST_TAG.match(text) and not real_prompt(text) and texts[1:]]
+    yield from (Message("note", text) for text in added)
+    for message in user_messages("\n".join(text for text in texts if text not in added), is_attested=True):
+        yield message.but(details=as_dict(entry.get("origin")))
 
 
 def _claude_user_messages(content: Any, entry: Json) -> Iterator[Message]:
-    """The messages for what stands in the user's role: their words, or a summary or a note of the host's."""
+    """The messages for what stands in the user's role. Only where no field says who spoke does its wording count."""
     text = text_of_blocks(content)
-    is_from_a_program = entry.get("isMeta") or dig_text(entry, "origin.kind") in CLAUDE_PROGRAM_ORIGINS
+    origin = dig_text(entry, "origin.kind", "turnOrigin", "promptSource")
     if entry.get("isCompactSummary"):
         yield Message("summary", text)
-    elif is_from_a_program:
+    elif entry.get("turnCompanion") or entry.get("sourceToolUseID"):
+        yield Message("note", text, status=IN_FORCE if text else FLEETING)
+    elif entry.get("rowSource") == "hook" and text.startswith(f"[{NAME}"):  # a compaction of ours made it
+        yield from (pickup.but(tool=BY_COMPACTION) for pickup in pickups_in(text))
+    elif entry.get("rowSource") == "hook" or entry.get("hookFeedback"):
+        yield Message("note", text, tool=f"a {dig_text(entry, 'hookFeedback.event') or 'plugin'} hook", status=REASON)
+    elif origin == "coordinator":
+        yield Message("task", text)
+    elif origin and origin not in CLAUDE_PERSONS:
+        sender = ", ".join(filter(None, [CLAUDE_SENDERS.get(origin, origin), dig_text(entry, "origin.name")]))
+        yield Message("note", text, tool=sender, status="" if origin == "task-notification" else MESSAGE)
+    elif entry.get("isMeta"):
         yield Message("note", text)
     else:
-        yield from user_messages(text)
-    if any(dig(block, "type") in ("image", "document") for block in as_list(content)):
-        yield Message("note", "An image or a document came with this message. It is not archived.")
+        yield from _claude_prompt_messages(content, entry) if origin else user_messages(text)
+    yield from media_notes(content)
+
+
+def _claude_attachment_messages(entry: Json) -> Iterator[Message]:
+    """The messages for something that the host has put before the model. `rendered` has the text that it sent."""
+    attached = as_dict(entry.get("attachment"))
+    name = dig_text(attached, "type")
+    if name == "queued_command":  # it came while the agent was at work
+        yield from _claude_user_messages(attached.get("prompt"), attached)
+        return
+    if path := dig_text(attached, "planFilePath"):
+        yield Message("note", tool=THE_PLAN, status=IN_FORCE, args={"path": path})
+    for skill in as_list(attached.get("skills")) if name == "invoked_skills" else ():
+        yield Message("note", dig_text(skill, "content"), tool=skill_title(dig_text(skill, "name")), status=IN_FORCE)
+    event = dig_text(attached, "hookEvent")
+    texts = texts_within(entry.get("rendered"), ("type", "source"))
+    if "rendered" not in entry and (not event or name == "hook_additional_context"):  # an older host wrote it
+        texts = texts_within([attached.get("content"), attached.get("text")], ("type", "base64"))
+    text = "\n".join(text.removeprefix("<system-reminder>\n").removesuffix("\n</system-reminder>") for text in texts)
+    note = Message("note", without_recap(text), tool=name, status=CLAUDE_ATTACHMENTS.get(name, ""))
+    if note.status in (SETTING, NEW_SETTING):
+        note.tool = name.removesuffix("_exit")
+        if attached.get("isInitial") or attached.get("reminderType") == "full":
+            note.status = NEW_SETTING
+    elif note.status == FILE_NOTE:
+        note.args = {"path": dig_text(attached, "filename")}
+        note.media = PICTURE_BYTES * (dig(attached, "content.type") == "image")
+    elif note.status == IN_FORCE:
+        note.args = {"path": dig_text(attached, "path")}
+        note.tool = f"the rules of {dig_text(attached, 'displayPath', 'path')}"
+    elif event == "SessionStart" or dig_text(entry, "pluginRow.plugin").startswith(NAME):
+        note.status = FLEETING  # these come anew at each compaction
+    elif ASK_AGAIN in text:  # our own note on a repeat
+        note = note.but(status=FLEETING, call_id=dig_text(attached, "toolUseID"))
+    elif event:
+        note = note.but(tool=f"a {event} hook", status=REASON)
+    if note.text:
+        yield note
 
 
 def _is_remark(message: Message) -> bool:
@@ -16918,35 +17330,32 @@ def _claude_messages(entry: Json) -> Iterator[Message]:
     """What one line of a transcript holds."""
     kind = entry.get("type")
     subtype = dig_text(entry, "subtype")
+    content = dig(entry, "message.content")
     if subtype == "compact_boundary":
         yield Message("compaction")
     elif entry.get("rewound") or subtype == "microcompact_boundary":
         yield Message("cleared")
     elif kind == "attachment":
-        attached = as_dict(entry.get("attachment"))
-        if attached.get("type") == "queued_command":  # typed while the agent was at work
-            yield from _claude_user_messages(attached.get("prompt"), attached)
-        elif attached.get("type") == "hook_additional_context":
-            notes = (text for text in as_list(attached.get("content")) if ASK_AGAIN in str(text))
-            yield from (Message("note", str(text), dig_text(attached, "toolUseID")) for text in notes)
+        yield from _claude_attachment_messages(entry)
     elif kind == "assistant":
-        if text := text_of_blocks(dig(entry, "message.content")).strip():
-            yield Message("agent", text)
         turn = dig_text(entry, "message.id", "uuid")
+        if text := text_of_blocks(content).strip():
+            yield Message("agent", text, turn=turn)
         for block in blocks_of(entry, "tool_use"):
             if not dig_text(block, "id").startswith(KEPT_CALL):
-                yield Message(
-                    "call", "", dig_text(block, "id"), dig_text(block, "name"), as_dict(block.get("input")), turn=turn
-                )
+                args = as_dict(block.get("input"))
+                yield Message("call", "", dig_text(block, "id"), dig_text(block, "name"), args, turn=turn)
+        yield from media_notes(content)
+    elif kind == "user" and (results := blocks_of(entry, "tool_result")):
+        yield from (_claude_result_message(block, entry) for block in results)
+        for message in _claude_user_messages(content, entry):  # the user may add a remark when they allow a call
+            yield message.but(kind="answer" if _is_remark(message) else "note")
     elif kind == "user":
-        results = blocks_of(entry, "tool_result")
-        for block in results:
-            yield from _claude_result_messages(block, entry)
-        said = _claude_user_messages(dig(entry, "message.content"), entry)
-        if not results:
-            yield from said
-        else:  # the user may add a remark when they allow a call
-            yield from (message.but(kind="answer") for message in said if _is_remark(message))
+        yield from _claude_user_messages(content, entry)
+    elif subtype == "local_command":
+        yield Message("note", dig_text(entry, "content"), tool="a command that the user ran")
+    elif "uuid" in entry and content:  # a kind of line that we do not know
+        yield Message("note", "\n".join(texts_within(content, ("type",))), tool=str(kind))
 
 
 def _claude_opening(entry: Json, path: str) -> TranscriptOpening | None:
@@ -17002,7 +17411,7 @@ CLAUDE_TRANSCRIPTS = TranscriptFormat(
     _claude_opening,
     folders=lambda: [os.path.join(claude_folder(), "projects")],
     own_id="uuid",
-    parent_id="parentUuid",
+    parent_ids=("parentUuid", "logicalParentUuid"),
     aside="isSidechain",
     subagents=_claude_subagent_path,
     answers_in=_claude_answers,
@@ -17080,23 +17489,65 @@ def _claude_history(event: Event, cursor: str, is_last_look: bool) -> HistoryUpd
 
 # -- Claude Code: compaction --
 # At a compaction the mod sends the model's messages as rows, one for each block. A row that goes back with its
-# handle stays as it was, and one without is built anew.
+# handle stays as it was, and one without is built anew. Much that the model has is on no row, but hangs on the row
+# before it, and goes when that does. Only the transcript shows those things, and a row's pictures.
+
+OPEN_PROMPTS = 3  # the pictures of so many of the latest prompts stay
+# The host reads its own state back from these tools' calls: the tools that were loaded, and what is scheduled.
+CLAUDE_STATE_TOOLS = ("ToolSearch", "CronCreate", "CronDelete")
+CARRIED_TITLE = f"[{NAME}: this came with the message above]"
 
 
-def _calls_on(row: Json) -> list[str]:
-    """The ids of the calls that a row makes or answers."""
-    return [dig_text(part, "tool_use_id") for part in [*as_list(row.get("toolUses")), *as_list(row.get("toolResults"))]]
+class ContextRow(Record):
+    """One row of the model's context."""
 
+    given: Json  # as the mod sent it
+    own: list[Message]
+    hanging: list[Message]
+    is_transcribed: bool
 
-def _row_bytes(row: Json) -> int:
-    """About how many bytes a row takes in the context."""
-    calls = sum(ROW_BYTES + byte_size(to_json(dig(use, "input"))) for use in as_list(row.get("toolUses")))
-    results = sum(byte_size(dig_text(result, "text")) for result in as_list(row.get("toolResults")))
-    return byte_size(dig_text(row, "text")) + calls + results
+    @property
+    def role(self) -> str:
+        return dig_text(self.given, "role")
+
+    @property
+    def uses(self) -> list[Any]:
+        return as_list(self.given.get("toolUses"))
+
+    @property
+    def results(self) -> list[Any]:
+        return as_list(self.given.get("toolResults"))
+
+    @property
+    def calls(self) -> list[str]:
+        """The ids of the calls that it makes or answers."""
+        return [dig_text(part, "tool_use_id") for part in [*self.uses, *self.results]]
+
+    @property
+    def messages(self) -> list[Message]:
+        return [*self.own, *self.hanging]
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it is thinking, or a tool that the API ran. Such a row is tied to all before it, and cannot stay."""
+        return self.role == "assistant" and not (self.uses or dig_text(self.given, "text"))
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether an earlier compaction of ours made it."""
+        text = dig_text(self.given, "text").strip()
+        is_recap = text.startswith(CARRIED_TITLE) or (text.endswith(RECAP_END) and not without_recap(text))
+        return (is_recap and self.role == "user") or any(call.startswith(KEPT_CALL) for call in self.calls)
+
+    def size(self) -> int:
+        """About how many bytes it takes in the context, with all that hangs on it."""
+        calls = sum(ROW_BYTES + byte_size(to_json(dig(use, "input"))) for use in self.uses)
+        texts = [dig_text(part, "text") for part in [self.given, *self.results]] + [item.text for item in self.hanging]
+        return calls + sum(map(byte_size, texts)) + sum(message.media for message in self.messages)
 
 
 def _row_messages(row: Json) -> list[Message]:
-    """The words and the calls on a row."""
+    """The words and the calls on a row, for one that the transcript lacks."""
     uses = as_list(row.get("toolUses"))
     calls = [Message("call", call_id=dig_text(use, "tool_use_id"), tool=dig_text(use, "tool")) for use in uses]
     text = dig_text(row, "text").strip()
@@ -17107,60 +17558,133 @@ def _row_messages(row: Json) -> list[Message]:
     return list(user_messages(text))
 
 
-def _is_our_row(row: Json) -> bool:
-    """Whether an earlier compaction of ours made the row."""
-    is_recap = row.get("role") == "user" and dig_text(row, "text").rstrip().endswith(RECAP_END)
-    is_recap = is_recap and not without_recap(dig_text(row, "text"))
-    return is_recap or any(call.startswith(KEPT_CALL) for call in _calls_on(row))
+def _context_rows(event: Event) -> list[ContextRow]:
+    """The rows that the mod has sent, each with what the transcript shows of it."""
+    rows = [ContextRow(as_dict(row), [], [], False) for row in as_list(event.payload.get("messages"))]
+    by_handle = dict(zip(event.rows, rows))
+    hung_on: dict[str, ContextRow] = {}  # by the id of each line
+    first = f'"{event.rows[0]}"'.encode() if rows else b""
+    lines = transcript_lines(event.transcript, 0) if os.path.isfile(event.transcript) else iter(())
+    for _, line in dropwhile(lambda found: first not in found[1], lines):
+        entry = embedded_json(decode(line)) if b'"uuid"' in line else {}
+        own = dig_text(entry, "uuid")
+        messages = list(_claude_messages(entry))
+        is_turn = entry.get("type") in ("user", "assistant") and not entry.get("isMeta")  # another terminal's
+        if own and own in by_handle:
+            row = hung_on[own] = by_handle[own]
+            row.own, row.is_transcribed = messages, True
+        elif not is_turn and (parent := hung_on.get(dig_text(entry, "parentUuid"))):
+            hung_on[own] = parent
+            parent.hanging += messages
+    return [row if row.is_transcribed else row.but(own=_row_messages(row.given)) for row in rows]
 
 
-def _newest_rows_start(rows: Sequence[Json], room: int) -> int:
+def _newest_rows_start(rows: Sequence[ContextRow], room: int) -> int:
     """Where the rows start that stay as they were: whole replies with their results, as far as there is room.
 
-    What the model has yet to answer, a prompt or the results of its last reply, stays whatever its size.
+    What the model has yet to answer stays whatever its size: a prompt, the results of its last reply, or a hook's
+    reason for going on.
     """
     start, size = len(rows), 0
-    unanswered = bool(rows) and rows[-1].get("role") == "user"
+    unanswered = bool(rows) and (rows[-1].role == "user" or any(map(_is_said, rows[-1].hanging)))
     open_calls: set[str] = set()
     for at in reversed(range(len(rows))):
-        size += _row_bytes(rows[at])
-        open_calls.symmetric_difference_update(_calls_on(rows[at]))
-        if size > room and not unanswered:
+        size += rows[at].size()
+        open_calls.symmetric_difference_update(rows[at].calls)
+        if rows[at].is_ours or (size > room and not unanswered):
             break
-        is_within_reply = rows[at].get("role") == "assistant" and at > 0 and rows[at - 1].get("role") == "assistant"
-        if not open_calls and not is_within_reply:
+        is_within_reply = at > 0 and rows[at].role == rows[at - 1].role == "assistant"
+        if not open_calls and (not is_within_reply or any(map(_is_said, rows[at - 1].hanging))):
             start, unanswered = at, False
     return start
 
 
-def _rows_to_spare(rows: Sequence[Json], archived: Sequence[ArchivedMessage]) -> tuple[list[Json], bool]:
-    """Of the older rows, those that load tools and those that the archive lacks; and whether it lacks any."""
-    known = {message_key(item.message) for item in archived if item.message.kind in ("call", "agent", "user", "task")}
-    searches = {}
-    for use in (use for row in rows for use in as_list(row.get("toolUses")) if dig(use, "tool") == "ToolSearch"):
-        searches[to_json(dig(use, "input"))] = dig_text(use, "tool_use_id")
-    unknown = []
+def _is_said(message: Message) -> bool:
+    """Whether a message is more than a fleeting reminder."""
+    return bool(message.text) and message.status != FLEETING
+
+
+def _with_partners(rows: Sequence[ContextRow], places: Iterable[int]) -> set[int]:
+    """These places, and those of the rows that make or answer the same calls."""
+    calls = {call for at in places for call in rows[at].calls}
+    calls |= {call for row in rows if calls.intersection(row.calls) for call in row.calls}
+    return {*places, *(at for at, row in enumerate(rows) if calls.intersection(row.calls))}
+
+
+def _rows_unarchived(rows: Sequence[ContextRow], archived: Sequence[ArchivedMessage]) -> list[int]:
+    """The places of the rows with words or calls that the archive lacks."""
+    kinds = ("call", "agent", *USERS_KINDS)
+    known = {message_key(item.message) for item in archived if item.message.kind in kinds}
+
+    def is_lacking(message: Message) -> bool:
+        return message.kind in kinds and not message.is_retrieval and message_key(message) not in known
+
+    return [at for at, row in enumerate(rows) if not row.is_ours and any(map(is_lacking, row.messages))]
+
+
+def _rows_with_state(rows: Sequence[ContextRow]) -> list[int]:
+    """The places of the latest of each call from which the host reads its own state back."""
+    latest = {}
     for at, row in enumerate(rows):
-        wanted = (message for message in _row_messages(row) if message.kind in ("call", "agent", "user"))
-        if any(message_key(message) not in known and not message.is_retrieval for message in wanted):
-            unknown.append(at)
-    calls = {*searches.values(), *(call for at in unknown for call in _calls_on(rows[at]))}
-    calls |= {call for row in rows if calls.intersection(_calls_on(row)) for call in _calls_on(row)}
-    places = {*unknown, *(at for at, row in enumerate(rows) if calls.intersection(_calls_on(row)))}
-    return [rows[at] for at in sorted(places)], bool(unknown)
+        for use in row.uses:
+            if dig(use, "tool") in CLAUDE_STATE_TOOLS and not row.is_ours:
+                latest[to_json([dig(use, "tool"), dig(use, "input")])] = at
+    return list(latest.values())
 
 
-def _row_to_keep(row: Json, shortened: Container[str]) -> Json:
-    """A row as it goes back. One that points to a repeat is built anew, which also drops a note attached to it."""
+def _rows_with_pictures(rows: Sequence[ContextRow], archived: Sequence[ArchivedMessage]) -> list[int]:
+    """The places of the rows with the pictures and the documents that came with the user's latest prompts."""
+    prompts = [item.message for item in archived if item.message.kind in ("user", "task")][-OPEN_PROMPTS:]
+    keys = set(map(message_key, prompts))
+    places = []
+    for at, row in enumerate(rows):
+        words = [message for message in row.messages if message.kind in USERS_KINDS]
+        has_picture = any(message.media for message in row.messages if message.kind == "note")
+        if has_picture and any(message_key(message) in keys for message in words):
+            places.append(at)
+    return places
+
+
+def _rebuilt_row(row: ContextRow, shortened: Container[str]) -> Json | None:
+    """A row built anew without its pointer to a repeat, or None if it has no such pointer."""
     results = []
-    for result in as_list(row.get("toolResults")):
+    for result in row.results:
         text = dig_text(result, "text")
         if dig_text(result, "tool_use_id") in shortened and not has_repeat_note(text):
             text += f"\n[This is only a part of what was asked for. {ASK_AGAIN}]"
         results.append({**as_dict(result), "text": without_repeat_notes(text)})
-    if results == as_list(row.get("toolResults")):
-        return row
-    return {"role": row.get("role"), "text": dig_text(row, "text"), "toolUses": [], "toolResults": results}
+    if results == row.results:
+        return None
+    return {"role": row.role, "text": dig_text(row.given, "text"), "toolUses": [], "toolResults": results}
+
+
+def _carried_row(messages: Iterable[Message]) -> Json:
+    """A row of ours that holds what hung on rows which could not stay."""
+    texts = [
+        under_speaker(item) if item.kind in USERS_KINDS else f"- (from {note_name(item)})\n{quoted(item.text)}"
+        for item in messages
+    ]
+    return {"role": "user", "text": "\n".join([CARRIED_TITLE, *texts]), "toolUses": []}
+
+
+def _rows_going_back(rows: Iterable[ContextRow], shortened: Container[str]) -> tuple[list[Json], list[Message]]:
+    """These rows as they go back, and the messages that had to be carried over, each after its reply or its results."""
+    back: list[Json] = []
+    carried: list[Message] = []
+    loose: list[Message] = []
+    open_calls: set[str] = set()
+    for row in rows:
+        rebuilt = _rebuilt_row(row, shortened)
+        if row.is_blank or rebuilt:
+            loose += filter(_is_said, row.hanging if rebuilt else row.messages)
+        if not row.is_blank:
+            back.append(rebuilt or row.given)
+        open_calls.symmetric_difference_update(row.calls)
+        is_turn_of_user = row.role == "user" or any(map(_is_said, row.hanging))
+        if loose and is_turn_of_user and not open_calls:
+            back.append(_carried_row(loose))
+            carried, loose = carried + loose, []
+    return back + [_carried_row(loose)] * bool(loose), carried + loose
 
 
 def version_in(text: str) -> tuple[int, ...]:
@@ -17177,20 +17701,37 @@ def claude_age_trouble(version: str) -> str:
 
 
 def _claude_remainder(event: Event, archived: Sequence[ArchivedMessage], shortened: Container[str]) -> Remainder | None:
-    """The rows that stay beside the recap: the newest, those that load tools, and any that the archive lacks."""
-    if claude_age_trouble(dig_text(event.payload, "version")):
+    """The rows that stay beside the recap.
+
+    Those are the newest, the prompts with the open request's pictures, the calls that hold the host's state, and any
+    that the archive lacks.
+    """
+    rows = _context_rows(event)
+    if claude_age_trouble(dig_text(event.payload, "version")) or all(row.is_ours or row.is_blank for row in rows):
         return None
-    given = [as_dict(row) for row in as_list(event.payload.get("messages"))]
-    before = sum(map(_row_bytes, given))
-    # A row with nothing on it is thinking, which is tied to all that came before it; or else it is an image.
-    rows = [row for row in given if not _is_our_row(row) and (_row_bytes(row) or row.get("role") == "user")]
+    before = sum(row.size() for row in rows)
     start = _newest_rows_start(rows, min(NEWEST_BYTES, before // 2))
-    spared, is_behind = _rows_to_spare(rows[:start], archived)
-    kept = [_row_to_keep(row, shortened) for row in [*spared, *rows[start:]]]
-    newest = [message for row in rows[start:] for message in _row_messages(row)]
-    if not rows:
-        return None
-    return Remainder(before, sum(map(_row_bytes, kept)), newest, kept, is_behind)
+    older, newest = rows[:start], rows[start:]
+    unarchived = _rows_unarchived(older, archived)
+    pictures = _rows_with_pictures(older, archived)
+    spared = _with_partners(older, [*unarchived, *pictures, *_rows_with_state(older)])
+    first = [at for at in pictures if not older[at].calls]
+    kept = [*(older[at] for at in sorted(spared.difference(first))), *newest]
+    back, carried = _rows_going_back(kept, shortened)
+    remainder = Remainder(before, sum(row.size() for row in [*(older[at] for at in first), *kept]), rows=back)
+    remainder.tokens = count_in(event.payload, "tokens")
+    remainder.newest = [message for row in newest for message in row.messages]
+    remainder.older = [message for at in spared for message in older[at].messages]
+    remainder.first_rows = [older[at].given for at in first]
+    # What has just been hung on the last row may not be written yet, which matters if that row cannot stay.
+    last = rows[-1]
+    is_followed = any(row.is_transcribed for row in rows)
+    is_last_lost = is_followed and (last.is_blank or bool(_rebuilt_row(last, shortened)))
+    remainder.is_behind = bool(unarchived) or is_last_lost or (is_followed and not last.is_transcribed)
+    is_unanswerable = last.is_blank and event.trigger == "auto" and not carried
+    is_unseen = is_last_lost and (is_unanswerable or not last.is_transcribed)
+    remainder.is_in_doubt = is_unseen or any(message.media for message in carried)
+    return remainder
 
 
 def _claude_window_trouble(event: Event, tokens: int) -> str:
@@ -17353,6 +17894,7 @@ def claude_payload_from_mcp(given: Json) -> Json:
 def claude_mod(command: str, scope: Sequence[str], takes_calls: bool = True) -> str:
     """The mod's code. `command` is a list in JavaScript that starts this program."""
     values = {"scope": scope, "takes_calls": takes_calls, "since": CLAUDE_CALLS_SINCE}
+    values["titles"] = [f"[{NAME} recap of ", CARRIED_TITLE]
     return CLAUDE_MOD % {"command": command, **{name: json.dumps(value) for name, value in values.items()}}
 
 
@@ -17437,8 +17979,7 @@ CLAUDE = Host(
     reply_bytes=CLAUDE_MCP_WHOLE_CHARS,
     error_bytes=9900,
     next_step="Restart it. It asks before each of our tools until you allow mcp__context-mode in /permissions.",
-    tools=USUAL_TOOLS | roles(kill=("taskstop", "killshell", "killbash")),
-    ended_job=regex(r"<task-id>(\w+)</task-id>"),
+    tools=USUAL_TOOLS,
     folder_variables=("CLAUDE_CONFIG_DIR",),
     session_variables=("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID"),
     actual_host=_claude_actual_host,
@@ -17639,6 +18180,23 @@ def _codex_result_message(item: Json) -> Message:
     return result
 
 
+def _codex_user_messages(item: Json) -> Iterator[Message]:
+    """The messages for what stands in the user's role. A newer host names the kind of each block."""
+    kinds = as_list(dig(item, "internal_chat_message_metadata_passthrough.content_item_kinds"))
+    blocks = as_list(item.get("content"))
+    if len(kinds) != len(blocks) or "unknown" in kinds:
+        for message in user_messages(text_of_blocks(item.get("content"))):
+            is_given_again = message.kind == "note" and message.text.startswith(("<environment_", "# AGENTS.md"))
+            yield message.but(status=FLEETING) if is_given_again else message
+        return
+    own = [block for kind, block in zip(kinds, blocks) if str(kind).startswith("user.")]
+    for kind, block in zip(kinds, blocks):
+        if block not in own and (text := text_of_blocks([block])):
+            status = FLEETING if str(kind).startswith(("agents_md.", "environments.")) else ""
+            yield Message("note", text, tool=str(kind), status=status)
+    yield from user_messages(text_of_blocks(own), is_attested=True)
+
+
 def _codex_messages(entry: Json) -> Iterator[Message]:
     """What one line of a transcript holds."""
     item = as_dict(entry.get("payload"))
@@ -17653,9 +18211,10 @@ def _codex_messages(entry: Json) -> Iterator[Message]:
         yield Message("cleared")
         yield Message("undo", size=turns if isinstance(turns, int) else 0)
     elif kind == "message" and item.get("role") == "user":
-        yield from user_messages(text)
+        yield from _codex_user_messages(item)
     elif kind == "message" and item.get("role") == "assistant" and text.strip():
-        yield Message("agent", text.strip())
+        if not dig(entry, "metadata.compaction_output"):  # a summary, which the line of its compaction has too
+            yield Message("agent", text.strip())
     elif kind in ("function_call", "custom_tool_call"):
         args = embedded_json(item.get("arguments")) or {"text": dig_text(item, "input")}
         if words := as_list(args.get("command")):  # a shell, its options and the command
@@ -17971,20 +18530,25 @@ def _opencode_may_cut(event: Event, text: str) -> bool:
 
 
 def _opencode_remainder(event: Event, archived: Sequence[ArchivedMessage], _: Container[str]) -> Remainder | None:
-    """An empty remainder, as nothing stays; or None, if we do not know all of the conversation.
+    """An empty remainder, as nothing stays; or None, if the archive lacks any words that the user has given.
 
-    Our hooks must have seen it from its start, or from a recap of ours.
+    Only a prompt has `metadata`, and ours may have been added at its end. All before those is in a recap of ours.
     """
-    opening = text_of_blocks(dig(event.payload, "messages.0.content"))
-    prompts = [message_key(item.message) for item in archived if item.message.kind == "user"]
-    is_first_prompt = any(prompt in message_key(Message("user", opening)) for prompt in prompts[:1])
-    is_summary = "<conversation-checkpoint>" in opening
-    is_known = is_first_prompt
-    if is_summary:
-        is_known = bool(pickups_in(opening))
-    if not is_known:
-        return None
-    return Remainder(byte_size(to_json(event.payload.get("messages"))))
+    messages = as_list(event.payload.get("messages"))
+    prompts = [item for item in archived if item.message.kind == "user"]
+    unmatched = [message_key(item.message) for item in prompts]
+    for message in reversed(messages):
+        if dig(message, "role") == "user" and dig(message, "metadata") is not None:
+            key = message_key(Message("user", without_recap(text_of_blocks(message.get("content")))))
+            if key and not (unmatched and key.startswith(unmatched.pop())):
+                return None
+    opening = text_of_blocks(dig(messages, "0.content"))
+    if dig(messages, "0.metadata") is None:
+        retold = RECAP_OPENING.search(opening)
+        is_archived = retold and any(item.label == retold[1] and item.last == int(retold[2]) for item in archived)
+        if not (is_archived and unmatched and all(item.message.text in opening for item in prompts[: len(unmatched)])):
+            return None
+    return Remainder(byte_size(to_json(messages)))
 
 
 def _opencode_plugin(name: str) -> EntryMaker:
@@ -18112,24 +18676,33 @@ def _pi_messages(entry: Json) -> Iterator[Message]:
         yield Message("compaction")
         yield from pickups_in(summary) if summary.endswith(RECAP_END) else [Message("summary", summary)]
     elif entry.get("type") == "branch_summary":
-        yield Message("note", dig_text(entry, "summary"))
+        yield Message("note", dig_text(entry, "summary"), tool="a branch that the user left", status=MESSAGE)
+    elif entry.get("type") == "custom_message" or role == "custom":
+        name = dig_text(entry, "customType", "message.customType")
+        text = without_recap(text or text_of_blocks(entry.get("content")))
+        yield Message("note", text, tool=f"the extension {name}", status=FLEETING if name == NAME else MESSAGE)
     elif role == "user":
-        yield from user_messages(text)
+        yield from user_messages(text, is_attested=True)
+        yield from media_notes(message.get("content"))
     elif role == "assistant":
+        turn = dig_text(entry, "id")
         if text.strip():
-            yield Message("agent", text.strip())
+            yield Message("agent", text.strip(), turn=turn)
         for block in blocks_of(entry, "toolCall"):
-            yield Message("call", "", dig_text(block, "id"), dig_text(block, "name"), as_dict(block.get("arguments")))
+            args = as_dict(block.get("arguments"))
+            yield Message("call", "", dig_text(block, "id"), dig_text(block, "name"), args, turn=turn)
     elif role == "toolResult":
         code = re.search(r"Command exited with code (\d+)\s*$", text[-100:])
         status = "ok"
         if message.get("isError"):
             status = f"exit {code[1]}" if code else "failed"
-        yield Message("result", text, dig_text(message, "toolCallId"), status=status)
+        media = media_bytes(message.get("content"))
+        yield Message("result", text, dig_text(message, "toolCallId"), status=status, media=media)
     elif role == "bashExecution" and not message.get("excludeFromContext"):
-        command = dig_text(message, "command")
-        output = dig_text(message, "output")
-        yield Message("note", f"<user_shell_command>{command}</user_shell_command>\n{output}")
+        text = f"{dig_text(message, 'command')}\n{dig_text(message, 'output')}"
+        yield Message("note", text, tool="a command that the user ran")
+    elif text and role != "system":  # a role that we do not know
+        yield Message("note", text, tool=str(role))
 
 
 def _pi_opening(entry: Json, _: str) -> TranscriptOpening | None:
@@ -18143,7 +18716,7 @@ PI_TRANSCRIPTS = TranscriptFormat(
     _pi_opening,
     folders=lambda: [os.path.join(os.environ.get("PI_CODING_AGENT_DIR") or f"{home()}/.pi/agent", "sessions")],
     own_id="id",
-    parent_id="parentId",
+    parent_ids=("parentId",),
 )
 
 
@@ -18157,7 +18730,7 @@ def _pi_remainder(event: Event, _: Sequence[ArchivedMessage], __: Container[str]
         start = next((at for at in starts if at > noted[-1]), len(entries))
     newest = [message for entry in entries[start:] for message in _pi_messages(entry) if message.kind != "summary"]
     tokens = dig(event.payload, "event.tokensBefore")
-    size = sum(byte_size(message.text + to_json(message.args)) for message in newest)
+    size = sum(byte_size(message.text + to_json(message.args)) + message.media for message in newest)
     if not isinstance(tokens, int):
         return None
     return Remainder(tokens * BYTES_PER_TOKEN, size, newest, entries[start:])
@@ -18193,6 +18766,7 @@ PI = Host(
         start_reason=("event.reason",),
         message=("event.message",),
         instructions=("event.instructions",),
+        rows=("event.kept",),
     ),
     own_events={"rewind": "rewind"},
     folder_variables=("PI_CODING_AGENT_DIR",),
@@ -18923,7 +19497,12 @@ HOOK_STORE_WAIT_SECONDS = 4.0
 NOT_YET = "Not covered yet"
 ARCHIVES_SHARE = 0.7  # of the cache's cap; beyond it, no older conversation is taken in
 HANDOFF_BYTES = 24 * KB
+RUNNING_BYTES = 10 * KB  # for the list of the work that runs in the background
 LATEST_CONVERSATIONS = 100  # among so many, one that a person had is looked for
+
+
+if TYPE_CHECKING:
+    ArchiveReader = Callable[[Database, Source], list[ArchivedMessage]]
 
 
 def transcripts_in(paths: Iterable[str]) -> list[str]:
@@ -19015,7 +19594,10 @@ def update_archive(
     archiver = Archiver(store, recording, purged_until(times, recording.session))
     form = (find_host(recording.host) or UNKNOWN_HOST).transcripts
     if form and os.path.isfile(recording.path):
-        messages = partial(transcript_messages, recording.path, form, recording.agent)
+
+        def messages() -> Iterator[Message]:
+            return transcript_messages(recording.path, Transcript(form), recording.agent)
+
         is_purged = modified_time(recording.path) <= archiver.purged
         return archiver, is_purged or archiver.update(messages, file_stamp(recording.path), deadline)
     if recording.agent or archiver.state.read_at:  # its transcript is gone, and the archive is all that there is
@@ -19048,7 +19630,9 @@ def archive_all(project: Project, settings: Settings, deadline: float) -> str:
     return ""
 
 
-def _earlier_chapter(project: Project, store: Database, pickup: ArchivedMessage) -> list[ArchivedMessage]:
+def _earlier_chapter(
+    project: Project, store: Database, pickup: ArchivedMessage, read: ArchiveReader
+) -> list[ArchivedMessage]:
     """The messages of a conversation that another has picked up, as far as they were retold to it."""
     label, _, lines = pickup.message.text.rpartition(" ")
     if not find_archive(store, label) and (recording := find_recording(project, store, label)):
@@ -19057,7 +19641,7 @@ def _earlier_chapter(project: Project, store: Database, pickup: ArchivedMessage)
     if not archive:
         return [pickup.but(message=Message("gap"))]
     renew(store, [archive])
-    return without_rewound([item for item in read_archive(store, archive) if item.last <= int(lines)])
+    return without_rewound([item for item in read(store, archive) if item.last <= int(lines)])
 
 
 def _copies_at_start(chapter: Sequence[ArchivedMessage], earlier: Sequence[ArchivedMessage]) -> int:
@@ -19067,21 +19651,26 @@ def _copies_at_start(chapter: Sequence[ArchivedMessage], earlier: Sequence[Archi
     told = {(item.when, item.message.call_id, item.message.text) for item in earlier[-RECENT_CALLS:]}
     for count, item in enumerate(chapter):
         is_copy = (item.when, item.message.call_id, item.message.text) in told
-        if not is_copy and item.message.kind not in ("compaction", "pickup"):
+        if not is_copy and item.message.kind not in ("compaction", "pickup") and item.message.status != FLEETING:
             return count
     return max(0, len(chapter) - 1)
 
 
-def whole_story(project: Project, store: Database, archive: Source) -> list[ArchivedMessage]:
-    """The messages that stand in a conversation, after those of all that it goes on from."""
-    chapters = [without_rewound(read_archive(store, archive))]
-    labels = {archive.label}
+def whole_story(
+    project: Project, store: Database, archive: Source, read_own: ArchiveReader = read_archive
+) -> list[ArchivedMessage]:
+    """The messages that stand in a conversation, after those of all that it goes on from.
+
+    `read_own` reads its archive, and those that it was forked from. One that was handed over is read as it is stored.
+    """
+    chapters = [without_rewound(read_own(store, archive))]
+    readers = {archive.label: read_own}
     for chapter in chapters:
         for pickup in (item for item in reversed(chapter) if item.message.kind == "pickup"):
             label = pickup.message.text.rpartition(" ")[0]
-            if label not in labels:
-                labels.add(label)
-                chapters.append(_earlier_chapter(project, store, pickup))
+            if label not in readers:
+                readers[label] = readers[pickup.label] if pickup.message.tool == BY_COMPACTION else read_archive
+                chapters.append(_earlier_chapter(project, store, pickup, readers[label]))
     story: list[ArchivedMessage] = []
     for chapter in reversed(chapters):
         story += chapter[_copies_at_start(chapter, story) :]
@@ -19102,6 +19691,21 @@ def calls_among(project: Project, store: Database, story: Sequence[ArchivedMessa
     return calls
 
 
+def failure_counts(project: Project, session: str | None) -> dict[str, int]:
+    """How many failed checks are open ("error") and "fixed", in one conversation or with None in all."""
+    query = "SELECT DISTINCT session FROM events WHERE kind = 'error' AND (:1 IS NULL OR session = :1)"
+    with open_sessions(project) as log:
+        recordings = [logged_recording(log, name) for (name,) in log.all(query, session)]
+    counts = {"error": 0, "fixed": 0}
+    for recording in recordings:
+        with open_store(project) as store:
+            if archive := update_archive(project, store, recording)[0].archive:
+                story = without_rewound(read_archive(store, archive))
+                still_open, fixed = failures_among(calls_among(project, store, story)[-RECENT_CALLS:])
+                counts = {"error": counts["error"] + len(still_open), "fixed": counts["fixed"] + fixed}
+    return counts
+
+
 def shell_command() -> str:
     """How an agent's shell starts this program."""
     from shlex import join
@@ -19117,17 +19721,24 @@ def shell_command() -> str:
 def retell(
     project: Project, store: Database, story: Sequence[ArchivedMessage], asked: RecapRequest, recording: Recording
 ) -> Recap:
-    """The recap of a story, with what the log and the project say of the present."""
+    """The recap of a story, with what the log and the project say of the present.
+
+    The `surroundings` that are asked for are the work that the host runs in the background.
+    """
     calls = calls_among(project, store, story)
-    if calls:
-        titles = SURROUNDINGS
-    else:
-        titles = LOGGED_STATE | SURROUNDINGS
-    if recording.agent:
-        logged = []
-    else:
-        logged = open_sessions(project).use(lambda log: logged_lines(log, recording.session, titles))
-    return recap(story, calls, asked.but(surroundings=[*logged, *project_lines(project)]))
+    running = list(asked.surroundings)
+    logged = []
+    if not recording.agent:
+        with open_sessions(project) as log:
+            logged = logged_lines(log, recording.session, SURROUNDINGS if calls else LOGGED_STATE | SURROUNDINGS)
+            running += running_jobs(log, recording.session)
+    jobs = titled_list("Running in the background (do not start again):\n- ", running, RUNNING_BYTES, "\n- ")
+    asked = asked.but(surroundings=[jobs, *logged, *project_lines(project)], read_file=partial(file_as_it_is, project))
+    try:
+        asked.shows_files = not any(_claude_other_hooks(project, tool) for tool in ("Read", "Bash"))
+    except Problem:  # the settings cannot be read
+        asked.shows_files = False
+    return recap(story, calls, asked)
 
 
 def _is_one_shot(log: Database, session: str) -> bool:
@@ -19192,25 +19803,34 @@ def handoff(project: Project, wanted: str, own: str, budget: int) -> str:
 
 COMPACTED_BYTES = 86 * KB  # for the recap, its results and the newest messages: about 30,000 tokens
 LEAST_RECAP_BYTES = 16 * KB
-MOST_REMAINING_BYTES = 300 * KB  # if more must stay, a recap would not free enough
+MOST_REMAINING_BYTES = 300 * KB  # if more would be left, or over two thirds, a recap does not free enough
+SMALL_REMAINING_BYTES = 32 * KB  # so much may be left of any
 SMALLEST_WINDOW = 100_000  # tokens; Claude Code takes no less
 TRANSCRIPT_LAG_SECONDS = 0.25
 OUR_WINDOW = "its window is"  # starts the note on a conversation whose timing is ours
 CONTEXT_BYTES = 9800  # the most that hosts take from a hook beside their summary
 
 
+def _places_kept(story: Sequence[ArchivedMessage], kept: Iterable[Message], end: int) -> Iterator[int]:
+    """The latest places before `end` that hold these messages, from the last one back."""
+    unmatched = Counter(message_key(message) for message in kept if message.kind != "result")
+    for at in reversed(range(end)):
+        if not unmatched.total():
+            return
+        key = message_key(story[at].message)
+        if key and unmatched[key] > 0:
+            unmatched[key] -= 1
+            yield at
+
+
 def _count_in_view(story: Sequence[ArchivedMessage], newest: Sequence[Message]) -> int:
     """How many of the story's last messages are among the newest ones, which stay."""
-    unmatched = Counter(message_key(message) for message in newest if message.kind != "result")
-    count = 0
-    for place, item in enumerate(reversed(story), 1):
-        key = message_key(item.message)
-        if unmatched[key] > 0 and key:
-            unmatched[key] -= 1
-            count = place
-        elif item.message.kind in ("call", "agent"):
+    start = len(story)
+    for at in _places_kept(story, newest, start):
+        if any(item.message.kind in ("call", "agent", "user", "task") for item in story[at + 1 : start]):
             break
-    return count
+        start = at
+    return len(story) - start
 
 
 def _has_gap(story: Sequence[ArchivedMessage]) -> bool:
@@ -19237,17 +19857,48 @@ def recording_of(host: Host, event: Event) -> Recording:
     return Recording(host.id, event.session, event.agent_id, event.transcript)
 
 
-def _leaving_story(host: Host, event: Event, store: Database) -> list[ArchivedMessage]:
-    """Archives an agent's conversation as it leaves the context, and gives it."""
+def _updated_archiver(host: Host, event: Event, store: Database) -> Archiver:
+    """Archives what is new in an agent's conversation."""
     try:
-        archiver, _ = update_archive(event.project, store, recording_of(host, event))
-        archiver.note_leaving()
+        return update_archive(event.project, store, recording_of(host, event))[0]
     except ArchiveOvertaken:  # by a search, which has done most of the work
-        archiver, _ = update_archive(event.project, store, recording_of(host, event))
-        archiver.note_leaving()
-    if not archiver.archive:
-        return []
-    return whole_story(event.project, store, archiver.archive)
+        return update_archive(event.project, store, recording_of(host, event))[0]
+
+
+def _leaving_story(
+    host: Host, event: Event, store: Database, read: ArchiveReader = read_archive
+) -> list[ArchivedMessage]:
+    """Archives an agent's conversation as it leaves the context, and gives it."""
+    archiver = _updated_archiver(host, event, store)
+    archiver.note_leaving()
+    return whole_story(event.project, store, archiver.archive, read) if archiver.archive else []
+
+
+def has_lost_file(host: Host, event: Event) -> bool:
+    """Whether the agent knew the event's file before its last compaction, and has not read or written it since."""
+    project = event.project
+    with open_store(project, HOOK_STORE_WAIT_SECONDS) as store:
+        archive = _updated_archiver(host, event, store).archive
+        story = whole_story(project, store, archive) if archive else []
+        calls = calls_among(project, store, story)
+    path = os.path.realpath(event.absolute(event.path))
+
+    def is_among(paths: Iterable[str]) -> bool:
+        names = (project.path(name) for name in paths if os.path.basename(name) == os.path.basename(event.path))
+        return path in map(os.path.realpath, names)
+
+    known = [at for at, item in enumerate(story) if item.message.status == FILE_NOTE]
+    known = [at for at in known if is_among([dig_text(story[at].message.args, "path")])]
+    had = []
+    for call in (call for call in calls if not call.event.result.failed):
+        is_edited = call.event.role == "edit" and is_among([call.event.path])
+        if is_among(paths_shown_by(call.event, files_printed_by)) or (is_edited and "content" in call.event.args):
+            had.append(call.at)
+        elif is_edited:
+            known.append(call.at)
+    compacted = max((at for at, item in enumerate(story) if item.message.kind == "compaction"), default=len(story))
+    was_known = not story or _has_gap(story) or any(at < compacted for at in [*known, *had])
+    return was_known and not any(at > compacted for at in had)
 
 
 def note_after_summary(host: Host, event: Event, budget: int) -> str:
@@ -19261,51 +19912,87 @@ def note_after_summary(host: Host, event: Event, budget: int) -> str:
         return retell(event.project, store, story, asked, recording_of(host, event)).text
 
 
-def _with_exact_prompts(host: Host, event: Event, story: Sequence[ArchivedMessage]) -> list[ArchivedMessage]:
-    """The story with the user's words as the transcript has them: the agent may need a secret that it was given."""
-    masked = {item.message.text for item in story if item.message.kind in USERS_KINDS and MASK in item.message.text}
-    if not (masked and host.transcripts and os.path.isfile(event.transcript)):
-        return list(story)
-    exact: dict[str, list[str]] = {}
-    for message in transcript_messages(event.transcript, host.transcripts, event.agent_id):
-        if message.kind in USERS_KINDS and stored_form(message.text) in masked:
-            exact.setdefault(stored_form(message.text), []).append(well_formed(without_private(message.text)))
-    restored = []
-    for item in story:
-        texts = set(exact.get(item.message.text, ()))
-        if item.message.kind in USERS_KINDS and len(texts) == 1:  # two prompts may differ only in their secrets
-            item = item.but(message=item.message.but(text=texts.pop()))
-        restored.append(item)
-    return restored
+def _read_exactly(event: Event, unstored: list[Message], store: Database, archive: Source) -> list[ArchivedMessage]:
+    """An archive up to the last row that the event's agent has, with the words that the model was really given.
+
+    Only the transcript has a secret or a private part. Each message that gets one back is added to `unstored`, and
+    words of the user's that cannot be had become a gap.
+    """
+    archived = read_archive(store, archive)
+    state = state_of(archive)
+    form = (find_host(state.host) or UNKNOWN_HOST).transcripts
+    exact: dict[int, Message] = {}  # by their places
+    end = len(archived)
+    if form and os.path.isfile(state.path):
+        transcript = Transcript(form)
+        spoken = {}
+        for message in transcript_messages(state.path, transcript, archive.label.partition("/")[2]):
+            if message.kind in USERS_KINDS or message.status in (IN_FORCE, REASON, MESSAGE, SETTING, NEW_SETTING):
+                spoken[transcript.count] = message
+            if message.identity == state.mark:
+                exact = {end - 1 - (transcript.count - count): message for count, message in spoken.items()}
+                known = [row for row in event.rows if row in transcript.exchanges and state.path == event.transcript]
+                end -= transcript.count - (transcript.exchanges[known[-1]].end if known else transcript.count)
+                break
+    for at, item in enumerate(archived):
+        if not is_redacted(item.message.text):
+            continue
+        if at in exact and stored_form(exact[at]) == item.message.text:
+            item.message.text = exact[at].text
+            unstored.append(item.message)
+        elif item.message.kind in USERS_KINDS:
+            item.message = Message("gap")
+    return archived[:end]
+
+
+def _has_news(story: Sequence[ArchivedMessage]) -> bool:
+    """Whether anything was said or done since the last compaction. If not, another would leave just as much."""
+    kinds = [item.message.kind for item in story if item.message.kind in ("compaction", "call", "agent", "user")]
+    return kinds[-1:] != ["compaction"]
+
+
+def _request_beside(host: Host, event: Event, story: Sequence[ArchivedMessage], remainder: Remainder) -> RecapRequest:
+    """What is asked of the recap that is to stand beside this remainder."""
+    room = min(max(COMPACTED_BYTES - remainder.size, COMPACTED_BYTES // 2), remainder.before // 2 - remainder.size)
+    asked = RecapRequest(max(LEAST_RECAP_BYTES, room), shell_command(), host.takes_rows, is_compaction=True)
+    asked.in_view = _count_in_view(story, remainder.newest)
+    asked.still_has = set(_places_kept(story, remainder.older, len(story) - asked.in_view))
+    asked.needs_last_results = not remainder.newest
+    asked.surroundings = event.running
+    return asked
 
 
 def compact(host: Host, event: Event, shortened: set[str], read_tool: str) -> Compaction | None:
-    """What is to take the place of the host's summary, or None if there is any doubt."""
+    """What is to take the place of the host's summary; or None if there is any doubt, or too little would be freed."""
     assert host.remainder
+    unstored: list[Message] = []
     with open_store(event.project, HOOK_STORE_WAIT_SECONDS) as store:
         for is_last_look in False, True:
-            story = _leaving_story(host, event, store)
+            story = _leaving_story(host, event, store, partial(_read_exactly, event, unstored))
             noted = {item.message.call_id for item in story if item.message.kind == "note"}
             remainder = host.remainder(event, story, shortened | noted)
             if is_last_look or not (remainder and remainder.is_behind):
                 break
             time.sleep(TRANSCRIPT_LAG_SECONDS)
-        if not (story and remainder):
+        if not (story and remainder) or remainder.is_in_doubt:
             return None
-        if _has_gap(story) or remainder.size > MOST_REMAINING_BYTES:
+        if _has_gap(story) or (event.trigger == "auto" and not _has_news(story)):
             return None
-        room = min(max(COMPACTED_BYTES - remainder.size, COMPACTED_BYTES // 2), remainder.before // 2 - remainder.size)
-        asked = RecapRequest(max(LEAST_RECAP_BYTES, room), shell_command(), host.takes_rows)
-        asked.in_view = _count_in_view(story, remainder.newest)
-        asked.needs_last_results = not remainder.newest
-        story = _with_exact_prompts(host, event, story)
-        return Compaction(retell(event.project, store, story, asked, recording_of(host, event)), remainder, read_tool)
+        asked = _request_beside(host, event, story, remainder)
+        told = retell(event.project, store, story, asked, recording_of(host, event))
+    compaction = Compaction(told, remainder, read_tool, unstored=unstored)
+    if event.trigger == "auto":  # after /compact they come with the next prompt
+        kept = {message.text for message in [*remainder.newest, *remainder.older]}
+        compaction.settings = [text for text in settings_in_force(story) if text not in kept]
+    before = max(remainder.before, remainder.tokens * BYTES_PER_TOKEN)
+    most = min(MOST_REMAINING_BYTES, max(before * 2 // 3, SMALL_REMAINING_BYTES))
+    return compaction if size_after(compaction) <= most else None
 
 
 def size_after(compaction: Compaction) -> int:
     """The bytes of a conversation once it is compacted."""
     kept = sum(item.size(has_rows=True) for item in compaction.recap.kept)
-    return byte_size(compaction.recap.text) + kept + compaction.remainder.size
+    return byte_size("".join([compaction.recap.text, *compaction.settings])) + kept + compaction.remainder.size
 
 
 def book_compaction(log: Database, event: Event, compaction: Compaction, settings: Settings) -> None:
@@ -19324,8 +20011,11 @@ def book_compaction(log: Database, event: Event, compaction: Compaction, setting
         whose = "a subagent's conversation"
     change = Change(event.session, event.agent_id, call=f"({whose})", step=step)
     change = change.but(size_before=before, size_after=after, source=Recording("", event.session, event.agent_id).label)
-    texts = [compaction.recap.text, *(kept.result for kept in compaction.recap.kept)]
-    note_change(log, with_texts(change, paragraphs_of(*texts), None, settings))
+    text = compaction.recap.text
+    for message in compaction.unstored:
+        text = text.replace(message.text, stored_form(message))
+    text = paragraphs_of(text, *(kept.result for kept in compaction.recap.kept))
+    note_change(log, with_texts(change, text, None, settings))
 
 
 # -- Shrinking for a host --
@@ -19881,14 +20571,13 @@ def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
         event.task_id = dig(payload, *fields.task_id)
         event.answers = as_dict(dig(payload, *fields.answers))
     elif kind == "prompt":
-        prompt = _prompt_in(payload, fields)
-        event.prompt = real_prompt(prompt)
-        if not event.prompt and host.ended_job and (ended := host.ended_job.search(prompt)):
-            event.ended_job = ended[1]
+        event.prompt = real_prompt(_prompt_in(payload, fields))
     elif kind in ("compact", "window"):  # a mod starts us itself
         event.process = event.process or str(os.getppid())
         event.trigger = dig_text(payload, *fields.trigger)
         event.instructions = dig_text(payload, *fields.instructions).strip()
+        event.rows = [dig_text(row, "handle", "id") for row in as_list(dig(payload, *fields.rows))]
+        event.running = [brief(str(work), 500) for work in as_list(payload.get("running"))]
     elif kind == "stop":
         event.message = dig_text(payload, *fields.message)
     return event
@@ -20141,6 +20830,10 @@ class Hook:
         if trouble or self.trouble:
             return Verdict()
         return Verdict(window=tokens)
+
+    def on_overwrite(self) -> Verdict:
+        """Our mod asks whether the agent may write over a file after a compaction. With no answer it may not."""
+        return Verdict(may_overwrite=self._or_else(False, lambda: not has_lost_file(self.host, self.event)))
 
     def _compaction_trouble(self) -> str:
         """Why we are not to compact for this agent, or ""."""
@@ -20467,6 +21160,7 @@ HANDLERS: dict[str, Callable[[Hook], Verdict]] = {
     "precompact": Hook.on_precompact,
     "compact": Hook.on_compact,
     "window": Hook.on_window,
+    "overwrite": Hook.on_overwrite,
     "rewind": Hook.on_rewind,
 }
 
@@ -20597,7 +21291,7 @@ def _handle_event(host: Host, name: str, kind: str, configuration: str, payload:
 def _handle_event_in_time(host: Host, name: str, kind: str, configuration: str, payload: Json) -> RenderedVerdict:
     """Handles an event under a deadline, which is longer where a recap may be made. Raises TooSlow."""
     source = dig_text(payload, *host.fields.start_reason)
-    may_retell = kind in ("compact", "precompact") or (kind == "start" and source in ("compact", "resume"))
+    may_retell = kind in ("compact", "precompact", "overwrite") or (kind == "start" and source in ("compact", "resume"))
     set_deadline(RETELLING_SECONDS if may_retell else HOOK_DEADLINE_SECONDS)
     try:
         return _handle_event(host, name, kind, configuration, payload)
@@ -23791,7 +24485,6 @@ def ended_jobs(call: CallContext) -> list[str]:
     ended = [job for job in ended if not job.has_children()]
     for job in ended:
         job.is_told = True
-    call.account({}, [Fact("job", "", job.label) for job in ended])
     return [f'The background job source="{job.label}" has ended: {job.status}.' for job in ended]
 
 
@@ -23804,11 +24497,12 @@ def _keep_output(job: Job) -> None:
         log_error("background job", error)
 
 
-def _follow_in_background(job: Job) -> None:
+def _follow_in_background(call: CallContext, job: Job) -> None:
     """Collects its output, and stores it now and then: `read` at a terminal has only the store."""
     while not job.wait(max(STORE_OUTPUT_SECONDS, job.size / STORED_BYTES_A_SECOND), lambda: None):
         job.keep_output()
     job.keep_output()
+    call.account({}, [Fact("job", "", job.folder)])
 
 
 def _leave_running(call: CallContext, job: Job, output: Output, waited: str) -> ToolReply:
@@ -23817,7 +24511,7 @@ def _leave_running(call: CallContext, job: Job, output: Output, waited: str) -> 
     with open_store(call.project) as store:
         source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
     job.label = source.label
-    call.account({}, [Fact("job", f'`{brief(output.command, 100)}` (source="{job.label}")', job.label)])
+    call.account({}, [Fact("job", f'`{brief(output.command, 100)}` (source="{job.label}")', job.folder)])
     if sys.platform == "win32":
         stop = f"taskkill -F -T -PID {job.process.pid}"
     else:
@@ -23826,7 +24520,7 @@ def _leave_running(call: CallContext, job: Job, output: Output, waited: str) -> 
     output.status += f" · to stop it: {stop}"
     job.keep_output = partial(_keep_output, job)
     job.keep_output()
-    in_thread(_follow_in_background, job)
+    in_thread(_follow_in_background, call, job)
     return ToolReply(present_output(call, output)[0])
 
 
@@ -24366,6 +25060,9 @@ def ctx_stats(
         ]
 
     mine, total = in_session_log(call.project, gather)
+    for numbers, name in (mine, session), (total, None):
+        counts = numbers["events"] | failure_counts(call.project, name)
+        numbers["events"] = {kind: count for kind, count in counts.items() if count}
     if format == "json":
         return ToolReply(json.dumps({"conversation": {"id": session, **mine}, "project": total}, indent=2))
     if format == "line":

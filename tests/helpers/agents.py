@@ -79,8 +79,8 @@ class Agent:
             if original := entries.get(row.get("handle")):
                 self.write(row["role"], original["message"]["content"], timestamp=original["timestamp"])
             else:
-                self.write(row["role"], content_of(row))
-        return rows[0]["text"]
+                self.write(row["role"], content_of(row), rowSource="hook")
+        return next(row["text"] for row in rows if row["text"].startswith("[context-mode recap"))
 
     def results_in_view(self):
         return [result["text"] for row in self.rows for result in row["toolResults"]]

@@ -1,5 +1,6 @@
 """A model on loopback that follows a script and records every request, in four vendors' wire formats."""
 
+import itertools
 import json
 import threading
 from dataclasses import dataclass, field
@@ -12,13 +13,13 @@ NO_SUMMARY_REQUEST = ("<task-notification>", EMPTY_SUMMARY, "recap]\n</summary>"
 
 @dataclass
 class Step:
-    """One reply: a tool call, or text if there is no tool. `tokens` is the usage to report."""
+    """One reply: a tool call, or else text, or with no text thinking. `tokens` is the usage to report."""
 
     tool: str = ""
     arguments: dict = field(default_factory=dict)
     tokens: int = 100
     text: str = "done"
-    also: tuple = ()  # further calls in the same reply
+    also: tuple = ()  # further blocks of the same reply
 
     def calls(self, call_id):
         """Each call of this reply, with an id of its own."""
@@ -49,8 +50,10 @@ def anthropic_block(index, call_id, step):
     if step.tool:
         block = {"type": "tool_use", "id": f"toolu_{call_id}", "name": step.tool, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(step.arguments)}
-    else:
+    elif step.text:
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": step.text}
+    else:
+        block, delta = {"type": "thinking", "thinking": "Hm."}, {"type": "signature_delta", "signature": call_id}
     return [
         {"type": "content_block_start", "index": index, "content_block": block},
         {"type": "content_block_delta", "index": index, "delta": delta},
@@ -61,10 +64,11 @@ def anthropic_block(index, call_id, step):
 def anthropic(step, call_id, _path):
     usage = {"input_tokens": step.tokens, "output_tokens": 5}
     message = {"id": f"msg_{call_id}", "type": "message", "role": "assistant", "model": "m", "content": []}
+    reason = "tool_use" if any(block.tool for _, block in step.calls(call_id)) else "end_turn"
     return events(
         {"type": "message_start", "message": {**message, "usage": usage}},
         *(event for index, call in enumerate(step.calls(call_id)) for event in anthropic_block(index, *call)),
-        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if step.tool else "end_turn"}, "usage": usage},
+        {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
         {"type": "message_stop"},
     )
 
@@ -119,10 +123,14 @@ FORMATS = {"/messages": anthropic, "/responses": responses, "/chat/completions":
 
 
 class ScriptedModel:
-    """`requests` holds the agent's own requests; summaries and titles go to `side_requests`."""
+    """`requests` holds the agent's own requests; summaries and titles go to `side_requests`.
+
+    A subagent that runs beside the main agent has a script in `other_agents`, under words of its system prompt.
+    """
 
     def __init__(self):
         self.script, self.requests, self.side_requests = [], [], []
+        self.other_agents, self.replies = {}, itertools.count()
         model = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -162,6 +170,8 @@ class ScriptedModel:
             or ("## Objective" in last and EMPTY_SUMMARY not in last)
             or any(mark in last for mark in SUMMARY_REQUESTS)
         )
+        system = text_of(body.get("system"))
+        script = next((steps for words, steps in self.other_agents.items() if words in system), self.script)
         if is_side:
             self.side_requests.append(body)
             wrapper = "<summary>{}</summary>" if render is anthropic else "## Objective\n- {}"
@@ -170,6 +180,6 @@ class ScriptedModel:
             step = Step(text=wrapper.format(EMPTY_SUMMARY))
         else:
             self.requests.append(body)
-            step = self.script.pop(0) if self.script else Step()
+            step = script.pop(0) if script else Step()
             step = step(body) if callable(step) else step
-        return render(step, f"call_{len(self.requests)}_{len(self.side_requests)}", path)
+        return render(step, f"call_{next(self.replies)}", path)

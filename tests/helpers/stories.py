@@ -15,8 +15,9 @@ def called(tool, result="Done.", status="ok", **arguments):
     return cm.Message("call", result, "id", tool, arguments, status)
 
 
-def recap_of(messages, budget=20_000, **asked):
-    """The recap of these messages, once they have been through the archive's text."""
+def recap_of(messages, budget=20_000, disk=None, **asked):
+    """The recap of these messages, once they have been through the archive's text. `disk` has files by their paths."""
+    asked["read_file"] = lambda path: (disk or {}).get(path, "")
     story = cm.parse_archive("".join(map(cm.archive_text, messages)), "conversation:s1")
     calls = []
     for at, message in enumerate(item.message for item in story):

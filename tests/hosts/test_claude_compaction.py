@@ -7,13 +7,12 @@ import subprocess
 
 import pytest
 from agents import source_file
+from compactions import OPENING, OVER_OUR_WINDOW, blocks, recap_in, work
 from real_hosts import Claude, merge_json
 from scripted_model import Step, text_of
 from support import ROOT, addressed_calls, handle, noisy_log, tool_folder
 
 pytestmark = pytest.mark.needs("claude")
-OVER_OUR_WINDOW = 180_000  # tokens; the host's own window is 1,000,000
-OPENING = "[context-mode recap of"
 
 
 @pytest.fixture
@@ -22,23 +21,6 @@ def claude(user, model):
     host = Claude(user, model)
     user.cli("install", "claude")
     return host
-
-
-def blocks(request, kind, role):
-    messages = [item for item in request["messages"] if item["role"] == role]
-    contents = [[{"type": "text", "text": c}] if isinstance(c := item["content"], str) else c for item in messages]
-    return [block for content in contents for block in content if block["type"] == kind]
-
-
-def recap_in(request):
-    (recap,) = [block["text"] for block in blocks(request, "text", "user") if block["text"].startswith(OPENING)]
-    return recap
-
-
-def work(claude, name, tokens=OVER_OUR_WINDOW):
-    """Steps that print more than stays as it was, fill the window, and go on."""
-    printing = [claude.shell(f"seq -f '{name} {n} row %g' 400") for n in range(3)]
-    return [*printing, claude.shell(f"echo {name} full", tokens=tokens), claude.shell(f"echo {name} on")]
 
 
 def test_five_rounds_and_a_resume_leave_each_prompt_and_answer_once(user, claude):
@@ -71,13 +53,13 @@ def test_the_user_is_told_in_one_line(claude):
 
 
 def test_what_was_compacted_away_is_one_call_away(user, claude):
-    read = Step("Read", {"file_path": str(user.write("a.py", source_file(400)))})
+    read = Step("Read", {"file_path": str(user.write("a.py", source_file(1200)))})
     search = Step("ToolSearch", {"query": "select:mcp__context-mode__ctx_search"})
-    sought = claude.ours("ctx_search", queries=["step_133"])
+    sought = claude.ours("ctx_search", queries=["step_533"])
     requests = claude.ask("Work", search, read, *work(claude, "job"), read, sought)
-    assert "def step_133(" not in text_of(requests[-3])
-    assert claude.last_result(requests[-2]).count("def step_") == 200
-    assert "def step_133(order)" in claude.last_result(requests[-1])
+    assert "def step_533(" not in text_of(requests[-3])
+    assert claude.last_result(requests[-2]).count("def step_") == 600
+    assert "def step_533(order)" in claude.last_result(requests[-1])
     assert "mcp__context-mode__ctx_search" in [tool["name"] for tool in requests[-3]["tools"]]
     assert not claude.model.side_requests
 

@@ -26,7 +26,7 @@ def test_our_compaction_is_not_followed_by_a_note_unless_the_host_summarises_aft
     moves_on(agent)
     agent.recap()
     assert "recap" not in agent.event("SessionStart", source="compact").get("additionalContext", "")
-    assert agent.ask_to_compact()
+    assert agent.ask_to_compact(trigger="manual")
     agent.event("PreCompact")
     assert "Port the exporter" in agent.event("SessionStart", source="compact")["additionalContext"]
 
@@ -50,7 +50,7 @@ def test_thinking_goes_and_results_that_the_model_has_not_seen_stay(agent):
     agent.write("assistant", [{"type": "thinking"}])
     agent.did("Read", numbered(source_file(2000)), file_path="a.py")
     thinking, *newest = agent.rows[-3:]
-    rows = agent.ask_to_compact()["messages"]
+    rows = agent.ask_to_compact(tokens=150_000)["messages"]
     assert rows[-2:] == newest
     assert thinking not in rows
 

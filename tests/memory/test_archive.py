@@ -55,11 +55,12 @@ def test_it_outlasts_the_hosts_transcript(user, agent):
     assert "rounds half to even" in user.cli("handoff")
 
 
-def test_a_rewritten_transcript_is_archived_afresh(user, agent):
-    archive(user)
+def test_a_rewritten_transcript_is_told_afresh_and_the_old_lines_stay(user, agent):
+    before = archive(user)
     agent.path.write_text("")
     agent.write("user", "Something else")
-    assert re.findall(r"(?m)^\w.*", archive(user)) == ["Something else"]
+    assert archive(user).startswith(before)
+    assert re.findall(r"## The user\n(.*)", user.cli("handoff", "s1")) == ["Something else"]
 
 
 def test_processes_that_archive_at_once_store_each_message_once(user, agent):

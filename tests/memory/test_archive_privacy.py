@@ -1,5 +1,7 @@
 """What an archive never holds: secrets, private text, and all that was purged or disabled."""
 
+import re
+
 import pytest
 from agents import agent_with_a_request, agent_with_some_work, archive, moves_on, searched
 from hook_events import use
@@ -24,9 +26,27 @@ def test_a_secret_that_the_user_gave_stays_in_its_own_conversation_only(user):
     agent = agent_with_a_request(user)
     agent.prompt("Log in with PASSWORD=hunter2hunter2 <private>and tell nobody</private>")
     moves_on(agent)
-    assert "Log in with PASSWORD=hunter2hunter2 [private]" in agent.recap()
+    assert "Log in with PASSWORD=hunter2hunter2 <private>and tell nobody</private>" in agent.recap()
     assert "hunter2" not in user.cli("handoff")
     assert b"hunter2" not in user.stored_bytes()
+
+
+def test_an_open_private_tag_holds_to_the_prompts_end_in_the_store_only(user):
+    agent = agent_with_a_request(user)
+    agent.prompt(words := "Keep <PRIVATE>a</Private>. The feed has a <private> tag. Never touch the schema.")
+    for _ in range(2):
+        moves_on(agent)
+        assert f"## The user\n{words}\n" in agent.recap()
+    assert "Keep [private]. The feed has a [private]\n" in archive(user)
+    assert b"schema" not in user.stored_bytes()
+
+
+def test_prompts_that_differ_only_in_a_secret_each_come_back_as_they_were(user):
+    agent = agent_with_a_request(user)
+    for password in "hunter2hunter2", "tr0ub4dor3xyz":
+        agent.write("user", f"Use PASSWORD={password}")
+    moves_on(agent)
+    assert re.findall("PASSWORD=(.*)", agent.recap()) == ["hunter2hunter2", "tr0ub4dor3xyz"]
 
 
 @pytest.mark.parametrize("scope", [[], *(["--session", name] for name in ("s1", "s", "conversation:s1"))], ids=str)

@@ -1,10 +1,11 @@
 """Which failures a recap lists as unresolved, and what closes one."""
 
+import json
 import re
 
 import pytest
 from agents import agent_with_a_request, moves_on
-from hook_events import say, use
+from hook_events import say, section, use
 from stories import called, recap_of, said
 from support import ROOT
 
@@ -48,6 +49,63 @@ def agent(user):
 def test_a_run_that_skips_more_tests_closes_no_failure(tally, is_open):
     runs = [called("Bash", "1 failed, 2 passed", "exit 1", command="pytest"), called("Bash", tally, command="pytest")]
     assert ("Unresolved errors" in recap_of(runs).text) == is_open
+
+
+GO_PASSES = "ok  \tshop/cart\t0.004s"
+
+
+@pytest.mark.parametrize(
+    ("failed", "then", "output", "is_open"),
+    [
+        ("make test", "make test >log; echo $?", "2", True),
+        ("make test", "make test >log; echo $?", "0", False),
+        ("make test", 'make test >log 2>&1; echo "rc=$?"', "rc=0", False),
+        ("make test", "make test | tee log; echo $?", "0", True),
+        ("make test", "make test || true", "", True),
+        ("make test", "(make test) || echo sorry", "sorry", True),
+        ("make test", "bash -c 'make test' || true", "", True),
+        ("make test", "true || make test", "", True),
+        ("make test", "! make test", "", True),
+        ("make test", "if make test; then echo; fi", "", True),
+        ("make test", "make test &", "", True),
+        ("make test", "make test | head", "cc -c a.c", True),
+        ("make test", "set -o pipefail; make test | head", "cc -c a.c", False),
+        ("make test", "set -e\nmake test\nls", "a.c", False),
+        ("make test", "ls; make test &&\n  echo $(date) | cat", "today", False),
+        ("make test", "make -n test", "cc -c a.c", True),
+        ("go test ./...", "go test ./... | head -1", GO_PASSES, True),
+        ("go test ./...", "go test ./... | grep ok", GO_PASSES, True),
+        ("go test ./...", "go test -count=1 ./... 2>&1 | tail", GO_PASSES, False),
+        ("go vet ./...", "go vet ./... && go test ./... | tail", GO_PASSES, False),
+        ("go vet ./...", "go vet ./...; go test ./... | tail", GO_PASSES, True),
+        ("cargo test", "cargo test --no-run", "Finished test profile", True),
+        ("make test", "git stash && make test && git stash pop", "", True),
+        ("make test", "git stash; git stash pop; make test", "", False),
+        ("pytest tests/a.py::test_x", "pytest | tail -1", "40 passed, 1 skipped in 2s", False),
+        ("pytest tests/a.py::test_x", "pytest -v; ls", "a.py::test_errors PASSED\n40 passed in 2s", False),
+        ("pytest", "pytest | tail", "40 passed in 2s\nerror: coverage is under 90", True),
+    ],
+)
+def test_a_failure_is_open_until_it_is_seen_to_pass(failed, then, output, is_open):
+    runs = [called("Bash", "1 failed", "exit 1", command=failed), called("Bash", output, command=then)]
+    assert ("Unresolved errors" in recap_of(runs).text) == is_open
+
+
+def test_a_pass_on_stashed_code_closes_nothing_until_the_work_is_back():
+    runs = [called("Bash", "no", "exit 1", command="make")]
+    for command, is_open in ("git stash", True), ("make", True), ("git stash pop", True), ("make", False):
+        runs.append(called("Bash", "", command=command))
+        assert ("Unresolved errors" in recap_of(runs).text) == is_open
+
+
+def test_stats_and_the_recap_agree(user):
+    say(user, "Mend the build")
+    for command, output, code in ("make test", "no", 2), ("ruff .", "no", 1), ("ruff .", "", 0):
+        user.bash(command, output, code)
+    user.bash("make test >log; echo $?", "2")
+    events = json.loads(user.cli("stats", "--json"))["project"]["events"]
+    assert (events["error"], events["fixed"]) == (1, 1)
+    assert re.findall("`(.*)`", section(user.cli("handoff"), "Unresolved")) == ["make test >log; echo $?"]
 
 
 def test_a_failure_is_closed_only_by_its_own_check_in_its_own_folder(user, agent):

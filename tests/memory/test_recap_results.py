@@ -1,4 +1,6 @@
-"""The results that stay beside a recap: files as they last stood, and small measurements."""
+"""The results that stay beside a recap: files as they are now, and small measurements."""
+
+import re
 
 import pytest
 from agents import source_file
@@ -7,71 +9,61 @@ from stories import called, numbered, recap_of, said
 import context_mode as cm
 
 
-def test_a_file_comes_once_with_its_edits_applied():
-    before = source_file(60)
-    edit = {"file_path": "/work/a.py", "old_string": "total * 7 ", "new_string": "price * 7\n    pass "}
-    read = called("Read", numbered(before), file_path="/work/a.py")
-    (kept,) = recap_of([said("user", "Mend it"), read, read, called("Edit", **edit)], has_rows=True).kept
-    assert kept.text == "[… from about line 1:]\n" + before.replace(edit["old_string"], edit["new_string"]).rstrip()
+def files_kept(messages, text, **asked):
+    """The texts that are kept, but for the index of names, where a.py now has this text."""
+    kept = recap_of([said("user", "Mend it"), *messages], disk={"/work/a.py": text}, has_rows=True, **asked).kept
+    return [item.text for item in kept if "index" not in item.title]
 
 
+WRITTEN = "import tax\nrate = 1\nlast = 2"
+TOUCHES = {
+    "write": called("Write", file_path="/work/a.py", content=WRITTEN),
+    "edit": called("Edit", file_path="/work/a.py", old_string="x", new_string=WRITTEN),
+    "read": called("Read", numbered(WRITTEN), file_path="/work/a.py"),
+    "cat": called("Bash", WRITTEN, command="cat a.py"),
+    "heredoc": called("Bash", "", command=f"cat > a.py <<E\n{WRITTEN}\nE"),
+}
+
+
+@pytest.mark.parametrize("touch", TOUCHES)
+def test_a_file_comes_once_as_it_is_on_disk(touch):
+    now = "# added\nimport tax\nrate = 9\n"
+    assert files_kept([TOUCHES[touch]] * 2, now) == ["[… from line 1:]\n" + now.rstrip()]
+
+
+@pytest.mark.parametrize("touch", TOUCHES)
 @pytest.mark.parametrize(
-    "change",
-    [
-        called("Bash", "", command="sed -i s/total/price/ a.py"),
-        called("Bash", "", "exit 1", command="sed -i s/total/price/ a.py && make"),
-        called("Edit", "", cm.NO_RESULT, file_path="/work/a.py", old_string="def step_1(", new_string="def step_9"),
-        called("Write", file_path="/work/a.py", content="all new"),
-        called("Edit", file_path="/work/a.py", old_string="total", new_string="price", replace_all=True),
-        called("Edit", file_path="/work/a.py", old_string="def step_9(order):\nunseen", new_string="gone"),
-    ],
-    ids=["by a command", "by one that failed", "by an edit that never ended", "whole", "everywhere", "partly unseen"],
+    "now", ["", "all = new", WRITTEN + '\npassword="abc12345"', WRITTEN + "<private>x</private>"], ids=repr
 )
-def test_text_that_may_have_changed_is_not_kept(change):
-    reads = [called("Read", numbered(source_file(20)), file_path="/work/a.py")]
-    reads.append(called("Bash", source_file(20), command="cat a.py"))
-    kept = recap_of([said("user", "Mend it"), *reads, change], has_rows=True).kept
-    assert "def step_9" not in "".join(item.text for item in kept)
+def test_no_text_is_given_of_a_file_that_is_gone_or_unknown_or_holds_a_secret(now, touch):
+    assert files_kept([TOUCHES[touch]], now) == []
 
 
-@pytest.mark.parametrize(
-    ("later", "text"),
-    [
-        (called("Bash", "", command="git checkout -- a.py"), None),
-        (called("Bash", "", command="git stash"), None),
-        (called("Bash", "", command="rm /work/a.py"), None),
-        (called("Bash", "", command="git checkout -b topic"), "rate = 9\nlast = 2"),
-        (called("Read", "File unchanged since last read.", file_path="/work/a.py"), "rate = 9\nlast = 2"),
-        (called("Read", numbered("rate = 9"), file_path="/work/a.py"), "rate = 9"),
-    ],
-)
-def test_an_edited_file_is_shown_as_it_last_stood(later, text):
-    messages = [called("Read", numbered("rate = 1\nlast = 2"), file_path="/work/a.py")]
-    messages += [called("Edit", file_path="/work/a.py", old_string="= 1", new_string="= 9"), later]
-    kept = [item.text for item in recap_of(messages, has_rows=True).kept if "rate" in item.text]
-    assert kept == ([f"[… from about line 1:]\n{text}"] if text else [])
+def test_the_places_being_edited_come_first_with_their_present_numbers():
+    now = "# new\n" * 25 + source_file(4000)
+    read = called("Read", numbered(source_file(4000)), file_path="/work/a.py")
+    edit = called("Edit", file_path="/work/a.py", old_string="x", new_string="def step_1500(order):")
+    (kept,) = files_kept([read, edit], now)
+    title, *lines = kept.split("\n")
+    first = int(re.search(r"\d+", title)[0])
+    assert "def step_1500(order):" in lines
+    assert lines == now.split("\n")[first - 1 :][: len(lines)]
+    assert "# new" not in lines
 
 
-def test_a_files_text_has_the_edits_that_stay_in_view():
-    messages = [called("Write", file_path="/work/a.py", content="rate = 1")]
-    messages.append(called("Edit", file_path="/work/a.py", old_string="1", new_string="2"))
-    assert recap_of(messages, has_rows=True, in_view=1).kept[0].text.endswith("rate = 2")
+def test_a_failed_edit_shows_no_file():
+    assert files_kept([called("Edit", "No.", "failed", file_path="/work/a.py", new_string=WRITTEN)], WRITTEN) == []
 
 
-def test_a_part_that_is_read_again_replaces_what_was_written():
-    messages = [called("Write", file_path="/work/a.py", content=source_file(8))]
-    changed = source_file(8).replace("* 1 ", "* 100 ").split("\n", 2)[2]
-    messages.append(called("Read", numbered(changed, 3), file_path="/work/a.py", offset=3, limit=6))
-    (kept,) = recap_of(messages, has_rows=True).kept
-    assert kept.text.count("def step_1(") == 1
-    assert kept.text.count("def step_0(") == 1
-    assert "* 1 " not in kept.text
+@pytest.mark.parametrize(("now", "is_kept"), [(WRITTEN, True), ("rate = 9", False)])
+def test_a_result_that_prints_a_file_beside_other_output_stays_only_while_the_file_says_the_same(now, is_kept):
+    result = f"{WRITTEN}\nthe median is 41 ms"
+    assert (result in files_kept([called("Bash", result, command="cat a.py; ./bench")], now)) == is_kept
 
 
-def test_a_failed_edit_changes_nothing():
-    messages = [called("Write", file_path="/work/a.py", content="rate = 1")]
-    messages.append(called("Edit", "No.", "failed", file_path="/work/a.py", old_string="1", new_string="2"))
-    assert [kept.text for kept in recap_of(messages, has_rows=True).kept] == ["[… from about line 1:]\nrate = 1"]
+def test_a_result_that_only_points_to_a_repeat_is_not_kept():
+    note = f"[32 lines left out: the same as the earlier output of `./report`]\n[{cm.ASK_AGAIN}]"
+    assert files_kept([called("Bash", note, command="./report")], "") == []
 
 
 def test_a_small_measurement_outlasts_later_looks_and_only_its_latest_run_stays():

@@ -34,7 +34,7 @@ def test_a_list_of_tasks_overrides_what_was_known():
 
 @pytest.fixture(scope="module")
 def note(new_user):
-    """The note after a summary, in a conversation with failures and with two jobs, one of which has ended."""
+    """The note after a summary, in a conversation with failures, that works in a folder."""
     user = new_user()
     user.make_repository()
     say(user, "Look round")
@@ -44,10 +44,7 @@ def note(new_user):
         user.bash(f"{name} src", "error: odd", 1)
     user.claude("PostToolUseFailure", tool_name="mcp__jira__get", tool_input={"key": "A-1"}, error="Forbidden")
     user.claude("PostToolUseFailure", tool_name="Read", tool_input={"file_path": "gone.py"}, error="No such file")
-    for name in "dev", "watch":
-        started = {"tool_input": {"command": f"npm run {name}"}, "tool_response": {"backgroundTaskId": name}}
-        user.claude("PostToolUse", tool_name="Bash", cwd=str(user.project / "web"), **started)
-    say(user, "<task-notification><task-id>watch</task-id></task-notification>")
+    user.bash("ls", cwd=str(user.project / "web"))
     return user.started("compact")
 
 
@@ -60,8 +57,14 @@ def test_other_tools_failures_are_marked(note):
     assert re.search(r"- get .*A-1.* → failed", note)
 
 
-def test_only_a_job_that_still_runs_is_listed(note):
-    assert section(note, "Running in the background") == " `npm run dev` (dev)"
+def test_a_job_of_ours_is_listed_only_while_it_runs(user):
+    say(user, "Look round")
+    server = user.serve(CLAUDE_CODE_SESSION_ID="s1")
+    server.shell("sleep 60", background=True, timeout=100)
+    assert section(user.started("compact"), "Running in the background") == ' `sleep 60` (source="out-1")'
+    server.close()
+    assert "Running" not in user.started("compact")
+    assert "Running" not in user.cli("handoff")
 
 
 def test_the_current_folder_is_named(note):
