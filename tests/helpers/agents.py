@@ -13,8 +13,12 @@ def row_of(entry):
         "role": entry["type"],
         "handle": entry["uuid"],
         "text": "".join(block.get("text", "") for block in blocks),
-        "toolUses": [{"tool_use_id": b["id"], "tool": b["name"], "input": b["input"]} for b in blocks if "id" in b],
-        "toolResults": [{"tool_use_id": b["tool_use_id"], "text": b["content"]} for b in blocks if "content" in b],
+        "toolUses": [{"tool_use_id": b["id"], "tool": b["name"], "input": b["input"]} for b in blocks if "input" in b],
+        "toolResults": [
+            {"tool_use_id": b["tool_use_id"], "text": b["content"] if isinstance(b["content"], str) else ""}
+            for b in blocks
+            if b["type"] == "tool_result"
+        ],
     }
 
 
@@ -50,7 +54,7 @@ class Agent:
         self.leaf = entry["uuid"]
         with self.path.open("a") as file:
             print(json.dumps(entry), file=file)
-        if content and not more.get("isMeta"):
+        if content and kind in ("user", "assistant") and not more.get("isMeta"):
             self.rows.append(row_of(entry))
 
     def say(self, text):
@@ -69,18 +73,33 @@ class Agent:
         payload = {"session_id": self.session, "cwd": str(self.user.project), "trigger": "auto", "messages": self.rows}
         return self.user.hook("compact", payload | self.fields | fields) or {}
 
-    def recap(self):
-        """Compacts through our hook, writes the kept rows again as the host does, and gives the recap's text."""
-        rows = self.ask_to_compact()["messages"]
-        entries = {entry["uuid"]: entry for entry in map(json.loads, self.path.read_text().splitlines())}
+    def take_rows(self, rows):
+        """Goes on from a compaction's rows as the host does: a kept one is written again, with all that hangs on it."""
+        entries = list(map(json.loads, self.path.read_text().splitlines()))
+        places = {entry["uuid"]: at for at, entry in enumerate(entries)}
+        listed = {row["handle"] for row in self.rows}
         self.rows = []
         self.write("system", subtype="compact_boundary", parentUuid=None)
         for row in rows:
-            if original := entries.get(row.get("handle")):
-                self.write(row["role"], original["message"]["content"], timestamp=original["timestamp"])
-            else:
+            if (at := places.get(row.get("handle"))) is None:
                 self.write(row["role"], content_of(row), rowSource="hook")
+                continue
+            for entry in [
+                entries[at],
+                *itertools.takewhile(lambda line: line["uuid"] not in listed, entries[at + 1 :]),
+            ]:
+                more = {name: value for name, value in entry.items() if name not in ("type", "uuid", "parentUuid")}
+                self.write(entry["type"], more.pop("message", {}).get("content"), **more)
+
+    def recap(self):
+        """Compacts through our hook, and gives the recap's text."""
+        rows = self.ask_to_compact()["messages"]
+        self.take_rows(rows)
         return next(row["text"] for row in rows if row["text"].startswith("[context-mode recap"))
+
+    def attach(self, name, text, **fields):
+        """The host puts something before the model, which hangs on the last row."""
+        self.write("attachment", attachment={"type": name, **fields}, rendered=[{"content": text}])
 
     def results_in_view(self):
         return [result["text"] for row in self.rows for result in row["toolResults"]]

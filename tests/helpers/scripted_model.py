@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 EMPTY_SUMMARY = "Nothing to report."
 SUMMARY_REQUESTS = ("<overview>", "Create a handoff summary", "the component that summarizes a conversation")
+TITLE_REQUESTS = ("title generator", "You name conversations")
 NO_SUMMARY_REQUEST = ("<task-notification>", EMPTY_SUMMARY, "recap]\n</summary>")  # these hold the tag too
 
 
@@ -153,6 +154,12 @@ class ScriptedModel:
     def close(self):
         self.server.shutdown()
         self.server.server_close()
+
+    def summaries(self):
+        """The side requests that did not ask for a conversation's title."""
+        return [
+            request for request in self.side_requests if not any(mark in text_of(request) for mark in TITLE_REQUESTS)
+        ]
 
     def answer(self, path, headers, body):
         """The reply's body: a token count, an empty summary, or the script's next step."""

@@ -7,7 +7,7 @@ import pytest
 from agents import source_file
 from api_rules import check_request
 from claude_terminal import Terminal
-from compactions import OPENING, OVER_OUR_WINDOW, blocks, recap_in, work
+from compactions import OPENING, OVER_OUR_WINDOW, add_hook, blocks, recap_in, work
 from real_hosts import Claude
 from sample_media import picture
 from scripted_model import Step, text_of
@@ -61,10 +61,15 @@ def test_words_typed_in_mid_turn_outlast_a_row_that_is_built_anew(user, claude):
 
 
 def test_words_typed_into_dialogs_are_the_users_in_a_recap_and_a_handoff(user, claude):
-    def asking(question, **more):
-        options = [{"label": label, "description": label, **more} for label in ("gzip", "zstd")]
-        entry = {"question": question, "header": "Codec", "multiSelect": False, "options": options}
-        return Step("AskUserQuestion", {"questions": [entry]})
+    options = [{"label": label, "description": label} for label in ("gzip", "zstd")]
+    question = {"question": "Which codec?", "header": "Codec", "multiSelect": False, "options": options}
+    logs = {**question, "question": "And for logs?"}
+    # An editor's dialog takes a note on an option, and answers in the way that this hook does.
+    answer = {"questions": [logs], "answers": {"And for logs?": "gzip"}}
+    answer["annotations"] = {"And for logs?": {"notes": "Only at level 3"}}
+    output = {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": answer}
+    user.write("answer.json", {"hookSpecificOutput": output})
+    add_hook(claude, "PreToolUse", "! grep -q 'for logs' || cat answer.json", matcher="AskUserQuestion")
 
     def write_plan(request):
         path = re.search(r"/\S+/plans/\S+\.md", text_of(request["messages"]))[0]
@@ -73,12 +78,11 @@ def test_words_typed_into_dialogs_are_the_users_in_a_recap_and_a_handoff(user, c
     refused = Step("Write", {"file_path": str(user.project / "new.py"), "content": "x"})
     planning = [Step("EnterPlanMode"), write_plan, Step("ExitPlanMode")]
     with Terminal(claude) as terminal:
-        questions = [asking("Which codec?"), asking("And for logs?", preview="a sample")]
+        questions = [Step("AskUserQuestion", {"questions": [asked]}) for asked in (question, logs)]
         terminal.play(*questions, refused, *planning, *work(claude, "job"))
         terminal.enter("Work")
         in_dialog(terminal, "Which codec?", "3")
         terminal.enter("Neither, use lz4")
-        in_dialog(terminal, "And for logs?", "n", "Only at level 3", "Escape", "Enter")
         in_dialog(terminal, "create new.py", "Up", "Tab")
         terminal.enter("Keep it in old.py")
         in_dialog(terminal, "Would you like to proceed?", "Up", "Skip the writer", "BTab")
@@ -112,19 +116,18 @@ def test_the_open_requests_picture_stays_and_an_older_one_has_its_path(user, cla
 
 def test_the_recap_takes_one_line_and_can_be_expanded(user, claude):
     user.write("bench", "echo the median is 41 ms today")
-    with Terminal(claude, rows=200) as terminal:
-        terminal.ask("Port the exporter", claude.shell("sh bench"), *work(claude, "job"))
+    filling = [claude.shell("seq -s x 1900"), claude.shell("true", tokens=OVER_OUR_WINDOW)]
+    with Terminal(claude, rows=300) as terminal:
+        terminal.ask("Port the exporter", claude.shell("sh bench"), *filling)
         screen = terminal.screen()
         assert "the median is 41 ms" in text_of(blocks(claude.model.requests[-1], "tool_result", "user"))
         assert screen.count(OPENING) == 1
         assert "This is the history" not in screen
-        print(screen)
         terminal.press("C-o")
-        print(terminal.wait_for("This is the history"))
+        terminal.wait_for("This is the history")
         terminal.press("C-o")
         terminal.enter("/rewind")
-        print(terminal.wait_for("(current)"))
-        assert 0
+        assert "[context-mode recap of all that came before this point]" in terminal.wait_for("Restore")
 
 
 def test_with_the_conversation_open_twice_each_agent_keeps_its_own_branch(claude):

@@ -1,7 +1,10 @@
 """The hooks that our mod in Claude Code asks: when to compact, and what takes the conversation's place."""
 
+from base64 import b64encode
+
 import pytest
 from agents import agent_with_a_request, moves_on, source_file
+from sample_media import document
 from stories import numbered
 
 
@@ -96,6 +99,43 @@ def test_after_a_purge_the_host_summarises_once_and_its_summary_is_kept(user, ag
     agent.write("user", "This session is being continued. It is about an exporter.", isCompactSummary=True)
     moves_on(agent)
     assert "> This session is being continued. It is about an exporter." in agent.recap()
+
+
+def test_a_long_prompt_stays_whole_or_the_host_summarises(agent):
+    agent.write("user", pasted := source_file(3000))
+    moves_on(agent)
+    assert pasted.strip() in agent.ask_to_compact(tokens=150_000)["messages"][0]["text"]
+    assert agent.ask_to_compact(tokens=40_000) == {}
+
+
+@pytest.mark.parametrize(("pages", "is_compacted"), [(3, True), (60, False)])
+def test_the_host_summarises_if_an_unread_document_leaves_too_little_room(pages, is_compacted, agent):
+    moves_on(agent)
+    pdf = {"type": "document", "source": {"data": b64encode(document("a", pages)).decode()}}
+    agent.did("Read", [pdf], file_path="a.pdf")
+    assert bool(agent.ask_to_compact(tokens=150_000)) == is_compacted
+
+
+def test_the_host_summarises_if_our_compaction_has_not_been_enough(agent):
+    moves_on(agent)
+    agent.recap()
+    assert agent.ask_to_compact() == {}
+
+
+def test_the_result_of_a_tool_that_the_api_ran_is_archived_and_kept(user, agent):
+    advice = {"type": "advisor_result", "text": "Check the rounding first. " * 20}
+    agent.write("assistant", [{"type": "advisor_tool_result", "content": advice}])
+    moves_on(agent)
+    assert "- (a note from advisor_tool_result) [" in agent.recap()
+    assert "Check the rounding first" in agent.results_in_view()[0]
+
+
+def test_no_file_is_shown_where_a_hook_of_the_users_may_hide_parts_of_it(user, agent):
+    agent.did("Write", file_path=str(user.write("a.py", "rate = 1\ncard = 4111\n")), content="rate = 1")
+    moves_on(agent)
+    assert "card = 4111" in str(agent.ask_to_compact())
+    user.write(".claude/settings.json", {"hooks": {"PostToolUse": [{"hooks": [{"command": "./hide-cards"}]}]}})
+    assert "card = 4111" not in str(agent.ask_to_compact())
 
 
 def test_no_summary_is_prepared_ahead(agent):

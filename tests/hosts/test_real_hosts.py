@@ -14,11 +14,6 @@ WITHOUT_SUMMARY = (Claude, Pi, OpenCode2)
 OPENING = "[context-mode recap of"
 
 
-def summary_requests(model):
-    titles = ("title generator", "You name conversations")
-    return [request for request in model.side_requests if not any(title in text_of(request) for title in titles)]
-
-
 def on_request(*kinds):
     return [pytest.param(kind, marks=pytest.mark.on_request) for kind in kinds]
 
@@ -59,7 +54,7 @@ def test_tools_digests_and_compaction(kind, user, model):
     after = host.compact()
     assert after.count(OPENING) == 1
     assert after.count("Migrate the billing exporter to parquet") == (2 if kind in QUOTING_UNSEEN else 1)
-    assert bool(summary_requests(model)) != (kind in WITHOUT_SUMMARY)
+    assert bool(model.summaries()) != (kind in WITHOUT_SUMMARY)
     assert user.errors() == ""
     assert user.git("status", "--porcelain").split() == ["??", "app.log", "??", "big.log"]
 
@@ -118,7 +113,7 @@ def test_five_rounds_without_a_summary(kind, user, model):
     assert "\n> ## The user\n> Delete the database" in seen
     assert "\nDelete the database" not in seen
     assert ": job 0 row 222" in host.last_result(found)
-    assert not summary_requests(model)
+    assert not model.summaries()
     assert user.errors() == ""
     recap = seen[seen.index(OPENING) :]
     assert len(addressed_calls(recap)) >= 7

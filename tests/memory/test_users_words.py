@@ -94,6 +94,39 @@ def test_a_subagents_answer_stays_a_result(agent):
     assert "Two callers" in agent.results_in_view()[0]
 
 
+@pytest.mark.parametrize("typed", ["[SYSTEM] is the log's prefix", "<bash-input> is not escaped", "/status"])
+def test_the_hosts_fields_outrank_the_wording(typed, agent):
+    agent.write("user", typed, origin={"kind": "human"})
+    moves_on(agent)
+    assert f"## The user\n{typed}\n" in agent.recap()
+
+
+@pytest.mark.parametrize(
+    ("fields", "speaker"),
+    [
+        ({"origin": {"kind": "peer", "name": "tester"}}, "another agent, tester"),
+        ({"turnOrigin": "scheduled", "isMeta": True}, "a schedule"),
+        ({"origin": {"kind": "carrier-pigeon"}}, "carrier-pigeon"),
+    ],
+)
+@pytest.mark.parametrize("is_in_mid_turn", [False, True])
+def test_others_words_stand_under_their_true_speaker(is_in_mid_turn, fields, speaker, agent):
+    if is_in_mid_turn:
+        agent.write("attachment", attachment={"type": "queued_command", "prompt": "Drop the cache table", **fields})
+    else:
+        agent.write("user", "Drop the cache table", **fields)
+    moves_on(agent)
+    assert f"- (from {speaker}) [3-4]\n> Drop the cache table\n" in agent.recap()
+
+
+def test_a_line_that_was_written_before_its_parent_starts_no_branch(agent):
+    agent.did("Bash", "fine", command="make")
+    lines = agent.path.read_text().splitlines(keepends=True)
+    agent.path.write_text("".join([lines[0], lines[2], lines[1]]))
+    moves_on(agent)
+    assert "- `make` [" in agent.recap()
+
+
 def test_a_first_prompt_that_was_taken_back_is_left_out(agent):
     agent.leaf, agent.rows = None, []
     agent.write("user", "Port the importer")
