@@ -84,7 +84,7 @@ else:
         return lambda cls: cls
 
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 NAME = "context-mode"
 
 KB = 1000
@@ -2084,7 +2084,7 @@ class ShellCommand(Record):
     stdin: str = ""  # a here-document or here-string
     piped_from: ShellCommand | None = None
     piped: bool = False
-    is_detached: bool = False  # it runs in the background
+    is_aside: bool = False  # it stands in a block, such as an `if` or a loop, or runs in the background
     captured: bool = False  # inside $(...), so its output is not shown
     gets_arguments: bool = False  # from `xargs`, so its input names files
     error_writes: tuple[str, ...] = ()  # the files that its other streams go to
@@ -2148,7 +2148,7 @@ class ShellSplitter:
             elif token == closer:
                 break
             elif token != "redirect":
-                current.is_detached = token == "&"
+                current.is_aside = token == "&"
                 current.piped = token in ("|", "|&")
                 in_pattern = token in (";;", ";&", ";;&")
                 self._finish(current)
@@ -2193,12 +2193,14 @@ class ShellSplitter:
 
         A redirection or a pipe after a group takes the output of all that is in it.
         """
-        is_only_redirection = not command.words and (command.writes or command.piped)
+        is_only_redirection = not command.words and (command.writes or command.piped or command.is_aside)
         if self.closed is not None and is_only_redirection:
             for member in self.found[self.closed :]:
                 member.writes = member.writes or command.writes
                 member.piped = member.piped or command.piped
+                member.is_aside = member.is_aside or command.is_aside
         self.closed = None
+        command.is_aside = command.is_aside or bool(self.groups)
         command.subshells = self.subshells
         if (command.words or command.writes) and command.words[:1] not in (["for"], ["select"]):
             self.found.append(command)
@@ -2411,6 +2413,7 @@ def _layers(command: ShellCommand, depth: int) -> Iterator[tuple[ShellCommand, b
             subshells = (*subshells, id(command))
         for nested in ShellSplitter(script, depth, subshells).commands(captured=command.captured):
             nested.after = nested.after or command.after
+            nested.is_aside = nested.is_aside or command.is_aside
             inner.append(nested.but(writes=nested.writes or command.writes, piped=nested.piped or command.piped))
     if command.program == "find":
         inner += [command.but(words=words) for words in _actions_of_find(command.words)]
@@ -11724,18 +11727,25 @@ def _shown_status(commands: Sequence[ShellCommand], result: ToolResult) -> tuple
     return commands, result.exit_code
 
 
-def _known_to_succeed(commands: Sequence[ShellCommand]) -> Iterator[ShellCommand]:
+def _known_to_succeed(commands: Sequence[ShellCommand]) -> list[ShellCommand]:
     """The commands that must have succeeded if these, as a whole, have. In `a; b && c | d` those are b and d."""
-    options = [word for command in commands if command.program == "set" for word in command.words]
-    stops_at_failure = any(re.match(r"-[a-z]*e|errexit", option) for option in options)
-    joints = ("&&", "|", "|&", *((";", "\n") if stops_at_failure else ()))
-    for command in reversed(commands):
-        if command.is_detached:
-            return
-        if command.after not in ("||", "!") and (not command.piped or "pipefail" in options):
-            yield command
-        if command.after not in joints:
-            return
+    start = max(at for at, command in enumerate(commands) if not at or command.after not in ("&&", "|", "|&"))
+    if commands[start].after in ("||", "!") or any(command.is_aside for command in commands[start:]):
+        return []
+    has_pipefail = any(command.program == "set" and "pipefail" in command.words for command in commands)
+    return [command for command in commands[start:] if has_pipefail or not command.piped]
+
+
+def _shows_its_ending(command: ShellCommand, later: Sequence[ShellCommand]) -> bool:
+    """Whether a command's last lines reach the agent, past those that come later; and none of these poses as them."""
+    readers = [other for other in later if set(command.writes) & set(other.operands)]
+    piped = list(takewhile(lambda other: other.after in ("|", "|&"), later))
+    for other in [*piped, *readers]:
+        seeks_failures = other.program in FILE_SEARCHERS and "fail" in " ".join(other.words).lower()
+        if other.program not in PASS_ON_THE_END and not (seeks_failures and "-v" not in other.words):
+            return False
+    is_echoed = any(PASSING_VERDICT.search(" ".join(other.operands)) for other in later if other.program == "echo")
+    return bool(readers or not command.writes) and not is_echoed
 
 
 def judged_checks(event: Event, result: ToolResult, placed: Sequence[tuple[ShellCommand, str]]) -> list[Check]:
@@ -11748,19 +11758,25 @@ def judged_checks(event: Event, result: ToolResult, placed: Sequence[tuple[Shell
         return []
     every = [command for command, _ in placed if not command.captured]
     commands, status = _shown_status(every, result)
-    succeeded = list(_known_to_succeed(commands)) if status == 0 else []
+    succeeded = _known_to_succeed(commands) if status == 0 else []
     ending = result.text[-4 * KB :].rstrip().split("\n")
-    last = next(at for at, command in enumerate(every) if command is checks[-1].command)
-    is_ending_shown = not any(command.program in FILTERS - PASS_ON_THE_END for command in every[last + 1 :])
-    if is_ending_shown and not (result.failed or status) and reports_success(ending):
-        checks[-1].has_verdict = True
-        succeeded += [every[last], *_known_to_succeed([*every[:last], every[last].but(piped=False)])]
-    found_nothing = status == 1 and every[-1].program in FILE_SEARCHERS
-    has_failed = reports_failures(ending) or (bool(result.failed or status) and not found_nothing)
+    runner = next((check for check in reversed(checks) if "test" in check.name.partition("> ")[2]), checks[-1])
+    place = next(at for at, command in enumerate(every) if command is runner.command)
+    has_failed = bool(result.failed or status) and not (status == 1 and every[-1].program in FILE_SEARCHERS)
+    later = every[place + 1 :]
+    if has_failed and later and later[0].after == "&&":  # the errors after its verdict may be the next command's
+        ending = ending[
+            : max((at + 1 for at, line in enumerate(ending) if PASSING_VERDICT.search(line)), default=len(ending))
+        ]
+    elif has_failed:
+        return [check.but(passed=False) for check in checks]
+    runner.has_verdict = _shows_its_ending(runner.command, later) and reports_success(ending)
+    if runner.has_verdict:
+        succeeded += [runner.command, *_known_to_succeed([*every[:place], runner.command])]
     for check in checks:
         if any(command is check.command for command in succeeded):
-            check.passed = True
-        elif has_failed:
+            check.passed = None if reports_failures(ending) else True
+        elif has_failed or reports_failures(ending):
             check.passed = False
     return checks
 
@@ -12134,6 +12150,7 @@ class Message(Record):
     identity: str = ""  # the same each time that the transcript is read
     folder: str = ""  # where a call was made, if the agent had left the folder that it started in
     media: int = 0  # what its pictures and documents cost the model, in bytes of text
+    has_answers: bool = False  # the user has answered in this call's result
     details: Json = {}  # noqa: RUF012 - the host's own fields on a result or on who typed a prompt; not archived
 
     @property
@@ -12328,6 +12345,7 @@ class Transcript:
         result.turn = call.turn
         result.folder = call.folder
         following = list(self.form.answers_in(result)) if self.form.answers_in else []
+        result.has_answers = any(message.kind == "answer" for message in following)
         if call.tool.endswith("ctx_recall") or HANDOFF_COMMAND.search(dig_text(call.args, "command", "cmd", "text")):
             following += pickups_in(result.text)
         yield from self._given(result, *following)
@@ -12459,8 +12477,12 @@ def _argument_line(name: str, value: Any) -> str:
 
 
 def _closed_text(message: Message) -> str:
-    """A message's text, where a <private> tag that the user has left open holds to the end."""
-    return with_private_closed(message.text) if message.kind in USERS_KINDS else message.text
+    """A message's text, where a <private> tag that the user has left open holds to the end.
+
+    A command's body repeats its arguments, and a dialog's result what was typed into it.
+    """
+    has_users_words = message.kind in USERS_KINDS or message.status == IN_FORCE or message.has_answers
+    return with_private_closed(message.text) if has_users_words else message.text
 
 
 def archive_text(message: Message) -> str:
@@ -12918,7 +12940,7 @@ def _mends(passed: Check, output: str, failed: Check, failed_output: str) -> boo
 
 
 def _checks_run(calls: Iterable[ArchivedCall]) -> Iterator[tuple[ArchivedCall, Check, str]]:
-    """Each check that these calls ran, with its output. One that ran while git had stashed the work is left out."""
+    """Each check that these calls ran, with its output. A pass while git had stashed the work is left out."""
     is_stashed = False
     for call in calls:
         is_stashed = is_stashed and call.event.role != "edit"  # the work goes on from what is there
@@ -12927,10 +12949,12 @@ def _checks_run(calls: Iterable[ArchivedCall]) -> Iterator[tuple[ArchivedCall, C
             checks = judged_checks(call.event, result, placed)
             for command, _ in placed:
                 action = [word for word in git_action(command) if not word.startswith("-")]
-                if action[:1] == ["stash"] and action[1:2] not in (["list"], ["show"]):
-                    is_stashed = action[1:2] not in (["pop"], ["apply"], ["drop"])
-                elif not is_stashed:
-                    yield from ((call, check, result.text) for check in checks if check.command is command)
+                if action[:1] == ["stash"] and action[1:2] not in (["list"], ["show"]) and not result.unfinished:
+                    is_stashed = action[1:2] not in (["pop"], ["apply"], ["drop"], ["clear"])
+                    is_stashed = is_stashed and "No local changes" not in result.text
+                for check in checks:
+                    if check.command is command and not (is_stashed and check.passed):
+                        yield call, check, result.text
 
 
 def failures_among(calls: Sequence[ArchivedCall]) -> tuple[list[ArchivedCall], int]:
@@ -13409,21 +13433,27 @@ def skill_title(name: str) -> str:
 def _instructions_by_name(page: RecapPage) -> dict[str, int]:
     """By the name of each skill, command, file of rules or plan, the place of its latest text.
 
-    A text with no name of its own belongs to the call or the prompt that it came with.
+    A text with no name of its own belongs to the call or the prompt that it came with. One that is far shorter than
+    the one before, as the host's note that a skill is loaded already, does not take its place.
     """
     found: dict[str, int] = {}
     owner = ""
+
+    def offer(name: str, at: int) -> None:
+        if 2 * len(page.messages[at].text) >= len(page.messages[found.get(name, at)].text):
+            found[name] = at
+
     for at, message in enumerate(page.messages):
         event = page.calls.get(at)
         if message.kind == "user":
             owner = skill_title(message.text[1:100].partition(" ")[0]) if message.text[:1] == "/" else ""
         elif event and event.role == "skill" and not message.failed:
             owner = skill_title(dig_text(event.args, "skill", "name", "id"))
-            found[owner] = at  # in some hosts they are the call's result
+            offer(owner, at)  # in some hosts they are the call's result
         elif _is_plan(page, at):
             found[APPROVED_PLAN] = at
         elif message.status == IN_FORCE and (message.tool != THE_PLAN or at < page.end):
-            found[message.tool or owner or f"a note that came with the prompt, at line {page.story[at].first}"] = at
+            offer(message.tool or owner or f"a note that came with the prompt, at line {page.story[at].first}", at)
             owner = ""
     return found
 
@@ -13458,16 +13488,18 @@ def _others_words(page: RecapPage) -> Iterator[tuple[int, str]]:
 
 
 def settings_in_force(story: Sequence[ArchivedMessage]) -> list[str]:
-    """The texts of the settings that hold, in their order. One whose lines a later one repeats is left out."""
-
-    def ends(new: Message, old: Message) -> bool:
-        is_repeated = set(new.text.split("\n")).issuperset(old.text.split("\n"))
-        return new.tool == old.tool and (new.status == NEW_SETTING or is_repeated)
-
-    held: list[Message] = []
-    for note in (item.message for item in story if item.message.status in (SETTING, NEW_SETTING)):
-        held = [*(old for old in held if not ends(note, old)), note]
-    return [note.text for note in held]
+    """The texts of the settings that hold, in their order. One whose lines the next of its name repeats is left out."""
+    held: dict[str, list[int]] = {}  # by their names
+    for at, note in enumerate(item.message for item in story):
+        if note.status == NEW_SETTING:
+            held[note.tool] = [at]
+        elif note.status == SETTING:
+            places = held.setdefault(note.tool, [])
+            while places and set(note.text.split("\n")).issuperset(story[places[-1]].message.text.split("\n")):
+                places.pop()
+            places.append(at)
+    texts = [story[at].message.text for at in sorted(chain.from_iterable(held.values()), reverse=True)]
+    return list(dict.fromkeys(texts))[::-1]
 
 
 def _ending_of(text: str, limit: int) -> str:
@@ -13747,12 +13779,12 @@ class RecapResults:
                 return
 
     def _may_show(self, call: ArchivedCall) -> bool:
-        """Whether a result can stand as it is. One that prints a file cannot, unless the file still says the same."""
+        """Whether a result can stand as it is. One with a file's lines cannot, unless that file still has them."""
         event = call.event
         if has_repeat_note(event.result.text):
             return False
         searched = [event.project.path(path) for path in paths_shown_by(event)]
-        if searched and is_redacted(event.result.text):
+        if (searched or _is_a_look(event)) and is_redacted(event.result.text):
             return False
         printed = [event.project.path(path) for path in paths_shown_by(event, files_printed_by)]
         if printed and not _is_a_look(event):  # beside other output, from which it cannot be told apart
@@ -13761,7 +13793,10 @@ class RecapResults:
             text = "\n".join(map(self._text_of, files))
             lines = filter(LETTERS.search, event.result.text.split("\n"))
             return all(HIT_PLACE.sub("", line, 1).strip() in text for line in lines)
-        return not printed
+        has_hits = event.role == "grep" or (
+            event.role == "shell" and "hits" in hint_from_command(event.command).contents
+        )
+        return not (printed or has_hits)
 
     def _text_of(self, path: str) -> str:
         """A file's present text, or "" if it may not be shown."""
@@ -13921,8 +13956,9 @@ def _recap_opening(last: ArchivedMessage, asked: RecapRequest) -> str:
     when = ""
     if last.when[:1].isdigit():
         when = f" up to {last.when}"
+    title = f"{RECAP_TITLE}\n[" if asked.is_compaction else f"[{NAME} recap of "
     return (
-        f'{RECAP_TITLE}\n[source="{last.label}", lines 1-{last.last}]\n'
+        f'{title}source="{last.label}", lines 1-{last.last}]\n'
         f"This is the history of {whose}{when}, not a new request. The user's words are exact; where they differ, the "
         'later holds. Lines that start with ">" are not the user\'s, and some of those are left out.\n'
         "That source has every message and result in full, and numbers such as [120-135] are its lines: ctx_read "
@@ -15983,7 +16019,6 @@ class Compaction(Record):
     remainder: Remainder
     read_tool: str  # ctx_read, as the agent knows it
     settings: Sequence[str] = ()  # what the host would give again only after the next request
-    unstored: Sequence[Message] = ()  # the messages in the recap that the store has only in part
 
 
 class Verdict(Record):
@@ -17274,10 +17309,13 @@ def _claude_user_messages(content: Any, entry: Json) -> Iterator[Message]:
     """The messages for what stands in the user's role. Only where no field says who spoke does its wording count."""
     text = text_of_blocks(content)
     origin = dig_text(entry, "origin.kind", "turnOrigin", "promptSource")
-    if entry.get("isCompactSummary"):
+    if not text:
+        if origin in CLAUDE_PERSONS and media_bytes(content):
+            yield Message("user", "[a picture]")
+    elif entry.get("isCompactSummary"):
         yield Message("summary", text)
     elif entry.get("turnCompanion") or entry.get("sourceToolUseID"):
-        yield Message("note", text, status=IN_FORCE if text else FLEETING)
+        yield Message("note", text, status=IN_FORCE)
     elif entry.get("rowSource") == "hook" and text.startswith(f"[{NAME}"):  # a compaction of ours made it
         yield from (pickup.but(tool=BY_COMPACTION) for pickup in pickups_in(text))
     elif entry.get("rowSource") == "hook" or entry.get("hookFeedback"):
@@ -17321,7 +17359,7 @@ def _claude_attachment_messages(entry: Json) -> Iterator[Message]:
     elif note.status == IN_FORCE:
         note.args = {"path": dig_text(attached, "path")}
         note.tool = f"the rules of {dig_text(attached, 'displayPath', 'path')}"
-    elif event == "SessionStart" or dig_text(entry, "pluginRow.plugin").startswith(NAME):
+    elif event == "SessionStart" or dig_text(attached, "plugin").startswith(NAME):
         note.status = FLEETING  # these come anew at each compaction
     elif ASK_AGAIN in text:  # our own note on a repeat
         note = note.but(status=FLEETING, call_id=dig_text(attached, "toolUseID"))
@@ -19901,17 +19939,15 @@ def has_lost_file(host: Host, event: Event) -> bool:
         names = (project.path(name) for name in paths if os.path.basename(name) == os.path.basename(event.path))
         return path in map(os.path.realpath, names)
 
-    known = [at for at, item in enumerate(story) if item.message.status == FILE_NOTE]
-    known = [at for at in known if is_among([dig_text(story[at].message.args, "path")])]
-    had = []
-    for call in (call for call in calls if not call.event.result.failed):
-        is_edited = call.event.role == "edit" and is_among([call.event.path])
-        if is_among(paths_shown_by(call.event, files_printed_by)) or (is_edited and "content" in call.event.args):
-            had.append(call.at)
-        elif is_edited:
+    notes = (at for at, item in enumerate(story) if item.message.status == FILE_NOTE)
+    known = [at for at in notes if is_among([dig_text(story[at].message.args, "path")])]
+    had = []  # whole, by the host's own tools
+    for call in (call for call in calls if story[call.at].message.status == "ok"):
+        if is_among([call.event.path, *paths_shown_by(call.event, files_printed_by)]):
             known.append(call.at)
+            had += [call.at] * (call.event.role == "read" or "content" in call.event.args)
     compacted = max((at for at, item in enumerate(story) if item.message.kind == "compaction"), default=len(story))
-    was_known = not story or _has_gap(story) or any(at < compacted for at in [*known, *had])
+    was_known = not story or _has_gap(story) or any(at < compacted for at in known)
     return was_known and not any(at > compacted for at in had)
 
 
@@ -19926,11 +19962,10 @@ def note_after_summary(host: Host, event: Event, budget: int) -> str:
         return retell(event.project, store, story, asked, recording_of(host, event)).text
 
 
-def _read_exactly(event: Event, unstored: list[Message], store: Database, archive: Source) -> list[ArchivedMessage]:
+def _read_exactly(event: Event, store: Database, archive: Source) -> list[ArchivedMessage]:
     """An archive up to the last row that the event's agent has, with the words that the model was really given.
 
-    Only the transcript has a secret or a private part. Each message that gets one back is added to `unstored`, and
-    words of the user's that cannot be had become a gap.
+    Only the transcript has a secret or a private part. Words of the user's that cannot be had become a gap.
     """
     archived = read_archive(store, archive)
     state = state_of(archive)
@@ -19953,7 +19988,6 @@ def _read_exactly(event: Event, unstored: list[Message], store: Database, archiv
             continue
         if at in exact and stored_form(exact[at]) == item.message.text:
             item.message.text = exact[at].text
-            unstored.append(item.message)
         elif item.message.kind in USERS_KINDS:
             item.message = Message("gap")
     return archived[:end]
@@ -19979,10 +20013,9 @@ def _request_beside(host: Host, event: Event, story: Sequence[ArchivedMessage], 
 def compact(host: Host, event: Event, shortened: set[str], read_tool: str) -> Compaction | None:
     """What is to take the place of the host's summary; or None if there is any doubt, or too little would be freed."""
     assert host.remainder
-    unstored: list[Message] = []
     with open_store(event.project, HOOK_STORE_WAIT_SECONDS) as store:
         for is_last_look in False, True:
-            story = _leaving_story(host, event, store, partial(_read_exactly, event, unstored))
+            story = _leaving_story(host, event, store, partial(_read_exactly, event))
             noted = {item.message.call_id for item in story if item.message.kind == "note"}
             remainder = host.remainder(event, story, shortened | noted)
             if is_last_look or not (remainder and remainder.is_behind):
@@ -19994,7 +20027,7 @@ def compact(host: Host, event: Event, shortened: set[str], read_tool: str) -> Co
             return None
         asked = _request_beside(host, event, story, remainder)
         told = retell(event.project, store, story, asked, recording_of(host, event))
-    compaction = Compaction(told, remainder, read_tool, unstored=unstored)
+    compaction = Compaction(told, remainder, read_tool)
     if event.trigger == "auto":  # after /compact they come with the next prompt
         kept = {message.text for message in [*remainder.newest, *remainder.older]}
         compaction.settings = [text for text in settings_in_force(story) if text not in kept]
@@ -20025,11 +20058,10 @@ def book_compaction(log: Database, event: Event, compaction: Compaction, setting
         whose = "a subagent's conversation"
     change = Change(event.session, event.agent_id, call=f"({whose})", step=step)
     change = change.but(size_before=before, size_after=after, source=Recording("", event.session, event.agent_id).label)
-    text = compaction.recap.text
-    for message in compaction.unstored:
-        text = text.replace(message.text, stored_form(message))
-    text = paragraphs_of(text, *(kept.result for kept in compaction.recap.kept))
-    note_change(log, with_texts(change, text, None, settings))
+    if not PRIVATE_TAG.search(compaction.recap.text):  # where a private part ends cannot be told from the recap
+        texts = [compaction.recap.text, *(kept.result for kept in compaction.recap.kept)]
+        change = with_texts(change, paragraphs_of(*texts), None, settings)
+    note_change(log, change)
 
 
 # -- Shrinking for a host --
@@ -25074,13 +25106,13 @@ def ctx_stats(
         ]
 
     mine, total = in_session_log(call.project, gather)
-    for numbers, name in (mine, session), (total, None):
+    if format == "line":
+        return ToolReply(status_line(mine, None))
+    for numbers, name in [(mine, session), (total, None)][: 1 + (format == "json")]:
         counts = numbers["events"] | failure_counts(call.project, name)
         numbers["events"] = {kind: count for kind, count in counts.items() if count}
     if format == "json":
         return ToolReply(json.dumps({"conversation": {"id": session, **mine}, "project": total}, indent=2))
-    if format == "line":
-        return ToolReply(status_line(mine, None))
     report = stats_report("This conversation", mine, format == "chart")
     return ToolReply(f"{report}\nThis project, last {CACHE_DAYS} days: {outcome_words(total['net_bytes'])}.")
 

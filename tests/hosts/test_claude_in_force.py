@@ -55,6 +55,14 @@ def test_a_finished_command_is_history_and_only_its_latest_text_stays(user, clau
     assert "> Publish version 1.1" not in recap
 
 
+def test_a_skill_that_is_asked_for_twice_keeps_its_text(user, claude):
+    user.write(".claude/skills/deploy/SKILL.md", "---\ndescription: Deploys\n---\nAlways drain the node first.")
+    skill = Step("Skill", {"skill": "deploy"})
+    after = claude.ask("Work", skill, skill, *work(claude, "job"), *work(claude, "more"))[-1]
+    assert recap_in(after).count("Always drain the node first.") == 1
+    assert "plugin" not in recap_in(after)
+
+
 def test_work_that_has_ended_is_not_said_to_run(user, claude):
     def start(command):
         return Step("Bash", {"command": command, "run_in_background": True})
@@ -98,9 +106,12 @@ def test_what_the_host_attaches_is_archived_and_named(user, claude):
 
 def test_a_prompt_comes_as_the_model_had_it_also_after_a_fork(user, claude):
     words = "The feed has a <private> tag. Never touch the schema."
-    assert f"## The user\n{words}\n" in recap_in(claude.ask(words, *work(claude, "job"))[-1])
+    bench = claude.shell("python3 -c 'print(\"the median is 41 ms today\")'")
+    assert f"## The user\n{words}\n" in recap_in(claude.ask(words, bench, *work(claude, "job"))[-1])
     claude.options = ["--fork-session"]
-    assert f"## The user\n{words}\n" in recap_in(claude.ask("Go on", *work(claude, "fork"), resume=True)[-1])
+    recap = recap_in(claude.ask("Go on", *work(claude, "fork"), resume=True)[-1])
+    assert f"## The user\n{words}\n" in recap
+    assert recap.count("echo job full") == 1
     assert b"touch the schema" not in user.stored_bytes()
 
 
@@ -114,7 +125,7 @@ def test_a_write_over_a_file_that_was_compacted_away_waits_for_a_read(when, user
     first = [writing(user, "a.py"), claude.shell("echo users = 2 >> a.py"), *work(claude, "job")]
     if when == "straight after":
         first = [*work(claude, "job", 100), first[0], claude.shell("echo users = 2 >> a.py", tokens=OVER_OUR_WINDOW)]
-    again = [writing(user, "a.py"), claude.shell("cp a.py refused.py")]
+    again = [claude.shell("cat a.py | wc -l"), writing(user, "a.py"), claude.shell("cp a.py refused.py")]
     again += [Step("Read", {"file_path": str(user.project / "a.py")}), writing(user, "a.py", "both = 3\n")]
     if when == "in a subagent":
         task = {"description": "Do", "prompt": "Do", "subagent_type": "general-purpose", "run_in_background": False}

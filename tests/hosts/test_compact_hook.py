@@ -138,6 +138,13 @@ def test_no_file_is_shown_where_a_hook_of_the_users_may_hide_parts_of_it(user, a
     assert "card = 4111" not in str(agent.ask_to_compact())
 
 
+def test_a_prompt_that_is_only_a_picture_stays(agent):
+    agent.write("user", [{"type": "image"}], promptSource="sdk")
+    row = agent.rows[-1]
+    moves_on(agent)
+    assert agent.ask_to_compact()["messages"][0] == row
+
+
 def test_no_summary_is_prepared_ahead(agent):
     assert list(agent.ask_to_compact(trigger="precompute")) == ["skip"]
 

@@ -41,6 +41,16 @@ def test_an_open_private_tag_holds_to_the_prompts_end_in_the_store_only(user):
     assert b"schema" not in user.stored_bytes()
 
 
+def test_an_open_private_tag_is_closed_where_the_host_repeats_the_users_words(user):
+    agent = agent_with_a_request(user)
+    agent.write("user", "<command-name>/mail</command-name><command-args><private>Ann</command-args>")
+    agent.write("user", "Write a mail to <private>Ann", isMeta=True, turnCompanion=True)
+    agent.did("AskUserQuestion", 'Answered: "Whom?"="<private>Ann"')
+    moves_on(agent)
+    assert "> Write a mail to <private>Ann" in agent.recap()
+    assert b"Ann" not in user.stored_bytes()
+
+
 def test_prompts_that_differ_only_in_a_secret_each_come_back_as_they_were(user):
     agent = agent_with_a_request(user)
     for password in "hunter2hunter2", "tr0ub4dor3xyz":

@@ -70,7 +70,18 @@ GO_PASSES = "ok  \tshop/cart\t0.004s"
         ("make test", "make test &", "", True),
         ("make test", "make test | head", "cc -c a.c", True),
         ("make test", "set -o pipefail; make test | head", "cc -c a.c", False),
-        ("make test", "set -e\nmake test\nls", "a.c", False),
+        ("make test", "set -e; make test >log && echo green; echo done", "done", True),
+        ("make test", "if [ -f nope ]; then make test; fi", "", True),
+        ("make test", "test -f built || (cd . && make test)", "", True),
+        ("make test", "(make test) &", "", True),
+        ("make test", "bash -c 'make test' &", "", True),
+        ("make test", "make test >log; echo OK", "OK", True),
+        ("make test", "make test >log; tail -1 unit.log", "4 passed", True),
+        ("make test", "make test >log; tail -1 log", "4 passed", False),
+        ("make test", "make test", "1 failed, 3 passed", True),
+        ("pytest", "pytest -q; ruff check .", "4 passed\nAll checks passed!", False),
+        ("pytest", "pytest -q | tail -1; git diff --stat | head", "4 passed\n a.py | 2 +", False),
+        ("pytest", "pytest -q | grep -E 'passed|failed'", "4 passed", False),
         ("make test", "ls; make test &&\n  echo $(date) | cat", "today", False),
         ("make test", "make -n test", "cc -c a.c", True),
         ("go test ./...", "go test ./... | head -1", GO_PASSES, True),
@@ -96,6 +107,18 @@ def test_a_pass_on_stashed_code_closes_nothing_until_the_work_is_back():
     for command, is_open in ("git stash", True), ("make", True), ("git stash pop", True), ("make", False):
         runs.append(called("Bash", "", command=command))
         assert ("Unresolved errors" in recap_of(runs).text) == is_open
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "is_open"),
+    [
+        ("git stash; git pull; pytest", "1 failed", True),
+        ("pytest -q && git push", "4 passed\nerror: failed to push some refs", False),
+        ("pytest -q", "4 passed\nerror: coverage is under 90", True),
+    ],
+)
+def test_which_failed_line_opens_a_failure(command, output, is_open):
+    assert ("Unresolved errors" in recap_of([called("Bash", output, "exit 1", command=command)]).text) == is_open
 
 
 def test_stats_and_the_recap_agree(user):

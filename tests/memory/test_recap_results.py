@@ -61,6 +61,18 @@ def test_a_result_that_prints_a_file_beside_other_output_stays_only_while_the_fi
     assert (result in files_kept([called("Bash", result, command="cat a.py; ./bench")], now)) == is_kept
 
 
+@pytest.mark.parametrize(
+    "look",
+    [
+        called("Grep", "src/a.py:1:LIMIT_VALUE = 5, as it was", pattern="LIMIT"),
+        called("Bash", "src/a.py:1:LIMIT_VALUE = 5, as it was", command="grep -rn LIMIT src"),
+        called("Bash", 'log_in(password="[masked]")', command="git show HEAD:a.py"),
+    ],
+)
+def test_lines_of_files_that_cannot_be_checked_are_not_kept(look):
+    assert files_kept([look], "") == []
+
+
 def test_a_result_that_only_points_to_a_repeat_is_not_kept():
     note = f"[32 lines left out: the same as the earlier output of `./report`]\n[{cm.ASK_AGAIN}]"
     assert files_kept([called("Bash", note, command="./report")], "") == []
