@@ -11435,6 +11435,7 @@ class Event(Record):
     task_id: object = None  # that the host has given to a task which the call made
     rows: Sequence[str] = ()  # at a compaction, the transcript's ids for the lines that the agent has
     running: Sequence[str] = ()  # and a description of each piece of work that the host runs in the background
+    ended: Sequence[str] = ()  # and of each subagent that has ended, the latest first
     answers: Mapping[str, Any] = {}  # noqa: RUF012 - the user's, by the questions that the call asked
     is_from_mod: bool = False  # our mod has passed it on, and no hook of the host's
 
@@ -12188,7 +12189,7 @@ class TranscriptFormat(Record):
     opening_in: Callable[[Json, str], TranscriptOpening | None]  # of a line and the path; None if another host wrote it
     folders: Callable[[], list[str]]  # that hold those of all projects
     own_id: str = ""  # where lines form a tree, the field that names a line
-    parent_ids: tuple[str, ...] = ()  # and those that may name the line before it
+    parent_of: Callable[[Json], str | None] | None = None  # the line before one: "" for the first, None if not known
     aside: str = ""  # the field that marks a subagent's line in the main transcript
     subagents: Callable[[str, str], str] | None = None  # from the main transcript's path and an id, a subagent's
     answers_in: Callable[[Message], Iterable[Message]] | None = None  # the user's words and such in a call's result
@@ -12261,9 +12262,9 @@ class Transcript:
         if line is None:
             yield from self._given(Message("gap", "A line of the transcript could not be read."))
             return
-        parent = dig_text(line, *self.form.parent_ids)
+        parent = self.form.parent_of(line) if self.form.parent_of else None
         latest = self.exchange
-        self.exchange = self.exchanges.get(parent, latest)
+        self.exchange = self.exchanges.get(parent or "", latest)
         messages = self._messages_on(line)
         new = [item for item in messages if item.identity not in self.seen or item.kind in NEVER_COPIED]
         if messages and not new:
@@ -12271,8 +12272,7 @@ class Transcript:
             if parent and (prompt := next((item for item in messages if item.kind == "user"), None)):
                 self.exchanges[parent] = self.seen[prompt.identity]  # going back to it is going back to the original
         has_prompt = any(message.kind == "user" for message in new)
-        is_root = not parent and any(field in line for field in self.form.parent_ids)
-        if has_prompt and is_root and not self.is_after_compaction:
+        if has_prompt and parent == "" and not self.is_after_compaction:
             self.exchange = Exchange(0)
         self.seen.update((message.identity, self.exchange) for message in new)
         if has_prompt:
@@ -13146,6 +13146,7 @@ class RecapRequest(Record):
     needs_last_results: bool = False  # it keeps nothing, and may have been stopped in mid-turn
     is_handoff: bool = False  # it is for another agent than the one that was there
     surroundings: Sequence[str] = ()  # lines on what no archive shows: the branch, the folder, running jobs
+    running: Sequence[str] = ()  # the host's work in the background, which `retell` adds to those lines
     read_file: Callable[[str], str] = staticmethod(lambda _: "")  # gives a file's present text, by its full path
     shows_files: bool = True  # False where a hook of the user's may hide parts of what the agent reads
 
@@ -16752,13 +16753,18 @@ let about = {}; // the conversation, as the host last described it
 let askedFor = ""; // the model and the settings for which the window was chosen
 let chosen; // that window, unless a compaction of ours has failed since
 let hasReplied = false; // the model has, in this process
+let project; // the folder that the host started in, which its hooks and our server keep after /cd
+
+async function projectOf($) {
+  return (project ??= await $.session.root());
+}
 
 async function hook($, event, payload) {
   try {
     const { version } = await $.session.version();
     const argv = [...%(command)s, "hook", "claude", event, ...%(scope)s];
     const stdin = JSON.stringify({ ...about, ...payload, version });
-    const env = { CLAUDE_PROJECT_DIR: await $.session.root(), CLAUDE_PID: "" };
+    const env = { CLAUDE_PROJECT_DIR: await projectOf($), CLAUDE_PID: "" };
     return JSON.parse((await $.process.run(argv, { stdin, env })).stdout);
   } catch { return {}; }
 }
@@ -16828,14 +16834,15 @@ function noteEndedJobs({ content }) {
   }
 }
 
-async function runningWork($, agentId) {
-  const agents = (await $.agent.list()).filter(({ status }) => !["completed", "failed", "killed"].includes(status));
-  const work = agents.map(({ id, name, description, status, parentId }) => ({
-    agentId: parentId,
-    text: `Agent ${id}${name ? ` (${name})` : ""}, ${status}: ${description}`,
-  }));
-  work.push(...[...jobs.values()].filter(({ expiry }) => expiry > Date.now()));
-  return work.filter((item) => item.agentId === agentId).map(({ text }) => text);
+async function backgroundWork($, agentId) {
+  const agents = (await $.agent.list()).filter(({ parentId }) => parentId === agentId);
+  const line = ({ id, name = "", description, taskStatus }) => `Agent ${name} ${id}, ${taskStatus}: ${description}`;
+  const hasEnded = ({ taskStatus }) => ["completed", "failed", "killed"].includes(taskStatus);
+  const own = [...jobs.values()].filter((job) => job.agentId === agentId && job.expiry > Date.now());
+  return {
+    running: [...agents.filter((agent) => !hasEnded(agent)).map(line), ...own.map(({ text }) => text)],
+    ended: agents.filter(hasEnded).map(line).reverse(),
+  };
 }
 
 function isRecap(text) {
@@ -16859,8 +16866,8 @@ async function compact($, e) {
   }));
   const tools = (await $.tool.list()).map(({ name }) => name);
   const tokens = await tokensOfMessages($, trigger);
-  const running = await runningWork($, agent_id);
-  const question = { trigger, instructions, agent_id, agent_type, tools, tokens, running, messages: rows };
+  const work = await backgroundWork($, agent_id);
+  const question = { trigger, instructions, agent_id, agent_type, tools, tokens, ...work, messages: rows };
   const { messages, settings = [], skip, notice } = await hook($, "compact", question);
   const isOthers = (key) => !key.startsWith(`${agent_id} `);
   settingsGiven = new Set([...settingsGiven].filter(isOthers));
@@ -16896,7 +16903,7 @@ async function readAnswers($, own) {
 
 async function openWorker($) {
   const argv = [...%(command)s, "hook", "claude", "calls", ...%(scope)s];
-  return $.process.open({ argv, env: { CLAUDE_PROJECT_DIR: await $.session.root(), CLAUDE_PID: "" } });
+  return $.process.open({ argv, env: { CLAUDE_PROJECT_DIR: await projectOf($), CLAUDE_PID: "" } });
 }
 
 async function sendLine($, own, line) {
@@ -16987,7 +16994,8 @@ export function register(on) {
     const isSame = content.every((block, at) => block === e.message.content[at]);
     return next(isSame ? e : { ...e, message: { ...e.message, content } });
   });
-  on("classic.SessionStart", ($, e, next) => {
+  on("classic.SessionStart", async ($, e, next) => {
+    await projectOf($);
     if (!e.agent_id) describe(e);
     if (e.source !== "compact") for (const held of [filesRead, settingsGiven]) held.clear();
     return next(e);
@@ -17194,8 +17202,8 @@ CLAUDE_SENDERS = {"peer": "another agent", "scheduled": "a schedule", "task-noti
 CLAUDE_ATTACHMENTS = {
     name: status
     for status, names in {
-        FLEETING: "instructions session_context date remote_session_change output_style silent_turn_reminder "
-        "todo_reminder task_reminder task_status invoked_skills plan_file_reference",
+        FLEETING: "instructions session_context date remote_session_change output_style "
+        "task_status invoked_skills plan_file_reference",
         SETTING: "environment deferred_tools_delta agent_listing_delta mcp_instructions_delta skill_listing "
         "plan_mode auto_mode",
         NEW_SETTING: "model output_style_instructions plan_mode_exit auto_mode_exit",
@@ -17254,7 +17262,7 @@ def _claude_result_message(block: Json, entry: Json) -> Message:
         result.status = REFUSED
     if dig(entry, "toolUseResult.returnCodeInterpretation"):  # it was not 0, but the host takes that as no failure
         result.status = ENDED
-    if dig(entry, "toolUseResult.backgroundTaskId"):
+    if dig(entry, "toolUseResult.backgroundTaskId") or entry.get("toolCallEnded") == "stopped_during_run":
         result.status = "unfinished"
     if text.startswith("<persisted-output>"):
         result.spilled = dig_text(entry, "toolUseResult.stdout")
@@ -17308,7 +17316,9 @@ def _claude_prompt_messages(content: Any, entry: Json) -> Iterator[Message]:
 def _claude_user_messages(content: Any, entry: Json) -> Iterator[Message]:
     """The messages for what stands in the user's role. Only where no field says who spoke does its wording count."""
     text = text_of_blocks(content)
-    origin = dig_text(entry, "origin.kind", "turnOrigin", "promptSource")
+    # The turn's origin stands on the output of a command that the user ran too, so it cannot attest their words.
+    has_others_turn = entry.get("turnOrigin") not in CLAUDE_PERSONS
+    origin = dig_text(entry, "origin.kind", *["turnOrigin"] * has_others_turn, "promptSource")
     if not text:
         if origin in CLAUDE_PERSONS and media_bytes(content):
             yield Message("user", "[a picture]")
@@ -17326,7 +17336,7 @@ def _claude_user_messages(content: Any, entry: Json) -> Iterator[Message]:
         sender = ", ".join(filter(None, [CLAUDE_SENDERS.get(origin, origin), dig_text(entry, "origin.name")]))
         yield Message("note", text, tool=sender, status="" if origin == "task-notification" else MESSAGE)
     elif entry.get("isMeta"):
-        yield Message("note", text)
+        yield Message("note", text, status=FLEETING if text.startswith("<local-command-caveat>") else "")
     else:
         yield from _claude_prompt_messages(content, entry) if origin else user_messages(text)
     yield from media_notes(content)
@@ -17361,6 +17371,8 @@ def _claude_attachment_messages(entry: Json) -> Iterator[Message]:
         note.tool = f"the rules of {dig_text(attached, 'displayPath', 'path')}"
     elif event == "SessionStart" or dig_text(attached, "plugin").startswith(NAME):
         note.status = FLEETING  # these come anew at each compaction
+    elif name.endswith("_reminder"):
+        note.status = FLEETING
     elif ASK_AGAIN in text:  # our own note on a repeat
         note = note.but(status=FLEETING, call_id=dig_text(attached, "toolUseID"))
     elif event:
@@ -17401,9 +17413,18 @@ def _claude_messages(entry: Json) -> Iterator[Message]:
     elif kind == "user":
         yield from _claude_user_messages(content, entry)
     elif subtype == "local_command":
-        yield Message("note", dig_text(entry, "content"), tool="a command that the user ran")
+        text = dig_text(entry, "content")
+        has_words = " " in real_prompt(text) and text.startswith("<command-")
+        yield from user_messages(text) if has_words else [Message("note", text, tool="a command that the user ran")]
     elif "uuid" in entry and content:  # a kind of line that we do not know
         yield Message("note", "\n".join(texts_within(content, ("type",))), tool=str(kind))
+
+
+def _claude_parent(entry: Json) -> str | None:
+    """The id of the line before one. A summary of only some messages names one before those, though they were said."""
+    if "parentUuid" not in entry or dig(entry, "compactMetadata.messagesSummarized"):
+        return None
+    return dig_text(entry, "parentUuid", "logicalParentUuid")
 
 
 def _claude_opening(entry: Json, path: str) -> TranscriptOpening | None:
@@ -17459,7 +17480,7 @@ CLAUDE_TRANSCRIPTS = TranscriptFormat(
     _claude_opening,
     folders=lambda: [os.path.join(claude_folder(), "projects")],
     own_id="uuid",
-    parent_ids=("parentUuid", "logicalParentUuid"),
+    parent_of=_claude_parent,
     aside="isSidechain",
     subagents=_claude_subagent_path,
     answers_in=_claude_answers,
@@ -17611,9 +17632,9 @@ def _context_rows(event: Event) -> list[ContextRow]:
     rows = [ContextRow(as_dict(row), [], [], False) for row in as_list(event.payload.get("messages"))]
     by_handle = dict(zip(event.rows, rows))
     hung_on: dict[str, ContextRow] = {}  # by the id of each line
-    first = f'"{event.rows[0]}"'.encode() if rows else b""
+    first = [f'"{handle}"'.encode() for handle in event.rows[:2]]  # a summary is written after the rows that it keeps
     lines = transcript_lines(event.transcript, 0) if os.path.isfile(event.transcript) else iter(())
-    for _, line in dropwhile(lambda found: first not in found[1], lines):
+    for _, line in dropwhile(lambda found: not any(handle in found[1] for handle in first), lines):
         entry = embedded_json(decode(line)) if b'"uuid"' in line else {}
         own = dig_text(entry, "uuid")
         messages = list(_claude_messages(entry))
@@ -18768,7 +18789,7 @@ PI_TRANSCRIPTS = TranscriptFormat(
     _pi_opening,
     folders=lambda: [os.path.join(os.environ.get("PI_CODING_AGENT_DIR") or f"{home()}/.pi/agent", "sessions")],
     own_id="id",
-    parent_ids=("parentId",),
+    parent_of=lambda entry: dig_text(entry, "parentId") if "parentId" in entry else None,
 )
 
 
@@ -19773,19 +19794,19 @@ def shell_command() -> str:
 def retell(
     project: Project, store: Database, story: Sequence[ArchivedMessage], asked: RecapRequest, recording: Recording
 ) -> Recap:
-    """The recap of a story, with what the log and the project say of the present.
-
-    The `surroundings` that are asked for are the work that the host runs in the background.
-    """
+    """The recap of a story, with what the log and the project say of the present."""
     calls = calls_among(project, store, story)
-    running = list(asked.surroundings)
+    running = list(asked.running)
     logged = []
     if not recording.agent:
         with open_sessions(project) as log:
             logged = logged_lines(log, recording.session, SURROUNDINGS if calls else LOGGED_STATE | SURROUNDINGS)
             running += running_jobs(log, recording.session)
     jobs = titled_list("Running in the background (do not start again):\n- ", running, RUNNING_BYTES, "\n- ")
-    asked = asked.but(surroundings=[jobs, *logged, *project_lines(project)], read_file=partial(file_as_it_is, project))
+    asked = asked.but(
+        surroundings=[jobs, *asked.surroundings, *logged, *project_lines(project)],
+        read_file=partial(file_as_it_is, project),
+    )
     try:
         asked.shows_files = not any(_claude_other_hooks(project, tool) for tool in ("Read", "Bash"))
     except Problem:  # the settings cannot be read
@@ -20006,7 +20027,8 @@ def _request_beside(host: Host, event: Event, story: Sequence[ArchivedMessage], 
     asked.in_view = _count_in_view(story, remainder.newest)
     asked.still_has = set(_places_kept(story, remainder.older, len(story) - asked.in_view))
     asked.needs_last_results = not remainder.newest
-    asked.surroundings = event.running
+    asked.running = event.running
+    asked.surroundings = [titled_list("Subagents that have ended:\n- ", event.ended, 2 * KB, "\n- ")]
     return asked
 
 
@@ -20624,6 +20646,7 @@ def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
         event.instructions = dig_text(payload, *fields.instructions).strip()
         event.rows = [dig_text(row, "handle", "id") for row in as_list(dig(payload, *fields.rows))]
         event.running = [brief(str(work), 500) for work in as_list(payload.get("running"))]
+        event.ended = [brief(str(work), 200) for work in as_list(payload.get("ended"))]
     elif kind == "stop":
         event.message = dig_text(payload, *fields.message)
     return event

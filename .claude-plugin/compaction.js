@@ -3,13 +3,18 @@ let about = {}; // the conversation, as the host last described it
 let askedFor = ""; // the model and the settings for which the window was chosen
 let chosen; // that window, unless a compaction of ours has failed since
 let hasReplied = false; // the model has, in this process
+let project; // the folder that the host started in, which its hooks and our server keep after /cd
+
+async function projectOf($) {
+  return (project ??= await $.session.root());
+}
 
 async function hook($, event, payload) {
   try {
     const { version } = await $.session.version();
     const argv = [...[...["python3", "-I", "-S", "-c", "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"], $.plugin.root], "hook", "claude", event, ...["plugin"]];
     const stdin = JSON.stringify({ ...about, ...payload, version });
-    const env = { CLAUDE_PROJECT_DIR: await $.session.root(), CLAUDE_PID: "" };
+    const env = { CLAUDE_PROJECT_DIR: await projectOf($), CLAUDE_PID: "" };
     return JSON.parse((await $.process.run(argv, { stdin, env })).stdout);
   } catch { return {}; }
 }
@@ -79,14 +84,15 @@ function noteEndedJobs({ content }) {
   }
 }
 
-async function runningWork($, agentId) {
-  const agents = (await $.agent.list()).filter(({ status }) => !["completed", "failed", "killed"].includes(status));
-  const work = agents.map(({ id, name, description, status, parentId }) => ({
-    agentId: parentId,
-    text: `Agent ${id}${name ? ` (${name})` : ""}, ${status}: ${description}`,
-  }));
-  work.push(...[...jobs.values()].filter(({ expiry }) => expiry > Date.now()));
-  return work.filter((item) => item.agentId === agentId).map(({ text }) => text);
+async function backgroundWork($, agentId) {
+  const agents = (await $.agent.list()).filter(({ parentId }) => parentId === agentId);
+  const line = ({ id, name = "", description, taskStatus }) => `Agent ${name} ${id}, ${taskStatus}: ${description}`;
+  const hasEnded = ({ taskStatus }) => ["completed", "failed", "killed"].includes(taskStatus);
+  const own = [...jobs.values()].filter((job) => job.agentId === agentId && job.expiry > Date.now());
+  return {
+    running: [...agents.filter((agent) => !hasEnded(agent)).map(line), ...own.map(({ text }) => text)],
+    ended: agents.filter(hasEnded).map(line).reverse(),
+  };
 }
 
 function isRecap(text) {
@@ -110,8 +116,8 @@ async function compact($, e) {
   }));
   const tools = (await $.tool.list()).map(({ name }) => name);
   const tokens = await tokensOfMessages($, trigger);
-  const running = await runningWork($, agent_id);
-  const question = { trigger, instructions, agent_id, agent_type, tools, tokens, running, messages: rows };
+  const work = await backgroundWork($, agent_id);
+  const question = { trigger, instructions, agent_id, agent_type, tools, tokens, ...work, messages: rows };
   const { messages, settings = [], skip, notice } = await hook($, "compact", question);
   const isOthers = (key) => !key.startsWith(`${agent_id} `);
   settingsGiven = new Set([...settingsGiven].filter(isOthers));
@@ -147,7 +153,7 @@ async function readAnswers($, own) {
 
 async function openWorker($) {
   const argv = [...[...["python3", "-I", "-S", "-c", "import sys; sys.path.append(sys.argv.pop(1)); import context_mode; sys.exit(context_mode.main())"], $.plugin.root], "hook", "claude", "calls", ...["plugin"]];
-  return $.process.open({ argv, env: { CLAUDE_PROJECT_DIR: await $.session.root(), CLAUDE_PID: "" } });
+  return $.process.open({ argv, env: { CLAUDE_PROJECT_DIR: await projectOf($), CLAUDE_PID: "" } });
 }
 
 async function sendLine($, own, line) {
@@ -238,7 +244,8 @@ export function register(on) {
     const isSame = content.every((block, at) => block === e.message.content[at]);
     return next(isSame ? e : { ...e, message: { ...e.message, content } });
   });
-  on("classic.SessionStart", ($, e, next) => {
+  on("classic.SessionStart", async ($, e, next) => {
+    await projectOf($);
     if (!e.agent_id) describe(e);
     if (e.source !== "compact") for (const held of [filesRead, settingsGiven]) held.clear();
     return next(e);

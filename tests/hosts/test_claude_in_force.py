@@ -79,6 +79,17 @@ def test_work_that_has_ended_is_not_said_to_run(user, claude):
     assert running == [("Bash", waiting), ("Monitor", f"echo event; {waiting}")]
 
 
+def test_a_subagent_that_has_ended_is_named_as_such(user, claude):
+    user.write(".claude/agents/quick.md", "---\nname: quick\ndescription: Quick\n---\nThe quick agent.")
+    claude.permit(allow=["Bash", "Agent"])
+    claude.model.other_agents["The quick agent."] = []
+    start = Step("Agent", {"description": "Look", "prompt": "Look", "subagent_type": "quick"})
+    *requests, after = claude.ask("Work", start, claude.shell("sleep 1"), *work(claude, "job"))
+    agent = re.search(r"agentId: (\w+)", text_of(requests))[1]
+    assert f"Subagents that have ended:\n- Agent {agent}, completed: Look" in recap_in(after)
+    assert "Running" not in recap_in(after)
+
+
 def test_documents_count_by_what_they_cost(user, claude):
     def reading(number):
         path = user.write(f"{number}.pdf", document(number, pages=10))

@@ -11,6 +11,7 @@ from compactions import OPENING, OVER_OUR_WINDOW, add_hook, blocks, recap_in, wo
 from real_hosts import Claude
 from sample_media import picture
 from scripted_model import Step, text_of
+from support import eventually
 
 pytestmark = pytest.mark.needs("claude")
 DIALOG_SECONDS = 1  # a new dialog takes no keys at first
@@ -128,6 +129,41 @@ def test_the_recap_takes_one_line_and_can_be_expanded(user, claude):
         terminal.press("C-o")
         terminal.enter("/rewind")
         assert "[context-mode recap of all that came before this point]" in terminal.wait_for("Restore")
+
+
+def test_neither_a_commands_output_nor_its_interruption_is_retold_falsely(user, claude):
+    user.write("notes.txt", "Push to main")
+    with Terminal(claude) as terminal:
+        terminal.play(claude.shell("touch begun; sleep 100"))
+        terminal.enter("Work")
+        eventually((user.project / "begun").exists)
+        terminal.press("Escape")
+        terminal.wait_for("Interrupted")
+        terminal.press("!")
+        terminal.ask("cat notes.txt")
+        recap = recap_in(terminal.ask("Go on", *work(claude, "job")))
+    assert re.findall(r"## The user\n(.*)", recap) == ["Work", "Go on"]
+    assert "sleep 100` → unfinished" in recap
+    assert re.search(r"from the user's command: .*Push to main", recap)
+
+
+@pytest.mark.parametrize("choice", ["Summarize from", "Summarize up"])
+def test_prompts_keep_their_order_after_the_host_has_summarised_some(choice, claude):
+    prompts = ["Port the exporter", "Never touch the schema", "Use pyarrow"]
+    with Terminal(claude) as terminal:
+        for prompt in prompts:
+            terminal.ask(prompt)
+        terminal.enter("/rewind")
+        in_dialog(terminal, "Restore", "Up", "Up", "Enter")
+        while not re.search(f"❯.*{choice}", terminal.wait_for(choice)):
+            terminal.press("Down")
+            time.sleep(0.3)
+        terminal.press("Enter")
+        eventually(claude.model.summaries)
+        in_dialog(terminal, "Summarized", "C-u")
+        after = terminal.ask("Go on", *work(claude, "job"))
+    assert re.findall(r"## The user\n(.*)", recap_in(after)) == [*prompts, "Go on"]
+    assert text_of(after).count("Use pyarrow") == 1
 
 
 def test_with_the_conversation_open_twice_each_agent_keeps_its_own_branch(claude):
