@@ -16798,6 +16798,12 @@ async function chooseWindow($) {
   await $.env.set("CLAUDE_CODE_AUTO_COMPACT_WINDOW", String(chosen));
 }
 
+async function afterFirstReply($) {
+  if (hasReplied) return;
+  hasReplied = true;
+  if (askedFor) await chooseWindow($).catch(() => {});
+}
+
 // A summary that only our window has brought on does not run, and the timing is the host's again.
 async function isEarly($, trigger, agentId) {
   if (!["auto", "precompute"].includes(trigger) || !(await withdrawWindow($))) return false;
@@ -16886,6 +16892,8 @@ async function compact($, e) {
 const WAIT_MS = 1900; // for all that is asked about one call
 const MOST_CHARS = 1000000; // in one write, and four times that in one question
 const calls = new Map(); // those whose results have yet to be added
+let hostVersion;
+let announced; // the conversation whose command hooks have been told to stand back
 let worker; // its process, and the questions that it has yet to answer
 
 async function readAnswers($, own) {
@@ -16919,8 +16927,7 @@ async function endWorker($, own) {
 }
 
 async function ask($, call, event, fields, ms) {
-  const tools = (await $.tool.list()).map(({ name }) => name).filter((name) => name.includes("ctx_"));
-  const question = { ...call.fields, hook_event_name: event, cwd: await $.session.cwd(), tools, ...fields };
+  const question = { ...call.fields, hook_event_name: event, cwd: await $.session.cwd(), ...fields };
   const escaped = (half) => `\\\\u${half.charCodeAt(0).toString(16)}`; // so that no write ends inside a character
   const line = JSON.stringify(question).replace(/[\\ud800-\\udfff]/g, escaped);
   if (line.length > 4 * MOST_CHARS) return {};
@@ -16934,12 +16941,13 @@ async function ask($, call, event, fields, ms) {
 }
 
 async function beforeCall($, { tool, tool_use_id, agentId: agent_id, ...tool_input }) {
-  const numbers = (await $.session.version()).version.split(".").map((part) => parseInt(part));
-  if (%(since)s.map((number, at) => numbers[at] - number).find(Boolean) < 0) return undefined;
-  const session_id = await $.session.id();
-  if ((await $.env.get("CONTEXT_MODE_MOD")) !== session_id) await $.env.set("CONTEXT_MODE_MOD", session_id);
+  hostVersion ??= (await $.session.version()).version.split(".").map((part) => parseInt(part));
+  if (%(since)s.map((number, at) => hostVersion[at] - number).find(Boolean) < 0) return undefined;
+  const [session_id, listed] = await Promise.all([$.session.id(), $.tool.list()]);
+  if (announced !== session_id) await $.env.set("CONTEXT_MODE_MOD", (announced = session_id));
+  const tools = listed.map(({ name }) => name).filter((name) => name.includes("ctx_"));
   const agent_type = agent_id && (await $.agent.list()).find((agent) => agent.id === agent_id)?.type;
-  const call = { fields: { session_id, agent_id, agent_type, tool_name: tool, tool_use_id, tool_input } };
+  const call = { fields: { session_id, agent_id, agent_type, tool_name: tool, tool_use_id, tool_input, tools } };
   const started = Date.now();
   if (tool === "Bash") await ask($, call, "PreToolUse", {}, WAIT_MS / 2);
   return { ...call, ms: WAIT_MS - (Date.now() - started) };
@@ -16963,6 +16971,7 @@ export function register(on) {
   const early = "context-mode could not compact, so Claude Code keeps its own timing";
   const unread = "This file has not been read since the compaction, and may have changed. Read it, then write it.";
   on("tool.call", async ($, e, next) => {
+    await afterFirstReply($);
     if (await isUnreadWrite($, e).catch(() => false)) return { deny: unread };
     const call = %(takes_calls)s && next.origin?.plugin === "engine" && (await beforeCall($, e).catch(() => {}));
     const outcome = await next(e);
@@ -16983,10 +16992,8 @@ export function register(on) {
     const isKept = ({ tool_use_id }) => tool_use_id?.startsWith(%(kept)s);
     return !e.props.isExpanded && (e.props.calls ?? [e.props]).every(isKept) ? h($.ui.resolve(e).Box, {}) : next(e);
   });
-  on("session.append", { door: "response" }, async ($, e, next) => {
-    const isFirst = !hasReplied;
-    hasReplied = true;
-    if (isFirst && askedFor) await chooseWindow($).catch(() => {});
+  on("classic.Stop", async ($, e, next) => {
+    await afterFirstReply($);
     return next(e);
   });
   on("session.append", { door: "tool-result" }, async ($, e, next) => {
