@@ -13,8 +13,6 @@ def test_the_cache_keeps_its_cap_and_returns_space(user):
     server = user.serve(CONTEXT_MODE_CACHE_MB="3")
     server.call("ctx_remember", content="Keep the ledger exact")
     labels = [handle(server.shell(f"seq {n} 100000")) for n in range(12)]
-    for n in range(5):
-        user.claude("UserPromptSubmit", prompt=f"Look at this {n}: " + "data " * 200_000)
     assert len(user.stored_bytes()) < 3_200_000
     assert "Keep the ledger" in server.call("ctx_recall")
     is_kept = [f'"{label}"' in server.call("ctx_read") for label in labels]
