@@ -195,5 +195,5 @@ def test_the_newer_hosts_run_our_tools_and_hooks(kind, user, model):
     host.compact()
     after = text_of(host.ask("Go on", resume=True)[0])
     assert "## The user\nMigrate the exporter" in after
-    assert "request 76 " not in after
+    assert "\n2026-01-05 10:01:16 INFO" not in after  # the result has gone; a recap may quote parts of the file
     assert user.errors() == ""
