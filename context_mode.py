@@ -4,17 +4,19 @@
 A long conversation is compacted at once and without a summary, and large machine output comes back as
 the lines that matter. Whatever leaves the context is in a local SQLite store, one call away.
 
-This file is the whole product and needs only the standard library. It has eight parts. Each opens with an account
+This file is the whole product and needs only the standard library. It has ten parts. Each opens with an account
 of itself under a `# ====` banner, and uses only those above it. docs/architecture.md has the glossary.
 
-    Base       limits, records, text, secrets, JSON, places, shell lines
-    Shrinking  kinds of text, tidying, repeats, the digest; `shrink` is the way in
-    Library    databases, the store, chunks, the index, search, files, fetch
-    Runner     the user's rules, processes, one row for each language
-    Memory     events, transcripts, archives, the recap, the ledger, retention, decisions
-    Hosts      one block for each host; the hook
-    Setup      editing settings, install, doctor, upgrade, audit
-    Front      one function for each tool; the server, the proxy, the command line
+    Base           limits, records, text, secrets, JSON, places, shell lines
+    Shrinking      kinds of text, tidying, repeats, the digest; `shrink` is the way in
+    Library        databases, the store, chunks, the index, search, files, fetch
+    Runner         the user's rules, processes, one row for each language
+    Conversations  from transcript to archive to recap; searching them, the handoff, compaction
+    Books          what each agent was given, the ledger, the log of changes, retention
+    Decisions      saving them, sharing them, and bringing them when they matter
+    Hosts          one block for each host; the hook
+    Setup          editing settings, install, doctor, upgrade, audit
+    Front          one function for each tool; the server, the proxy, the command line
 
 MIT License. Copyright (c) 2026 The context-mode authors.
 """
@@ -1124,14 +1126,14 @@ PRIVATE_TAG = regex(r"(?i)<(/?)private>")
 
 
 def without_private(text: str) -> str:
-    """The text with "[private]" in place of all that stands between <private> tags."""
+    """The text with "[private]" in place of all that stands between <private> tags. It keeps the number of lines."""
     parts: list[str] = []
     done, opened = 0, None
     for tag in PRIVATE_TAG.finditer(text):
         if not tag[1]:
             opened = opened or tag
         elif opened:
-            parts += [text[done : opened.start()], "[private]"]
+            parts += [text[done : opened.start()], "[private]", "\n" * text.count("\n", opened.start(), tag.end())]
             done, opened = tag.end(), None
     return "".join([*parts, text[done:]])
 
@@ -1144,15 +1146,47 @@ def with_private_closed(prompt: str) -> str:
     return prompt + "</private>"
 
 
+def storable(text: str) -> str:
+    """A text as it may be stored: with no private part, and no secret."""
+    return mask_secrets(well_formed(without_private(text)))
+
+
 def brief(text: str, limit: int) -> str:
     """One short line to store. It is masked before it is cut, as half a secret is not recognised."""
-    return one_line(mask_secrets(text[: limit * 4 + PRIVATE_KEY_CHARS]), limit)
+    return one_line(mask_secrets(without_private(text)[: limit * 4 + PRIVATE_KEY_CHARS]), limit)
+
+
+def _public_blocks(blocks: Iterable[str]) -> Iterator[str]:
+    """A stream without its private parts. From an opening tag on, it is held back until the closer comes.
+
+    A tag that is never closed is only text, unless more than MAX_STRUCTURED_CHARS follow it.
+    """
+    held: list[str] = []
+    size = 0
+    for block in blocks:
+        tags = PRIVATE_TAG.findall(block)
+        if not (tags or held):
+            yield block
+            continue
+        held.append(block)
+        size += len(block)
+        if "/" in tags:
+            text = without_private("".join(held))
+            start = opened.start() if (opened := PRIVATE_TAG.search(text)) and tags[-1] != "/" else len(text)
+            start = text.rfind("\n", 0, start) + 1 if start < len(text) else start
+            yield from as_blocks(slices(text[:start]))
+            held, size = list(filter(None, [text[start:]])), len(text) - start
+        elif size > MAX_STRUCTURED_CHARS:
+            yield from as_blocks(slices(without_private("".join([*held, "</private>"]))))
+            held, size = ["<private>"], 0
+    text = "".join(held)
+    yield from as_blocks(slices(without_private(text + "</private>") if held[:1] == ["<private>"] else text))
 
 
 def mask_blocks(blocks: Iterable[str]) -> Iterator[str]:
-    """Masks a stream, holding back a private key that goes on in the next block."""
+    """A stream as it may be stored. A private key that goes on in the next block is held back, to be masked whole."""
     held = ""
-    for block in blocks:
+    for block in _public_blocks(blocks):
         block = held + block
         begin = block.rfind("-----BEGIN", -PRIVATE_KEY_CHARS)
         is_open = begin >= 0 and block.find("-----END", begin) < 0
@@ -1518,6 +1552,15 @@ def message_lines(stream: IO[bytes]) -> Iterator[bytes | None]:
         yield None
 
 
+def file_stamp(path: str) -> str:
+    """A file's size and time, such as "120:1767607200000000000", which change when it does; "" if it is gone."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
 def write_out(data: bytes) -> None:
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
@@ -1569,6 +1612,76 @@ def log_error(where: str, error: BaseException) -> None:
             file.write(line.encode(errors="replace"))
     except OSError:
         sys.stderr.write(f"{NAME}: {line}")
+
+
+# -- A repository that moves --
+# Our data for a project is named for its path. A note with it says how to know the repository again after a move.
+
+HOME_NOTE = "home.json"
+LANDMARKS = 20  # files at the top of a project, by which it is known after a move
+ORIGIN_URL = regex(r'(?m)^\[remote "origin"\][^\[]*?^\s*url\s*=\s*(.+)')
+
+
+def _remote_of(repository: str) -> str:
+    """Where a repository was cloned from, spelled the same for every protocol and without credentials; or ""."""
+    found = ORIGIN_URL.search(read_text(os.path.join(repository, ".git", "config")))
+    url = group_of(found).strip().strip('"').removeprefix("file://")
+    if url and os.path.isdir(local := os.path.join(repository, url)):
+        return os.path.realpath(local).removesuffix(os.sep + ".git")
+    address = re.sub(r"^(?:[\w+]+://)?(?:[^@/]*@)?([^/:]*)(?::\d+(?=/))?[:/]+", r"\1/", url)
+    return address.rstrip("/").removesuffix(".git").lower()
+
+
+def _identity_of(repository: str) -> Json:
+    """What a repository can be known by after a move: its remote, its inode and the stamps of some files."""
+    files = [os.path.basename(path) for path in list_folder(repository) if os.path.isfile(path)][:LANDMARKS]
+    stamps = {
+        name: file_stamp(os.path.join(repository, name)) for name in [".git/description", ".git/logs/HEAD", *files]
+    }
+    return {
+        "path": repository,
+        "remote": _remote_of(repository),
+        "inode": os.stat(repository).st_ino,
+        "landmarks": {name: stamp for name, stamp in stamps.items() if stamp},
+    }
+
+
+def _has_moved_to(known: Json, repository: str) -> bool:
+    """Whether the repository with this `known` identity is the one that now stands at this path.
+
+    A file system gives a deleted folder's inode to the next, and a template's copies are alike, so neither is enough
+    alone.
+    """
+    landmarks = as_dict(known.get("landmarks"))
+    same = [name for name, stamp in landmarks.items() if file_stamp(os.path.join(repository, name)) == stamp]
+    if known.get("inode") == os.stat(repository).st_ino:
+        return bool(same) or not (landmarks or list_folder(repository))
+    return ".git/logs/HEAD" in same and len(same) == len(landmarks)
+
+
+def _is_another(known: Json, repository: str) -> bool:
+    """Whether an unrelated repository now stands where the noted one stood."""
+    landmarks = as_dict(known.get("landmarks"))
+    if ".git/description" not in landmarks or not exists(os.path.join(repository, ".git", "description")):
+        return False
+    if any(file_stamp(os.path.join(repository, name)) == stamp for name, stamp in landmarks.items()):
+        return False
+    return not known.get("remote") or known["remote"] != _remote_of(repository)
+
+
+def _take_over_moved(repository: str, own: str) -> None:
+    """Renames the data folder of the project that has moved to this path, if there is one."""
+    remote = _remote_of(repository)
+    for folder in list_folder(data_path("projects")):
+        known = embedded_json(read_text(os.path.join(folder, HOME_NOTE)))
+        place = dig_text(known, "path")
+        is_gone = place and (not os.path.isdir(place) or _is_another(known, place))
+        if is_gone and ((remote and remote == known.get("remote")) or _has_moved_to(known, repository)):
+            try:
+                return os.rename(folder, own)
+            except OSError:  # another process was quicker
+                return None
+    return None
 
 
 # -- Projects and settings --
@@ -1667,9 +1780,17 @@ class Project(Record):
         readable = "".join(letter if letter.isalnum() else "-" for letter in name[:30])
         return f"{readable}-{fingerprint(os.path.normcase(self.repository))}"
 
+    @cached_property
+    def data_folder(self) -> str:
+        """Its folder among our data. That of a repository which has moved here is taken over."""
+        own = data_path("projects", self.key)
+        if not exists(own) and os.path.isdir(self.repository):
+            _take_over_moved(self.repository, own)
+        return own
+
     def cache(self, *parts: str) -> str:
         """A path in its folder among our data."""
-        return data_path("projects", self.key, *parts)
+        return os.path.join(self.data_folder, *parts)
 
     def path(self, given: str) -> str:
         """The full path for one that the agent gave, which starts at the project's folder if it is relative."""
@@ -1725,6 +1846,30 @@ def in_worktree(project: Project, cwd: str) -> Project:
     other = project_at(cwd)
     moved = other.repository == project.repository and other.root != project.root
     return other.but(folder=other.root) if moved else project
+
+
+def former_roots(project: Project) -> list[str]:
+    """The folders that are gone, and were the project's once: before a move, or as worktrees."""
+    known = embedded_json(read_text(project.cache(HOME_NOTE)))
+    return [root for root in as_list(known.get("roots")) if not os.path.isdir(root) or _is_another(known, root)]
+
+
+def note_home(project: Project) -> None:
+    """Writes the note by which a project's data is found again."""
+    path = project.cache(HOME_NOTE)
+    try:
+        known = embedded_json(read_text(path))
+        roots = sorted({*as_list(known.get("roots")), project.repository, project.root})
+        if (note := _identity_of(project.repository) | {"roots": roots}) != known:
+            write_file(path, json.dumps(note).encode())
+    except OSError:  # the project is gone, or the folder cannot be written, which its databases will say
+        return
+
+
+def project_of(data_folder: str) -> Project:
+    """The project whose data is in this folder. One that has left no note stands in our own folder."""
+    path = dig_text(embedded_json(read_text(os.path.join(data_folder, HOME_NOTE))), "path") or data_folder
+    return Project(path, path, path, True)
 
 
 def _keys_of(table: Json) -> Json:
@@ -1865,15 +2010,6 @@ def path_pattern(glob: str) -> re.Pattern[str]:
         return re.compile("".join(parts) + r"(?P<below>/.*)?\Z", re.S)
     except re.error:  # a range that runs backwards
         return re.compile(re.escape(glob) + r"(?P<below>/.*)?\Z")
-
-
-def file_stamp(path: str) -> str:
-    """A file's size and time, such as "120:1767607200000000000", which change when it does; "" if it is gone."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return ""
-    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
@@ -4868,7 +5004,7 @@ def digest(sample: Sample, title_for: Callable[[bool], str], request: DigestRequ
     aim, limit = (min(max(size, request.budget), request.cap) for size in sizes)
     title = title_for(graded.failed)
     failures, old, changes = _compare(graded, request, title)
-    top = [title, changes, *(mask_secrets(well_formed(line)) for line in described)]
+    top = [title, changes, *map(storable, described)]
     bottom = ""
     if graded.words and (words := distinctive_words((line.text for line in graded.lines), SEARCH_WORDS)):
         bottom = f"Words to search for: {', '.join(words)}"
@@ -6416,6 +6552,7 @@ class Output(Record):
     intent: str = ""
     budget: int = 0  # raises the digest's size
     cap: int = MAX_REPLY_BYTES  # lowers it, and the size from which there is one
+    files: Callable[[], Iterable[str]] = list  # gives the full paths of those that the call names
 
 
 class Recipient(Record):
@@ -6617,7 +6754,7 @@ def _first_page(output: Output, recipient: Recipient, start: str, save: Saver) -
     body = "\n".join(pager.page)
     onward = f'lines="{len(pager.page) + 1}-{total}"'
     if not pager.page:  # its first line is longer than a page
-        body = clip(mask_secrets(start[:BLOCK_CHARS]), room)
+        body = clip(storable(start)[:BLOCK_CHARS], room)
         onward = f'lines="1-{total}" offset={len(body) - 1}'
     elif "tidying" in recipient.steps:
         body = tidy(body, output.hint, recipient.root)
@@ -7942,10 +8079,11 @@ STORE = Schema(
             source INTEGER NOT NULL, start INTEGER NOT NULL, line INTEGER NOT NULL, text TEXT NOT NULL);
         CREATE UNIQUE INDEX blocks_by_start ON blocks (source, start)""",
         "ALTER TABLE sources ADD COLUMN used REAL NOT NULL DEFAULT 0",
+        """ALTER TABLE sources ADD COLUMN files TEXT NOT NULL DEFAULT '';
+        UPDATE sources SET origin = label, label = NULL WHERE kind = 'conversation'""",
     ),
     sync="NORMAL",
 )
-ARCHIVE_LABEL = "conversation:"  # then its id, and after a slash a subagent's
 RESERVE_BYTES = 10 * MB  # of a disk, that large text leaves free
 BLOCKS_PER_COMMIT = 32  # about 2 MB, so that no other writer waits long
 MATCH_CHARS, MATCH_LEAD_CHARS = 600, 200
@@ -7956,7 +8094,7 @@ class Source(Record):
     """One stored text. It has no label, and so is unseen, until all of it is written."""
 
     label: str = ""
-    kind: str = "output"  # output, text, file, folder, page or conversation
+    kind: str = "output"  # output, text, file, folder or page
     format: str = "lines"  # lines, code, json, or one of MARKUPS
     origin: str = ""  # a command, a path or a URL
     stamp: str = ""  # a file's size and time when it was read; for a folder, how it was indexed
@@ -7966,6 +8104,7 @@ class Source(Record):
     lines: int = 0
     id: int = 0
     uid: str = ""  # names this very text in the index
+    files: str = ""  # that an output's text came from, a path on each line
 
     @property
     def extent(self) -> str:
@@ -7978,6 +8117,8 @@ SOURCE_COLUMNS = ", ".join(Source.__annotations__)
 
 
 def open_store(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
+    if not exists(project.cache(HOME_NOTE)):
+        note_home(project)
     return Database(project.cache("store.db"), STORE, wait)
 
 
@@ -7998,16 +8139,7 @@ def matching_sources(store: Database, label: str) -> list[Source]:
     if members := select_sources(store, "substr(label, 1, length(:1) + 1) IN (:1 || ':', :1 || :2)", label, os.sep):
         return members  # the files of a folder
     partial = "instr(lower(label), lower(:1)) OR (kind = 'output' AND instr(lower(origin), lower(:1)))"
-    # An archive's label says nothing of its text, so only its own start finds it.
-    kinds = "kind != 'conversation'"
-    if label.startswith(ARCHIVE_LABEL):
-        kinds = "1"
-    return select_sources(store, f"({partial}) AND {kinds}", label)
-
-
-def ordinary_sources(store: Database) -> list[Source]:
-    """All but the archives of conversations, which are searched apart."""
-    return select_sources(store, "kind != 'conversation'")
+    return select_sources(store, f"({partial})", label)
 
 
 def delete_sources(store: Database, condition: str, *values: object) -> int:
@@ -8068,17 +8200,17 @@ def next_handle() -> int:
 
 
 def store_with_handle(label: str) -> str:
-    """The path of the store, in any project, that has this output or this conversation; or ""."""
+    """The path of the store, in any project, that has this output; or ""."""
     number = 0
     if re.fullmatch(r"out-\d{1,9}", label):
         number = int(label[4:])
     is_counted = number and read_bytes(data_path("handles"))[number - 1 : number] == b"."
-    if not (is_counted or label.startswith(ARCHIVE_LABEL)):
+    if not is_counted:
         return ""
     for path in all_stores():
         try:
             with Database(path, STORE, 1) as store:
-                if select_sources(store, "label = ? AND kind IN ('output', 'conversation')", label):
+                if select_sources(store, "label = ? AND kind = 'output'", label):
                     return path
         except (StoreError, DatabaseDamaged):
             continue
@@ -8131,24 +8263,10 @@ def add_source(store: Database, source: Source) -> Source:
     return source.but(id=store.run(insert, *fields.values()).lastrowid)
 
 
-def append_blocks(store: Database, source: Source, blocks: Iterable[str]) -> None:
-    """Adds blocks of whole lines to a source, inside the caller's transaction."""
-    last = "SELECT start + length(text) FROM blocks WHERE source = ? ORDER BY start DESC LIMIT 1"
-    start = store.one(last, source.id) or 0
-    size = source.size
-    lines = source.lines
-    for block in blocks:
-        store.run("INSERT INTO blocks VALUES (?, ?, ?, ?)", source.id, start, lines + 1, block)
-        start = start + len(block)
-        size = size + byte_size(block)
-        lines = lines + block.count("\n")
-    store.run("UPDATE sources SET size = ?, lines = ?, used = ? WHERE id = ?", size, lines, time.time(), source.id)
-
-
-def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Source:
+def store_blocks(store: Database, source: Source, blocks: Iterable[str], files: Iterable[str] = ()) -> Source:
     """Stores masked text, and gives the source. One with no label gets a handle, such as "out-17".
 
-    An earlier source of the same label is replaced in the last transaction.
+    An earlier source of the same label is replaced in the last transaction. `files` is read only then.
     """
     source = source.but(label=mask_secrets(source.label))
     if source.kind not in ("file", "folder"):  # those are found again by their path
@@ -8167,8 +8285,9 @@ def store_blocks(store: Database, source: Source, blocks: Iterable[str]) -> Sour
         if not select_sources(store, "label = ?", handle):
             source.label = handle
     delete_sources(store, "label = ?", source.label)
-    update = "UPDATE sources SET label = ?, size = ?, lines = ? WHERE id = ?"
-    if not store.run(update, source.label, source.size, source.lines, source.id).rowcount:
+    update = "UPDATE sources SET label = ?, size = ?, lines = ?, files = ? WHERE id = ?"
+    source.files = well_formed("\n".join(files)) or source.files
+    if not store.run(update, source.label, source.size, source.lines, source.files, source.id).rowcount:
         raise StoreError("The store was purged while this was being written; try again.")
     store.commit()
     return source
@@ -8201,11 +8320,35 @@ def stored_range(store: Database, source: Source, start: int, end: int) -> str:
     return "".join(text[max(0, start - at) : end - at] for at, text in store.all(query, source.id, start, end))
 
 
-def line_pieces(store: Database, source: Source, first: int) -> Iterator[tuple[int, int, str]]:
+class StoredText(Record):
+    """A source or an archive, to be read by its lines."""
+
+    label: str
+    lines: int
+    size: int
+    blocks_from: Callable[[int], Iterable[tuple[int, str]]]  # each with its first line, from the one that has a line
+
+
+def text_of_source(store: Database, source: Source) -> StoredText:
+    def blocks_from(first: int) -> Iterator[tuple[int, str]]:
+        start = store.one("SELECT max(start) FROM blocks WHERE source = ? AND line < ?", source.id, first)
+        return ((line, text) for _, line, text in stored_blocks(store, source, start or 0))
+
+    return StoredText(source.label, source.lines, source.size, blocks_from)
+
+
+def exact_lines(source: StoredText, first: int, last: int) -> Iterator[str]:
+    """The text of some lines just as it is stored, a block at a time."""
+    for number, text in takewhile(lambda block: block[0] <= last, source.blocks_from(first)):
+        if number < first or number + text.count("\n") > last:
+            text = "".join(LINE_WITH_END.findall(text)[max(0, first - number) : last + 1 - number])
+        yield text
+
+
+def line_pieces(source: StoredText, first: int) -> Iterator[tuple[int, int, str]]:
     """Line number, column and text, from line `first`. A line longer than a block comes in pieces."""
-    start = store.one("SELECT max(start) FROM blocks WHERE source = ? AND line < ?", source.id, first)
     column = 0
-    for _, line, text in stored_blocks(store, source, start or 0):
+    for line, text in source.blocks_from(first):
         pieces = text.removesuffix("\n").split("\n")
         for number, piece in islice(enumerate(pieces, line), max(0, first - line), None):
             yield number, column if number == line else 0, piece
@@ -8227,13 +8370,13 @@ def line_range(text: str, total: int) -> tuple[int, int]:
     return first, min(last, total)
 
 
-def read_lines(store: Database, source: Source, wanted: str, offset: int, limit: int) -> str:
+def read_lines(source: StoredText, wanted: str, offset: int, limit: int) -> str:
     """A page of exact numbered lines, from `offset` characters into the first, which says how to go on."""
     first, last = line_range(wanted, source.lines)
     title = f'source="{clip(source.label, 200)}" · {counted(source.lines, "line")}'
     room = limit - byte_size(title) - 100
     shown: dict[int, str] = {}
-    for number, column, piece in line_pieces(store, source, first):
+    for number, column, piece in line_pieces(source, first):
         if number > last:
             break
         if number == first:
@@ -8287,10 +8430,10 @@ def _matches(
             before.append((number, piece))
 
 
-def grep_lines(store: Database, source: Source, pattern: str, context: int, wanted: str, limit: int) -> str:
+def grep_lines(source: StoredText, pattern: str, context: int, wanted: str, limit: int) -> str:
     """A page of the `wanted` lines that match a pattern, with their context, which says how to go on."""
     first, last = line_range(wanted, source.lines)
-    pieces = takewhile(lambda piece: piece[0] <= last, line_pieces(store, source, first))
+    pieces = takewhile(lambda piece: piece[0] <= last, line_pieces(source, first))
     room = limit - byte_size(source.label) - PAGE_TITLE_BYTES
     more = ""
     width = room // 4
@@ -9283,21 +9426,16 @@ def scan_into(
     sources: Iterable[Source],
     needles: Sequence[re.Pattern[str]],
     check: Callable[[], None],
-    chunks_at: Callable[[Database, Source, int], list[ChunkText]] = _chunks_at,
-) -> list[Source]:
-    """Indexes the chunks that hold the rarest of the needles, and gives the sources that were scanned.
+) -> None:
+    """Indexes the chunks that hold the rarest of the needles.
 
     It looks through every block, cuts only the best blocks into chunks, and indexes only the best of those.
     """
-    scanned = []
     blocks = []
     held = []
     for source in sources:
-        scanned.append(source)
-        for start, line, text in stored_blocks(store, source):
+        for start, _, text in stored_blocks(store, source):
             check()
-            if line > source.lines:
-                break
             blocks.append((source, start))
             held.append(_needles_held(needles, text))
 
@@ -9307,7 +9445,7 @@ def scan_into(
     for source, start in (blocks[at] for at in _rarest_first(held)):
         if room <= 0 or source.uid in cut_whole:
             continue
-        for item in chunks_at(store, source, start):
+        for item in _chunks_at(store, source, start):
             by_place[source.uid, item.chunk.start] = source, item
             room -= len(item.text)
         if _is_cut_whole(source):
@@ -9317,7 +9455,6 @@ def scan_into(
     order = _rarest_first([_needles_held(needles, f"{item.chunk.title} {item.text}") for _, item in chunks])
     for source, item in (chunks[at] for at in order[:SCANNED_CHUNKS]):
         _add_chunks(index, source, [item], Counter())
-    return scanned
 
 
 def index_behind(store_path: str, index_path: str, sources: Sequence[Source]) -> None:
@@ -10122,8 +10259,8 @@ def _paths_searched(top: str, words: Sequence[str]) -> Iterator[str]:
                 yield os.path.join(place, name)
 
 
-def _paths_read(command: ShellCommand, folder: str) -> Iterator[str]:
-    """Every path that a command in this folder plainly reads, to hold against the Read rules."""
+def _paths_read(command: ShellCommand, folder: str, walks: bool = True) -> Iterator[str]:
+    """Every path that a command in this folder plainly reads. Unless it `walks`, none comes from inside a folder."""
     words = files_read_by(command)
     action = git_action(command)
     if command.program in FILE_READERS or (command.program == "yq" and len(command.operands) == 1):
@@ -10140,9 +10277,9 @@ def _paths_read(command: ShellCommand, folder: str) -> Iterator[str]:
     for word in words:
         for path in _paths_named(word, folder):
             yield path
-            if is_recursive:
+            if is_recursive and walks:
                 yield from islice(_paths_searched(path, command.words), CHECKED_FILES)
-        if command.program == "ls" and os.path.isdir(path := path_from(folder, word)):
+        if walks and command.program == "ls" and os.path.isdir(path := path_from(folder, word)):
             yield os.path.join(path, ANY_FILE)
 
 
@@ -10232,6 +10369,66 @@ def refusal(rule: PermissionRule) -> Problem:
         f"The user's rule {rule} in {rule.file} needs their approval, which cannot be asked for here. "
         "Use the host's own shell or tool for this, so that the user is asked."
     )
+
+
+# -- Stored text that came from a file --
+# The way out of the store and the history: what a Read rule denies now is withheld, whenever it was stored.
+
+WITHHELD = regex(r"\[Withheld: the user's rule .*")
+# A file's name where a search's hits or a diff have it: "a.py:12:", "a.py" above "12:", and "+++ b/a.py".
+QUOTED_FILE = regex(r"(?m)^(?:(?:\+\+\+|---) [ab]/(.{1,300})$|([^\n:]{1,300}?)(?=:|-\d{1,9}-|\n *\d{1,9}[:-]))")
+QUOTED_FILES = 5000  # of one output
+
+
+def files_in_code(language: str, code: str, cwd: str) -> Iterator[str]:
+    """The full paths of the files that code names, to read or to write them."""
+    try:
+        for script in [code] if language in (*SHELLS, "shell") else embedded_shell(language, code):
+            for command, folder in in_folders(shell_commands(script[: 100 * KB]), cwd):
+                yield from _paths_read(command, folder, walks=False)
+                yield from (path_from(folder, word) for word in files_changed_by(command) if command.stdin)
+    except Problem:  # it is nested too deeply to be followed
+        return
+
+
+def files_quoted(text: str, folders: Iterable[str]) -> list[str]:
+    """The full paths of the files whose lines a text may quote, if it names them from one of these folders."""
+    names = dict.fromkeys(
+        name.strip() for pair in QUOTED_FILE.findall(text) for name in pair if "." in name or "/" in name
+    )
+    return [os.path.normpath(os.path.join(top, name)) for top in set(folders) for name in islice(names, QUOTED_FILES)]
+
+
+class ReadGuard:
+    """The user's rules that deny the reading of files. Where they cannot be read themselves, they deny all."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        try:
+            self.rules = [rule for rule in load_rules(project) if (rule.tool, rule.effect) == ("Read", "deny")]
+        except Problem:
+            self.rules = [PermissionRule("deny", "Read", "", "a file of settings that cannot be read", "")]
+        # Each rule's longest plain part. Most paths lack them all, which is much quicker to see.
+        self.parts = [
+            max(re.split(r"\[.*\]|\{.*\}|\.\.|[*?/~\\]", rule.pattern.lower()), key=len) for rule in self.rules
+        ]
+        self._rule_for = lru_cache(maxsize=None)(self._look_up)
+
+    def _look_up(self, path: str) -> PermissionRule | None:
+        path = self.project.path(path.replace("\0", ""))
+        spellings = f"{path}\n{os.path.realpath(path)}".lower()
+        return rule_for_path(
+            [rule for rule, part in zip(self.rules, self.parts) if part in spellings], path, self.project
+        )
+
+    def notice(self, paths: Iterable[str]) -> str:
+        """What to give in place of a text that came from these files, or "" if it may be given."""
+        rule = next(filter(None, map(self._rule_for, paths)), None) if self.rules else None
+        return f"[Withheld: the user's rule {rule} in {rule.file} denies a file whose text this has.]" if rule else ""
+
+    def notice_on_output(self, files: str, call: str) -> str:
+        """The same for a stored output. Where its `files` were not noted, any word of its call may name one."""
+        return self.notice(files.split("\n") if files else call.split())
 
 
 # -- Confinement and temp folders --
@@ -10630,6 +10827,7 @@ class Job:
         self.folder = folder
         self.tag = tag
         self.cwd = project.folder
+        self.files: Callable[[], Iterable[str]] = list  # gives those that its code names
         self.variables: dict[str, str] = {}  # beside those that it inherits
         self.timed_out = False
         self.lacks_bash = False  # its shell code runs in PowerShell
@@ -10791,7 +10989,7 @@ class Job:
 
     def output(self) -> Output:
         """What it has printed and how it ended, for `shrink`."""
-        return Output(self.blocks, self.status, bool(self.stopped or self.exit_code))
+        return Output(self.blocks, self.status, bool(self.stopped or self.exit_code), files=self.files)
 
 
 class Jobs:
@@ -11263,128 +11461,20 @@ def start_script(jobs: Jobs, job: Job, script: RunPlan, settings: Settings, chec
             return
 
 
-# ==== Memory ====
-# What happened in a conversation, what was kept out of it, and what was decided. It uses all the parts above.
+# ==== Conversations ====
+# What was said and done, from a host's transcript to the archive, and from there to a recap. It uses the parts above.
 #
-# There are three records. Each has its own way in and out:
+# The archive is the only record, and data flows one way:
 #
-#   The session log   A hook's `Event` gives each `Fact` worth keeping, and `record_facts` writes those. The same
-#                     database has the ledger of bytes saved, and the log of changed results.
-#   The archive       `Transcript` reads a host's own file into each `Message`, and `Archiver` appends those to one
-#                     stored source. `recap` retells that within a budget, and is a pure function.
-#   The decisions     `remember` saves a `Decision`. It comes back at a conversation's start, or when a prompt or a
-#                     file touches its subject, and may be shared with a team through DECISIONS.md.
+#   1. `Transcript` follows a host's file and gives each `Message`. Where there is none, `hooked_messages` gives them.
+#   2. `archive_text` is the one way in, where secrets, private text and copies are taken out.
+#   3. `History` holds the archives. Its `read` is the one way out, where the user's Read rules hold.
+#   4. Stories, facts, subjects and search hits are read from there, and `recap` retells a story within a budget.
 #
-# The first two are a cache, which `trim_cache` keeps within its age and size. Decisions are the user's own data, and
-# never expire. In all names here, `session` is a conversation's id, as the hosts call it.
+# This part knows a host only by its `Dialect`. In all names here, `session` is a conversation's id, as hosts call it.
 
 # -- Events --
-# A hook's call in no host's terms, and the format of the session log that keeps what is worth knowing of it.
-
-SESSIONS = Schema(
-    "session log",
-    (
-        """CREATE TABLE sessions (
-            id TEXT PRIMARY KEY,
-            host TEXT NOT NULL,
-            seen REAL NOT NULL,
-            greeted INTEGER NOT NULL DEFAULT 0,
-            compacted INTEGER NOT NULL DEFAULT 0,
-            transcript_read INTEGER NOT NULL DEFAULT 0);
-        CREATE TABLE events (
-            id INTEGER PRIMARY KEY,
-            session TEXT NOT NULL,
-            time REAL NOT NULL,
-            kind TEXT NOT NULL,
-            key TEXT NOT NULL,
-            text TEXT NOT NULL);
-        CREATE INDEX events_by_kind ON events (session, kind);
-        CREATE INDEX events_by_key ON events (session, key) WHERE key != '';
-        CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL, time REAL NOT NULL) WITHOUT ROWID;
-        CREATE TABLE ledger (
-            session TEXT NOT NULL,
-            tool TEXT NOT NULL,
-            kind TEXT NOT NULL,
-            bytes INTEGER NOT NULL,
-            calls INTEGER NOT NULL,
-            PRIMARY KEY (session, tool, kind)) WITHOUT ROWID""",
-        """CREATE TABLE agents (id TEXT PRIMARY KEY, session TEXT NOT NULL, seen REAL NOT NULL, given TEXT NOT NULL);
-        CREATE TABLE callers (
-            call TEXT NOT NULL,
-            agent TEXT NOT NULL,
-            session TEXT NOT NULL,
-            stays_whole INTEGER NOT NULL,
-            time REAL NOT NULL,
-            PRIMARY KEY (call, agent)) WITHOUT ROWID;
-        CREATE TABLE runs (
-            agent TEXT NOT NULL,
-            command TEXT NOT NULL,
-            session TEXT NOT NULL,
-            time REAL NOT NULL,
-            outcome TEXT NOT NULL,
-            PRIMARY KEY (agent, command)) WITHOUT ROWID;
-        DROP TABLE claims;
-        CREATE TABLE marks (
-            purpose TEXT NOT NULL,
-            key TEXT NOT NULL,
-            session TEXT NOT NULL,
-            owner TEXT NOT NULL,
-            time REAL NOT NULL,
-            PRIMARY KEY (purpose, session, key)) WITHOUT ROWID""",
-        """ALTER TABLE ledger RENAME TO undated_ledger;
-        CREATE TABLE ledger (
-            session TEXT NOT NULL,
-            tool TEXT NOT NULL,
-            kind TEXT NOT NULL,
-            day TEXT NOT NULL,
-            bytes INTEGER NOT NULL,
-            calls INTEGER NOT NULL,
-            PRIMARY KEY (session, tool, kind, day)) WITHOUT ROWID;
-        INSERT INTO ledger SELECT session, tool, kind, '', bytes, calls FROM undated_ledger;
-        DROP TABLE undated_ledger;
-        CREATE TABLE changes (
-            id INTEGER PRIMARY KEY AUTOINCREMENT,
-            session TEXT NOT NULL,
-            agent TEXT NOT NULL,
-            time REAL NOT NULL,
-            call TEXT NOT NULL,
-            kind TEXT NOT NULL,
-            step TEXT NOT NULL,
-            rule TEXT NOT NULL,
-            size_before INTEGER NOT NULL,
-            size_after INTEGER NOT NULL,
-            source TEXT NOT NULL,
-            given TEXT,
-            original TEXT)""",
-    ),
-)
-EVENT_BYTES = 4000
-SEARCHED_EVENTS = 2000  # the latest that hold a word of the query are ranked
-PROMPT_BYTES = 200 * KB  # of a longer prompt, what was pasted is cut
-SAID_BYTES = 20 * KB
-QUESTION_BYTES = 300  # of a question that the user has answered
-CALL_EVENT_BYTES = 60 * KB  # of a call's result, where the event log stands in for a transcript
-LONGER_EVENTS = {
-    "prompt": PROMPT_BYTES,
-    "answer": PROMPT_BYTES,
-    "said": SAID_BYTES,
-    "snapshot": SAID_BYTES,
-    "call": 4 * CALL_EVENT_BYTES,
-}
-UNSEARCHED_EVENTS = "('snapshot', 'call', 'pickup')"  # kept only to make a recap from
-SMALL_PASTE_BYTES, PASTE_LINES = 300, 4  # less than either is not worth cutting
-PROSE_LETTERS = 0.8  # the share of letters and spaces in a line that someone typed
-# What a mark in the log can stand for.
-HANDLED = "handled"  # a hook has had this event
-TAKEN_IN = "taken in"  # a file of deferred facts is in the log
-APPROVED = "approved"  # a call was put to the user, so the server may run it
-TOLD = "told"  # the agent has had this decision since the last compaction
-ADVISED = "advised"  # the agent has had the advice on this kind of tool
-RECAPPED = "recapped"  # our recap has just taken the place of the host's summary
-TRANSCRIBED = "transcribed"  # its owner is the path of the conversation's transcript
-TIMED = "timed"  # our mod runs in this conversation; its owner says when it compacts
-WORKED_IN = "worked in"  # a repository below the project, where the host started above several
-LASTING_MARKS = (TOLD, TRANSCRIBED, TIMED, WORKED_IN)  # the others expire after a day
+# A hook's call in no host's terms. An archived call takes the same form.
 
 
 class ToolResult(Record):
@@ -11434,6 +11524,7 @@ class Event(Record):
     instructions: str = ""  # the user's, for a summary
     task_id: object = None  # that the host has given to a task which the call made
     rows: Sequence[str] = ()  # at a compaction, the transcript's ids for the lines that the agent has
+    rows_offset: int = 0  # no earlier in the transcript do those start
     running: Sequence[str] = ()  # and a description of each piece of work that the host runs in the background
     ended: Sequence[str] = ()  # and of each subagent that has ended, the latest first
     answers: Mapping[str, Any] = {}  # noqa: RUF012 - the user's, by the questions that the call asked
@@ -11461,17 +11552,6 @@ class Event(Record):
         return self.project.relative(self.absolute(path))
 
 
-class Fact(Record):
-    """One thing to remember of an event, such as a prompt, a changed file or an error. It is a row of `events`."""
-
-    kind: str
-    text: str
-    key: str = ""  # a later fact of the same kind and key replaces this one
-
-
-CUT = Fact("cut", "")  # the conversation's history was shortened or replaced
-
-
 # -- The user's words --
 # Hosts put their own notes into the user's role, and users paste logs. This finds what the user really said.
 
@@ -11497,6 +11577,9 @@ RECAP_OPENING = regex(
     rf'\[{NAME} recap of (?:[a-z ]{{1,50}}\]\n\[)?source="(conversation:[^"\n]{{1,500}})", lines 1-(\d{{1,12}})\]'
 )
 RECAP_END = f"[end of the {NAME} recap]"
+QUESTION_BYTES = 300  # of a question that the user has answered
+SMALL_PASTE_BYTES, PASTE_LINES = 300, 4  # less than either is not worth cutting
+PROSE_LETTERS = 0.8  # the share of letters and spaces in a line that someone typed
 COMMAND_NAME = regex(r"<command-name>([^<]{1,200})</command-name>")
 TAGS_ROUND_OUTPUT = regex(r"bash-|local-command-|user_shell|.*notification$")  # what they hold may hold their closer
 FENCED = regex(r"(?ms)^[ \t]*```.*?^[ \t]*```[^\n]*")
@@ -11509,7 +11592,6 @@ ASKS_ONLY = word_set("--version --help --collect-only --list --dry-run")
 SELECTING_OPTION = regex(  # with one of these, a run has only some of the tests
     r"--?(?:run|skip|short|deselect|ignore|grep|filter|exclude|lf|last-failed|only|changed|test-?[Nn]ame|bench)"
 )
-INSTALL_WORDS = word_set("install add use activate get")
 FINISHED_STATES = ("completed", "done")
 DROPPED_STATES = ("cancelled", "canceled", "deleted")
 
@@ -11544,12 +11626,6 @@ def without_recap(text: str) -> str:
     if not found or RECAP_END not in text[found.end() :]:
         return text
     return paragraphs_of(text[: found.start()].strip(), text.rpartition(RECAP_END)[2].strip())
-
-
-def pickup_facts(text: str) -> Iterator[Fact]:
-    """The fact that a conversation goes on from another, if this text has that other's recap."""
-    if found := RECAP_OPENING.search(text):
-        yield Fact("pickup", found[2], found[1])
 
 
 def _looks_typed(line: str) -> bool:
@@ -11590,8 +11666,8 @@ def without_bulk(prompt: str) -> str:
     return "\n".join(parts)
 
 
-# -- Facts --
-# What is worth remembering of each kind of event. `facts_of` is the way in, and EXTRACTORS has a row for each role.
+# -- What a call did --
+# The files that it read and changed, the checks that it ran and how they went, and what it did to the list of tasks.
 
 
 def _patch_edits(patch: str) -> Iterator[tuple[str, str, str]]:
@@ -11642,38 +11718,14 @@ def files_printed(event: Event) -> list[str]:
     return files_shown(event, files_printed_by)
 
 
-def _prompt_facts(event: Event) -> Iterator[Fact]:
-    """What a prompt says: the user's words, and a recap that it picks up."""
-    yield from pickup_facts(event.prompt)
-    if (words := without_private(with_private_closed(without_recap(event.prompt)))) and not event.agent_type:
-        text = mask_secrets(both_ends(words, 2 * PROMPT_BYTES))
-        if byte_size(text) > PROMPT_BYTES:
-            text = both_ends(without_bulk(text), PROMPT_BYTES)
-        yield Fact("prompt", text)
-
-
-def _file_facts(event: Event, kind: str, paths: Iterable[str]) -> Iterator[Fact]:
-    """A fact of this kind for each file. The read of a file of instructions, such as AGENTS.md, is "rules"."""
-    for path in islice(filter(None, paths), 50):
-        shown = event.in_project(path)
-        is_instructions = kind == "read" and os.path.basename(path) in INSTRUCTION_FILES
-        yield Fact("rules" if is_instructions else kind, shown, shown)
-
-
-def _error_fact(event: Event, doing: str) -> Fact:
-    return Fact("error", f"{doing}: {brief(event.result.text, 200)}", doing)
-
-
-def _read_facts(event: Event) -> Iterator[Fact]:
-    for fact in _file_facts(event, "read", [event.path]):
-        yield _error_fact(event, f"reading {fact.text}") if event.result.failed else fact
-
-
-def _edit_facts(event: Event) -> Iterator[Fact]:
-    several = (dig_text(item, "filePath") for item in as_list(event.args.get("replacements")))
-    paths = [event.path, *several, *PATCHED_FILE.findall(event.patch)]
-    for fact in _file_facts(event, "changed", paths):
-        yield _error_fact(event, f"editing {fact.text}") if event.result.failed else fact
+def files_behind(event: Event) -> Iterator[str]:
+    """The full paths of the files whose text a call or its result may hold, as far as the call names them."""
+    yield from map(
+        event.absolute, filter(None, [event.path, dig_text(event.args, "path"), *PATCHED_FILE.findall(event.patch)])
+    )
+    yield from files_in_code(dig_text(event.args, "language") or "shell", event.script, event.cwd)
+    for item in as_items(event.args.get("commands")) if event.role == "ours" else ():
+        yield from files_in_code("shell", item_text(item, "command"), event.cwd)
 
 
 def _spelled_alike(command: ShellCommand) -> list[str]:
@@ -11782,52 +11834,18 @@ def judged_checks(event: Event, result: ToolResult, placed: Sequence[tuple[Shell
     return checks
 
 
-def _check_facts(event: Event, line: str, placed: Sequence[tuple[ShellCommand, str]]) -> Iterator[Fact]:
-    """Why the checks on a command line failed, if they did."""
-    result = event.result
-    if failed := [check.name for check in judged_checks(event, result, placed) if check.passed is False]:
-        why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
-        text = f"`{one_line(line, 120)}` → {why or describe_exit(result.exit_code or 1)}"
-        yield Fact("error", text, "\n".join(failed))
+class Fact(Record):
+    """One thing that a message shows, such as a prompt, a changed file or an error. Users know it as an event."""
 
-
-def _effect_facts(event: Event, command: ShellCommand) -> Iterator[Fact]:
-    """What one command has changed or read: files, the state of git, or the environment."""
-
-    def is_file(path: str) -> bool:
-        return os.path.isfile(os.path.join(event.cwd, path))
-
-    changed = files_changed_by(command)
-    failed = event.result.failed
-    facts = _file_facts(event, "changed", filter(is_file, changed) if failed else changed)
-    yield from (fact for fact in facts if not os.path.isabs(fact.text))
-    if command.program in FILE_PRINTERS and not changed:
-        yield from _file_facts(event, "read", filter(is_file, command.operands))
-    if failed:
-        return
-    installs = command.program in INSTALLERS and INSTALL_WORDS.intersection(command.operands[:2])
-    if set(git_action(command)[:1]) & GIT_CHANGES:
-        yield Fact("git", " ".join(command.words))
-    elif command.program == "export":
-        yield Fact("environment", " ".join(word.partition("=")[0] for word in command.words))
-    elif installs or command.program == "source":
-        yield Fact("environment", " ".join(command.words))
-
-
-def command_facts(event: Event, line: str) -> Iterator[Fact]:
-    """The facts of a command line that has run. If it failed, its last command is taken to have done nothing."""
-    line = mask_secrets(line[: 100 * KB])  # first, as a word alone no longer shows that it is a secret
-    placed = list(in_folders(shell_commands(line), event.cwd))
-    yield from _check_facts(event, line, placed)
-    completed = placed[:-1] if event.result.failed else placed
-    for command, folder in completed:
-        yield from _effect_facts(event.but(cwd=folder), command)
+    kind: str
+    text: str
+    key: str = ""  # a later fact of the same kind and key replaces this one
 
 
 def _todo_facts(event: Event) -> Iterator[Fact]:
     """The facts of a tool that is given the agent's whole list of tasks at every call."""
     items = dig(event.args, "todos", "plan", "todoList")
-    if isinstance(items, list) and not event.agent_type and not event.result.failed:
+    if isinstance(items, list) and not event.result.failed:
         still_open = []
         for item in items:
             title = brief(dig_text(item, "content", "description", "step", "title"), 150)
@@ -11845,7 +11863,7 @@ def _task_facts(event: Event) -> Iterator[Fact]:
     subject = dig_text(event.args, "subject")
     status = dig_text(event.args, "status")
     if status in FINISHED_STATES:
-        yield Fact("finishing", "", f"task {number}")
+        yield Fact("finished", f"task {number}", f"task {number}")
     elif status in DROPPED_STATES:
         yield Fact("tasks", "", f"task {number}")
     elif subject and not event.result.failed:
@@ -11854,7 +11872,7 @@ def _task_facts(event: Event) -> Iterator[Fact]:
 
 def _sql_task_facts(event: Event) -> Iterator[Fact]:
     """The facts of a tool that keeps the agent's tasks as rows in SQL, as Copilot CLI's does."""
-    query = dig_text(event.args, "query")[:EVENT_BYTES]
+    query = dig_text(event.args, "query")[: 4 * KB]
     if re.match(r"(?i)\s*insert .{0,20}into todos", query):
         for name, title in re.findall(r"\(\s*'([^']*)'\s*,\s*'((?:[^']|'')*)'", query):
             yield Fact("tasks", title.replace("''", "'"), f"task {name}")
@@ -11863,236 +11881,7 @@ def _sql_task_facts(event: Event) -> Iterator[Fact]:
             yield Fact("tasks", "", f"task {name}")
 
 
-def _answer_facts(event: Event) -> Iterator[Fact]:
-    """The user's answers to the questions that the agent has put in a dialog."""
-    asked = dig_text(event.args, "questions.0.question", "question")
-    for question, answer in event.answers.items() or [(asked, event.result.text)]:
-        yield Fact("answer", f"{brief(question, QUESTION_BYTES)} → {with_private_closed(str(answer))}")
-
-
-def _agent_facts(event: Event) -> Iterator[Fact]:
-    purpose = dig_text(event.args, "description", "prompt")
-    yield Fact("subagent", f"{brief(purpose, 100)} → {brief(event.result.text, EVENT_BYTES) or 'started'}")
-
-
-def _mcp_facts(event: Event) -> Iterator[Fact]:
-    """That another server's tool was called, with its arguments, or that it failed."""
-    arguments = (
-        f"{name}={to_json(brief(value, 1000) if isinstance(value, str) else value)}"
-        for name, value in event.args.items()
-    )
-    call = " ".join([event.tool, *arguments])
-    yield _error_fact(event, f"{one_line(call, 120)} failed") if event.result.failed else Fact("mcp", call)
-
-
-# What to remember of each kind of tool. A new kind is a row, and a name in the hosts' tool tables.
-EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
-    "shell": lambda event: command_facts(event, event.command),
-    "read": _read_facts,
-    "edit": _edit_facts,
-    "todo": _todo_facts,
-    "task": _task_facts,
-    "sql": _sql_task_facts,
-    "plan": lambda event: [] if event.result.failed else [Fact("plan", dig_text(event.args, "plan"), "plan")],
-    "ask": _answer_facts,
-    "agent": _agent_facts,
-    "skill": lambda event: [Fact("skill", name, name) for name in [dig_text(event.args, "skill", "name", "id")]],
-    "fetch": lambda event: [Fact("mcp", f"{event.tool} {dig_text(event.args, 'url', 'urls.0')}")],
-    "mcp": _mcp_facts,
-}
-
-
-def output_fact(label: str, output: Output) -> Fact:
-    """The fact that an output is stored under a label. That of a later run of the same command replaces it."""
-    origin = brief(output.origin, 500)
-    return Fact("output", f'source="{label}" {output.status}: {origin}', origin)
-
-
-def facts_of(event: Event) -> Iterator[Fact]:
-    """All that is worth remembering of an event."""
-    if event.kind == "prompt":
-        yield from _prompt_facts(event)
-    elif event.kind == "stop" and not event.agent_type:
-        yield Fact("said", both_ends(mask_secrets(without_private(event.message)), SAID_BYTES))
-    elif event.kind == "post" and event.role in EXTRACTORS:
-        yield from EXTRACTORS[event.role](event)
-    if event.command and not event.agent_type:
-        folder = event.in_project(event.cwd)
-        yield Fact("folder", "" if folder == "." else folder, "folder")
-
-
-# -- The session log --
-# Writes and reads facts, marks, and what each agent was given. All of it goes through `in_session_log`.
-
-
-def open_sessions(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
-    return Database(project.cache("sessions.db"), SESSIONS, wait)
-
-
-def _storable(fact: Fact) -> tuple[str, str, str]:
-    """A fact's kind, key and text as the log keeps them: masked, and cut to their limits."""
-    limit = LONGER_EVENTS.get(fact.kind, EVENT_BYTES)
-    text = clip(mask_secrets(well_formed(without_private(fact.text)[: 2 * limit])), limit)
-    return fact.kind, mask_secrets(well_formed(fact.key[:2000])), text
-
-
-def record_facts(log: Database, session: str, facts: Iterable[Fact], when: float = 0) -> None:
-    """Adds facts inside the caller's transaction."""
-    for kind, key, text in map(_storable, facts):
-        if kind == "finishing":
-            log.run("UPDATE events SET kind = 'finished' WHERE session = ? AND key = ? AND key != ''", session, key)
-            continue
-        if kind == "cut":  # its agents can no longer be trusted to have what they were given
-            log.run("DELETE FROM agents WHERE session = ?", session)
-            continue
-        if key:
-            log.run("DELETE FROM events WHERE session = ? AND key = ? AND key != '' AND +kind = ?", session, key, kind)
-        insert = "INSERT INTO events (session, time, kind, key, text) VALUES (?, ?, ?, ?, ?)"
-        if text:
-            log.run(insert, session, when or time.time(), kind, key, text)
-
-
-def defer(project: Project, session: str, facts: Iterable[Fact]) -> None:
-    """Keeps facts in a file while the log is locked; the next writer takes them in."""
-    entry = {"session": session, "time": time.time(), "facts": [_storable(fact) for fact in facts]}
-    if entry["facts"]:
-        write_file(project.cache("deferred", f"{time.time_ns()}-{os.getpid()}.json"), to_json(entry).encode())
-
-
-def touch_session(log: Database, session: str, host: str) -> None:
-    """Notes that a conversation is active now. An empty `host` leaves the one that is known."""
-    seen = "ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, host = max(host, excluded.host)"
-    log.run(f"INSERT INTO sessions (id, host, seen) VALUES (?, ?, ?) {seen}", session, host, time.time())
-
-
-def mark_once(log: Database, purpose: str, session: str, key: str, owner: str = "") -> bool:
-    """Sets a mark unless it is there, and says whether this call set it. A mark is a small note under a key."""
-    insert = "INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?, ?)"
-    return bool(log.run(insert, purpose, key, session, owner, time.time()).rowcount)
-
-
-def take_mark(log: Database, purpose: str, session: str, key: str) -> tuple[str, float] | None:
-    """Removes a mark, and gives its owner and its time."""
-    where = "FROM marks WHERE purpose = ? AND session = ? AND key = ?"
-    rows = log.all(f"SELECT owner, time {where}", purpose, session, key)
-    log.run(f"DELETE {where}", purpose, session, key)
-    return rows[0] if rows else None
-
-
-def set_mark(log: Database, purpose: str, session: str, key: str, owner: str = "") -> None:
-    log.run("INSERT OR REPLACE INTO marks VALUES (?, ?, ?, ?, ?)", purpose, key, session, owner, time.time())
-
-
-def mark_owner(log: Database, purpose: str, session: str, key: str = "") -> str:
-    """What a mark holds, or "" if there is none."""
-    return log.one("SELECT owner FROM marks WHERE purpose = ? AND session = ? AND key = ?", purpose, session, key) or ""
-
-
-def given_to(log: Database, agent_key: str) -> GivenResults:
-    """What the agent with this key has been given, as last saved."""
-    text = log.one("SELECT given FROM agents WHERE id = ?", agent_key)
-    if text:
-        return GivenResults.loaded(text)
-    return GivenResults([])
-
-
-def save_given(log: Database, event: Event, given: GivenResults) -> None:
-    log.run(
-        "INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?)", event.agent_key, event.session, given.seen, given.saved()
-    )
-
-
-class Caller(Record):
-    """Who made a call that is under way. A hook notes it, as the server and the shell are not told."""
-
-    agent_key: str = ""  # "" where it is not known
-    stays_whole: bool = False  # it runs in the background, or its agent could not read the store
-
-
-def note_caller(log: Database, event: Event, call: str, stays_whole: bool) -> None:
-    values = (fingerprint(call), event.agent_key, event.session, stays_whole, time.time())
-    log.run("INSERT OR REPLACE INTO callers VALUES (?, ?, ?, ?, ?)", *values)
-
-
-def forget_caller(log: Database, event: Event, call: str) -> None:
-    log.run("DELETE FROM callers WHERE call = ? AND agent = ?", fingerprint(call), event.agent_key)
-
-
-def caller_of(log: Database, session: str, call: str) -> Caller | None:
-    """Who made a call that is under way, or None if there is no such call in the conversation.
-
-    A host may respell a call. Then any that is under way could be this one, and the agent is not known.
-    """
-    rows = log.all("SELECT agent, stays_whole, call FROM callers WHERE session = ?", session)
-    if not rows:
-        return None
-    exact = [row for row in rows if row[2] == fingerprint(call)]
-    agent_key = exact[0][0] if len(exact) == 1 else ""
-    return Caller(agent_key, any(row[1] for row in exact or rows))
-
-
-def last_run(log: Database, agent_key: str, command: str) -> EarlierRun | None:
-    """The failures of this agent's last run of a command, or None."""
-    text = log.one("SELECT outcome FROM runs WHERE agent = ? AND command = ?", agent_key, fingerprint(command))
-    if not text:
-        return None
-    given = given_to(log, agent_key)
-    is_fresh = 0 <= time.time() - given.seen < IDLE_SECONDS
-    return EarlierRun(RunFailures(*parse_json(text)), given.titles() if is_fresh else ())
-
-
-def save_run(log: Database, agent_key: str, session: str, command: str, outcome: RunFailures) -> None:
-    values = (agent_key, fingerprint(command), session, time.time(), to_json(outcome.as_row()))
-    log.run("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", *values)
-
-
-def in_session_log(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
-    """Does the work in one transaction of the project's session log, after taking in any deferred facts."""
-    deferred = [path for path in list_folder(project.cache("deferred")) if path.endswith(".json")]
-
-    def catch_up_and_work(log: Database) -> T:
-        for path in deferred:
-            entry = read_json(path)
-            if entry and mark_once(log, TAKEN_IN, "", os.path.basename(path)):
-                facts = (Fact(kind, text, key) for kind, key, text in entry["facts"])
-                record_facts(log, entry["session"], facts, entry["time"])
-        return work(log)
-
-    outcome = open_sessions(project, wait).use(lambda log: log.transact(catch_up_and_work))
-    for path in deferred:
-        remove_file(path)
-    return outcome
-
-
-def search_events(log: Database, query: str, kind: str, limit: int, by_time: bool) -> list[str]:
-    """The logged events that best match a query, as dated lines from all conversations of the project."""
-    stems = list(dict.fromkeys(key_words(query) or words_of(query)))[:40]
-    select = (
-        f"SELECT time, session, kind, text FROM events WHERE ? IN ('', kind) AND kind NOT IN {UNSEARCHED_EVENTS} "
-        "ORDER BY id DESC"
-    )
-
-    def is_match(row: Sequence[str]) -> bool:
-        text = searchable(row[3]).lower()
-        return any(word in text for word in stems)
-
-    rows = list(islice(filter(is_match, log.run(select, kind)), SEARCHED_EVENTS))
-    scores = relevance(query, [row[3] for row in rows])
-    best = [rows[at] for at in sorted(range(len(rows)), key=lambda at: -scores[at])[:limit]]
-    if by_time:
-        best.sort()
-    return [
-        f"[{dated(when)} · conversation {session[:40]} · {kind}] {_part_with(text, stems)}"
-        for when, session, kind, text in best
-    ]
-
-
-def _part_with(text: str, stems: Sequence[str]) -> str:
-    """One line of a text, which starts a little before the first of the stems if that stands far in."""
-    first = min((at for word in stems if (at := text.lower().find(word)) >= 0), default=0)
-    if first > MATCH_LEAD_CHARS and byte_size(text[:first]) > MATCH_CHARS / 2:
-        return "…" + one_line(text[first - MATCH_LEAD_CHARS :], MATCH_CHARS)
-    return one_line(text, MATCH_CHARS)
+TASK_EXTRACTORS = {"todo": _todo_facts, "task": _task_facts, "sql": _sql_task_facts}
 
 
 # -- Transcripts --
@@ -12103,7 +11892,13 @@ NO_RESULT = "no result"  # the status of a call that never ended
 REFUSED = "refused"  # and of one that the user or a rule did not let run
 ENDED = "ended"  # and of a command whose exit status the host did not give
 RETRIEVAL_TOOLS = ("ctx_read", "ctx_search", "ctx_recall")  # what they give is a copy of something stored
+# And so is what a command line gives that runs only this program, and perhaps a pipe.
+RETRIEVAL_COMMAND = regex(
+    r"(?:cd \S+ && )?[^;&\n|]{0,500}context.mode\S{0,5} (?:read|search|handoff|log)\b(?:[^;&\n]|>&)*+\s*+\Z"
+)
+PACKED = ".zst"  # ends the name of a transcript that its host has packed
 HANDOFF_COMMAND = regex(r"context.mode\S{0,5} handoff")
+STATUS_CODE = regex(r"exit (-?\d+)")
 EARLY_RESULTS = 50  # so many may wait for their calls
 NEVER_COPIED = ("compaction", "cleared", "undo")
 # A note's status says what a compaction does with it. With none, it gets a line, and may be kept as a result.
@@ -12114,6 +11909,7 @@ SETTING = "setting"  # such as a mode or a list of tools: the host gives it agai
 NEW_SETTING = "new setting"  # one that ends all earlier ones of its name
 FILE_NOTE = "file"  # it showed a file, which may have changed since, so it is only named
 FLEETING = "fleeting"  # a reminder, or something that the host gives again at once: it is only archived
+LOGGED = "logged"  # an event in the log of an earlier format; `tool` is its kind
 BY_COMPACTION = "a compaction"  # the tool of a pickup by which a fork goes on from its parent
 # What a model pays for these, in bytes of text: about 1,600 and 2,500 tokens.
 PICTURE_BYTES, DOCUMENT_PAGE_BYTES = 4800, 7500
@@ -12135,7 +11931,7 @@ class Message(Record):
     gap         something here could not be read, or was purged
 
     A host's reader also gives `result` (half of a call), `undo` (a rewind, in prompts) and `cleared` (old results
-    have left the context). None of these is archived.
+    have left the context). A story has a `span` for old messages that it only counts. None of these is archived.
     """
 
     kind: str
@@ -12148,7 +11944,9 @@ class Message(Record):
     size: int = 0  # of a result, as the model got it
     spilled: str = ""  # the start of a result of which the model got only a preview
     time: float = 0
-    identity: str = ""  # the same each time that the transcript is read
+    identity: str = ""  # shared by its copies, in this transcript or in a fork's
+    offset: int = 0  # of its line in the transcript
+    is_cut: bool = False  # the host has cut this result
     folder: str = ""  # where a call was made, if the agent had left the folder that it started in
     media: int = 0  # what its pictures and documents cost the model, in bytes of text
     has_answers: bool = False  # the user has answered in this call's result
@@ -12161,7 +11959,24 @@ class Message(Record):
     @property
     def is_retrieval(self) -> bool:
         """Whether it is a call of ours that gave a copy of something stored."""
-        return self.tool.endswith(RETRIEVAL_TOOLS)
+        if self.kind != "call":
+            return False
+        command = dig_text(self.args, "command", "cmd")
+        return self.tool.endswith(RETRIEVAL_TOOLS) or ("mode" in command and bool(RETRIEVAL_COMMAND.match(command)))
+
+
+class ArchivedCall(Record):
+    """An archived call, as the event that a hook would have had for it."""
+
+    at: int  # its place among the conversation's messages
+    event: Event
+
+
+def result_of(message: Message) -> ToolResult:
+    """An archived call's result, as a hook would have had it."""
+    code = STATUS_CODE.match("exit 0" if message.status == "ok" else message.status)
+    is_unfinished = message.status in (NO_RESULT, REFUSED, "unfinished")
+    return ToolResult(message.text, int(code[1]) if code else None, message.failed, unfinished=is_unfinished)
 
 
 class TranscriptOpening(Record):
@@ -12196,11 +12011,23 @@ class TranscriptFormat(Record):
     as_hooked: Callable[[Message], tuple[str, Json, ToolResult]] | None = None  # a call as a hook would have seen it
     usage_in: Callable[[Json], TokenUsage | None] | None = None  # the counts of tokens on a line
     counts_late: bool = False  # a request's counts stand after its reply, and not on that reply's first line
+    # From a transcript's path, the files that it goes on from and then itself, each with the offset at which it is
+    # left. The path of one that is gone is "".
+    files_of: Callable[[str], list[tuple[str, float]]] = staticmethod(lambda path: [(path, float("inf"))])
 
 
 def pickups_in(text: str) -> list[Message]:
     """The message that a conversation goes on from another, if this text has that other's recap."""
-    return [Message("pickup", f"{fact.key} {fact.text}") for fact in pickup_facts(text)]
+    found = RECAP_OPENING.search(text)
+    return [Message("pickup", f"{found[1]} {found[2]}")] if found else []
+
+
+def following_from(form: TranscriptFormat | None, call: Message) -> list[Message]:
+    """The messages within a call's result: the user's answers and the like, and a handoff that it picks up."""
+    following = list(form.answers_in(call)) if form and form.answers_in else []
+    if call.tool.endswith("ctx_recall") or HANDOFF_COMMAND.search(dig_text(call.args, "command", "cmd", "text")):
+        following += pickups_in(call.text)
+    return following
 
 
 def user_messages(text: str, is_attested: bool = False) -> Iterator[Message]:
@@ -12233,6 +12060,8 @@ class Exchange(Record):
 
     end: int  # the count of messages up to the last that it goes on from, or that belongs to it
     turn: str = ""  # of a reply
+    offset: int = 0  # in the transcript; none of its lines is before this
+    number: int = 0  # under which it is saved
 
 
 class Transcript:
@@ -12243,47 +12072,90 @@ class Transcript:
     from the one before it, so that the way back from any message is that message's own branch.
     """
 
-    def __init__(self, form: TranscriptFormat) -> None:
+    def __init__(
+        self, form: TranscriptFormat, count: int = 0, earlier: Callable[[str], Exchange | None] = lambda _: None
+    ) -> None:
         self.form = form
-        self.count = 0  # of the messages given so far
+        self.count = count  # of the messages given so far
+        self.earlier = earlier  # finds what `exchanges` had before the follower was saved
         self.time = 0.0
-        self.exchange = Exchange(0)  # that of the line in hand
-        self.exchanges: dict[str, Exchange] = {}  # by the id of each line
+        self.offset = 0  # of the line in hand
+        self.exchange = Exchange(0)  # and its exchange
+        # By each line's id, its exchange; and by each message's identity, the exchange that it came after.
+        self.exchanges: dict[str, Exchange] = {}
         self.waiting: dict[str, list[tuple[Message, Exchange]]] = {}  # calls with no result yet
         self.overdue: dict[str, Message] = {}  # those among them that were given as they are
         self.early: dict[str, Message] = {}  # results that the host wrote before their calls
         self.first_folder = ""
         self.is_after_compaction = False  # and before the next prompt
-        self.seen: dict[str, Exchange] = {}  # by each message's identity, the exchange that it came after
         self.prompts: list[int] = []  # the count before each prompt that stands
 
-    def take(self, line: Json | None) -> Iterator[Message]:
+    def saved(self, number_of: Callable[[Exchange], int]) -> Json:
+        """Its state, but for `exchanges`. It has no text: a message that waits is known by its place."""
+
+        def place(message: Message) -> list[Any]:
+            return [message.offset, message.identity, message.turn]
+
+        calls = chain.from_iterable(self.waiting.values())
+        return {
+            "plain": [self.time, self.first_folder, self.is_after_compaction, self.prompts],
+            "exchange": number_of(self.exchange),
+            "waiting": [[place(call), number_of(exchange)] for call, exchange in calls],
+            "overdue": list(map(place, self.overdue.values()))[-EARLY_RESULTS:],
+            "early": list(map(place, self.early.values())),
+        }
+
+    def restore(
+        self, state: Json, numbered: Callable[[int], Exchange], lines_at: Callable[[int], Iterable[Json]]
+    ) -> None:
+        """The inverse of `saved`. It reads the lines of the messages that wait again."""
+
+        def found(offset: int, identity: str, turn: str) -> list[Message]:
+            messages = (message for line in lines_at(offset) for message in self._messages_on(line, offset))
+            return [message.but(turn=turn) for message in messages if message.identity == identity][:1]
+
+        when, self.first_folder, self.is_after_compaction, self.prompts = state["plain"]
+        self.exchange = numbered(state["exchange"])
+        for place, number in state["waiting"]:
+            for call in found(*place):
+                self.waiting.setdefault(call.call_id, []).append((call, numbered(number)))
+        self.overdue = {call.call_id: call for place in state["overdue"] for call in found(*place)}
+        self.early = {result.call_id: result for place in state["early"] for result in found(*place)}
+        self.time = when
+
+    def _find(self, key: str | None) -> Exchange | None:
+        return (self.exchanges.get(key) or self.earlier(key)) if key else None
+
+    def take(self, line: Json | None, offset: int = 0) -> Iterator[Message]:
         """The messages that this line completes. None stands for a line that cannot be read."""
         if line is None:
             yield from self._given(Message("gap", "A line of the transcript could not be read."))
             return
         parent = self.form.parent_of(line) if self.form.parent_of else None
         latest = self.exchange
-        self.exchange = self.exchanges.get(parent or "", latest)
-        messages = self._messages_on(line)
-        new = [item for item in messages if item.identity not in self.seen or item.kind in NEVER_COPIED]
+        self.offset = offset
+        self.exchange = (known := self._find(parent)) or latest
+        messages = self._messages_on(line, offset)
+        new = [item for item in messages if item.kind in NEVER_COPIED or not self._find(item.identity)]
         if messages and not new:
             self.exchange = latest  # a copy may name its original's parent
             if parent and (prompt := next((item for item in messages if item.kind == "user"), None)):
-                self.exchanges[parent] = self.seen[prompt.identity]  # going back to it is going back to the original
+                # Going back to it is going back to the original.
+                known = self.exchanges[parent] = self._find(prompt.identity) or latest
         has_prompt = any(message.kind == "user" for message in new)
         if has_prompt and parent == "" and not self.is_after_compaction:
             self.exchange = Exchange(0)
-        self.seen.update((message.identity, self.exchange) for message in new)
+        self.exchanges.update((message.identity, self.exchange) for message in new)
         if has_prompt:
             yield from self._before_prompt()
         for message in new:
             yield from self._take_message(message)
         # A host may write a line before its parent. What hangs on such a line goes on from whatever is then the latest.
-        if not parent or parent in self.exchanges or self.exchange is not latest:
-            self.exchanges[dig_text(line, self.form.own_id) or "?"] = self.exchange
+        own = line.get(self.form.own_id)
+        if own is not None and (not parent or known or self.exchange is not latest):
+            self.exchanges[str(own)] = self.exchange
 
-    def _messages_on(self, line: Json) -> list[Message]:
+    def _messages_on(self, line: Json, offset: int) -> list[Message]:
         """What a line holds, each with its folder, and an identity that its copies share."""
         stamp = dig_text(line, "timestamp")
         folder = dig_text(line, "cwd")
@@ -12291,7 +12163,8 @@ class Transcript:
         messages = list(self.form.messages_in(line))
         for message in messages:
             self.time = seconds_of(stamp) or self.time
-            message.identity = f"{message.kind} {stamp} {message.call_id} {fingerprint(message.text)}"
+            message.identity = fingerprint(f"{message.kind} {stamp} {message.call_id} {message.text}")
+            message.offset = offset
             message.folder = folder if folder != self.first_folder else ""
         return messages
 
@@ -12299,7 +12172,7 @@ class Transcript:
         """The messages to give for a new one that a line holds. A call waits for its result."""
         is_new_reply = message.kind in ("agent", "call") and message.turn != self.exchange.turn
         if is_new_reply or message.kind == "compaction":
-            self.exchange = Exchange(self.exchange.end, message.turn)
+            self.exchange = Exchange(self.exchange.end, message.turn, self.offset)
         if message.kind == "cleared":
             yield message
         elif message.kind == "result":
@@ -12327,7 +12200,6 @@ class Transcript:
             self.count += 1
             self.exchange.end = self.count
             message.time = self.time
-            message.identity = fingerprint(f"{self.count} {message.identity}")
             yield message
 
     def _completed(self, result: Message) -> Iterator[Message]:
@@ -12344,10 +12216,10 @@ class Transcript:
         result.args = call.args | result.args
         result.turn = call.turn
         result.folder = call.folder
-        following = list(self.form.answers_in(result)) if self.form.answers_in else []
+        following = following_from(self.form, result)
         result.has_answers = any(message.kind == "answer" for message in following)
-        if call.tool.endswith("ctx_recall") or HANDOFF_COMMAND.search(dig_text(call.args, "command", "cmd", "text")):
-            following += pickups_in(result.text)
+        for message in following:
+            message.identity, message.offset = result.identity, result.offset
         yield from self._given(result, *following)
 
     def _before_prompt(self) -> Iterator[Message]:
@@ -12362,36 +12234,52 @@ class Transcript:
         self.early.clear()
         self.is_after_compaction = False
         self.prompts.append(parent.end)
-        self.exchange = Exchange(parent.end)
+        self.exchange = Exchange(parent.end, "", self.offset)
 
 
-def transcript_entries(path: str, is_finished: bool = False) -> Iterator[Json | None]:
-    """Each line of a transcript, or None for one that cannot be read. The host may still be writing the last one."""
-    with open(path, "rb") as file:
+class CannotUnpack(Problem):
+    """A transcript is packed in a form that this Python does not read."""
+
+
+def transcript_name(path: str) -> str:
+    """A transcript's name, which stays the same when its host moves it or packs it."""
+    return os.path.basename(path).removesuffix(PACKED)
+
+
+def open_transcript(path: str) -> IO[bytes]:
+    if not path.endswith(PACKED):
+        return open(path, "rb")
+    if sys.version_info < (3, 14):
+        raise CannotUnpack("it is packed with Zstandard, which Python reads from 3.14 on")
+    from compression import zstd  # type: ignore[import-not-found, unused-ignore]
+
+    file: IO[bytes] = zstd.open(path)
+    return file
+
+
+def transcript_entries(path: str, start: int = 0, is_finished: bool = False) -> Iterator[tuple[int, Json | None]]:
+    """From an offset on, where each line ends, and what it holds: None if it cannot be read.
+
+    The host may still be writing the last one, unless the transcript `is_finished`.
+    """
+    with open_transcript(path) as file:
+        file.seek(start)
         for line in message_lines(file):
             entry = embedded_json(decode(line or b""))
             if entry:
-                yield entry
-            elif line is None:
-                yield None
-            elif line.strip(b"\0\r\n\t {}") and (is_finished or line.endswith(b"\n")):
-                yield None
+                yield file.tell(), entry
+            elif line is None or (line.strip(b"\0\r\n\t {}") and (is_finished or line.endswith(b"\n"))):
+                yield file.tell(), None
 
 
-def transcript_messages(path: str, transcript: Transcript, agent: str) -> Iterator[Message]:
-    """What the agent with this id, or with "" the main one, was told and did."""
-    for line in transcript_entries(path):
-        if line and line.get(transcript.form.aside) and not agent:
-            continue
-        for message in transcript.take(line):
-            if agent and message.kind == "user" and not message.details:
-                message.kind = "task"
-            if message.kind != "cleared":
-                yield message
+def lines_at(files: Iterable[tuple[str, float]], offset: int) -> Iterator[Json]:
+    """The line that starts at this offset, in each of a transcript's files that has one."""
+    for path, _ in files:
+        yield from (line for _, line in islice(transcript_entries(path, offset) if path else (), 1) if line)
 
 
-# -- The archive --
-# A conversation is one stored source, which only grows, so its line numbers hold. Each message has a heading:
+# -- The archive's text --
+# An archive is a row of messages which only grows, so its line numbers hold. Each message has a heading:
 #
 #     #== user | 2026-01-05 10:42
 #     Run the tests
@@ -12402,13 +12290,17 @@ def transcript_messages(path: str, transcript: Transcript, agent: str) -> Iterat
 #
 # A call's heading ends with its folder, if that is not the conversation's own.
 # A line of text that looks like one of these gets a space in front, so that none can pose as a heading.
+#
+# `archive_text` is the one way in. It masks secrets, and drops private text and copies of what is stored elsewhere.
 
-ARCHIVE_BLOCK_CHARS = 16 * 1024  # smaller than other blocks: a search picks those in which its words stand together
 MESSAGE_MARK, FIELD_MARK, RESULT_LINE = "#== ", "#-- ", "#-- result"
 LIKE_A_MARK = regex(r"(?m)^(?= *#(?:==|--) )")
 ESCAPED_MARK = regex(r"(?m)^ (?= *#(?:==|--) )")
 ARGUMENT = regex(r"(\w*)(:\n|: | = )")
 UNDATED = "undated"
+ONLY_A_COPY = "[This was a copy of stored text. The same call gives it again.]"
+LAST_CONVERSATION, WAY_TO_GO_ON = "Last conversation here", 'To go on with it: ctx_recall conversation="last"'
+HANDOFF_LINE = regex(f"{LAST_CONVERSATION}, .{{1,300}}{WAY_TO_GO_ON}")
 
 
 class ArchivedMessage(Record):
@@ -12421,35 +12313,8 @@ class ArchivedMessage(Record):
     last: int
 
 
-class Recording(Record):
-    """One agent's conversation, and where its host keeps it."""
-
-    host: str
-    session: str
-    agent: str = ""
-    path: str = ""  # of its transcript; without one, the event log stands in
-
-    @property
-    def label(self) -> str:
-        return mask_secrets(ARCHIVE_LABEL + "/".join(filter(None, [self.session, self.agent])))
-
-
-class ArchiveState(Record):
-    """How far an archive has come. It is kept in the source's stamp."""
-
-    host: str = ""
-    path: str = ""
-    read_at: str = ""  # the transcript's stamp when all of it had been read
-    mark: str = ""  # the identity of the last message
-    left: int = 0  # so many lines have left the agent's context
-
-
-def state_of(archive: Source) -> ArchiveState:
-    return ArchiveState(**embedded_json(archive.stamp))
-
-
 def _escaped(text: str) -> str:
-    """A text as the archive holds it: without private parts, and with no line that could pose as a heading."""
+    """A text with no private part, and with no line that could pose as a heading."""
     text = well_formed(without_private(text))
     if "\x1b" in text or "\0" in text:
         text = clean_terminal(text)
@@ -12476,17 +12341,26 @@ def _argument_line(name: str, value: Any) -> str:
     return f"{FIELD_MARK}{name}: {text}"
 
 
-def _closed_text(message: Message) -> str:
-    """A message's text, where a <private> tag that the user has left open holds to the end.
+def _own_text(message: Message) -> str:
+    """A message's text without what it quotes of other conversations, as a purge of those must leave no copy.
 
-    A command's body repeats its arguments, and a dialog's result what was typed into it.
+    A <private> tag holds to the end if the user has left it open, or if the host may have cut its closer off. A
+    command's body repeats the user's arguments, and a dialog's result what was typed into it.
     """
-    has_users_words = message.kind in USERS_KINDS or message.status == IN_FORCE or message.has_answers
-    return with_private_closed(message.text) if has_users_words else message.text
+    text = message.text
+    if message.is_retrieval and not message.failed:
+        return ONLY_A_COPY
+    if message.kind in ("call", "note", "summary"):
+        if (retold := RECAP_END in text and RECAP_OPENING.search(text)) and (rest := without_recap(text)) != text:
+            text = paragraphs_of(rest, f'[A recap of source="{retold[1]}" came with this.]')
+        if LAST_CONVERSATION in text:
+            text = HANDOFF_LINE.sub("", text)
+    may_be_open = message.kind in USERS_KINDS or message.status == IN_FORCE or message.has_answers or message.is_cut
+    return with_private_closed(text) if may_be_open else text
 
 
 def archive_text(message: Message) -> str:
-    """A message as the archive holds it, though not yet masked."""
+    """A message as the archive holds it."""
     fields = [message.kind, dated(message.time) if message.time else UNDATED]
     if message.call_id or message.tool or message.status:
         fields += [message.tool, message.status, message.call_id, *filter(None, [message.folder])]
@@ -12494,12 +12368,12 @@ def archive_text(message: Message) -> str:
     lines += [_argument_line(name, value) for name, value in message.args.items()]
     if message.args or message.kind == "call":
         lines.append(RESULT_LINE)
-    return "\n".join([*lines, _escaped(_closed_text(message)), ""])
+    return mask_secrets("\n".join([*lines, _escaped(_own_text(message)), ""]))
 
 
 def stored_form(message: Message) -> str:
     """What a message's text reads as once it has been archived."""
-    return _unescaped_marks(mask_secrets(_escaped(_closed_text(message))))
+    return _unescaped_marks(mask_secrets(_escaped(_own_text(message))))
 
 
 def is_redacted(text: str) -> bool:
@@ -12520,205 +12394,814 @@ def _arguments_in(text: str) -> Json:
     return args
 
 
-def parse_heading(line: str) -> tuple[Message, str]:
-    """The message that a heading announces, with no text yet, and its time."""
-    kind, when, tool, status, call, folder = (line.removeprefix(MESSAGE_MARK).split(" | ") + [""] * 5)[:6]
-    return Message(kind, call_id=call, tool=tool, status=status, folder=folder), when
+def parse_message(text: str, label: str, line: int) -> ArchivedMessage:
+    """The inverse of `archive_text`, for a message that starts at this line."""
+    heading, _, body = text.removesuffix("\n").partition("\n")
+    kind, when, tool, status, call, folder = (heading.removeprefix(MESSAGE_MARK).split(" | ") + [""] * 5)[:6]
+    message = Message(kind, call_id=call, tool=tool, status=status, folder=folder)
+    if body.startswith(FIELD_MARK):
+        fields, _, body = ("\n" + body).partition(f"\n{RESULT_LINE}\n")
+        message.args = _arguments_in(fields)
+    message.text = _unescaped_marks(body)
+    return ArchivedMessage(message, label, when, line, line + text.count("\n") - 1)
 
 
-def parse_archive(text: str, label: str) -> list[ArchivedMessage]:
-    """The inverse of `archive_text`, for all the messages in a text."""
-    found, line = [], 1
-    for part in ("\n" + text.removesuffix("\n")).split("\n" + MESSAGE_MARK)[1:]:
-        heading, _, body = part.partition("\n")
-        message, when = parse_heading(heading)
-        if body.startswith(FIELD_MARK):
-            fields, _, body = ("\n" + body).partition(f"\n{RESULT_LINE}\n")
-            message.args = _arguments_in(fields)
-        message.text = _unescaped_marks(body)
-        last = line + part.count("\n")
-        found.append(ArchivedMessage(message, label, when, line, last))
-        line = last + 1
-    return found
+def emptied(text: str, notice: str, argument_bytes: int = 0) -> str:
+    """A message's archived text with a notice in place of its body, in just as many lines.
+
+    The start of each argument stays, if `argument_bytes` gives it room.
+    """
+    heading, _, body = text.partition("\n")
+    lines = [heading]
+    if body.startswith(FIELD_MARK):
+        fields = ("\n" + body).partition(f"\n{RESULT_LINE}\n")[0].split("\n" + FIELD_MARK)[1:] if argument_bytes else []
+        lines += [*(FIELD_MARK + clip(field, argument_bytes) for field in fields), RESULT_LINE]
+    kept = "\n".join([*lines, notice])
+    return kept + "\n" * (text.count("\n") - kept.count("\n"))
 
 
-def without_rewound(archived: Sequence[ArchivedMessage]) -> list[ArchivedMessage]:
-    """The messages that still stand: all but those that the user has taken back."""
-    standing = []
-    at = len(archived) - 1
-    while at >= 0:
-        message = archived[at].message
-        if message.kind != "rewind":
-            standing.append(archived[at])
-        elif message.text.isdecimal():
-            at -= int(message.text)
-        at -= 1
-    return standing[::-1]
+def purged_text(text: str) -> str:
+    """What stands for a purged message. Its lines stay, empty, so that no address finds another text."""
+    return f"{MESSAGE_MARK}gap | purged" + "\n" * text.count("\n")
 
 
-def find_archive(store: Database, label: str) -> Source | None:
-    return next(iter(select_sources(store, "label = ? AND kind = 'conversation'", label)), None)
+# -- The history --
+# One database holds the archives of all a project's conversations. It is the only record of what was said and done.
+#
+# A hook does not wait for it. It leaves a file in `waiting/`, which says where a transcript is, or for a host with none
+# holds the messages. `History.read` is the one way out, and applies the user's Read rules.
+
+HISTORY = Schema(
+    "history",
+    (
+        """CREATE TABLE archives (
+            label TEXT NOT NULL UNIQUE,
+            session TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            host TEXT NOT NULL,
+            path TEXT NOT NULL,
+            root TEXT NOT NULL,
+            folder TEXT NOT NULL,
+            seen REAL NOT NULL,
+            count INTEGER NOT NULL,
+            lines INTEGER NOT NULL,
+            size INTEGER NOT NULL,
+            result_bytes INTEGER NOT NULL,
+            departed INTEGER NOT NULL,
+            read_at TEXT NOT NULL,
+            uid TEXT NOT NULL,
+            id INTEGER PRIMARY KEY AUTOINCREMENT);
+        CREATE TABLE messages (
+            id INTEGER PRIMARY KEY,
+            archive INTEGER NOT NULL,
+            line INTEGER NOT NULL,
+            size INTEGER NOT NULL,
+            time REAL NOT NULL,
+            kind TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            status TEXT NOT NULL,
+            identity TEXT NOT NULL,
+            offset INTEGER NOT NULL,
+            text TEXT NOT NULL);
+        CREATE INDEX messages_by_line ON messages (archive, line);
+        CREATE INDEX messages_by_kind ON messages (archive, kind);
+        CREATE TABLE notes (
+            archive INTEGER NOT NULL, key TEXT NOT NULL, value NOT NULL, PRIMARY KEY (archive, key)) WITHOUT ROWID;
+        CREATE TABLE purged (identity TEXT PRIMARY KEY) WITHOUT ROWID""",
+    ),
+    sync="NORMAL",
+)
+ARCHIVE_LABEL = "conversation:"  # then its id, and after a slash a subagent's
+ID_BITS = 32  # a message's id is its archive's, shifted by so many bits, plus its place in that archive
+WAITING_PER_COMMIT = 200
+STORED_OUTPUT = regex(r'source="(out-\d{1,9})"')
 
 
-def read_archive(store: Database, archive: Source) -> list[ArchivedMessage]:
-    return parse_archive("".join(text for _, _, text in stored_blocks(store, archive)), archive.label)
+class Dialect(Record):
+    """All that this part needs to know of a host."""
+
+    role_of: Callable[[str], str]  # a tool's
+    with_tool: Callable[[Event, str, Json], Event]  # fills in a call's tool and arguments
+    transcripts: TranscriptFormat | None
+    kept_days: Callable[[Project], int]  # how long the user has told it to keep a conversation, or 0
+    hides_results: Callable[[Project], bool]  # whether a hook of the user's may hide parts of what its agent reads
 
 
-def purge_times(project: Project) -> Json:
+class Recording(Record):
+    """One agent's conversation, and where its host keeps it."""
+
+    host: str
+    session: str
+    agent: str = ""
+    path: str = ""  # of its transcript; without one, the hooks pass its messages on
+    root: str = ""  # of the worktree that it ran in
+    folder: str = ""  # where it started
+
+    @property
+    def label(self) -> str:
+        return mask_secrets(ARCHIVE_LABEL + "/".join(filter(None, [self.session, self.agent])))
+
+
+class Archive(Record):
+    """One agent's conversation in the history."""
+
+    label: str
+    session: str
+    agent: str
+    host: str
+    path: str
+    root: str
+    folder: str
+    seen: float = 0  # when its last message was, or else when we heard of it
+    count: int = 0  # of its messages
+    lines: int = 0
+    size: int = 0
+    result_bytes: int = 0  # of that, what the cache may take back
+    departed: int = 0  # so many messages have left the agent's context
+    read_at: str = ""  # the transcript's stamp when all of it had been read
+    uid: str = ""  # changes whenever text is taken out
+    id: int = 0
+
+    def message_id(self, place: int) -> int:
+        """The id of the message at this place, counted from 0."""
+        return (self.id << ID_BITS) + place
+
+    @cached_property
+    def last_active(self) -> float:
+        return modified_time(self.path) or self.seen
+
+    @property
+    def can_be_resumed(self) -> bool:
+        """Whether its host may still have it. Without a transcript to look at, we take it that it does."""
+        return not self.path or exists(self.path) or exists(self.path + PACKED)
+
+
+class NewMessage(Record):
+    """A message on its way into the history."""
+
+    text: str  # as `archive_text` gives it
+    time: float
+    identity: str = ""  # shared by its copies in other conversations
+    offset: int = 0  # of its line in the transcript
+
+
+def modified_time(path: str) -> float:
+    """When a file last changed, or 0 if it is gone."""
+    return int(file_stamp(path).partition(":")[2] or 0) / 1e9
+
+
+def purge_times(folder: str) -> Json:
     """When each conversation was purged, and under "" the whole project. The hosts' transcripts outlive a purge."""
-    return read_json(project.cache("purged.json"))
+    return read_json(os.path.join(folder, "purged.json"))
 
 
-def note_purge(project: Project, sessions: Iterable[str]) -> None:
-    times = purge_times(project) | dict.fromkeys(sessions, time.time())
-    write_file(project.cache("purged.json"), to_json(times).encode(), durable=True)
+def leave_for_history(project: Project, recording: Recording, messages: Sequence[Message] = ()) -> None:
+    """For a hook: says where a conversation's transcript is, or passes on the messages of one that has none."""
+    entries = [[archive_text(message), message.time] for message in messages]
+    name = f"{time.time_ns()}-{os.getpid()}" if entries else f"0-{fingerprint(recording.label)}"
+    content = {"recording": recording.as_dict(), "entries": entries}
+    write_file(project.cache("waiting", f"{name}.json"), well_formed(to_json(content)).encode())
 
 
-def purged_until(times: Json, session: str) -> float:
-    """The time up to which a conversation has been purged, or 0."""
-    return float(max(times.get("", 0), times.get(session, 0)))
+class History:
+    """A project's history, open for a `with` block. `dialects` has each host's by its id, and under "" any other's."""
+
+    def __init__(self, project: Project, dialects: Mapping[str, Dialect], folder: str, wait: float) -> None:
+        self.project, self.dialects, self.folder = project, dialects, folder
+        self.db = Database(os.path.join(folder, "history.db"), HISTORY, wait)
+        self.purged = purge_times(folder)
+        self.skipped: dict[str, str] = {}  # by its name, why a transcript could not be read
+
+    def __enter__(self) -> History:
+        self.db.__enter__().run("PRAGMA secure_delete = ON")
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.db.__exit__(kind, error, trace)
+
+    @cached_property
+    def guard(self) -> ReadGuard:
+        return ReadGuard(self.project)
+
+    @cached_property
+    def limits(self) -> dict[str, float]:
+        """For each host that the user has told to delete old conversations, the time before which it does."""
+        days = {host: dialect.kept_days(self.project) for host, dialect in self.dialects.items()}
+        return {host: time.time() - count * DAY for host, count in days.items() if count > 0}
+
+    def is_overdue(self, host: str, last_active: float) -> bool:
+        """Whether the user has told a host to delete a conversation as old as this."""
+        return last_active < self.limits.get(host, 0)
+
+    def purged_until(self, session: str) -> float:
+        """The time up to which a conversation has been purged, or 0."""
+        return float(max(self.purged.get("", 0), self.purged.get(session, 0)))
+
+    def dialect(self, archive: Archive) -> Dialect:
+        return self.dialects.get(archive.host) or self.dialects[""]
+
+    def archives(self, condition: str = "1", *values: object) -> list[Archive]:
+        """The archives that meet a condition in SQL."""
+        return [Archive(*row) for row in self.db.all(f"SELECT * FROM archives WHERE {condition}", *values)]
+
+    def archive(self, label: str) -> Archive | None:
+        return next(iter(self.archives("label = ?", label)), None)
+
+    def note(self, archive: Archive, key: str) -> Any:
+        """What is noted for an archive under this key, or None. Notes say how far its transcript has been followed."""
+        return self.db.one("SELECT value FROM notes WHERE archive = ? AND key = ?", archive.id, key)
+
+    def set_notes(self, archive: Archive, notes: Mapping[str, object]) -> None:
+        self.db.run_many("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", ((archive.id, *n) for n in notes.items()))
+
+    def register(self, recording: Recording) -> Archive:
+        """A recording's archive, which is made if there is none. It notes where the transcript now is."""
+        host, session, agent, path, root, folder = map(well_formed, recording.as_row())
+        new = Archive(recording.label, session, agent, host, path, root, folder, time.time())
+        found = self.archive(new.label)
+        if not found:
+            values = [*new.but(uid=os.urandom(8).hex()).as_row()[:-1], None]
+            self.db.run(f"INSERT OR IGNORE INTO archives VALUES ({', '.join('?' * len(values))})", *values)
+        elif path and path != found.path and modified_time(path) >= modified_time(found.path):
+            self.db.run("UPDATE archives SET host = ?, path = ? WHERE id = ?", new.host, path, found.id)
+        else:
+            return found
+        return self.archives("label = ?", new.label)[0]
+
+    def append(self, archive: Archive, entries: Iterable[NewMessage]) -> None:
+        """Adds messages to an archive, and brings its record up to date, inside the caller's transaction."""
+        purged = self.purged_until(archive.session)
+        for entry in entries:
+            text = entry.text
+            was_purged = entry.identity and self.db.one("SELECT 1 FROM purged WHERE identity = ?", entry.identity)
+            if (was_purged or (purged and entry.time <= purged)) and not text.startswith(f"{MESSAGE_MARK}rewind"):
+                text = purged_text(text)
+            message = parse_message(text[: text.index("\n")], "", 0).message
+            size = byte_size(text)
+            row: list[object] = [archive.message_id(archive.count), archive.id, archive.lines + 1, size, entry.time]
+            row += [message.kind, message.tool, message.status, entry.identity, entry.offset, text]
+            self.db.run("INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+            archive.count += 1
+            archive.lines += text.count("\n")
+            archive.size += size
+            archive.seen = entry.time or archive.seen
+            if message.kind == "compaction":
+                archive.departed = archive.count
+            elif message.kind in ("call", "note"):
+                archive.result_bytes += size
+                self.set_notes(archive, dict.fromkeys(STORED_OUTPUT.findall(text), 0))  # these last as long as it does
+        fields = ("seen", "count", "lines", "size", "result_bytes", "departed", "read_at")
+        update = f"UPDATE archives SET {', '.join(f'{name} = ?' for name in fields)} WHERE id = ?"
+        self.db.run(update, *(getattr(archive, name) for name in fields), archive.id)
+
+    def take_waiting(self, deadline: float) -> None:
+        """Takes in what the hooks have left, the oldest first, until the deadline."""
+        paths = [path for path in list_folder(os.path.join(self.folder, "waiting")) if path.endswith(".json")]
+        for start in range(0, len(paths), WAITING_PER_COMMIT):
+            batch = paths[start : start + WAITING_PER_COMMIT]
+            self.db.begin()
+            for path in batch:
+                if left := embedded_json(read_text(path)):
+                    self._take_left(os.path.basename(path), left)
+            self.db.commit()
+            for path in batch:
+                remove_file(path)
+            if time.monotonic() > deadline:
+                return
+
+    def _take_left(self, name: str, left: Json) -> None:
+        """Takes in the content of one waiting file, unless it is in already, or a transcript has the same."""
+        archive = self.register(Recording(**left["recording"]))
+        if not left["entries"] or archive.path or self.note(archive, name):
+            return
+        if archive.session in self.purged and not archive.count:
+            self.append(archive, [NewMessage(purged_text("\n\n"), 0)])
+        self.append(archive, (NewMessage(*entry) for entry in left["entries"]))
+        self.set_notes(archive, {name: 1})
+
+    def undone(self, archive: Archive, end: int) -> list[range]:
+        """The ids of the messages that are not on the way to the one before the place `end`, the latest first."""
+        query = "SELECT id, text FROM messages WHERE archive = ? AND kind = 'rewind' AND id < ? ORDER BY id DESC"
+        ranges: list[range] = []
+        for row, text in self.db.all(query, archive.id, archive.message_id(end)):
+            if not ranges or row < ranges[-1].start:
+                ranges.append(range(max(archive.message_id(0), row - int(text.split("\n")[1])), row + 1))
+        return ranges
+
+    def _here(self, archive: Archive, path: str) -> str:
+        """The place in this worktree for a path of a conversation that may have run in another, or before a move."""
+        inside = path_below(archive.root, os.path.normpath(path)) if archive.root and os.path.isabs(path) else path
+        return self.project.path(path) if inside == path else os.path.normpath(os.path.join(self.project.root, inside))
+
+    def event(self, archive: Archive, call: Message) -> Event:
+        """An archived call, as its host's hook would have had it."""
+        folder = self._here(archive, os.path.join(call.folder or archive.folder, dig_text(call.args, "workdir")))
+        event = Event("post", "", self.project, {}, {}, result_of(call), cwd=folder)
+        return self.dialect(archive).with_tool(event, call.tool, call.args)
+
+    def _withheld(self, archive: Archive, text: str) -> str:
+        """The notice to give in place of a message that has a denied file's text; or ""."""
+        if not (self.guard.rules and text.startswith((f"{MESSAGE_MARK}call", f"{MESSAGE_MARK}note"))):
+            return ""
+        message = parse_message(text, "", 0).message
+        paths = [dig_text(message.args, "path")]
+        if message.kind == "call":
+            event = self.event(archive, message)
+            paths = [*files_behind(event), *files_quoted(event.result.text, [event.cwd, event.absolute(event.path)])]
+        return self.guard.notice(place for path in paths if path for place in (path, self._here(archive, path)))
+
+    def read(self, archive: Archive, condition: str, *values: object) -> Iterator[tuple[int, str]]:
+        """The first line and the text of each message that meets a condition in SQL, as the agent may have it."""
+        for line, text in self.db.run(f"SELECT line, text FROM messages WHERE {condition}", *values):
+            notice = self._withheld(archive, text)
+            yield line, emptied(text, notice) if notice else text
+
+    def messages(self, archive: Archive, condition: str, *values: object) -> Iterator[ArchivedMessage]:
+        return (parse_message(text, archive.label, line) for line, text in self.read(archive, condition, *values))
+
+    def text(self, archive: Archive) -> StoredText:
+        """An archive, to be read by its lines like any source."""
+        start = "SELECT max(line) FROM messages WHERE archive = :1 AND line <= :2"
+        onward = partial(self.read, archive, f"archive = :1 AND line >= ({start}) ORDER BY line", archive.id)
+        return StoredText(archive.label, archive.lines, archive.size, onward)
+
+
+# -- Archiving --
+# Follows a transcript from where it was left, a batch at a time. Each batch is one transaction with the follower's
+# state, so a kill or a deadline loses no progress, and no line is read twice.
+
+FIRST_BATCH_BYTES, BATCH_READ_BYTES = 128 * KB, 4 * MB  # of a transcript; a first prompt is mostly in the first
+ENDING_BYTES = 200  # before the place where a file was left; if they change, the file has been rewritten
+FOLLOWER = "follower"  # the key of the note that holds its state
+
+
+def _ending_at(path: str, offset: int) -> str:
+    """Names the bytes before an offset of a transcript."""
+    with open_transcript(path) as file:
+        file.seek(max(0, offset - ENDING_BYTES))
+        return fingerprint(file.read(min(offset, ENDING_BYTES)).hex())
 
 
 class Archiver:
-    """Brings one archive up to date. Another process may do the same; then the first to write goes on."""
+    """Archives one batch of a transcript. Another process may do the same; then the first to write goes on."""
 
-    def __init__(self, store: Database, recording: Recording, purged: float) -> None:
-        self.store = store
-        self.recording = recording
-        self.purged = purged
-        self.archive = find_archive(store, recording.label)
-        if self.archive:
-            self.state = state_of(self.archive)
+    def __init__(self, history: History, archive: Archive, form: TranscriptFormat) -> None:
+        self.history, self.archive = history, archive
+        self.found = history.note(archive, FOLLOWER)
+        self.files = form.files_of(archive.path)
+        self.loaded: dict[int, Exchange] = {}  # by their numbers
+        state = embedded_json(self.found)
+        self.read: dict[str, list[Any]] = state.get("read", {})  # by each file's name, an offset and the ending there
+        self.exchanges: int = state.get("exchanges", 0)  # so many have a number
+        left = ((path, self.read[name]) for path, _ in self.files if (name := transcript_name(path)) in self.read)
+        self.is_afresh = not state or any(_ending_at(path, offset) != ending for path, (offset, ending) in left)
+        if self.is_afresh:  # any messages that it has are taken back, and their lines stay
+            self.read = {}
+            self.transcript = Transcript(form, archive.count)
         else:
-            self.state = ArchiveState()
-        self.state.host = recording.host
-        self.state.path = recording.path
-        self.lines = self.archive.lines if self.archive else 0
-        self.unwritten: list[str] = []
+            self.transcript = Transcript(form, archive.count, self._noted_exchange)
+            self.transcript.restore(state["transcript"], self._exchange, partial(lines_at, self.files))
 
-    def update(self, messages: Callable[[], Iterable[Message]], stamp: str, deadline: float) -> bool:
-        """Adds the messages that are new, until the deadline. True if that was all of them.
+    def _exchange(self, number: int) -> Exchange:
+        if number not in self.loaded:
+            self.loaded[number] = Exchange(*parse_json(self.history.note(self.archive, f"#{number}") or "[0]"))
+        return self.loaded[number]
 
-        `stamp` changes whenever the messages do. If the last archived one is no longer among them, they have been
-        rewritten. Then they are all added anew, after a rewind that takes back the old ones, whose lines stay.
-        """
-        if stamp and stamp == self.state.read_at:
-            return True
-        is_new = not self.state.mark
-        size = 0
-        for message in messages():
-            if time.monotonic() > deadline:
-                self._write()
-                return False
-            if is_new:
-                size += self._add(message)
-            is_new = is_new or message.identity == self.state.mark
-            if size > BLOCKS_PER_COMMIT * BLOCK_CHARS:
-                self._write()
-                size = 0
-        if not is_new:
-            self._add(Message("rewind", str(self.lines), time=time.time()))  # no fewer than there are messages
-            return self.update(messages, stamp, deadline)
-        self.state.read_at = stamp
-        self._write()
-        return True
+    def _noted_exchange(self, key: str) -> Exchange | None:
+        number = self.history.note(self.archive, fingerprint(key))
+        return self._exchange(number) if number else None
 
-    def note_leaving(self) -> None:
-        """Notes that all that is archived has left the agent's context, so a search is to cover it."""
-        self.state.left = self.lines
-        self._write()
+    def _numbered(self, exchange: Exchange) -> int:
+        """An exchange's number, under which it is then saved."""
+        if not exchange.number:
+            self.exchanges = exchange.number = self.exchanges + 1
+            self.loaded[exchange.number] = exchange
+        return exchange.number
 
-    def _add(self, message: Message) -> int:
-        """Queues a message for writing, and gives its size."""
-        text = archive_text(message)
-        if self.purged and message.time <= self.purged:  # its lines stay, empty, so that no address finds another text
-            text = f"{MESSAGE_MARK}gap | purged" + "\n" * text.count("\n")
-        text = mask_secrets(text)
-        self.unwritten.append(text)
-        self.lines += text.count("\n")
-        self.state.mark = message.identity
-        if message.kind == "compaction":
-            self.state.left = self.lines
-        return len(text)
-
-    def _write(self) -> None:
-        """Writes the queued messages and the state."""
-        if not self.lines:
+    def _entries_of(self, offset: int, line: Json | None) -> Iterator[NewMessage]:
+        """The messages that a line completes, for the archive's agent."""
+        if line and line.get(self.transcript.form.aside) and not self.archive.agent:
             return
-        if not has_room(self.store.path):
-            raise StoreError(f"The disk that holds {self.store.path} is nearly full.")
-        self.store.transact(self._append)
-        self.unwritten = []
+        for message in self.transcript.take(line, offset):
+            if self.archive.agent and message.kind == "user" and not message.details:
+                message.kind = "task"
+            if message.kind != "cleared":
+                yield NewMessage(
+                    archive_text(message), message.time, message.identity * bool(message.time), message.offset
+                )
 
-    def _append(self, store: Database) -> None:
-        """The transaction of `_write`. It raises ArchiveOvertaken if the archive is no longer as it was found."""
-        present = find_archive(store, self.recording.label)
-        if present != self.archive:
-            raise ArchiveOvertaken(f"{self.recording.label} was changed by another process; try again.")
-        archive = present or add_source(
-            store, Source(self.recording.label, "conversation", session=self.recording.session)
+    def follow(self, room: int) -> bool:
+        """Archives about so many more bytes. True if that was all of them."""
+        stamp = file_stamp(self.archive.path)
+        entries: list[NewMessage] = []
+        for path, end in self.files:
+            name = transcript_name(path)
+            if not path:
+                entries += self._entries_of(0, None) if self.is_afresh else ()
+                continue
+            offset = start = self.read.get(name, [0])[0]
+            for after, line in transcript_entries(path, start):
+                if offset >= end or offset - start >= room:
+                    break
+                entries += self._entries_of(offset, line)
+                offset = after
+            self.read[name] = [offset, _ending_at(path, offset)]
+            if (room := room - (offset - start)) <= 0:
+                break
+        return self._write(entries, stamp if room > 0 else "") and room > 0
+
+    def _write(self, entries: Sequence[NewMessage], stamp: str) -> bool:
+        """Writes the messages and the state. False if another process was quicker, or has purged the archive."""
+        history, db = self.history, self.history.db
+        notes: Json = {fingerprint(key): self._numbered(item) for key, item in self.transcript.exchanges.items()}
+        state = self.transcript.saved(self._numbered)
+        notes[FOLLOWER] = json.dumps({"read": self.read, "exchanges": self.exchanges, "transcript": state})
+        notes |= {f"#{number}": json.dumps(exchange.as_row()) for number, exchange in self.loaded.items()}
+        if not has_room(db.path):
+            raise StoreError(f"The disk that holds {db.path} is nearly full.")
+        db.begin()
+        present = next(iter(history.archives("id = ? AND count = ?", self.archive.id, self.archive.count)), None)
+        is_first = present is not None and history.note(present, FOLLOWER) == self.found
+        if present and is_first:
+            if self.is_afresh:
+                db.run("DELETE FROM notes WHERE archive = ? AND key NOT GLOB 'out-*'", present.id)
+            present.read_at = stamp
+            history.append(present, entries)
+            history.set_notes(present, notes)
+        db.commit()
+        return is_first
+
+
+def up_to_date(history: History, archive: Archive, deadline: float = float("inf")) -> Archive:
+    """The archive with what is new in its transcript: all of that, or at the deadline at least one batch."""
+    form = history.dialect(archive).transcripts
+    room = FIRST_BATCH_BYTES
+    while form and not is_current(history, archive):
+        is_done = Archiver(history, archive, form).follow(room)
+        present = history.archive(archive.label)
+        if not present or is_done or time.monotonic() > deadline:
+            return present or archive.but(count=0, lines=0)
+        archive, room = present, min(4 * room, BATCH_READ_BYTES)
+    return archive
+
+
+def is_current(history: History, archive: Archive) -> bool:
+    """Whether there is nothing to add to an archive: it has all of its transcript, or that is gone or purged."""
+    is_unchanged = file_stamp(archive.path) in ("", archive.read_at)
+    return is_unchanged or modified_time(archive.path) <= history.purged_until(archive.session)
+
+
+# -- Finding conversations --
+# A hook names the transcript of each conversation that it serves. The others are found among the hosts' own.
+
+OPENING_LINES = 50  # within these a transcript names its host and its folder
+
+
+def transcripts_in(paths: Iterable[str]) -> list[str]:
+    """The files named, and those in the folders named. A folder that cannot be listed stands for its files."""
+    found: list[str] = []
+    for path in paths:
+        if not os.path.exists(path):
+            raise Problem(f"There is no {path}. Name transcripts (.jsonl), or folders that hold them.")
+        if not os.path.isdir(path):
+            found.append(path)
+            continue
+        errors: list[OSError] = []
+        walked = os.walk(path, onerror=errors.append)
+        inside = [os.path.join(folder, name) for folder, _, names in walked for name in names]
+        found += sorted(item for item in inside if item.removesuffix(PACKED).endswith(".jsonl"))
+        found += [error.filename for error in errors]
+    return list(dict.fromkeys(found))
+
+
+def hosts_transcripts(forms: Iterable[TranscriptFormat | None]) -> list[str]:
+    """The paths of all transcripts that the hosts with these formats keep, of any project."""
+    return transcripts_in(folder for form in forms if form for folder in form.folders() if os.path.isdir(folder))
+
+
+def transcript_opening(path: str, dialects: Mapping[str, Dialect]) -> tuple[str, TranscriptOpening]:
+    """The id of the host that wrote a transcript, or "" if we know none such; and what its first lines say."""
+    found = "", TranscriptOpening()
+    for _, entry in islice(transcript_entries(path), OPENING_LINES):
+        for host, dialect in dialects.items():
+            if opening := entry and dialect.transcripts and dialect.transcripts.opening_in(entry, path):
+                found = host, opening
+        if found[1].folder:
+            break
+    return found
+
+
+def _root_in(project: Project, folder: str) -> str:
+    """The top of the project's worktree that a folder lies in, or once lay in; "" if it is another project's."""
+    there = project_at(folder)
+    if there.repository == project.repository:
+        return there.root
+    return next((root for root in former_roots(project) if is_inside(folder, root)), "")
+
+
+def discover(history: History, name: str = "", deadline: float = float("inf")) -> bool:
+    """Registers the project's transcripts that have `name` in theirs, the latest first. True if there was time."""
+    known = {archive.path for archive in history.archives()}
+    paths = hosts_transcripts(dialect.transcripts for dialect in history.dialects.values())
+    root_of = lru_cache(maxsize=None)(partial(_root_in, history.project))
+    unknown = (path for path in paths if path not in known and name in os.path.basename(path))
+    for changed, path in sorted(((modified_time(path), path) for path in unknown), reverse=True):
+        if time.monotonic() > deadline:
+            return False
+        try:
+            host, opening = transcript_opening(path, history.dialects)
+            root = opening.folder and root_of(opening.folder)
+        except CannotUnpack as error:
+            history.skipped[os.path.basename(path)] = str(error)
+            continue
+        except (OSError, ValueError):  # one transcript costs only itself
+            continue
+        session = opening.session or os.path.basename(path)
+        if root and changed > history.purged_until(session) and not history.is_overdue(host, changed):
+            history.register(Recording(host, session, opening.agent, path, root, opening.folder))
+    return True
+
+
+def skipped_note(history: History) -> str:
+    """A sentence on the transcripts that could not be unpacked, or ""."""
+    names, why = list(history.skipped), max(history.skipped.values(), default="")
+    return f"Skipped {some_of(names, 3)}, of this project or another: {why}." if names else ""
+
+
+def find_archive(history: History, label: str) -> Archive | None:
+    """The archive with this label, which is looked for among the hosts' transcripts if it has none that is there."""
+    archive = history.archive(label)
+    if not archive or not archive.can_be_resumed:
+        discover(history, label.removeprefix(ARCHIVE_LABEL).rpartition("/")[2])
+    return history.archive(label)
+
+
+def latest_first(archives: Iterable[Archive]) -> list[Archive]:
+    return sorted(archives, key=lambda archive: -archive.last_active)
+
+
+def archive_all(history: History, archives: Sequence[Archive], deadline: float) -> tuple[list[Archive], list[Archive]]:
+    """Brings archives up to date in their order. Gives them all, and those that the deadline left unfinished."""
+    current = []
+    for archive in archives:
+        try:
+            current.append(up_to_date(history, archive, deadline) if time.monotonic() < deadline else archive)
+        except (OSError, CannotUnpack) as error:  # one transcript costs only itself
+            log_error("archive", error)
+    is_late = time.monotonic() >= deadline
+    return current, [archive for archive in current if is_late and not is_current(history, archive)]
+
+
+def not_covered(archives: Sequence[Archive]) -> str:
+    """The sentence for a search that had no time for these archives, or with none for looking at all transcripts."""
+    which = "older conversations"
+    if archives:
+        which = f"conversations last active up to {dated(archives[0].last_active)} (at most {len(archives):,})"
+    return f"Not covered yet: {which}. Search again shortly."
+
+
+# -- A conversation's story --
+# The messages that stand in a conversation, after those of all that it goes on from. Of a very long one, the old calls
+# and remarks are only counted, so a recap takes about the same time however much has been archived.
+
+STORY_STEPS, STORY_BYTES = 3000, 24 * MB  # so many of the latest calls and remarks are read
+RECENT_CALLS = 400  # only among these are failures still open, and results worth keeping
+LASTING_ROLES = ("todo", "task", "sql", "plan", "skill")  # such calls are read, however old they are
+WORDED_STATUSES = (IN_FORCE, REASON, MESSAGE, SETTING, NEW_SETTING)  # and such notes
+
+
+class Reading(Record):
+    """How a story is to be read."""
+
+    steps: int = STORY_STEPS
+    is_exact: bool = False  # with the words that the model was really given; for that conversation's own agent
+    file_name: str = ""  # also the old calls that name this
+
+
+def _standing_rows(history: History, archive: Archive, end: int) -> list[Any]:
+    """The id, line, size, kind, tool and status of each message on the way to the place `end`, the latest first."""
+    query = "SELECT id, line, size, kind, tool, status FROM messages WHERE id >= ? AND id < ? ORDER BY id DESC"
+    rows, until = [], archive.message_id(end)
+    for gap in [*history.undone(archive, end), range(archive.message_id(0))]:
+        rows += history.db.all(query, gap.stop, until)
+        until = gap.start
+    return rows
+
+
+def _worth_reading(history: History, archive: Archive, rows: Sequence[Any], reading: Reading) -> set[int]:
+    """The ids of the latest messages, and of older ones that last: the user's words, final answers and the like."""
+    role_of = lru_cache(maxsize=None)(history.dialect(archive).role_of)
+    steps, room, following = reading.steps, STORY_BYTES, ""
+    wanted = set()
+    for row, _, size, kind, tool, status in rows:
+        lasts = {
+            "call": kind == "call" and role_of(tool) in LASTING_ROLES,
+            "note": status in WORDED_STATUSES,
+            "agent": following == "user",
+        }
+        if (steps > 0 and room > 0) or lasts.get(kind, True):
+            wanted.add(row)
+        steps -= kind in ("call", "agent")
+        room -= size
+        following = kind if kind in ("call", "agent", "user") else following
+    if reading.file_name and len(wanted) < len(rows):
+        naming = "SELECT id FROM messages WHERE archive = :1 AND instr(text, :2) BETWEEN 1 AND instr(text, :3)"
+        wanted.update(row for (row,) in history.db.all(naming, archive.id, reading.file_name, f"\n{RESULT_LINE}\n"))
+    return wanted
+
+
+def _as_it_was_said(history: History, archive: Archive, item: ArchivedMessage, row: int) -> Message:
+    """A message with its secrets and private parts, which only the transcript has.
+
+    Words of the user's that cannot be had become a gap.
+    """
+    message, form = item.message, history.dialect(archive).transcripts
+    is_spoken = message.kind in USERS_KINDS
+    if not ((is_spoken or message.status in WORDED_STATUSES) and is_redacted(message.text)):
+        return message
+    originals: list[Message] = []
+    if form and os.path.isfile(archive.path):
+        offset = history.db.one("SELECT offset FROM messages WHERE id = ?", row)
+        calls = history.messages(
+            archive, "archive = ? AND offset = ? AND kind = 'call' AND id < ?", archive.id, offset, row
         )
-        append_blocks(store, archive, _archive_blocks(self.unwritten))
-        store.run("UPDATE sources SET stamp = ? WHERE id = ?", to_json(self.state.as_dict()), archive.id)
-        self.archive = find_archive(store, archive.label)
+        asked = {call.message.call_id: call.message for call in calls} if message.kind != "user" else {}
+        for line in lines_at(form.files_of(archive.path), offset):
+            for found in form.messages_in(line):
+                call = asked.get(found.call_id) if found.kind == "result" else None
+                originals += following_from(form, found.but(tool=call.tool, args=call.args)) if call else [found]
+    alike = [found for found in originals if stored_form(found) == message.text]
+    if alike:
+        return message.but(text=min(alike, key=lambda found: found.args != message.args).text)
+    return Message("gap") if is_spoken else message
 
 
-class ArchiveOvertaken(Problem):
-    """Another process has written to an archive, or has purged it, since it was looked at."""
+def read_story(history: History, archive: Archive, end: int, reading: Reading) -> list[ArchivedMessage]:
+    """The messages that stand in one archive before the place `end`. A span counts each run that is not read."""
+    rows = _standing_rows(history, archive, end)
+    wanted = _worth_reading(history, archive, rows, reading)
+    story = []
+    for is_wanted, group in groupby(reversed(rows), lambda row: row[0] in wanted):
+        run = list(group)
+        if not is_wanted:
+            counts = Counter(row[3] for row in run if row[3] != "note" or not row[5])
+            last = history.db.one("SELECT line FROM messages WHERE id = ?", run[-1][0] + 1) or archive.lines + 1
+            story.append(ArchivedMessage(Message("span", args=counts), archive.label, "", run[0][1], last - 1))
+            continue
+        ids = [row[0] for row in run]
+        found = history.messages(archive, "id IN (SELECT value FROM json_each(?)) ORDER BY id", to_json(ids))
+        for row, item in zip(ids, list(found)):
+            if reading.is_exact:
+                item.message = _as_it_was_said(history, archive, item, row)
+            story.append(item)
+    return story
 
 
-def _archive_blocks(texts: Iterable[str]) -> Iterator[str]:
-    """Joins texts, and cuts them into blocks of whole lines."""
-    text, at = "".join(texts), 0
-    while at < len(text):
-        end = text.find("\n", at + ARCHIVE_BLOCK_CHARS) + 1 or len(text)
-        yield text[at:end]
-        at = end
+def _earlier_chapter(history: History, pickup: ArchivedMessage, reading: Reading) -> list[ArchivedMessage]:
+    """The messages of a conversation that another has picked up, as far as they were retold to it."""
+    label, _, lines = pickup.message.text.rpartition(" ")
+    archive = find_archive(history, label)
+    if archive and archive.lines < int(lines):
+        archive = up_to_date(history, archive)
+    if not archive or not archive.count:
+        return [pickup.but(message=Message("gap"))]
+    end = history.db.one("SELECT count(*) FROM messages WHERE archive = ? AND line <= ?", archive.id, int(lines))
+    return read_story(history, archive, end, reading)
 
 
-def call_fact(event: Event, delivered: str) -> Fact:
-    """A call with its result, for a conversation whose host keeps no transcript that we can read."""
-    result, args = event.result, event.args
-    status = "failed" if result.failed else "ok"
+def _copies_at_start(chapter: Sequence[ArchivedMessage], earlier: Sequence[ArchivedMessage]) -> int:
+    """How many messages at the start of a fork are only copies of its parent's last ones."""
+    if not earlier:
+        return 0
+    told = {(item.when, item.message.call_id, item.message.text) for item in earlier[-RECENT_CALLS:]}
+    for count, item in enumerate(chapter):
+        is_copy = (item.when, item.message.call_id, item.message.text) in told
+        if not is_copy and item.message.kind not in ("compaction", "pickup") and item.message.status != FLEETING:
+            return count
+    return max(0, len(chapter) - 1)
+
+
+def whole_story(history: History, archive: Archive, reading: Reading, end: int = 0) -> list[ArchivedMessage]:
+    """The messages that stand in a conversation, up to the place `end`, after those of all that it goes on from.
+
+    The conversations that it was forked from are read in the same way. One that was handed over is read as stored.
+    """
+    chapters = [read_story(history, archive, end or archive.count, reading)]
+    readings = {archive.label: reading}
+    for chapter in chapters:
+        for pickup in (item for item in reversed(chapter) if item.message.kind == "pickup"):
+            label = pickup.message.text.rpartition(" ")[0]
+            if label not in readings:
+                is_fork = pickup.message.tool == BY_COMPACTION
+                readings[label] = readings[pickup.label] if is_fork else reading.but(is_exact=False)
+                chapters.append(_earlier_chapter(history, pickup, readings[label]))
+    story: list[ArchivedMessage] = []
+    for chapter in reversed(chapters):
+        story += chapter[_copies_at_start(chapter, story) :]
+    return story
+
+
+def calls_among(history: History, story: Sequence[ArchivedMessage]) -> list[ArchivedCall]:
+    """The story's calls, each as its own host's hook would have had it."""
+    archives = {label: history.archive(label) for label in {item.label for item in story}}
+    calls = ((at, item, archives[item.label]) for at, item in enumerate(story) if item.message.kind == "call")
+    return [ArchivedCall(at, history.event(archive, item.message)) for at, item, archive in calls if archive]
+
+
+# -- Conversations with no transcript --
+# Where a host keeps none that we can read, its hooks pass the same messages on. Another hook may yet block a prompt, so
+# that waits in the temp folder, and counts once the model has answered it.
+
+HELD_PROMPT = f".{NAME}-prompt-"  # starts the name of such a file
+UNSEEN_RESULT = "[This result is not archived, as another hook may have changed it.]"
+
+
+def _held_name(project: Project | None, session: str | None) -> str:
+    """The name of the file that holds a conversation's prompt; or with None, the start of all such names."""
+    parts = takewhile(lambda part: part is not None, [data_path(), project and project.repository, session])
+    return HELD_PROMPT + "".join(f"{fingerprint(str(part))}-" for part in parts)
+
+
+def held_prompts(project: Project | None, session: str | None) -> list[str]:
+    """The files with the prompts that wait: one conversation's, one project's, or all."""
+    start = _held_name(project, session)
+    paths = (path for root in temp_roots(home())[:1] for path in list_folder(root))
+    return [path for path in paths if os.path.basename(path).startswith(start)]
+
+
+def _held_path(event: Event) -> str:
+    return os.path.join(temp_roots(home())[0], _held_name(event.project, event.session))
+
+
+def hold_prompt(event: Event, messages: Sequence[Message]) -> None:
+    """Keeps a prompt's messages until it is answered. One that was still waiting never was, and goes."""
+    remove_file(_held_path(event))
+    if messages:
+        with open_private(_held_path(event), "xb") as file:
+            file.write(to_json([[archive_text(message), message.time] for message in messages]).encode())
+
+
+def take_held_prompt(event: Event) -> list[Message]:
+    """The messages of the prompt that waits, if any does. Of hooks that run at once, only one gets them."""
+    path = _held_path(event)
+    taken = f"{path}{os.getpid()}"
+    try:
+        os.rename(path, taken)
+    except OSError:
+        return []
+    is_ours = sys.platform == "win32" or os.lstat(taken).st_uid == os.getuid()
+    entries = as_items(read_text(taken)) if is_ours else []
+    remove_file(taken)
+    return [parse_message(text, "", 0).message.but(time=when) for text, when in entries]
+
+
+def _call_message(event: Event, delivered: str) -> Message:
+    """A call with the result that the model gets."""
+    result = event.result
+    status = "failed" if result.failed else ENDED if event.command else "ok"
     if result.exit_code is not None:
         status = f"exit {result.exit_code}"
-    elif event.command and not result.failed:
-        status = ENDED
     if result.unfinished:
         status = "unfinished"
-    if event.task_id:
-        args = {**args, "taskId": event.task_id}
-    if result.first_line:
-        delivered = "\n".join(f"{at}\t{line}" for at, line in enumerate(result.text.split("\n"), result.first_line))
-    text = both_ends(mask_secrets(without_private(delivered[:MB])), CALL_EVENT_BYTES)
-    folder = event.cwd
-    if event.cwd == event.project.folder:
-        folder = ""
-    return Fact("call", archive_text(Message("call", text, event.call_id, event.tool, args, status, folder=folder)))
+    args = {**event.args, "taskId": event.task_id} if event.task_id else event.args
+    call = Message("call", delivered, event.call_id, event.tool, args, status, is_cut=result.cut)
+    call.folder = "" if event.cwd == event.project.root else event.cwd
+    call.has_answers = event.role == "ask"
+    return call
 
 
-LOGGED_KINDS = {"prompt": "user", "assent": "user", "answer": "answer", "said": "agent"}
-
-
-def logged_messages(log: Database, session: str, was_purged: bool) -> Iterator[Message]:
-    """A conversation as its hooks saw it, for a host whose transcript we cannot read."""
-    if was_purged:
-        yield Message("gap", identity="purged")
-    for row, when, kind, key, text in log.all(
-        "SELECT id, time, kind, key, text FROM events WHERE session = ? ORDER BY id", session
-    ):
-        place = {"time": when, "identity": f"{row} {when}"}
-        if kind in LOGGED_KINDS:
-            yield Message(LOGGED_KINDS[kind], text).but(**place)
-        elif kind == "pickup":
-            yield Message(kind, f"{key} {text}").but(**place)
-        elif kind == "call":
-            yield from (item.message.but(**place) for item in parse_archive(text, "")[:1])
+def hooked_messages(event: Event, delivered: str) -> list[Message]:
+    """The messages of an event. `delivered` is what the model gets of a call's result."""
+    messages = []
+    if event.kind == "prompt":
+        messages = list(user_messages(event.prompt, is_attested=True))
+    elif event.kind == "stop" and event.message.strip():
+        messages = [Message("agent", event.message.strip())]
+    elif event.kind == "post":
+        call = _call_message(event, delivered)
+        messages = [call, *following_from(None, call)]
+        if event.role == "ask" and not event.result.failed and delivered != UNSEEN_RESULT:
+            asked = dig_text(event.args, "questions.0.question", "question")
+            answers = event.answers.items() or [(asked, event.result.text)]
+            messages += [Message("answer", str(answer), args={"question": question}) for question, answer in answers]
+    return [message.but(time=time.time()) for message in messages]
 
 
 # -- Searching archives --
-# They are scanned, and never indexed: they grow all the time, and most are never searched.
+# The index is a database of its own, which grows with the archives and has one row for each message. It keeps no text
+# and cannot forget a row, so it is emptied whenever text has been taken out of the history, and made again on demand.
 
+HISTORY_INDEX = Schema(
+    "index of the history",
+    (
+        """CREATE TABLE progress (archive INTEGER PRIMARY KEY, uid TEXT NOT NULL, reached INTEGER NOT NULL);
+        CREATE VIRTUAL TABLE said USING fts5(text, content='', tokenize='porter unicode61');
+        CREATE VIRTUAL TABLE done USING fts5(text, content='', tokenize='porter unicode61')""",
+    ),
+)
+INDEXED_TABLES = ("said", "done")  # the words of user and agent; and calls and notes
+READ_MATCHES = 30  # of each table, and as many that have the query's words in a row
+PASSAGES_OF_A_MESSAGE = 3
 EXACT_BONUS = 2.0  # for a passage that holds the query just as it was written
 SPEAKER_BONUS = 0.15  # for words of the user or the agent, beside a tool's text
 SPEAKERS = {
@@ -12732,36 +13215,57 @@ SPEAKERS = {
 LINES_ROUND_MATCH = 3
 
 
-def _heading_before(store: Database, archive: Source, start: int) -> str:
-    """The heading of the message that goes on in the block at this offset."""
-    holds = "(substr(text, 1, 4) = :3 OR instr(text, char(10) || :3))"
-    query = f"SELECT text FROM blocks WHERE source = :1 AND start < :2 AND {holds} ORDER BY start DESC LIMIT 1"
-    text = "\n" + (store.one(query, archive.id, start, MESSAGE_MARK) or "")
-    return text.rpartition("\n" + MESSAGE_MARK)[2].partition("\n")[0]
+def open_history_index(history: History) -> Database:
+    return Database(os.path.join(history.folder, "history-index.db"), HISTORY_INDEX, history.db.wait)
 
 
-def _archive_chunks(store: Database, archive: Source, start: int) -> list[ChunkText]:
-    """The chunks of one block of an archive. None spans two messages, and its title says when and who."""
-    _, line, text = next(stored_blocks(store, archive, start))
-    chunks = []
-    for part in re.split(f"(?m)^(?={MESSAGE_MARK})", text):
-        if part.startswith(MESSAGE_MARK):
-            heading = part.partition("\n")[0]
-            body_start = len(heading) + 1
-        else:
-            heading = _heading_before(store, archive, start)
-            body_start = 0
-        message, when = parse_heading(heading)
-        speaker = SPEAKERS.get(message.kind)
-        if message.kind == "call":
-            speaker = f"a call of {message.tool}"
-        if speaker and not message.is_retrieval and message.status not in (SETTING, NEW_SETTING, FLEETING):
-            for begin, end in cut_ranges(part, body_start, len(part), CHUNK_CHARS):
-                chunk = Chunk(start + begin, start + end, f"{when} · {speaker}", message.kind == "call")
-                chunks.append(ChunkText(chunk, line + part.count("\n", 0, begin), part[begin:end]))
-        start += len(part)
-        line += part.count("\n")
-    return [item for item in chunks if item.line <= archive.lines]
+def prune_history_index(history: History, index: Database) -> None:
+    """Empties the index if it has words that the history no longer has, and leaves no trace of them."""
+    if set(index.all("SELECT archive, uid FROM progress")) - set(history.db.all("SELECT id, uid FROM archives")):
+        index.run("PRAGMA secure_delete = ON")
+        index.begin()
+        for table in INDEXED_TABLES:
+            index.run(f"INSERT INTO {table} ({table}) VALUES ('delete-all')")
+        index.run("DELETE FROM progress")
+        index.commit()
+        index.scrub()
+
+
+def _index_messages(history: History, index: Database, archive: Archive) -> int:
+    """Indexes an archive's next messages in one transaction, and gives how many of them are then in."""
+    index.begin()
+    reached: int = index.one("SELECT reached FROM progress WHERE archive = ?", archive.id) or 0
+    query = "SELECT id, kind, status, text FROM messages WHERE id >= ? AND id < ? ORDER BY id"
+    room = BATCH_READ_BYTES // 4
+    rows: dict[str, list[tuple[int, str]]] = {table: [] for table in INDEXED_TABLES}
+    for row, kind, status, text in history.db.run(
+        query, archive.message_id(reached), archive.message_id(archive.count)
+    ):
+        is_worded = (kind in SPEAKERS or kind == "call") and status not in (SETTING, NEW_SETTING, FLEETING)
+        if is_worded and not text.endswith(f"\n{ONLY_A_COPY}\n"):
+            rows["done" if kind in ("call", "note") else "said"].append((row, _index_forms(text.partition("\n")[2])[0]))
+        reached, room = reached + 1, room - len(text)
+        if room < 0:
+            break
+    else:
+        reached = max(reached, archive.count)  # it may have been purged meanwhile
+    for table, texts in rows.items():
+        index.run_many(f"INSERT INTO {table} (rowid, text) VALUES (?, ?)", texts)
+    index.run("INSERT OR IGNORE INTO progress VALUES (?, ?, 0)", archive.id, archive.uid)
+    index.run("UPDATE progress SET reached = ? WHERE archive = ?", reached, archive.id)
+    index.commit()
+    return reached
+
+
+def index_archives(history: History, index: Database, archives: Sequence[Archive], deadline: float) -> list[Archive]:
+    """Indexes what is new in these archives, in their order. Gives those that the deadline left unfinished."""
+    prune_history_index(history, index)
+    reached = dict(index.all("SELECT archive, reached FROM progress"))
+    pending = [archive for archive in archives if reached.get(archive.id, 0) < archive.count]
+    while pending and time.monotonic() < deadline:
+        if _index_messages(history, index, pending[0]) >= pending[0].count:
+            del pending[0]
+    return pending
 
 
 def _exact_snippet(hit: Hit, query: str) -> str:
@@ -12782,63 +13286,113 @@ class ArchiveMatches(Record):
     snippets: list[str]
     nowhere: list[str]  # the query's words that are in none of them
     is_exact: bool = False  # the first snippet has the query just as it was written
+    withheld: str = ""  # the notice for a match that is in a denied file's text
 
 
-def search_archives(
-    store: Database,
-    archives: Iterable[Source],
-    query: str,
-    rooms: Sequence[int],
-    content_type: str,
-    check: Callable[[], None],
-) -> ArchiveMatches:
-    """A snippet for each of the `rooms`, from the first `lines` lines of each archive."""
-    query = query.strip()
-    exact = re.compile(re.escape(searchable(query).lower()))
-    with Database(IN_MEMORY, INDEX) as index:
-        sources = scan_into(index, store, archives, [exact, *needles_of(query)], check, _archive_chunks)
-        searcher = Searcher(store, index, sources, content_type)
-        weighed = searcher.weigh(query)
-        hits = searcher.hits(weighed, SCANNED_CHUNKS // 2)
-    for hit in hits:
-        hit.score += EXACT_BONUS * (query in hit.text) + SPEAKER_BONUS * (not hit.chunk.is_code)
-    hits.sort(key=lambda hit: -hit.score)
-    snippets: dict[str, str] = {}  # by their text without its numbers: a file is often read twice
-    for hit in hits:
-        if len(snippets) == len(rooms):
-            break
-        text = snippet(hit, weighed.terms, rooms[len(snippets)])
-        if query in hit.text and query not in text.partition("\n")[2]:
-            text = _exact_snippet(hit, query)
-        snippets.setdefault(text.partition("\n")[2].translate(WITHOUT_DIGITS), text)
-    return ArchiveMatches(list(snippets.values()), list(weighed.nowhere), bool(hits) and query in hits[0].text)
+class ArchiveSearcher:
+    """Ranks the messages of some archives, each as far as its `count`. They must be in the index."""
+
+    def __init__(self, history: History, index: Database, archives: Sequence[Archive]) -> None:
+        self.history, self.index = history, index
+        self.archives = {archive.id: archive for archive in archives}
+        self.total = sum(archive.count for archive in archives)
+        self.undone = lru_cache(maxsize=None)(self._undone)
+        index.run("PRAGMA temp_store = MEMORY")
+        index.run("CREATE TEMP TABLE IF NOT EXISTS scope (archive INTEGER PRIMARY KEY, until INTEGER)")
+        index.begin()
+        index.run("DELETE FROM scope")
+        index.run_many("INSERT INTO scope VALUES (?, ?)", ((a.id, a.message_id(a.count)) for a in archives))
+        index.commit()
+
+    def _undone(self, archive: int) -> list[range]:
+        return self.history.undone(self.archives[archive], (1 << ID_BITS) - 1)
+
+    def is_undone(self, row: int) -> bool:
+        """Whether the user has taken back the message with this id."""
+        return any(row in gap for gap in self.undone(row >> ID_BITS))
+
+    def _matching(self, table: str, columns: str, match: str, order: str = "") -> list[Any]:
+        in_scope = f"+rowid < (SELECT until FROM scope WHERE archive = {table}.rowid >> {ID_BITS})"
+        return self.index.all(f"SELECT {columns} FROM {table} WHERE {table} MATCH ? AND {in_scope} {order}", match)
+
+    def weigh(self, query: str) -> tuple[list[Term], list[str]]:
+        """A query's terms, each weighed by its rarity, and its words that are nowhere."""
+        from math import log
+
+        terms, absent = [], set()
+        for term in query_terms(query)[:SCANNED_TERMS]:
+            tables = () if term.is_symbol else INDEXED_TABLES
+            count = sum(self._matching(table, "count(*)", fts_match(term))[0][0] for table in tables)
+            terms.append(term.but(weight=log(1 + (self.total + 1 - count) / (count + 0.5)) if count else 0))
+            if not (count or term.is_symbol or CJK_RUN.match(term.parts[0])):
+                absent.add(term.parts)
+        return terms, [word for word in dict.fromkeys(re.findall(r"\w+", query)) if tuple(words_of(word)) in absent]
+
+    def best(self, table: str, query: str, terms: Sequence[Term], most: int) -> dict[int, float]:
+        """The ids of the messages in one table that match best, each with its share of the best one's score."""
+        order = f"ORDER BY rank, rowid DESC LIMIT {most}"
+        match = " OR ".join(fts_match(term) for term in terms if term.weight)
+        ranked = self._matching(table, "rowid, rank", match, order) if match else []
+        in_a_row = self._matching(table, "rowid, 0", quote_fts([searchable(query)]) + "*", order)
+        return dict(in_a_row) | {row: score / ranked[0][1] for row, score in ranked}
+
+    def message(self, row: int) -> tuple[Archive, int, str]:
+        """The archive, the first line and the text of the message with this id. A purged one has no text."""
+        archive = self.archives[row >> ID_BITS]
+        return archive, *next(self.history.read(archive, "id = ?", row), (0, ""))
+
+    def _passages(self, row: int, score: float, query: str, terms: Sequence[Term]) -> list[Hit]:
+        """The best passages of one message. The title of each says when it was, and who spoke."""
+        archive, line, text = self.message(row)
+        heading = text.partition("\n")[0]
+        item = parse_message(heading, "", 0)
+        is_call = item.message.kind == "call"
+        title = f"{item.when} · {SPEAKERS.get(item.message.kind) or f'a call of {item.message.tool}'}"
+        title += " · undone" * self.is_undone(row)
+        needles = list(zip(needles_of(query), terms))
+        whole = sum(term.weight for term in terms) or 1
+        hits = []
+        for start, end in cut_ranges(text, len(heading) + 1, len(text), CHUNK_CHARS):
+            lowered = searchable(text[start:end]).lower()
+            worth = sum(term.weight for needle, term in needles if needle.search(lowered)) / whole
+            if worth := worth + EXACT_BONUS * (query in text[start:end]):
+                worth += score / 2 + SPEAKER_BONUS * (not is_call and not self.is_undone(row))
+                hits.append(Hit(Source(archive.label), Chunk(start, end, title, is_call), 0, worth, text[start:end]))
+        best = sorted(hits, key=lambda hit: -hit.score)[:PASSAGES_OF_A_MESSAGE]
+        return [hit.but(line=line + text.count("\n", 0, hit.chunk.start)) for hit in best]
+
+    def matches(self, query: str, rooms: Sequence[int], content_type: str) -> ArchiveMatches:
+        """A snippet for each of the `rooms`."""
+        query = query.strip()
+        terms, nowhere = self.weigh(query)
+        tables = {"prose": INDEXED_TABLES[:1], "code": INDEXED_TABLES[1:]}.get(content_type, INDEXED_TABLES)
+        most = max(READ_MATCHES, len(rooms))
+        scores = {row: score for table in tables for row, score in self.best(table, query, terms, most).items()}
+        rows = sorted(scores, key=lambda row: (self.is_undone(row), -row))
+        notices = {row: group_of(WITHHELD.search(self.message(row)[2]), 0) for row in rows if self.history.guard.rules}
+        hits = [hit for row in rows if not notices.get(row) for hit in self._passages(row, scores[row], query, terms)]
+        hits.sort(key=lambda hit: -hit.score)
+        snippets: dict[str, str] = {}  # by their text without its numbers: a file is often read twice
+        for hit in hits:
+            if len(snippets) == len(rooms):
+                break
+            text = snippet(hit, terms, rooms[len(snippets)])
+            if query in hit.text and query not in text.partition("\n")[2]:
+                text = _exact_snippet(hit, query)
+            snippets.setdefault(text.partition("\n")[2].translate(WITHOUT_DIGITS), text)
+        is_exact = bool(hits) and query in hits[0].text
+        return ArchiveMatches(list(snippets.values()), nowhere, is_exact, max(notices.values(), default=""))
 
 
 # -- What a conversation has left open --
 # Pure: all of it is worked out from the archived calls.
 
-RECENT_CALLS = 400  # only among these are failures still open, and results worth keeping
 OPEN_FAILURES = 4  # an older one that was never run again was only a look round
 BATCH_HEADING = regex(r"(?m)^## .{1,200}?: (?:exit (\d+)|failures reported)")
 LISTED_TASK = regex(r"(?m)^(#\w{1,20}) \[(\w{1,20})\] (.+)")
 SKIPPED_TESTS = regex(r"(?<!\d)(\d{1,9}) (?:skipped|xfailed|deselected|ignored|pending|todo)\b")
 PASSED_TESTS = regex(r"(?<!\d)(\d{1,9}) pass")
 VERBOSITY_OPTION = regex(r"-[vq]+$|--(?:verbose|quiet|silent)$")
-STATUS_CODE = regex(r"exit (-?\d+)")
-
-
-class ArchivedCall(Record):
-    """An archived call, as the event that a hook would have had for it."""
-
-    at: int  # its place among the conversation's messages
-    event: Event
-
-
-def result_of(message: Message) -> ToolResult:
-    """An archived call's result, as a hook would have had it."""
-    code = STATUS_CODE.match("exit 0" if message.status == "ok" else message.status)
-    is_unfinished = message.status in (NO_RESULT, REFUSED, "unfinished")
-    return ToolResult(message.text, int(code[1]) if code else None, message.failed, unfinished=is_unfinished)
 
 
 def open_tasks(calls: Iterable[ArchivedCall]) -> list[str]:
@@ -12859,7 +13413,7 @@ def open_tasks(calls: Iterable[ArchivedCall]) -> list[str]:
             titles[key] = brief(dig_text(event.args, "subject"), 150) or titles.get(key, "")
             states[key] = dig_text(event.args, "status") or states.get(key, "pending")
         else:
-            titles |= {fact.key: fact.text for fact in EXTRACTORS[event.role](event) if fact.kind == "tasks"}
+            titles |= {fact.key: fact.text for fact in TASK_EXTRACTORS[event.role](event) if fact.kind == "tasks"}
     tasks: list[str] = []
     for key, text in titles.items():
         if key not in states:
@@ -13245,7 +13799,9 @@ def note_name(note: Message) -> str:
 
 def _has_a_line(message: Message) -> bool:
     """Whether a message is a note that belongs to the story."""
-    return message.kind == "note" and bool(message.text) and message.status not in (SETTING, NEW_SETTING, FLEETING)
+    return (
+        message.kind == "note" and bool(message.text) and message.status not in (SETTING, NEW_SETTING, FLEETING, LOGGED)
+    )
 
 
 def _note_line(note: Message) -> str:
@@ -13378,9 +13934,12 @@ class RecapPage:
         prompts = sum(kinds[kind] for kind in USERS_KINDS)
         calls = sum(self.calls[at].role not in LISTED_ROLES for at in places if at in self.calls)
         notes = sum(_has_a_line(self.messages[at]) for at in places)
-        if not (prompts or calls or notes) and places[-1] + 1 in self.calls:
+        spans = [self.messages[at].args for at in places if self.messages[at].kind == "span"]
+        if not (prompts or calls or notes or spans) and places[-1] + 1 in self.calls:
             return ""
-        counts = {"prompt": prompts, "message": kinds["agent"], "call": calls, "note": notes}
+        counts = Counter({"prompt": prompts, "message": kinds["agent"], "call": calls, "note": notes})
+        for span in spans:
+            counts.update({"message" if kind == "agent" else kind: count for kind, count in span.items()})
         named = [counted(count, noun) for noun, count in counts.items() if count]
         if not named:
             return ""
@@ -13548,7 +14107,7 @@ def _words_by_worth(page: RecapPage) -> list[int]:
                 answers.append(at)
             else:
                 remarks.append(at)
-        if message.kind in ("agent", "call"):
+        if message.kind in ("agent", "call", "span"):
             is_final = False
         elif message.kind in ("user", "task") or message.text.startswith("<task-notification"):
             is_final, is_latest_turn = True, False
@@ -13716,7 +14275,7 @@ def _is_a_look(event: Event) -> bool:
 
 def _says_nothing(event: Event) -> bool:
     """Whether a result says no more than its call's line on the page does."""
-    if event.role in UNKEPT_ROLES or event.result.unfinished:
+    if event.role in UNKEPT_ROLES or event.result.unfinished or event.result.text.startswith(ONLY_A_COPY):
         return True
     return byte_size(event.result.text) < SHORTEST_RESULT or bool(NO_OUTPUT.match(event.result.text))
 
@@ -13782,7 +14341,7 @@ class RecapResults:
     def _may_show(self, call: ArchivedCall) -> bool:
         """Whether a result can stand as it is. One with a file's lines cannot, unless that file still has them."""
         event = call.event
-        if has_repeat_note(event.result.text):
+        if has_repeat_note(event.result.text) or event.result.text.startswith(ONLY_A_COPY):
             return False
         searched = [event.project.path(path) for path in paths_shown_by(event)]
         if (searched or _is_a_look(event)) and is_redacted(event.result.text):
@@ -13816,20 +14375,13 @@ class RecapResults:
                 yield age, call
             asked.add(request)
 
-    def _is_retold(self, text: str) -> bool:
-        """Whether a result is only the recap of a conversation that this page tells as well."""
-        found = RECAP_OPENING.match(text)
-        if not found or without_recap(text):
-            return False
-        return any(item.label == found[1] for item in self.page.story)
-
     def offers(self) -> tuple[dict[int, float], dict[int, float]]:
         """By their places, the worth of results that cannot be had again, and of those that can."""
         page, lasting, looks = self.page, {}, {}
         for age, call in self._still_valid():
             event = call.event
             size = byte_size(event.result.text)
-            if size > page.share(RESULT_SHARE) or self._is_retold(event.result.text):
+            if size > page.share(RESULT_SHARE):
                 continue
             if not _is_a_look(event):
                 lasting[call.at] = freshness(age) / (size + ROW_BYTES) ** 0.5
@@ -13947,6 +14499,7 @@ class Recap(Record):
 
     text: str
     kept: list[KeptResult]  # for a host that takes rows
+    files: list[str]  # whose text it may have
 
 
 def _recap_opening(last: ArchivedMessage, asked: RecapRequest) -> str:
@@ -14010,19 +14563,183 @@ def recap(story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked
 
     kept = sorted(results.kept, key=lambda kept: kept.at)
     parts = [opening, page.text(), *state]
+    files = [*results.texts, *(dig_text(page.messages[at].args, "path") for at, _ in in_force)]
+    files += [path for item in kept if item.at in page.calls for path in files_behind(page.calls[item.at])]
     if asked.has_rows:
-        return Recap("\n".join(filter(None, [*parts, onward, RECAP_END])), kept)
+        return Recap("\n".join(filter(None, [*parts, onward, RECAP_END])), kept, files)
     if kept:
         parts += [onward, *(item.as_text for item in kept)]
-    return Recap("\n".join(filter(None, [*parts, RECAP_END])), [])
+    return Recap("\n".join(filter(None, [*parts, RECAP_END])), [], files)
 
 
-# -- Conversations of a project --
-# Lists a project's conversations, and says what no archive shows: the state of git, and the jobs that still run.
+# -- A conversation's facts --
+# What `stats` counts as events, and what a search of `session` finds. Each is read from an archived message.
 
+FACT_BYTES = 4000
+SEARCHED_EVENTS = 300  # of each table of the index, so many messages that match best are looked at
+SAID_KINDS = {"user": "prompt", "answer": "answer", "agent": "said", "pickup": "pickup"}  # the kind of each one's fact
+INSTALL_WORDS = word_set("install add use activate get")
+
+
+def _file_facts(event: Event, kind: str, paths: Iterable[str]) -> Iterator[Fact]:
+    """A fact of this kind for each file. The read of a file of instructions, such as AGENTS.md, is "rules"."""
+    for path in islice(filter(None, paths), 50):
+        shown = event.in_project(path)
+        is_instructions = kind == "read" and os.path.basename(path) in INSTRUCTION_FILES
+        yield Fact("rules" if is_instructions else kind, shown, shown)
+
+
+def _error_fact(event: Event, doing: str) -> Fact:
+    return Fact("error", f"{doing}: {brief(event.result.text, 200)}", doing)
+
+
+def _read_facts(event: Event) -> Iterator[Fact]:
+    for fact in _file_facts(event, "read", [event.path]):
+        yield _error_fact(event, f"reading {fact.text}") if event.result.failed else fact
+
+
+def _edit_facts(event: Event) -> Iterator[Fact]:
+    several = (dig_text(item, "filePath") for item in as_list(event.args.get("replacements")))
+    paths = [event.path, *several, *PATCHED_FILE.findall(event.patch)]
+    for fact in _file_facts(event, "changed", paths):
+        yield _error_fact(event, f"editing {fact.text}") if event.result.failed else fact
+
+
+def _check_facts(event: Event, line: str, placed: Sequence[tuple[ShellCommand, str]]) -> Iterator[Fact]:
+    """Why the checks on a command line failed, if they did."""
+    result = event.result
+    if failed := [check.name for check in judged_checks(event, result, placed) if check.passed is False]:
+        why = one_line(failure_line(clean_terminal(mask_secrets(both_ends(result.text, 30 * KB)))), 220)
+        text = f"`{one_line(line, 120)}` → {why or describe_exit(result.exit_code or 1)}"
+        yield Fact("error", text, "\n".join(failed))
+
+
+def _effect_facts(event: Event, command: ShellCommand) -> Iterator[Fact]:
+    """What one command has changed or read: files, the state of git, or the environment."""
+
+    def is_file(path: str) -> bool:
+        return os.path.isfile(os.path.join(event.cwd, path))
+
+    changed = files_changed_by(command)
+    failed = event.result.failed
+    facts = _file_facts(event, "changed", filter(is_file, changed) if failed else changed)
+    yield from (fact for fact in facts if not os.path.isabs(fact.text))
+    if command.program in FILE_PRINTERS and not changed:
+        yield from _file_facts(event, "read", filter(is_file, command.operands))
+    if failed:
+        return
+    installs = command.program in INSTALLERS and INSTALL_WORDS.intersection(command.operands[:2])
+    if set(git_action(command)[:1]) & GIT_CHANGES:
+        yield Fact("git", " ".join(command.words))
+    elif command.program == "export":
+        yield Fact("environment", " ".join(word.partition("=")[0] for word in command.words))
+    elif installs or command.program == "source":
+        yield Fact("environment", " ".join(command.words))
+
+
+def _shell_facts(event: Event) -> Iterator[Fact]:
+    """The facts of the shell code that a call ran. If that failed, its last command is taken to have done nothing."""
+    for line, result in _shell_runs(event):
+        placed = _placed_commands(event, line)
+        yield from _check_facts(event.but(result=result), line, placed)
+        for command, folder in placed[:-1] if result.failed else placed:
+            yield from _effect_facts(event.but(result=result, cwd=folder), command)
+
+
+def _agent_facts(event: Event) -> Iterator[Fact]:
+    purpose = dig_text(event.args, "description", "prompt")
+    yield Fact("subagent", f"{one_line(purpose, 100)} → {one_line(event.result.text, FACT_BYTES) or 'started'}")
+
+
+def _mcp_facts(event: Event) -> Iterator[Fact]:
+    """That another server's tool was called, with its arguments, or that it failed."""
+    call = " ".join([event.tool, *(f"{name}={clip(to_json(value), 1000)}" for name, value in event.args.items())])
+    yield _error_fact(event, f"{one_line(call, 120)} failed") if event.result.failed else Fact("mcp", call)
+
+
+# The facts of each kind of tool. A new kind is a row, and a name in the hosts' tool tables.
+EXTRACTORS: dict[str, Callable[[Event], Iterable[Fact]]] = {
+    "shell": _shell_facts,
+    "ours": _shell_facts,
+    "read": _read_facts,
+    "edit": _edit_facts,
+    **TASK_EXTRACTORS,
+    "plan": lambda event: [] if event.result.failed else [Fact("plan", dig_text(event.args, "plan"), "plan")],
+    "agent": _agent_facts,
+    "skill": lambda event: [Fact("skill", name, name) for name in [dig_text(event.args, "skill", "name", "id")]],
+    "fetch": lambda event: [Fact("mcp", f"{event.tool} {dig_text(event.args, 'url', 'urls.0')}")],
+    "mcp": _mcp_facts,
+}
+
+
+def facts_of(history: History, archive: Archive, message: Message) -> Iterator[Fact]:
+    """The facts of one archived message."""
+    if message.kind in SAID_KINDS:
+        yield Fact(SAID_KINDS[message.kind], " → ".join(filter(None, [message.args.get("question"), message.text])))
+    elif message.status == LOGGED:
+        yield Fact(message.tool, message.text, message.text)
+    elif message.kind == "call" and message.status not in (NO_RESULT, REFUSED):
+        event = history.event(archive, message)
+        yield from (fact for fact in EXTRACTORS.get(event.role, lambda _: ())(event) if fact.text)
+        title = message.text[:300].partition("\n")[0]
+        if STORED_OUTPUT.search(title) and not message.is_retrieval:
+            subject = one_line(event.script or event.tool, 500)
+            yield Fact("job" if "running in the background" in title else "output", f"{title}: {subject}", subject)
+
+
+def event_counts(history: History, archive: Archive) -> Counter[str]:
+    """How many facts of each kind a conversation has. A failed check is an "error" until it is "fixed"."""
+    noted = embedded_json(history.note(archive, "counts"))
+    if noted.get("of") == [archive.count, archive.uid]:
+        return Counter(noted["counts"])
+    story = read_story(history, archive, archive.count, Reading())
+    facts = (fact for item in story for fact in facts_of(history, archive, item.message))
+    counts = Counter(kind for kind, _ in dict.fromkeys((fact.kind, fact.key or at) for at, fact in enumerate(facts)))
+    still_open, counts["fixed"] = failures_among(calls_among(history, story)[-RECENT_CALLS:])
+    counts["error"] = len(still_open)
+    history.set_notes(archive, {"counts": to_json({"of": [archive.count, archive.uid], "counts": +counts})})
+    return +counts
+
+
+def _part_with(text: str, stems: Sequence[str]) -> str:
+    """One line of a text, which starts a little before the first of the stems if that stands far in."""
+    first = min((at for word in stems if (at := text.lower().find(word)) >= 0), default=0)
+    if first > MATCH_LEAD_CHARS and byte_size(text[:first]) > MATCH_CHARS / 2:
+        return "…" + one_line(text[first - MATCH_LEAD_CHARS :], MATCH_CHARS)
+    return one_line(text, MATCH_CHARS)
+
+
+def search_events(searcher: ArchiveSearcher, query: str, kind: str, limit: int, by_time: bool) -> list[str]:
+    """The facts of this kind, or with "" of any, that best match a query, as dated lines."""
+    stems = list(dict.fromkeys(key_words(query) or words_of(query)))[:40]
+    terms, _ = searcher.weigh(query)
+    rows = [row for table in INDEXED_TABLES for row in searcher.best(table, query, terms, SEARCHED_EVENTS)]
+    times = searcher.history.db.all(
+        "SELECT time, id FROM messages WHERE id IN (SELECT value FROM json_each(?))", to_json(rows)
+    )
+    found: dict[object, tuple[float, str, str]] = {}  # of those with one key, the latest stays
+    for when, row in sorted(times):
+        archive, _, text = searcher.message(row)
+        item = parse_message(text, "", 0)
+        for fact in facts_of(searcher.history, archive, item.message):
+            lowered = searchable(fact.text).lower()
+            if kind in ("", fact.kind) and any(word in lowered for word in stems):
+                title = f"{item.when} · conversation {archive.session[:40]} · {fact.kind}"
+                title += " · undone" * searcher.is_undone(row)
+                found[archive.id, fact.kind, fact.key or row] = when, title, fact.text
+    events = list(found.values())[::-1]
+    scores = relevance(query, [text for _, _, text in events])
+    best = [events[at] for at in sorted(range(len(events)), key=lambda at: -scores[at])[:limit]]
+    return [f"[{title}] {_part_with(text, stems)}" for _, title, text in (sorted(best) if by_time else best)]
+
+
+# -- Retelling and handing over --
+# Adds to a recap what no archive shows, lists a project's conversations, and retells one of them to another.
+
+HANDOFF_BYTES = 24 * KB
+RUNNING_BYTES = 10 * KB  # for the list of the work that runs in the background
 HANDOFF_LINE_BYTES, HANDOFF_SECONDS = 200, 7 * DAY
-PROMPTS_LABEL = "prompts:"  # with a conversation's id, a source that has all of them
-SURROUNDINGS = {"folder": "Current folder"}  # by the kind of event
+LOOKING_SECONDS = 0.01  # for reading the start of the last conversation, as a new one begins
 # Of a conversation that an early release logged, this is all that is known beside the prompts.
 LOGGED_STATE = {"tasks": "Open tasks", "error": "Unresolved errors", "changed": "Files changed"}
 
@@ -14042,21 +14759,6 @@ def git_state(project: Project) -> list[str]:
     return lines
 
 
-def logged_lines(log: Database, session: str, titles: Mapping[str, str]) -> list[str]:
-    """A line for each of these kinds of event that the conversation has."""
-    latest = "SELECT text FROM events WHERE session = ? AND kind = ? ORDER BY id DESC LIMIT 20"
-    found = {
-        title: [one_line(text, 250) for (text,) in log.all(latest, session, kind)] for kind, title in titles.items()
-    }
-    return [titled_list(f"{title}: ", items, 500, "; ") for title, items in found.items() if items]
-
-
-def running_jobs(log: Database, session: str) -> list[str]:
-    """The jobs that our tools have left running for a conversation. Each ends with the server that holds its folder."""
-    jobs = log.all("SELECT key, text FROM events WHERE session = ? AND kind = 'job' ORDER BY id", session)
-    return [text for folder, text in jobs if os.path.isabs(folder) and is_held(folder)]
-
-
 def project_lines(project: Project) -> list[str]:
     """A recap's lines on the project as it is now: git, and its files of instructions."""
     rule_files = [name for name in sorted(INSTRUCTION_FILES) if os.path.isfile(os.path.join(project.root, name))]
@@ -14064,43 +14766,547 @@ def project_lines(project: Project) -> list[str]:
     return [titled_list("Git: ", commits, 300, "; "), titled_list("Rule files: ", rule_files, 200, ", ")]
 
 
-def prompts_of(log: Database, session: str) -> list[str]:
-    query = "SELECT text FROM events WHERE session = ? AND kind IN ('prompt', 'assent') ORDER BY id"
-    return [text for (text,) in log.all(query, session)]
+def shell_command() -> str:
+    """How an agent's shell starts this program."""
+    from shlex import join
+
+    if LAUNCHER not in read_text(command_path()):
+        return join([sys.executable, os.path.abspath(__file__)])
+    is_on_path = os.path.dirname(command_path()) in os.get_exec_path()
+    if is_on_path:
+        return NAME
+    return "~/" + path_below(home(), command_path())
 
 
-class Conversation(Record):
-    """One conversation of a project, as a list shows it."""
-
-    id: str
-    host: str
-    seen: float
-    subject: str
+def _logged_lines(story: Sequence[ArchivedMessage]) -> Iterator[str]:
+    """The lines on where things stand, for a conversation that has an early release's events in place of its calls."""
+    notes = [item.message for item in reversed(story) if item.message.status == LOGGED]
+    for kind, title in LOGGED_STATE.items():
+        yield titled_list(f"{title}: ", [one_line(note.text, 250) for note in notes if note.tool == kind], 500, "; ")
 
 
-def conversations(log: Database, most: int = -1, other_than: str = "") -> list[Conversation]:
-    """The conversations in which the user said something, the latest first. A subject is its first request."""
-    subject = (
-        "SELECT text FROM events WHERE session = sessions.id AND kind = 'prompt' "
-        f"ORDER BY length(text) < {SHORT_PROMPT_BYTES // 2}, events.id LIMIT 1"
+def retell(history: History, archive: Archive, story: Sequence[ArchivedMessage], asked: RecapRequest) -> Recap:
+    """The recap of an archive's story, with what the project says of the present."""
+    project = history.project
+    calls = calls_among(history, story)
+    lines = [titled_list("Running in the background (do not start again):\n- ", asked.running, RUNNING_BYTES, "\n- ")]
+    lines += asked.surroundings
+    if not calls:
+        lines += _logged_lines(story)
+    elif (folder := project.relative(calls[-1].event.cwd)) != ".":
+        lines.append(f"Current folder: {one_line(folder, 250)}")
+    asked = asked.but(surroundings=[*lines, *project_lines(project)], read_file=partial(file_as_it_is, project))
+    asked.shows_files = not history.dialect(archive).hides_results(project)
+    return recap(story, calls, asked)
+
+
+def _standing_texts(history: History, archive: Archive, kind: str) -> Iterator[str]:
+    """The texts of an archive's messages of one kind, in their order, but for those that were taken back."""
+    undone = history.undone(archive, archive.count)
+    for (row,) in history.db.all(
+        "SELECT id FROM messages WHERE archive = ? AND kind = ? ORDER BY id", archive.id, kind
+    ):
+        if not any(row in gap for gap in undone):
+            yield from (item.message.text for item in history.messages(archive, "id = ?", row))
+
+
+def subject_of(history: History, archive: Archive) -> str:
+    """What a conversation is about: its first request that is more than a greeting. "" if the user said nothing."""
+    first = ""
+    for prompt in _standing_texts(history, archive, "user"):
+        if len(prompt) >= SHORT_PROMPT_BYTES // 2:
+            return prompt
+        first = first or prompt
+    return first
+
+
+def conversations(
+    history: History, other_than: str = "", deadline: float = float("inf")
+) -> Iterator[tuple[Archive, str]]:
+    """The conversations in which the user said something, each with its subject, the latest first.
+
+    Of a transcript that is not archived yet, only as much is read as that takes.
+    """
+    for archive in latest_first(history.archives("agent = '' AND session != ?", other_than)):
+        try:
+            while len(subject := subject_of(history, archive)) < SHORT_PROMPT_BYTES // 2:
+                before, archive = archive, up_to_date(history, archive, 0)
+                if is_current(history, before) or archive.read_at or time.monotonic() > deadline:
+                    subject = subject_of(history, archive)
+                    break
+        except (OSError, CannotUnpack) as error:  # one transcript costs only itself
+            log_error("archive", error)
+        if subject:
+            yield archive, subject
+
+
+def _is_one_shot(history: History, archive: Archive, deadline: float) -> bool:
+    """Whether a script started the conversation, for a single request."""
+    if not os.access(archive.path, os.R_OK) or not transcript_opening(archive.path, history.dialects)[1].is_scripted:
+        return False
+    return len(list(islice(_standing_texts(history, up_to_date(history, archive, deadline), "user"), 2))) < 2
+
+
+def last_conversation(history: History, other_than: str, deadline: float) -> Archive | None:
+    """The conversation that "last" means. A script's one-shot run is that only if no other is recent."""
+    latest = None
+    for archive, _ in conversations(history, other_than, deadline):
+        latest = latest or archive
+        if time.time() - archive.last_active >= HANDOFF_SECONDS:
+            break
+        if not _is_one_shot(history, archive, deadline):
+            return archive
+    return latest
+
+
+def handoff_line(history: History, session: str) -> str:
+    """The one line that tells a new conversation what the last was about, or "" if that is over a week old.
+
+    Where the last went on from another, over any number of hops, it gives the first one's subject.
+    """
+    deadline = time.monotonic() + within_deadline(HANDOFF_SECONDS)
+    last = last_conversation(history, session, deadline)
+    if not last or time.time() - last.last_active >= HANDOFF_SECONDS:
+        return ""
+    hops = [up_to_date(history, last, time.monotonic() + LOOKING_SECONDS)]
+    for hop in hops:
+        earlier = history.archive(next(_standing_texts(history, hop, "pickup"), "").rpartition(" ")[0])
+        if earlier and all(earlier.id != other.id for other in hops):
+            hops.append(earlier)
+    subject = next(filter(None, (subject_of(history, hop) for hop in reversed(hops))), "")
+    start, end = f"{LAST_CONVERSATION}, {dated(last.last_active)[:10]}: “", f"”. {WAY_TO_GO_ON}"
+    return start + one_line(subject, HANDOFF_LINE_BYTES - byte_size(start + end)) + end
+
+
+def sessions_named(history: History, wanted: str, own: str) -> list[str]:
+    """The conversations that "last", an id, the start of one or an archive's label may mean."""
+    wanted = wanted.strip().removeprefix(ARCHIVE_LABEL)
+    if wanted.lower() == "last":
+        discover(history)
+        last = last_conversation(history, own, float("inf"))
+        return [last.session] if last else []
+    discover(history, wanted)
+    names = {archive.session for archive in history.archives()}
+    return [wanted] if wanted in names else [name for name in names if name.startswith(wanted)]
+
+
+def handoff(history: History, wanted: str, own: str, budget: int, jobs_of: Callable[[str], list[str]]) -> str:
+    """The recap of "last", or of the conversation whose id starts so. `jobs_of` gives a conversation's running work."""
+    found = sessions_named(history, wanted, own)
+    archive = history.archive(Recording("", found[0]).label) if len(found) == 1 else None
+    archive = archive and up_to_date(history, archive)
+    story = whole_story(history, archive, Reading()) if archive else []
+    if not archive or not story:
+        trouble = "Several conversations match" if found[1:] else "No earlier conversation of this project matches"
+        listed = f"`{NAME} handoff --list` lists them."
+        raise Problem(f'{trouble} "{clip(wanted, 80)}". {listed} {skipped_note(history)}'.rstrip())
+    asked = RecapRequest(min(budget, HANDOFF_BYTES), shell_command(), is_handoff=True, running=jobs_of(archive.session))
+    return retell(history, archive, story, asked).text
+
+
+# -- Compaction --
+# Archives a conversation as it leaves the context, and makes the recap that replaces or follows the host's summary.
+
+COMPACTED_BYTES = 86 * KB  # for the recap, its results and the newest messages: about 30,000 tokens
+LEAST_RECAP_BYTES = 16 * KB
+MOST_REMAINING_BYTES = 300 * KB  # if more would be left, or over two thirds, a recap does not free enough
+SMALL_REMAINING_BYTES = 32 * KB  # so much may be left of any
+TRANSCRIPT_LAG_SECONDS = 0.25
+BYTES_PER_TOKEN = 3  # roughly, in a conversation about code
+
+
+class Remainder(Record):
+    """What stays in view at a compaction, beside the recap."""
+
+    before: int  # bytes of the conversation until now, with what its pictures and documents cost
+    size: int = 0  # bytes that stay
+    newest: Sequence[Message] = ()  # the last messages, which stay as they were
+    rows: Sequence[Json] = ()  # all that stays after the recap, in the host's own form
+    tokens: int = 0  # of the conversation until now, by the host's own count; 0 if it gives none
+    older: Sequence[Message] = ()  # other messages that stay
+    first_rows: Sequence[Json] = ()  # what stays before the recap
+    is_behind: bool = False  # the host's transcript lacks something, and may have it in a moment
+    is_in_doubt: bool = False  # something would be lost
+
+
+class Compaction(Record):
+    """What takes the place of a host's summary."""
+
+    recap: Recap
+    remainder: Remainder
+    read_tool: str = ""  # ctx_read, as the agent knows it
+    settings: Sequence[str] = ()  # what the host would give again only after the next request
+
+
+def message_key(message: Message) -> str:
+    """A key that is the same for a message in a host's context and for its copy in the archive."""
+    if message.kind == "call":
+        return message.call_id
+    return "".join(stored_form(message).split())
+
+
+def _places_kept(story: Sequence[ArchivedMessage], kept: Iterable[Message], end: int) -> Iterator[int]:
+    """The latest places before `end` that hold these messages, from the last one back."""
+    unmatched = Counter(message_key(message) for message in kept if message.kind != "result")
+    for at in reversed(range(end)):
+        if not unmatched.total():
+            return
+        key = message_key(story[at].message)
+        if key and unmatched[key] > 0:
+            unmatched[key] -= 1
+            yield at
+
+
+def _count_in_view(story: Sequence[ArchivedMessage], newest: Sequence[Message]) -> int:
+    """How many of the story's last messages are among the newest ones, which stay."""
+    start = len(story)
+    for at in _places_kept(story, newest, start):
+        if any(item.message.kind in ("call", "agent", "user", "task") for item in story[at + 1 : start]):
+            break
+        start = at
+    return len(story) - start
+
+
+def _has_gap(story: Sequence[ArchivedMessage]) -> bool:
+    """Whether something that no summary covers is missing from the archive."""
+    kinds = [item.message.kind for item in story if item.message.kind in ("gap", "summary")]
+    return kinds[-1:] == ["gap"]
+
+
+def _prompts_still_had(story: Sequence[ArchivedMessage], room: int) -> set[int]:
+    """After the host's summary, the places of the prompts that it has kept, within `room` bytes, or quoted whole."""
+    summary = "".join(item.message.text for item in story[-3:] if item.message.kind == "summary")
+    places = set()
+    for at in reversed(range(len(story))):
+        item = story[at]
+        if item.message.kind == "user":
+            room -= byte_size(item.message.text)
+            is_kept = room >= 0 and item.label == story[-1].label
+            if is_kept or (len(item.message.text) > SHORT_PROMPT_BYTES and item.message.text in summary):
+                places.add(at)
+    return places
+
+
+def _leaving(history: History, recording: Recording) -> Archive:
+    """Archives an agent's conversation as it leaves the context, so that a plain search covers it from now on."""
+    archive = up_to_date(history, history.register(recording))
+    history.db.run("UPDATE archives SET departed = count WHERE id = ?", archive.id)
+    return archive
+
+
+def has_lost_file(history: History, recording: Recording, path: str) -> bool:
+    """Whether the agent knew a file before its last compaction, and has not read or written it since."""
+    name = os.path.basename(path)
+    story = whole_story(history, up_to_date(history, history.register(recording)), Reading(file_name=name))
+
+    def is_among(paths: Iterable[str]) -> bool:
+        names = (history.project.path(other) for other in paths if os.path.basename(other) == name)
+        return os.path.realpath(path) in map(os.path.realpath, names)
+
+    notes = (at for at, item in enumerate(story) if item.message.status == FILE_NOTE)
+    known = [at for at in notes if is_among([dig_text(story[at].message.args, "path")])]
+    had = []  # whole, by the host's own tools
+    for call in (call for call in calls_among(history, story) if story[call.at].message.status == "ok"):
+        if is_among([call.event.path, *paths_shown_by(call.event, files_printed_by)]):
+            known.append(call.at)
+            had += [call.at] * (call.event.role == "read" or "content" in call.event.args)
+    compacted = max((at for at, item in enumerate(story) if item.message.kind == "compaction"), default=len(story))
+    was_known = not story or _has_gap(story) or any(at < compacted for at in known)
+    return was_known and not any(at > compacted for at in had)
+
+
+def note_after_summary(history: History, recording: Recording, asked: RecapRequest, kept_prompt_bytes: int) -> str:
+    """The recap, for an agent whose host has summarised its conversation and kept so many bytes of its prompts."""
+    archive = _leaving(history, recording)
+    story = whole_story(history, archive, Reading())
+    asked = asked.but(still_has=_prompts_still_had(story, kept_prompt_bytes), has_summary=True)
+    return retell(history, archive, story, asked).text if story else ""
+
+
+def _exchanges_of(history: History, archive: Archive, lines: Iterable[str]) -> Iterator[Exchange]:
+    """The exchange of each of these lines of the transcript, by their ids, as far as they are archived."""
+    numbers = filter(None, (history.note(archive, fingerprint(line)) for line in lines))
+    return (Exchange(*parse_json(history.note(archive, f"#{number}"))) for number in numbers)
+
+
+def _has_news(story: Sequence[ArchivedMessage]) -> bool:
+    """Whether anything was said or done since the last compaction. If not, another would leave just as much."""
+    kinds = [item.message.kind for item in story if item.message.kind in ("compaction", "call", "agent", "user")]
+    return kinds[-1:] != ["compaction"]
+
+
+def _request_beside(asked: RecapRequest, story: Sequence[ArchivedMessage], remainder: Remainder) -> RecapRequest:
+    """What is asked of the recap that is to stand beside this remainder."""
+    room = min(max(COMPACTED_BYTES - remainder.size, COMPACTED_BYTES // 2), remainder.before // 2 - remainder.size)
+    asked = asked.but(budget=max(LEAST_RECAP_BYTES, room), is_compaction=True, needs_last_results=not remainder.newest)
+    asked.in_view = _count_in_view(story, remainder.newest)
+    asked.still_has = set(_places_kept(story, remainder.older, len(story) - asked.in_view))
+    return asked
+
+
+def compact(
+    history: History,
+    recording: Recording,
+    event: Event,
+    asked: RecapRequest,
+    remainder_of: Callable[[Event, Sequence[ArchivedMessage]], Remainder | None],
+) -> Compaction | None:
+    """What is to take the place of the host's summary; or None if there is any doubt, or too little would be freed.
+
+    `remainder_of` gives what the host keeps beside a recap of this story.
+    """
+    for is_last_look in False, True:
+        archive = _leaving(history, recording)
+        end = next((item.end for item in _exchanges_of(history, archive, reversed(event.rows))), 0)
+        story = whole_story(history, archive, Reading(STORY_STEPS + len(event.rows), is_exact=True), end)
+        start = min((item.offset for item in _exchanges_of(history, archive, event.rows[:2])), default=0)
+        remainder = remainder_of(event.but(rows_offset=start), story)
+        if is_last_look or not (remainder and remainder.is_behind):
+            break
+        time.sleep(TRANSCRIPT_LAG_SECONDS)
+    if not (story and remainder) or remainder.is_in_doubt:
+        return None
+    if _has_gap(story) or (event.trigger == "auto" and not _has_news(story)):
+        return None
+    compaction = Compaction(retell(history, archive, story, _request_beside(asked, story, remainder)), remainder)
+    if event.trigger == "auto":  # after /compact they come with the next prompt
+        kept = {message.text for message in [*remainder.newest, *remainder.older]}
+        compaction.settings = [text for text in settings_in_force(story) if text not in kept]
+    before = max(remainder.before, remainder.tokens * BYTES_PER_TOKEN)
+    most = min(MOST_REMAINING_BYTES, max(before * 2 // 3, SMALL_REMAINING_BYTES))
+    return compaction if size_after(compaction) <= most else None
+
+
+def size_after(compaction: Compaction) -> int:
+    """The bytes of a conversation once it is compacted."""
+    kept = sum(item.size(has_rows=True) for item in compaction.recap.kept)
+    return byte_size("".join([compaction.recap.text, *compaction.settings])) + kept + compaction.remainder.size
+
+
+# ==== Books ====
+# What is kept beside the conversations, and for how long everything is. It uses all the parts above.
+#
+# The session log is one database with three things in it: what each agent was given, so that repeats can be left out;
+# the ledger of bytes saved; and the log of changed results. A tool call's hook writes only here.
+#
+# `catch_up` brings a history up to the present. `trim_cache` keeps the cache within its age and its size, and `purge`
+# deletes on request.
+
+# -- The session log --
+# What hooks must know from one call to the next: marks, who has made a call, and what each agent was given. It has no
+# text of a conversation. All of it goes through `in_session_log`.
+
+SESSIONS = Schema(
+    "session log",
+    (
+        """CREATE TABLE sessions (
+            id TEXT PRIMARY KEY,
+            host TEXT NOT NULL,
+            seen REAL NOT NULL,
+            greeted INTEGER NOT NULL DEFAULT 0,
+            compacted INTEGER NOT NULL DEFAULT 0,
+            transcript_read INTEGER NOT NULL DEFAULT 0);
+        CREATE TABLE events (
+            id INTEGER PRIMARY KEY,
+            session TEXT NOT NULL,
+            time REAL NOT NULL,
+            kind TEXT NOT NULL,
+            key TEXT NOT NULL,
+            text TEXT NOT NULL);
+        CREATE INDEX events_by_kind ON events (session, kind);
+        CREATE INDEX events_by_key ON events (session, key) WHERE key != '';
+        CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL, time REAL NOT NULL) WITHOUT ROWID;
+        CREATE TABLE ledger (
+            session TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            bytes INTEGER NOT NULL,
+            calls INTEGER NOT NULL,
+            PRIMARY KEY (session, tool, kind)) WITHOUT ROWID""",
+        """CREATE TABLE agents (id TEXT PRIMARY KEY, session TEXT NOT NULL, seen REAL NOT NULL, given TEXT NOT NULL);
+        CREATE TABLE callers (
+            call TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            session TEXT NOT NULL,
+            stays_whole INTEGER NOT NULL,
+            time REAL NOT NULL,
+            PRIMARY KEY (call, agent)) WITHOUT ROWID;
+        CREATE TABLE runs (
+            agent TEXT NOT NULL,
+            command TEXT NOT NULL,
+            session TEXT NOT NULL,
+            time REAL NOT NULL,
+            outcome TEXT NOT NULL,
+            PRIMARY KEY (agent, command)) WITHOUT ROWID;
+        DROP TABLE claims;
+        CREATE TABLE marks (
+            purpose TEXT NOT NULL,
+            key TEXT NOT NULL,
+            session TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            time REAL NOT NULL,
+            PRIMARY KEY (purpose, session, key)) WITHOUT ROWID""",
+        """ALTER TABLE ledger RENAME TO undated_ledger;
+        CREATE TABLE ledger (
+            session TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            day TEXT NOT NULL,
+            bytes INTEGER NOT NULL,
+            calls INTEGER NOT NULL,
+            PRIMARY KEY (session, tool, kind, day)) WITHOUT ROWID;
+        INSERT INTO ledger SELECT session, tool, kind, '', bytes, calls FROM undated_ledger;
+        DROP TABLE undated_ledger;
+        CREATE TABLE changes (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            session TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            time REAL NOT NULL,
+            call TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            step TEXT NOT NULL,
+            rule TEXT NOT NULL,
+            size_before INTEGER NOT NULL,
+            size_after INTEGER NOT NULL,
+            source TEXT NOT NULL,
+            given TEXT,
+            original TEXT)""",
+        """ALTER TABLE events RENAME TO earlier_events;
+        ALTER TABLE changes ADD COLUMN files TEXT NOT NULL DEFAULT '';
+        ALTER TABLE sessions ADD COLUMN began REAL NOT NULL DEFAULT 0;
+        UPDATE sessions SET began = coalesce((SELECT min(time) FROM earlier_events WHERE session = sessions.id), 0)""",
+    ),
+)
+# What a mark in the log can stand for.
+HANDLED = "handled"  # a hook has had this event
+APPROVED = "approved"  # a call was put to the user, so the server may run it
+TOLD = "told"  # the agent has had this decision since the last compaction
+ADVISED = "advised"  # the agent has had the advice on this kind of tool
+RECAPPED = "recapped"  # our recap has just taken the place of the host's summary
+TIMED = "timed"  # our mod runs in this conversation; its owner says when it compacts
+WORKED_IN = "worked in"  # a repository below the project, where the host started above several
+JOB = "job"  # our tools have left it running; its key is its folder, and its owner says what it is
+SNAPSHOT = "snapshot"  # its owner is the recap, for a host that needs the same one at every prompt
+LASTING_MARKS = (TOLD, TIMED, WORKED_IN, JOB, SNAPSHOT)  # the others expire after a day
+CUT_NOTE = "cut"  # a file that says that a conversation was cut while the log was locked
+
+
+def open_sessions(project: Project, wait: float = LOCK_WAIT_SECONDS) -> Database:
+    return Database(project.cache("sessions.db"), SESSIONS, wait)
+
+
+def touch_session(log: Database, session: str, host: str) -> None:
+    """Notes that a conversation is active now. An empty `host` leaves the one that is known."""
+    seen = "ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, host = max(host, excluded.host)"
+    log.run(f"INSERT INTO sessions (id, host, seen) VALUES (?, ?, ?) {seen}", session, host, time.time())
+
+
+def mark_once(log: Database, purpose: str, session: str, key: str, owner: str = "") -> bool:
+    """Sets a mark unless it is there, and says whether this call set it. A mark is a small note under a key."""
+    insert = "INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?, ?)"
+    return bool(log.run(insert, purpose, key, session, owner, time.time()).rowcount)
+
+
+def take_mark(log: Database, purpose: str, session: str, key: str) -> tuple[str, float] | None:
+    """Removes a mark, and gives its owner and its time."""
+    where = "FROM marks WHERE purpose = ? AND session = ? AND key = ?"
+    rows = log.all(f"SELECT owner, time {where}", purpose, session, key)
+    log.run(f"DELETE {where}", purpose, session, key)
+    return rows[0] if rows else None
+
+
+def set_mark(log: Database, purpose: str, session: str, key: str, owner: str = "") -> None:
+    log.run("INSERT OR REPLACE INTO marks VALUES (?, ?, ?, ?, ?)", purpose, key, session, owner, time.time())
+
+
+def mark_owner(log: Database, purpose: str, session: str, key: str = "") -> str:
+    """What a mark holds, or "" if there is none."""
+    return log.one("SELECT owner FROM marks WHERE purpose = ? AND session = ? AND key = ?", purpose, session, key) or ""
+
+
+def given_to(log: Database, agent_key: str) -> GivenResults:
+    """What the agent with this key has been given, as last saved."""
+    text = log.one("SELECT given FROM agents WHERE id = ?", agent_key)
+    if text:
+        return GivenResults.loaded(text)
+    return GivenResults([])
+
+
+def save_given(log: Database, event: Event, given: GivenResults) -> None:
+    log.run(
+        "INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?)", event.agent_key, event.session, given.seen, given.saved()
     )
-    query = f"SELECT id, host, seen, ({subject}) AS about FROM sessions WHERE id != ? AND about IS NOT NULL"
-    return [Conversation(*row) for row in log.all(f"{query} ORDER BY seen DESC LIMIT ?", other_than, most)]
 
 
-def first_subject(log: Database, conversation: Conversation) -> str:
-    """The subject of the conversation that this one goes on from, over any number of hops."""
-    session = conversation.id
-    subject = conversation.subject
-    visited = set()
-    while session not in visited:
-        visited.add(session)
-        picked = log.one("SELECT key FROM events WHERE session = ? AND kind = 'pickup' ORDER BY id LIMIT 1", session)
-        if picked:
-            session = picked.removeprefix(ARCHIVE_LABEL)
-    if session == conversation.id:
-        return subject
-    return next((item.subject for item in conversations(log) if item.id == session), subject)
+class Caller(Record):
+    """Who made a call that is under way. A hook notes it, as the server and the shell are not told."""
+
+    agent_key: str = ""  # "" where it is not known
+    stays_whole: bool = False  # it runs in the background, or its agent could not read the store
+
+
+def note_caller(log: Database, event: Event, call: str, stays_whole: bool) -> None:
+    values = (fingerprint(call), event.agent_key, event.session, stays_whole, time.time())
+    log.run("INSERT OR REPLACE INTO callers VALUES (?, ?, ?, ?, ?)", *values)
+
+
+def forget_caller(log: Database, event: Event, call: str) -> None:
+    log.run("DELETE FROM callers WHERE call = ? AND agent = ?", fingerprint(call), event.agent_key)
+
+
+def caller_of(log: Database, session: str, call: str) -> Caller | None:
+    """Who made a call that is under way, or None if there is no such call in the conversation.
+
+    A host may respell a call. Then any that is under way could be this one, and the agent is not known.
+    """
+    rows = log.all("SELECT agent, stays_whole, call FROM callers WHERE session = ?", session)
+    if not rows:
+        return None
+    exact = [row for row in rows if row[2] == fingerprint(call)]
+    agent_key = exact[0][0] if len(exact) == 1 else ""
+    return Caller(agent_key, any(row[1] for row in exact or rows))
+
+
+def last_run(log: Database, agent_key: str, command: str) -> EarlierRun | None:
+    """The failures of this agent's last run of a command, or None."""
+    text = log.one("SELECT outcome FROM runs WHERE agent = ? AND command = ?", agent_key, fingerprint(command))
+    if not text:
+        return None
+    given = given_to(log, agent_key)
+    is_fresh = 0 <= time.time() - given.seen < IDLE_SECONDS
+    return EarlierRun(RunFailures(*parse_json(text)), given.titles() if is_fresh else ())
+
+
+def save_run(log: Database, agent_key: str, session: str, command: str, outcome: RunFailures) -> None:
+    values = (agent_key, fingerprint(command), session, time.time(), to_json(outcome.as_row()))
+    log.run("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", *values)
+
+
+def forget_given(log: Database, session: str) -> None:
+    """Notes that a conversation's history was cut, so that its agents may no longer have what they were given."""
+    log.run("DELETE FROM agents WHERE session = ?", session)
+
+
+def running_jobs(project: Project, session: str) -> list[str]:
+    """The jobs that our tools have left running for a conversation. Each ends with the server that holds its folder."""
+    with open_sessions(project) as log:
+        jobs = log.all("SELECT key, owner FROM marks WHERE purpose = ? AND session = ? ORDER BY time", JOB, session)
+    return [text for folder, text in jobs if text and is_held(folder)]
+
+
+def in_session_log(project: Project, work: Callable[[Database], T], wait: float = LOCK_WAIT_SECONDS) -> T:
+    """Does the work in one transaction of the project's session log."""
+    was_cut = exists(note := project.cache(CUT_NOTE))
+
+    def after_any_cut(log: Database) -> T:
+        if was_cut:
+            log.run("DELETE FROM agents")
+        return work(log)
+
+    outcome = open_sessions(project, wait).use(lambda log: log.transact(after_any_cut))
+    if was_cut:
+        remove_file(note)
+    return outcome
 
 
 # -- Ledger --
@@ -14177,10 +15383,9 @@ def bookings(log: Database, session: str | None, overhead: OverheadBytes) -> lis
     One that was opened and left without a prompt is not charged, as the host has sent nothing.
     """
     found = []
-    for (name,) in log.all("SELECT id FROM sessions WHERE :1 IS NULL OR id = :1", session):
+    for name, began in log.all("SELECT id, began FROM sessions WHERE :1 IS NULL OR id = :1", session):
         rows = [Booking(*row) for row in log.all("SELECT * FROM ledger WHERE session = ?", name)]
-        has_events = log.one("SELECT 1 FROM events WHERE session = ? LIMIT 1", name)
-        if has_events or any(row.kind != "fixed" for row in rows):
+        if began or any(row.kind != "fixed" for row in rows):
             found += rows + _tool_list_bookings(log, rows, name, overhead)
     return found
 
@@ -14218,12 +15423,6 @@ def figures(rows: Sequence[Booking]) -> Json:
         **{f"{kind}_bytes": sizes[kind] for kind in LEDGER_KINDS if kind not in STEP_KINDS.values()},
         "tools": _rows_by_tool(rows),
     }
-
-
-def event_counts(log: Database, session: str | None) -> dict[str, int]:
-    """How many events of each kind a conversation has, or with None the whole project."""
-    query = "SELECT kind, count(*) FROM events WHERE (:1 IS NULL OR session = :1) AND kind != 'call' GROUP BY 1"
-    return dict(log.all(f"{query} ORDER BY 2 DESC", session))
 
 
 def outcome_words(net: int) -> str:
@@ -14396,6 +15595,7 @@ class Change(Record):
     source: str = ""  # the label under which the original is stored
     given: str | None = None  # these two are None where they were not kept, or no longer are
     original: str | None = None
+    files: str = ""  # that those came from, a path on each line
     id: int = 0
 
 
@@ -14408,16 +15608,12 @@ def with_texts(change: Change, given: str, original: str | None, settings: Setti
     """A change with its texts as they may be stored. With `sessions` disabled, only its sizes are."""
     if "sessions" in settings.disable:
         return change
-
-    def storable(text: str) -> str:
-        return mask_secrets(well_formed(without_private(text)))
-
     return change.but(given=storable(given), original=original and storable(original))
 
 
 def note_change(log: Database, change: Change) -> None:
     """Adds a change to the log, inside the caller's transaction."""
-    fields = change.as_dict() | {"id": None, "time": time.time(), "call": brief(without_private(change.call), 300)}
+    fields = change.as_dict() | {"id": None, "time": time.time(), "call": brief(change.call, 300)}
     log.run(f"INSERT INTO changes ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
 
 
@@ -14433,15 +15629,13 @@ def account(
     session: str,
     tool: str,
     sizes: Mapping[str, int],
-    facts: Sequence[Fact] = (),
     change: Change | None = None,
 ) -> None:
-    """Books a size for each kind, with the facts and the change that go with it. It never costs a call its result."""
+    """Books a size for each kind, with the change that goes with it. It never costs a call its result."""
 
     def write(log: Database) -> None:
         for kind, size in sizes.items():
             book(log, session, tool, kind, size)
-        record_facts(log, session, facts)
         if change:
             note_change(log, change)
 
@@ -14475,33 +15669,98 @@ def changes_table(changes: Sequence[Change]) -> str:
     return "\n".join(lines)
 
 
-def original_of(project: Project, change: Change) -> Iterator[str]:
-    """The text that a change took the place of. For a compaction that is the archive up to then."""
-    if change.original is not None:
-        yield change.original
+# -- Earlier formats --
+# Up to format 3, the store held the archives and the session log held events. They move into the history, one
+# conversation at a time, and each leaves its old place only once it is in the new.
+
+LOGGED_KINDS = {"prompt": "user", "assent": "user", "answer": "answer", "said": "agent"}
+MOVED_BYTES_A_SECOND = 20 * MB
+
+
+def _entries_of_archive(text: str) -> Iterator[NewMessage]:
+    """The messages in the text of an earlier format's archive. Their lines keep their numbers."""
+    for part in filter(None, re.split(f"(?m)^(?={MESSAGE_MARK})", text)):
+        item = parse_message(part, "", 0)
+        if item.message.kind in ("call", "note") and (own := _own_text(item.message)) != item.message.text:
+            part = emptied(part, own.rpartition("\n")[2], KEPT_ARGUMENT_BYTES)
+        yield NewMessage(part, seconds_of(item.when))
+
+
+def _entries_of_events(events: Iterable[Any], archived: str) -> Iterator[NewMessage]:
+    """The messages for the logged events of one conversation, but for those that its `archived` text has."""
+    for when, kind, key, text in events:
+        message = Message("note", text, tool=kind, status=LOGGED)
+        if kind in LOGGED_KINDS:
+            message = Message(LOGGED_KINDS[kind], text)
+        elif kind == "pickup":
+            message = Message(kind, f"{key} {text}")
+        elif kind == "call":
+            message = parse_message(text, "", 0).message
+        entry = NewMessage(archive_text(message.but(time=when)), when)
+        if kind not in ("snapshot", "cut", "finishing") and text and entry.text not in archived:
+            yield entry
+
+
+def _move_conversation(history: History, store: Database, log: Database, label: str) -> None:
+    """Moves one conversation into the history. Where its transcript is still there, that stands for its events."""
+    session, _, agent = label.removeprefix(ARCHIVE_LABEL).partition("/")
+    rows = store.all("SELECT id, stamp, session FROM sources WHERE kind = 'conversation' AND origin = ?", label)
+    source, stamp, session = rows[0] if rows else (0, "", session)
+    state = embedded_json(stamp)
+    host = dig_text(state, "host") or log.one("SELECT host FROM sessions WHERE id = ?", session) or ""
+    path = dig_text(state, "path") or mark_owner(log, "transcribed", session)
+    text = "".join(block for _, _, block in stored_blocks(store, Source(id=source)))
+    events = log.all("SELECT time, kind, key, text FROM earlier_events WHERE session = ? ORDER BY id", session)
+    history.db.begin()
+    archive = history.register(Recording(host, session, agent, path))
+    if not history.note(archive, "moved") and not archive.read_at:
+        history.append(archive, _entries_of_archive(text))
+        history.append(archive, () if agent or os.path.isfile(path) else _entries_of_events(events, text))
+        gone = "SELECT count(*) FROM messages WHERE archive = :1 AND line <= :2"
+        history.db.run(f"UPDATE archives SET departed = ({gone}) WHERE id = :1", archive.id, state.get("left", 0))
+        history.set_notes(archive, {"moved": 1})
+    history.db.commit()
+    store.transact(lambda _: delete_sources(store, "id = ?", source))
+    log.run("DELETE FROM earlier_events WHERE session = ? AND NOT ?", session, bool(agent))
+
+
+def _move_earlier_formats(history: History, deadline: float) -> None:
+    """Moves in what earlier releases have stored, as far as the deadline allows."""
+    if history.db.one("PRAGMA application_id"):
         return
-    retold = None
-    if change.step in (COMPACTION, RECAP):
-        retold = RECAP_OPENING.search(change.given or "")
-    with open_store(project) as store:
-        sources = select_sources(store, "label = ?", change.source)
-        if not sources:
-            raise Problem(f"The original of {change.id} was not kept, or has left the cache.")
-        for _, line, text in stored_blocks(store, sources[0]):
-            if retold:
-                lines = LINE_WITH_END.findall(text)[: max(0, int(retold[2]) + 1 - line)]
-            else:
-                lines = [text]
-            yield "".join(lines)
+    paths = [os.path.join(history.folder, name) for name in ("store.db", "sessions.db")]
+    store, log = (Database(p if exists(p) else IN_MEMORY, s, history.db.wait) for p, s in zip(paths, (STORE, SESSIONS)))
+    with store, log:
+        log.run("PRAGMA secure_delete = ON")
+        store.run("PRAGMA secure_delete = ON")
+        for path in list_folder(os.path.join(history.folder, "deferred")):
+            left = embedded_json(read_text(path))
+            rows = [(left["session"], left["time"], *fact) for fact in left.get("facts", [])]
+            log.run_many("INSERT INTO earlier_events (session, time, kind, key, text) VALUES (?, ?, ?, ?, ?)", rows)
+            remove_file(path)
+        named = "SELECT session FROM earlier_events UNION SELECT session FROM marks WHERE purpose = 'transcribed'"
+        sizes = {Recording("", session).label: 0 for (session,) in log.all(named)}
+        sizes |= dict(store.all("SELECT origin, size FROM sources WHERE kind = 'conversation'"))
+        for label, size in sizes.items():
+            if time.monotonic() + size / MOVED_BYTES_A_SECOND > deadline:
+                return
+            _move_conversation(history, store, log, label)
+        log.run("DELETE FROM marks WHERE purpose = 'transcribed'")
+        for database in store, log:
+            database.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    history.db.run("PRAGMA application_id = 1")
 
 
 # -- Retention --
-# Keeps the cache within CACHE_DAYS and the setting `cache_mb`, and deletes it on request. It never touches decisions.
+# What a conversation has lasts while its host can resume it. The rest is a cache, which is kept within CACHE_DAYS and
+# the setting `cache_mb`. What was said goes only by a purge, or at the age that the user has set in the host.
 
 TRIM_SECONDS = 3600
 QUICK_TRIM_BYTES = 50 * MB
-EVENTS_SHARE = 0.1  # of the cache's cap, for one project's events
+CHANGES_SHARE = 0.05  # of the cache's cap, for the texts in one project's log of changes
 CACHE_FILES = ("store.db", "index.db", "sessions.db")
+CALL_LINE_BYTES = 300  # of each argument of a call whose result has gone
+RESULT_GONE = "[This has left the cache, as the host no longer has the conversation.]"
 
 
 def _size_of(paths: Iterable[str]) -> int:
@@ -14515,21 +15774,117 @@ def cache_size() -> int:
     return _size_of(os.path.join(folder, name) for folder in list_folder(data_path("projects")) for name in names)
 
 
-def _drop_sources(folder: str, condition: str, *values: object) -> None:
-    """Deletes the sources of one project that meet a condition in SQL, and gives their space back."""
+def _forget(history: History, session: str | None) -> tuple[int, int]:
+    """Deletes one conversation, or with None all of a project's cache too. Gives the counts of sources and messages."""
+    mine, db = ":1 IS NULL OR session = :1", history.db
+    store_path, index_path, log_path = (os.path.join(history.folder, name) for name in CACHE_FILES)
+    with Database(store_path, STORE) as store, Database(index_path, INDEX) as index:
+        store.run("PRAGMA secure_delete = ON")
+        sources = store.transact(lambda _: delete_sources(store, mine, session))
+        if sources or session is None:
+            index.transact(empty_index)
+            index.scrub()
+        store.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    with Database(log_path, SESSIONS) as log:
+        log.begin()
+        for table in "ledger", "changes", "agents", "callers", "runs", "marks":
+            log.run(f"DELETE FROM {table} WHERE {mine}", session)
+        label = f'"{Recording("", session or "").label}"'  # another conversation's recap may retell it
+        log.run(
+            "UPDATE changes SET given = NULL, original = NULL WHERE instr(given || coalesce(original, ''), ?)", label
+        )
+        log.run("DELETE FROM marks WHERE purpose = ? AND instr(owner, ?)", SNAPSHOT, label)
+        log.commit()
+        log.scrub()
+    archives = history.archives(mine, session)
+    db.begin()
+    for table, column in ("messages", "archive"), ("notes", "archive"), ("archives", "id"):
+        db.run(f"DELETE FROM {table} WHERE {column} IN (SELECT id FROM archives WHERE {mine})", session)
+    db.commit()
+    db.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    with open_history_index(history) as index:
+        prune_history_index(history, index)
+    return sources + sum(archive.count > 0 for archive in archives), sum(archive.count for archive in archives)
+
+
+def _purge_copies(history: History, session: str) -> None:
+    """Empties the copies of a conversation's messages in its forks, and keeps them out of those not archived yet."""
+    db = history.db
+    archive_all(history, history.archives("session = ?", session), float("inf"))
+    own = "SELECT id FROM archives WHERE session = ?"
+    db.begin()
+    db.run(
+        f"INSERT OR IGNORE INTO purged SELECT identity FROM messages WHERE identity != '' AND archive IN ({own})",
+        session,
+    )
+    copies = "SELECT id, text FROM messages WHERE identity IN purged AND kind NOT IN ('gap', 'rewind')"
+    for row, text in db.all(f"{copies} AND archive NOT IN ({own})", session):
+        db.run(
+            "UPDATE messages SET kind = 'gap', tool = '', status = '', text = ? WHERE id = ?", purged_text(text), row
+        )
+        db.run("UPDATE archives SET uid = ? WHERE id = ?", os.urandom(8).hex(), row >> ID_BITS)
+    db.commit()
+
+
+def purge(history: History, session: str | None) -> str:
+    """Deletes one conversation, or with None the project's history and cache, leaving no copy."""
+    known = [archive.session for archive in history.archives()]
+    if session:
+        _purge_copies(history, session)
+    times = history.purged | dict.fromkeys([session] if session else ["", *known], time.time())
+    write_file(os.path.join(history.folder, "purged.json"), to_json(times).encode(), durable=True)
+    for path in held_prompts(history.project, session):
+        remove_file(path)
+    sources, messages = _forget(history, session)
+    history.db.scrub()
+    open_store(history.project).use(Database.scrub)
+    with open_sessions(history.project) as log:  # a fork's recap has the words, and need not name their conversation
+        log.run("UPDATE changes SET given = NULL WHERE step IN (?, ?)", COMPACTION, RECAP)
+        log.scrub()
+    if session is None:
+        damaged = [path for path in list_folder(history.folder) if ".damaged-" in path]
+        for path in [*damaged, data_path("errors.log")]:
+            remove_file(path)
+    return f"Purged {counted(sources, 'source')} and {counted(messages, 'event')}."
+
+
+def catch_up(history: History, deadline: float = float("inf")) -> None:
+    """Takes in all that waits for a history that has just been opened, and deletes what its hosts have been told to."""
+    _move_earlier_formats(history, deadline)
+    history.take_waiting(deadline)
+    for archive in history.archives("agent = ''") if history.limits else ():
+        if history.is_overdue(archive.host, archive.last_active) and time.monotonic() < deadline:
+            _forget(history, archive.session)
+
+
+def _drop_sources(folder: str, ids: Sequence[int]) -> None:
+    """Deletes these sources of one project, and gives their space back."""
     store_path, index_path = (os.path.join(folder, name) for name in CACHE_FILES[:2])
-    if not os.path.exists(store_path):
-        return
     with Database(store_path, STORE, 2) as store:
-        store.begin()
-        dropped = delete_sources(store, condition, *values)
-        store.commit()
-        if dropped:
-            store.run("PRAGMA wal_checkpoint(TRUNCATE)")
-        if dropped and os.path.exists(index_path):
+        store.transact(lambda _: delete_sources(store, "id IN (SELECT value FROM json_each(?))", to_json(ids)))
+        store.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        if os.path.exists(index_path):
             with Database(index_path, INDEX, 2) as index:
                 prune_index(store, index)
                 index.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _drop_results(history: History, archive: Archive) -> None:
+    """Leaves only the words of an archive, and the start of each call."""
+    db = history.db
+    db.begin()
+    for (row,) in db.all("SELECT id FROM messages WHERE archive = ? AND kind IN ('call', 'note')", archive.id):
+        text = db.one("SELECT text FROM messages WHERE id = ?", row)
+        if len(short := emptied(text, RESULT_GONE, CALL_LINE_BYTES)) < len(text):
+            db.run("UPDATE messages SET text = ?, size = ? WHERE id = ?", short, byte_size(short), row)
+    size = "SELECT sum(size) FROM messages WHERE archive = :1"
+    db.run(
+        f"UPDATE archives SET result_bytes = 0, size = ({size}), uid = :2 WHERE id = :1",
+        archive.id,
+        os.urandom(8).hex(),
+    )
+    db.commit()
+    db.run("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _expire_changed_texts(log: Database, oldest: float, cap: float) -> None:
@@ -14542,55 +15897,83 @@ def _expire_changed_texts(log: Database, oldest: float, cap: float) -> None:
             return
 
 
-def _expire_events(path: str, oldest: float, cap: float) -> None:
-    """Deletes what is older than `oldest` from a session log, and more if it is still over `cap` bytes."""
+def _expire_log(path: str, oldest: float, cap: float) -> None:
+    """Deletes what is older than `oldest` from a session log, and the texts of changes beyond `cap` bytes."""
     with Database(path, SESSIONS, 2) as log:
         log.begin()
-        # A conversation that is still alive keeps its first prompt, however old that is.
-        log.run("DELETE FROM sessions WHERE seen < ?", oldest)
-        log.run("DELETE FROM events WHERE time < ? AND session NOT IN (SELECT id FROM sessions)", oldest)
+        log.run("DELETE FROM sessions WHERE seen < ? AND id NOT IN (SELECT session FROM earlier_events)", oldest)
         for table in "ledger", "changes":
             log.run(f"DELETE FROM {table} WHERE session NOT IN (SELECT id FROM sessions)")
-        _expire_changed_texts(log, oldest, cap / 2)
+        _expire_changed_texts(log, oldest, cap)
         for table in "callers", "runs":
             log.run(f"DELETE FROM {table} WHERE time < ?", time.time() - DAY)
         expired = f"time < ? AND purpose NOT IN ({', '.join('?' * len(LASTING_MARKS))})"
         log.run(f"DELETE FROM marks WHERE {expired}", time.time() - DAY, *LASTING_MARKS)
-        log.run(
-            "DELETE FROM marks WHERE time < ? AND (purpose = ? OR session NOT IN (SELECT id FROM sessions))",
-            oldest,
-            TOLD,
-        )
+        unneeded = "purpose = ? OR session NOT IN (SELECT id FROM sessions)"
+        log.run(f"DELETE FROM marks WHERE time < ? AND ({unneeded})", oldest, TOLD)
         log.run("DELETE FROM agents WHERE seen < ?", time.time() - IDLE_SECONDS)
-        pages = log.one("PRAGMA page_count") - log.one("PRAGMA freelist_count")
-        excess = 1 - cap / max(1, pages * log.one("PRAGMA page_size"))
-        if excess > 0:
-            tasks = "SELECT min(id) FROM events WHERE kind = 'prompt' GROUP BY session"
-            count = int(log.one("SELECT count(*) FROM events") * min(1, excess + 0.2))
-            log.run(f"DELETE FROM events WHERE id IN (SELECT id FROM events WHERE id NOT IN ({tasks}) LIMIT ?)", count)
         log.commit()
         log.run("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def _evict(cap: int) -> None:
-    """Drops the oldest sources of all projects. The newest stays: its handle was just given out."""
-    found = []
-    for path in all_stores():
-        try:
-            with Database(path, STORE, 2) as store:
-                rows = store.all("SELECT max(created, used), size FROM sources WHERE label IS NOT NULL")
-        except Problem:  # one from a newer release must not lift the cap for the others
-            cap += _size_of([path])
-            continue
-        found += [(used, os.path.dirname(path), size) for used, size in rows]
-    found = sorted(found)[:-1]
-    while found and (excess := cache_size() - cap * 0.8) > 0:
-        newest_to_drop = {}
+class Expendable(Record):
+    """Something that a full cache can do without. Those that sort first go first."""
+
+    is_needed: bool  # by a conversation that can be resumed
+    used: float
+    size: int
+    folder: str
+    source: int = 0  # the id of a source; or else
+    archive: str = ""  # the label of an archive, for its results
+
+
+def _trim_project(history: History, oldest: float, cap: int) -> list[Expendable]:
+    """Deletes what has expired in one project, and gives what else could go."""
+    folder, archives = history.folder, history.archives()
+    for archive in archives:  # no prompt ever came
+        if not archive.count and not exists(archive.path) and archive.seen < oldest:
+            history.db.run("DELETE FROM archives WHERE id = ? AND NOT count", archive.id)
+    found = [
+        Expendable(archive.can_be_resumed, archive.seen, archive.result_bytes, folder, archive=archive.label)
+        for archive in archives
+        if archive.result_bytes and not (archive.path and archive.can_be_resumed)
+    ]
+    if exists(path := os.path.join(folder, "sessions.db")):
+        _expire_log(path, oldest, cap * CHANGES_SHARE)
+    if not exists(path := os.path.join(folder, "store.db")):
+        return found
+    live = [archive for archive in archives if archive.can_be_resumed]
+    outputs = "SELECT key FROM notes WHERE archive = ? AND key GLOB 'out-*'"
+    needed = {archive.session for archive in live} | {key for a in live for (key,) in history.db.all(outputs, a.id)}
+    query = "SELECT id, label, session, kind, max(created, used), size FROM sources WHERE kind != 'conversation'"
+    expired = []
+    for row, label, session, kind, used, size in Database(path, STORE, 2).use(lambda store: store.all(query)):
+        is_needed = kind == "output" and bool({label, session} & needed)
+        if used < (oldest if label else time.time() - DAY) and not (label and is_needed):
+            expired.append(row)
+        elif label:
+            found.append(Expendable(is_needed, used, size, folder, row))
+    if expired:
+        _drop_sources(folder, expired)
+    return found
+
+
+def _evict(found: list[Expendable], cap: int, history_in: Callable[[str], History]) -> None:
+    """Drops the oldest things until the cache is well under its cap. The newest stays: it was just given out."""
+    found = sorted(sorted(found, key=lambda item: item.used)[:-1], key=Expendable.as_row)
+    while found and (excess := cache_size() + sum(item.size for item in found if item.archive) - cap * 0.8) > 0:
+        dropped: dict[str, list[int]] = {}
         while found and excess > 0:
-            created, folder, size = found.pop(0)
-            newest_to_drop[folder], excess = created, excess - 2 * size  # text and index
-        for folder, created in newest_to_drop.items():
-            _drop_sources(folder, "label IS NOT NULL AND max(created, used) <= ?", created)
+            item = found.pop(0)
+            excess -= item.size if item.archive else 2 * item.size  # text and index
+            if item.source:
+                dropped.setdefault(item.folder, []).append(item.source)
+                continue
+            with history_in(item.folder) as history:
+                for archive in history.archives("label = ?", item.archive):
+                    _drop_results(history, archive)
+        for folder, ids in dropped.items():
+            _drop_sources(folder, ids)
 
 
 def _is_trim_due(settings: Settings) -> bool:
@@ -14600,30 +15983,44 @@ def _is_trim_due(settings: Settings) -> bool:
     return os.path.isdir(data_path("projects")) and (is_time or cache_size() > settings.cache_mb * MB)
 
 
-def trim_cache(settings: Settings) -> None:
+def trim_cache(settings: Settings, dialects: Mapping[str, Dialect]) -> None:
     """Keeps the cache within its age and its size. It never touches decisions, and never fails its caller."""
     cap = settings.cache_mb * MB
     oldest = time.time() - CACHE_DAYS * DAY
+
+    def history_in(folder: str) -> History:
+        return History(project_of(folder), dialects, folder, 2)
+
     try:
         if not _is_trim_due(settings):
             return
         write_file(data_path("tidied"), b"")
-        for path in list_folder(data_path("live")):
-            if os.path.getmtime(path) < oldest:
-                remove_file(path)
-        for folder in list_folder(data_path("projects")):
-            _trim_project(folder, oldest, cap)
-        if cache_size() > cap:
-            _evict(cap)
+        stale = [path for path in held_prompts(None, None) if modified_time(path) < time.time() - DAY]
+        for path in stale + [path for path in list_folder(data_path("live")) if modified_time(path) < oldest]:
+            remove_file(path)
+        found: list[Expendable] = []
+        for folder in filter(os.path.isdir, list_folder(data_path("projects"))):
+            try:
+                with history_in(folder) as history:
+                    catch_up(history, time.monotonic() + within_deadline(DAY) / 2)
+                    found += _trim_project(history, oldest, cap)
+            except Problem as error:  # one project must neither stop the others' clean-up nor take their room
+                log_error("tidy", error)
+                cap += _size_of(os.path.join(folder, name) for name in CACHE_FILES)
+        if cache_size() + sum(item.size for item in found if item.archive) > cap:
+            _evict(found, cap, history_in)
     except (Problem, OSError) as error:
         log_error("tidy", error)
 
 
-def trim_cache_briefly(settings: Settings) -> None:
+def trim_cache_briefly(settings: Settings, dialects: Mapping[str, Dialect]) -> None:
     """Trims the cache for a caller with a deadline. A large one is left to a process of its own."""
-    if within_deadline(DAY) == DAY or cache_size() < QUICK_TRIM_BYTES:
-        trim_cache(settings)
-    elif _is_trim_due(settings):
+    if not _is_trim_due(settings):
+        return
+    histories = (os.path.join(folder, "history.db") for folder in list_folder(data_path("projects")))
+    if within_deadline(DAY) == DAY or cache_size() + _size_of(histories) < QUICK_TRIM_BYTES:
+        trim_cache(settings, dialects)
+    else:
         import subprocess
 
         quiet = subprocess.DEVNULL
@@ -14632,101 +16029,19 @@ def trim_cache_briefly(settings: Settings) -> None:
         )
 
 
-def _trim_project(folder: str, oldest: float, cap: int) -> None:
-    """Deletes one project's expired sources and events."""
-    try:
-        _drop_sources(folder, "max(created, used) < ? OR (label IS NULL AND created < ?)", oldest, time.time() - DAY)
-        if os.path.exists(path := os.path.join(folder, "sessions.db")):
-            _expire_events(path, oldest, cap * EVENTS_SHARE)
-    except Problem as error:  # one project's store must not stop the others' clean-up
-        log_error("tidy", error)
-
-
-def purge(project: Project, session: str | None) -> str:
-    """Deletes the cache of one conversation, or with None of the project, leaving no copy."""
-    mine = ":1 IS NULL OR session = :1"
-    known = open_sessions(project).use(lambda log: [name for (name,) in log.all("SELECT id FROM sessions")])
-    note_purge(project, [session] if session else ["", *known])
-    with open_store(project) as store:
-        store.begin()
-        sources = delete_sources(store, mine, session)
-        store.commit()
-        store.scrub()
-    with open_index(project) as index:
-        index.begin()
-        empty_index(index)
-        index.commit()
-        index.scrub()
-
-    def forget_events(log: Database) -> int:
-        for table in "ledger", "changes", "agents", "callers", "runs", "marks":
-            log.run(f"DELETE FROM {table} WHERE {mine}", session)
-        return log.run(f"DELETE FROM events WHERE {mine}", session).rowcount
-
-    events = in_session_log(project, forget_events)
-    with open_sessions(project) as log:
-        log.scrub()
-    if session is None:
-        damaged = [path for path in list_folder(project.cache()) if ".damaged-" in path]
-        for path in [*damaged, data_path("errors.log")]:
-            remove_file(path)
-    return f"Purged {counted(sources, 'source')} and {counted(events, 'event')}."
-
+# ==== Decisions ====
+# What was decided, and should outlast the conversation. It uses the parts above, but no conversation.
+#
+# `remember` saves a `Decision`. It comes back at a conversation's start, or when a prompt or a file touches its
+# subject, and may be shared with a team through DECISIONS.md.
+#
+# Decisions are the user's own data, in databases of their own. They never expire, and clean-up never touches them.
 
 # -- Whose decisions --
-# A project's decisions are in a file named for its path. A note beside it says how to know the repository
-# again, in a second clone or after a move.
+# A project's decisions are in a file named for its path. By the note beside it, they are found again in a second clone
+# or after a move.
 
 EVERYWHERE = Project("", "", "", False)  # stands for all projects: the user's own decisions
-LANDMARKS = 20  # files at the top of a project, by which it is known after a move
-ORIGIN_URL = regex(r'(?m)^\[remote "origin"\][^\[]*?^\s*url\s*=\s*(.+)')
-
-
-def _remote_of(repository: str) -> str:
-    """Where a repository was cloned from, spelled the same for every protocol and without credentials; or ""."""
-    found = ORIGIN_URL.search(read_text(os.path.join(repository, ".git", "config")))
-    url = group_of(found).strip().strip('"').removeprefix("file://")
-    if url and os.path.isdir(local := os.path.join(repository, url)):
-        return os.path.realpath(local).removesuffix(os.sep + ".git")
-    address = re.sub(r"^(?:[\w+]+://)?(?:[^@/]*@)?([^/:]*)(?::\d+(?=/))?[:/]+", r"\1/", url)
-    return address.rstrip("/").removesuffix(".git").lower()
-
-
-def _identity_of(repository: str) -> Json:
-    """What a repository can be known by after a move: its remote, its inode and the stamps of some files."""
-    files = [os.path.basename(path) for path in list_folder(repository) if os.path.isfile(path)][:LANDMARKS]
-    stamps = {
-        name: file_stamp(os.path.join(repository, name)) for name in [".git/description", ".git/logs/HEAD", *files]
-    }
-    return {
-        "path": repository,
-        "remote": _remote_of(repository),
-        "inode": os.stat(repository).st_ino,
-        "landmarks": {name: stamp for name, stamp in stamps.items() if stamp},
-    }
-
-
-def _has_moved_to(known: Json, repository: str) -> bool:
-    """Whether the repository with this `known` identity is the one that now stands at this path.
-
-    A file system gives a deleted folder's inode to the next, and a template's copies are alike, so neither is enough
-    alone.
-    """
-    landmarks = as_dict(known.get("landmarks"))
-    same = [name for name, stamp in landmarks.items() if file_stamp(os.path.join(repository, name)) == stamp]
-    if known.get("inode") == os.stat(repository).st_ino:
-        return bool(same) or not (landmarks or list_folder(repository))
-    return ".git/logs/HEAD" in same and len(same) == len(landmarks)
-
-
-def _is_another(known: Json, repository: str) -> bool:
-    """Whether an unrelated repository now stands where the noted one stood."""
-    landmarks = as_dict(known.get("landmarks"))
-    if ".git/description" not in landmarks or not exists(os.path.join(repository, ".git", "description")):
-        return False
-    if any(file_stamp(os.path.join(repository, name)) == stamp for name, stamp in landmarks.items()):
-        return False
-    return not known.get("remote") or known["remote"] != _remote_of(repository)
 
 
 def _is_database(path: str) -> bool:
@@ -15065,7 +16380,7 @@ def says_the_same(old: str, new: str) -> bool:
 
 def checked_decision(kind: str, content: str, session: str) -> Decision:
     """A new decision, masked. Raises Problem if it is empty, too long or of no known type."""
-    content = mask_secrets(unix_lines(well_formed(content))).strip()
+    content = storable(unix_lines(content)).strip()
     if not content or byte_size(content) > DECISION_BYTES:
         raise Problem(f"`content` must hold the decision and its reason, in at most {DECISION_BYTES:,} bytes.")
     if kind not in DECISION_TYPES:
@@ -15609,6 +16924,7 @@ def share_decisions(project: Project) -> str:
 # touches.
 
 ARRIVALS = 3  # with one prompt or one file
+MATCHED_PROMPT_CHARS = 4000
 ARRIVAL_BYTES = 600
 PROMPT_SENTENCES, SENTENCE_WORDS = 12, 14  # a longer sentence is read in overlapping parts
 SUBJECT_SPREAD = 60  # a word that more decisions have than this tells none of them apart
@@ -15626,7 +16942,9 @@ ASKS_WHAT_WAS_DECIDED = regex(r"(?i)\b(?:decided|decisions|did we (?:decide|agre
 
 def _parts_of(prompt: str) -> list[set[str]]:
     """The subject words of each sentence of a prompt. Of a long prompt, only the first and the last count."""
-    sentences = [subject_words(text) for text in SENTENCE_END.split(without_bulk(both_ends(prompt, EVENT_BYTES)))]
+    sentences = [
+        subject_words(text) for text in SENTENCE_END.split(without_bulk(both_ends(prompt, MATCHED_PROMPT_CHARS)))
+    ]
     parts = []
     for words in filter(None, sentences):
         starts = range(0, max(1, len(words) - SENTENCE_WORDS // 2), SENTENCE_WORDS // 2)
@@ -15664,7 +16982,7 @@ def decisions_for_prompt(memory: Database, prompt: str) -> list[Decision]:
         scores |= Counter({row: round(10 * amount) for row, amount in evidence.items() if amount >= least})
     best = [row for row, _ in scores.most_common(4 * ARRIVALS)]
     found = [item for row in best for item in select_decisions(memory, "id = ? AND replaced_by = 0", row)]
-    return found + decisions_for_files(memory, files_named_in(prompt[:EVENT_BYTES]))
+    return found + decisions_for_files(memory, files_named_in(prompt[:MATCHED_PROMPT_CHARS]))
 
 
 def decisions_for_files(memory: Database, paths: Sequence[str]) -> list[Decision]:
@@ -15995,31 +17313,7 @@ def bootstrap(project: Project) -> str:
 # names in a result is read only if its name has the host's own form, as a tool's output could name any file.
 
 TRANSCRIPT_TAIL_BYTES = 400 * KB  # holds the latest turn
-BYTES_PER_TOKEN = 3  # roughly, in a conversation about code
 UNREAD_TRANSCRIPT_BYTES = 8 * MB  # after more than this, it is quicker to start afresh
-
-
-class Remainder(Record):
-    """What stays in view at a compaction, beside the recap."""
-
-    before: int  # bytes of the conversation until now, with what its pictures and documents cost
-    size: int = 0  # bytes that stay
-    newest: Sequence[Message] = ()  # the last messages, which stay as they were
-    rows: Sequence[Json] = ()  # all that stays after the recap, in the host's own form
-    tokens: int = 0  # of the conversation until now, by the host's own count; 0 if it gives none
-    older: Sequence[Message] = ()  # other messages that stay
-    first_rows: Sequence[Json] = ()  # what stays before the recap
-    is_behind: bool = False  # the host's transcript lacks something, and may have it in a moment
-    is_in_doubt: bool = False  # something would be lost
-
-
-class Compaction(Record):
-    """What takes the place of a host's summary."""
-
-    recap: Recap
-    remainder: Remainder
-    read_tool: str  # ctx_read, as the agent knows it
-    settings: Sequence[str] = ()  # what the host would give again only after the next request
 
 
 class Verdict(Record):
@@ -16161,13 +17455,6 @@ def _render_for_shim(event: Event, verdict: Verdict) -> RenderedVerdict:
         first_kept = dig_text(compaction.remainder.rows, "0.id")
         return _json_verdict(summary=compaction.recap.text, firstKeptEntryId=first_kept, notice=verdict.notice)
     return _json_verdict(deny=verdict.deny, context=verdict.context, update=update)
-
-
-def message_key(message: Message) -> str:
-    """A key that is the same for a message in a host's context and for its copy in the archive."""
-    if message.kind == "call":
-        return message.call_id
-    return "".join(stored_form(message).split())
 
 
 # -- Shims --
@@ -16484,7 +17771,8 @@ class Host(Record):
     replaces: tuple[str, ...] = ()  # the roles whose results a hook can replace
     keeps_status: bool = False  # the model still learns how a command ended when its output is replaced
     captures: bool = False  # failing commands reach us through the shell, and not through a hook
-    other_hooks: Callable[[Project, str], list[str]] | None = None  # the user's, which may replace a tool's result
+    # Describes each hook but ours that may change a tool's result. Such a result is left alone, and is not stored.
+    other_hooks: Callable[[Project, str], list[str]] = staticmethod(lambda project, tool: [])
     is_server_off: Callable[[Event], bool] | None = None  # then the user wants no result changed
     can_read_store: Callable[[Event], bool] | None = None  # for a host in which some agents lack our tools
     may_refuse_reading: Callable[[Event], bool] | None = None  # whether a call of ctx_read needs someone's approval
@@ -16502,7 +17790,9 @@ class Host(Record):
     may_cut_later: Callable[[Event, str], bool] | None = None  # whether it may cut this text after our hook
 
     # Its own summaries.
-    transcripts: TranscriptFormat | None = None  # without it, the hooks log the conversation
+    transcripts: TranscriptFormat | None = None  # without it, the hooks pass the conversation on
+    blocks_prompts: bool = True  # another hook can; then a prompt that a hook passes on must first be answered
+    kept_days: Callable[[Project], int] = staticmethod(lambda project: 0)  # that the user has set for conversations
     restores: str = "flag"  # what shows that it has summarised: a start event, a flag of ours, or its transcript
     is_summary: Callable[[bytes], bool] | None = None  # whether a line of its transcript shows a summary
     drops_recap: bool = False  # it does not save the recap that followed a summary, so a resume needs that again
@@ -16612,17 +17902,65 @@ def owner_of(value: Any) -> str:
     return "user"
 
 
-def other_hooks_in(path: str, keys: Sequence[str], tools: Sequence[str]) -> list[str]:
-    """The hooks under these keys of a settings file that are not ours, and that run for any of these tools."""
+def _files_like(pattern: str) -> list[str]:
+    """The files whose paths match a pattern. A "*" in it stands for any part of one name."""
+    if "*" not in pattern:
+        return [pattern] if os.path.isfile(pattern) else []
+    top = os.path.dirname(pattern.partition("*")[0] + "*")
+    name, gap, rest = pattern[len(top) + 1 :].partition(os.sep)
+    matching = (path for path in list_folder(top) if wildcard_match(name, os.path.basename(path)))
+    return [found for path in matching if "*" not in path for found in _files_like(path + gap + rest)]
+
+
+def _others_in_file(path: str, event: str, tool: str) -> list[str]:
+    """The hooks in one file that are not ours, and run at this event for this tool. A script counts if it names it."""
+    text = read_text(path)
+    if event.lower() not in text.lower():
+        return []
+    if extension(path) not in (".json", ".toml"):
+        return [path] if owner_of(text[:200]) != "us" else []
+    try:
+        hooks = as_dict(
+            (read_json(path) if extension(path) == ".json" else parse_config(text.encode(), path)).get("hooks")
+        )
+    except Problem:
+        return [f"{path}, which cannot be read"]
     found = []
-    for group in as_list(dig(read_json(path), ".".join(keys))):
-        names = [name.strip("^$() ").replace(".*", "*") for name in (dig_text(group, "matcher") or "*").split("|")]
-        is_for_mcp = any(name.startswith("mcp") for name in names) and "mcp" in tools
-        if is_for_mcp or any(wildcard_match(name.lower(), tool.lower()) for name in names for tool in tools):
-            hooks = (hook for hook in as_list(dig(group, "hooks")) or [group] if owner_of(hook) != "us")
-            hooks = (hook for hook in hooks if not dig(hook, "async"))  # such a one cannot replace anything
-            found += [f"`{brief(dig_text(hook, 'command', 'bash', 'url', 'type'), 200)}` in {path}" for hook in hooks]
+    for group in (
+        group for name, groups in hooks.items() if name.lower() == event.lower() for group in as_list(groups)
+    ):
+        names = re.split(r"[|,]", dig_text(group, "matcher") or "*")
+        patterns = [name.strip("^$() ").replace(".*", "*").lower() for name in names]
+        is_plain = all(re.fullmatch(r"[\w*-]+", pattern) for pattern in patterns)  # any other may match anything
+        if not (tool and is_plain) or any(wildcard_match(f"*{pattern}*", tool.lower()) for pattern in patterns):
+            others = (hook for hook in as_list(dig(group, "hooks")) or [group] if owner_of(hook) != "us")
+            others = (hook for hook in others if not dig(hook, "async"))  # such a one cannot replace anything
+            found += [f"`{brief(dig_text(hook, 'command', 'bash', 'url', 'type'), 200)}` in {path}" for hook in others]
     return found
+
+
+def hooks_beside(event: str, *patterns: str) -> Callable[[Project, str], list[str]]:
+    """A host's `other_hooks`, from its name for the event after a tool, and the files in which it looks for hooks.
+
+    A relative path starts at the project. With "" for the tool, the hooks of any tool count.
+    """
+
+    def find(project: Project, tool: str) -> list[str]:
+        setup = Installation(
+            (),
+            variables=tuple((name, os.environ.get(name, "")) for name in re.findall(r"\w+(?=:-)", " ".join(patterns))),
+        )
+        places = {
+            os.path.join(top, setup.place(pattern)) for pattern in patterns for top in (project.root, project.folder)
+        }
+        return [
+            hook
+            for place in sorted(places)
+            for path in _files_like(place)
+            for hook in _others_in_file(path, event, tool)
+        ]
+
+    return find
 
 
 def _own_json(path: str, value: Json) -> ConfigEntry:
@@ -17273,6 +18611,7 @@ def _claude_result_message(block: Json, entry: Json) -> Message:
         result.status = "unfinished"
     if text.startswith("<persisted-output>"):
         result.spilled = dig_text(entry, "toolUseResult.stdout")
+    result.is_cut = text.startswith("<persisted-output>") or " characters truncated]" in text
     if task := re.match(r"Task #(\w+) created", text):
         result.args = {"taskId": task[1]}
     if result.media and not text:
@@ -17640,7 +18979,7 @@ def _context_rows(event: Event) -> list[ContextRow]:
     by_handle = dict(zip(event.rows, rows))
     hung_on: dict[str, ContextRow] = {}  # by the id of each line
     first = [f'"{handle}"'.encode() for handle in event.rows[:2]]  # a summary is written after the rows that it keeps
-    lines = transcript_lines(event.transcript, 0) if os.path.isfile(event.transcript) else iter(())
+    lines = transcript_lines(event.transcript, event.rows_offset) if os.path.isfile(event.transcript) else iter(())
     for _, line in dropwhile(lambda found: not any(handle in found[1] for handle in first), lines):
         entry = embedded_json(decode(line)) if b'"uuid"' in line else {}
         own = dig_text(entry, "uuid")
@@ -17891,12 +19230,34 @@ def _claude_server_is_off(event: Event) -> bool:
     return any(name in (NAME, f"plugin:{NAME}:{NAME}") for names in lists for name in as_list(names))
 
 
+def _claude_settings(project: Project) -> list[str]:
+    """The host's files of settings that are there, the one that wins last."""
+    files = filter(exists, _settings_files(project.folder, project.root, project.repository))
+    return sorted(files, key=lambda path: path.startswith(MANAGED_FOLDER))
+
+
 def _claude_other_hooks(project: Project, tool: str) -> list[str]:
-    """A description of each hook but ours that could replace this tool's result, from all of the host's settings."""
-    found = []
-    for path in _settings_files(project.folder, project.root, project.repository):
-        found += other_hooks_in(path, ("hooks", "PostToolUse"), [tool])
-    return found
+    """A description of each hook but ours that could replace this tool's result, in settings and in plugins."""
+    files = _claude_settings(project)
+    plugins = as_dict(
+        embedded_json(read_text(os.path.join(claude_folder(), "plugins", "installed_plugins.json"))).get("plugins")
+    )
+    switches: Json = {}
+    for path in files if plugins else ():
+        switches |= as_dict(embedded_json(read_text(path)).get("enabledPlugins"))
+    for name, installs in plugins.items():
+        if switches.get(name) and not name.startswith(f"{NAME}@"):
+            tops = [dig_text(install, "installPath") for install in as_items(installs)]
+            files += [
+                os.path.join(top, file) for top in tops for file in ("hooks/hooks.json", ".claude-plugin/plugin.json")
+            ]
+    return [hook for path in files for hook in _others_in_file(path, "PostToolUse", tool)]
+
+
+def _claude_kept_days(project: Project) -> int:
+    """The user's own setting for how long the host keeps a conversation, or 0."""
+    days = [count_in(embedded_json(read_text(path)), "cleanupPeriodDays") for path in _claude_settings(project)]
+    return next(filter(None, reversed(days)), 0)
 
 
 def _claude_can_read_store(event: Event) -> bool:
@@ -18044,6 +19405,7 @@ CLAUDE = Host(
     can_read_store=_claude_can_read_store,
     is_server_off=_claude_server_is_off,
     other_hooks=_claude_other_hooks,
+    kept_days=_claude_kept_days,
     keeps_status=True,
     defers_tools=True,
     captures=sys.platform != "win32",
@@ -18202,6 +19564,12 @@ GEMINI = Host(
     events=("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent"),
     replaces=("shell", "mcp", "ours", "read"),
     history=_gemini_history,
+    other_hooks=hooks_beside(
+        "AfterTool",
+        *GEMINI_SETTINGS,
+        "${GEMINI_CLI_SYSTEM_SETTINGS_PATH:-/etc/gemini-cli/settings.json}",
+        "${GEMINI_CLI_HOME:-~}/.gemini/extensions/*/hooks/hooks.json",
+    ),
     takes_as_it_is=_gemini_takes,
     carries=("start", "prompt", "post"),
     restores="transcript",
@@ -18240,9 +19608,11 @@ GEMINI = Host(
 # A hook replaces a result by stopping the call, with our text as the reason. Only the transcript has the exit code.
 
 CODEX_KEPT_CHARS = 65_000
+CODEX_MOST_FILES = 10_000  # of one thread; only a loop has more
 CODEX_KEPT_PROMPT_BYTES = 70 * KB  # it keeps 20,000 tokens of them, at four bytes each
 CODEX_LEAST_LIMIT_BYTES = 10 * KB  # for a model that it does not know, it cuts a result about here
 CODEX_HEADER = regex(r"(?:(?:Chunk ID|Wall time|Process|Exit code|Original token count|Total output)\b.*\n)+Output:\n")
+CODEX_EDITOR_CONTEXT = regex(r"(?s)\s*+(# (?:Context from my IDE|Files mentioned by).*?)\n## My request for Codex:\n")
 
 
 def _codex_result_message(item: Json) -> Message:
@@ -18253,7 +19623,16 @@ def _codex_result_message(item: Json) -> Message:
         code = re.search(r"(?:exited with code|Exit code:) (-?\d+)", header[0])
         result.text = text[header.end() :]
         result.status = f"exit {code[1]}" if code else "unfinished"
+    result.is_cut = result.text.startswith("Warning: truncated output")
     return result
+
+
+def _codex_prompt_messages(text: str, is_attested: bool = False) -> Iterator[Message]:
+    """The messages for a prompt. An editor puts its open tabs and the like before the request, in the same text."""
+    if found := CODEX_EDITOR_CONTEXT.match(text):
+        yield Message("note", found[1].strip(), tool="the editor")
+        text = text[found.end() :]
+    yield from user_messages(text, is_attested)
 
 
 def _codex_user_messages(item: Json) -> Iterator[Message]:
@@ -18261,7 +19640,7 @@ def _codex_user_messages(item: Json) -> Iterator[Message]:
     kinds = as_list(dig(item, "internal_chat_message_metadata_passthrough.content_item_kinds"))
     blocks = as_list(item.get("content"))
     if len(kinds) != len(blocks) or "unknown" in kinds:
-        for message in user_messages(text_of_blocks(item.get("content"))):
+        for message in _codex_prompt_messages(text_of_blocks(item.get("content"))):
             is_given_again = message.kind == "note" and message.text.startswith(("<environment_", "# AGENTS.md"))
             yield message.but(status=FLEETING) if is_given_again else message
         return
@@ -18270,7 +19649,7 @@ def _codex_user_messages(item: Json) -> Iterator[Message]:
         if block not in own and (text := text_of_blocks([block])):
             status = FLEETING if str(kind).startswith(("agents_md.", "environments.")) else ""
             yield Message("note", text, tool=str(kind), status=status)
-    yield from user_messages(text_of_blocks(own), is_attested=True)
+    yield from _codex_prompt_messages(text_of_blocks(own), is_attested=True)
 
 
 def _codex_messages(entry: Json) -> Iterator[Message]:
@@ -18339,10 +19718,35 @@ def _codex_folders() -> list[str]:
     return [os.path.join(top, "sessions"), os.path.join(top, "archived_sessions")]
 
 
+def _codex_files(path: str) -> list[tuple[str, float]]:
+    """The files of a thread. After a step back, and in a fork, a new one goes on from a place in an earlier one.
+
+    The thread's own files are read to their ends, as the lines' numbers show what was taken back.
+    """
+    files = [(path, float("inf"))]
+    thread = ""
+    while files[0][0] and len(files) < CODEX_MOST_FILES:
+        about = dig(next(lines_at(files[:1], 0), {}), "payload")
+        thread = thread or dig_text(about, "id")
+        if not (base := dig_text(about, "history_base.thread_id")):
+            break
+        folders = [os.path.dirname(path)], filter(os.path.isdir, _codex_folders())
+        named = (
+            other for tops in folders for other in transcripts_in(tops) if f"{base}.jsonl" in os.path.basename(other)
+        )
+        earlier = next(named, "")
+        is_own = thread in os.path.basename(earlier)
+        files.insert(0, (earlier, float("inf") if is_own else count_in(dig(about, "history_base"), "end_byte_offset")))
+    return files
+
+
 CODEX_TRANSCRIPTS = TranscriptFormat(
     _codex_messages,
     _codex_opening,
     _codex_folders,
+    own_id="ordinal",
+    parent_of=lambda entry: str(count_in(entry, "ordinal") - 1) if entry.get("ordinal") else None,
+    files_of=_codex_files,
     as_hooked=_codex_as_hooked,
     usage_in=_codex_usage,
     counts_late=True,
@@ -18442,6 +19846,11 @@ CODEX = Host(
     events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop"),
     replaces=("shell", "mcp", "ours"),
     history=_codex_history,
+    other_hooks=hooks_beside(
+        "PostToolUse",
+        *(f"{top}/{name}" for top in ("${CODEX_HOME:-~/.codex}", ".codex") for name in ("hooks.json", "config.toml")),
+        "${CODEX_HOME:-~/.codex}/plugins/cache/*/*/*/hooks/hooks.json",
+    ),
     may_cut_later=lambda event, text: event.role != "shell" and byte_size(text) > CODEX_LEAST_LIMIT_BYTES,
     shows_rewinds=True,
     replacement_bytes=9800,
@@ -18515,6 +19924,9 @@ export default {
         const { id: messageID, sessionID } = output.message;
         const id = `${output.parts.at(-1)?.id ?? "prt_" + messageID}c`;
         if (text) output.parts.push({ id, sessionID, messageID, type: "text", text, synthetic: true });
+      },
+      async "experimental.text.complete"({ sessionID }, { text }) {
+        await hook("stop", { sessionID, cwd, last_assistant_message: text });
       },
       "experimental.session.compacting": ({ sessionID }) => compacting(sessionID, cwd),
       async "experimental.chat.system.transform"({ sessionID }, { system }) {
@@ -18631,6 +20043,10 @@ def _opencode_remainder(event: Event, archived: Sequence[ArchivedMessage], _: Co
     return Remainder(byte_size(to_json(messages)))
 
 
+def _opencode_others(name: str) -> Callable[[Project, str], list[str]]:
+    return hooks_beside("execute.after", f"{_config_folder(name)}/plugin*/*s", f".{name}/plugin*/*s")
+
+
 def _opencode_plugin(name: str) -> EntryMaker:
     return shim_in(f"{_config_folder(name)}/plugins/{NAME}.js", f".{name}/plugins/{NAME}.js", OPENCODE_SHIM)
 
@@ -18647,6 +20063,7 @@ OPENCODE = Host(
     mcp_tool=r"[\w-]+_\w",
     replaces=("shell", "mcp", "ours", "read"),
     history=_shim_history,
+    other_hooks=_opencode_others("opencode"),
     remainder=_opencode_remainder,
     may_cut_later=_opencode_may_cut,
     greets_at="prompt",
@@ -18671,6 +20088,7 @@ KILO = OPENCODE.but(
     installs=(_opencode_plugin("kilo"),),
     found_by=("kilo", "~/.config/kilo"),
     clients=("kilo",),
+    other_hooks=_opencode_others("kilo"),
 )
 
 
@@ -18800,6 +20218,10 @@ PI_TRANSCRIPTS = TranscriptFormat(
 )
 
 
+def _pi_others(*tops: str) -> Callable[[Project, str], list[str]]:
+    return hooks_beside("tool_result", *(f"{top}/extensions/{name}" for top in tops for name in ("*s", "*/index.*s")))
+
+
 def _pi_remainder(event: Event, _: Sequence[ArchivedMessage], __: Container[str]) -> Remainder | None:
     """What the host means to keep, from the first reply or prompt after the last result that points to a repeat."""
     entries = [as_dict(entry) for entry in as_list(dig(event.payload, "event.kept"))]
@@ -18829,6 +20251,7 @@ PI = Host(
     render=_render_for_shim,
     replaces=("shell", "mcp", "ours", "read", "grep", "glob"),
     history=_shim_history,
+    other_hooks=_pi_others("${PI_CODING_AGENT_DIR:-~/.pi/agent}", ".pi"),
     transcripts=PI_TRANSCRIPTS,
     remainder=_pi_remainder,
     shows_rewinds=True,
@@ -18877,6 +20300,11 @@ export default {
     api.on("before_tool_call", async (event, ctx) => {
       const { deny } = await forward("pretooluse", event, ctx);
       if (deny) return { block: true, blockReason: deny };
+    });
+    api.on("agent_end", async ({ messages }, ctx) => {
+      const last = messages?.at(-1);
+      const message = last?.content?.map?.((part) => part.text ?? "").join("");
+      if (last?.role === "assistant") await forward("stop", { message }, ctx);
     });
     api.on("after_compaction", async (_, ctx) => void (await forward("precompact", {}, ctx)));
     api.registerAgentToolResultMiddleware(async (event, ctx) => {
@@ -18940,6 +20368,7 @@ OPENCLAW = Host(
     render=_render_for_shim,
     mcp_tool=r"[\w-]+__\w",
     replaces=("shell", "mcp"),
+    other_hooks=hooks_beside("ToolResultMiddleware", "${OPENCLAW_STATE_DIR:-~/.openclaw}/extensions/*/index.*s"),
     carries=("prompt",),
     hears_instructions=False,
     greets_at="every prompt",
@@ -18964,6 +20393,7 @@ OPENCLAW = Host(
         args=("event.args", "event.params"),
         call_id=("event.toolCallId",),
         prompt=("event.prompt",),
+        message=("event.message",),
     ),
     folder_variables=("OPENCLAW_STATE_DIR", "OPENCLAW_CONFIG_PATH"),
 )
@@ -19060,6 +20490,8 @@ COPILOT = Host(
         session=("session_id", "sessionId"), tool=("tool_name", "toolName"), args=("tool_input", "toolArgs")
     ),
     own_events={"userpromptsubmitted": "prompt"},
+    blocks_prompts=False,
+    other_hooks=hooks_beside("postToolUse", "${COPILOT_HOME:-~/.copilot}/hooks/*.json", ".github/hooks/*.json"),
     folder_variables=("COPILOT_HOME",),
     session_variables=("COPILOT_AGENT_SESSION_ID",),
     actual_host=lambda payload: (
@@ -19093,7 +20525,7 @@ VSCODE = Host(
     read_result=_plain_result,
     render=_render_specific,
     aliases=("vscode",),
-    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "SubagentStart"),
+    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "SubagentStart", "Stop"),
     carries=("start", "prompt", "pre", "post", "subagent"),
     asks=True,
     whole_bytes=8 * KB,
@@ -19165,7 +20597,15 @@ CURSOR = Host(
     read_result=_cursor_result,
     render=_render_for_cursor,
     project_variables=("CURSOR_PROJECT_DIR",),
-    events=("sessionStart", "beforeSubmitPrompt", "preToolUse", "postToolUse", "postToolUseFailure", "preCompact"),
+    events=(
+        "sessionStart",
+        "beforeSubmitPrompt",
+        "preToolUse",
+        "postToolUse",
+        "postToolUseFailure",
+        "preCompact",
+        "stop",
+    ),
     windows_shell="powershell pipe",
     mcp_tool="MCP:",
     replaces=("mcp",),
@@ -19174,6 +20614,7 @@ CURSOR = Host(
     tools=USUAL_TOOLS | roles(shell=("shell",), edit=("delete",)),
     fields=PayloadFields(session=("conversation_id", "session_id"), workspace=("workspace_roots.0", "cwd")),
     own_events={"beforesubmitprompt": "prompt"},
+    other_hooks=hooks_beside("postToolUse", "~/.cursor/hooks.json", ".cursor/hooks.json"),
 )
 
 
@@ -19203,7 +20644,7 @@ KIRO = Host(
     tool_prefix="mcp_context-mode_{}",
     read_result=_plain_result,
     render=_render_plain,
-    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse"),
+    events=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"),
     mcp_tool="mcp_|@",
     hears_instructions=False,
     next_step="The IDE reads hooks only from a project: run `install kiro --project` there.",
@@ -19413,7 +20854,7 @@ KIMI = Host(
     tools=USUAL_TOOLS | roles(fetch=("fetchurl",), todo=("todolist",)),
     fields=PayloadFields(call_id=("tool_call_id",), prompt_parts=("prompt",)),
     folder_variables=("KIMI_CODE_HOME",),
-    events=("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "PreCompact"),
+    events=("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "PreCompact", "Stop"),
     windows_shell="cmd",
     carries=("prompt",),
     hears_instructions=False,
@@ -19455,6 +20896,7 @@ OMP = PI.but(
     tool_prefix="mcp__context_mode_{}",
     read_result=_omp_result,
     replaces=("shell", "mcp"),
+    other_hooks=_pi_others(OMP_FOLDER, ".omp"),
     history=None,
     transcripts=None,
     remainder=None,
@@ -19497,6 +20939,7 @@ JETBRAINS = Host(
     tools=COPILOT.tools | VSCODE.tools,
     fields=COPILOT.fields.but(path=("filePath", "path")),
     own_events=COPILOT.own_events,
+    blocks_prompts=False,
     actual_host=_jetbrains_actual_host,
     aliases=("jetbrains",),
     folder_variables=("LOCALAPPDATA",),
@@ -19569,506 +21012,48 @@ def with_tool(host: Host, event: Event, tool: str, args: Json, caller: str = "")
     return event
 
 
-# -- Finding and retelling conversations --
-# Finds a project's conversations among the hosts' transcripts, archives them, and retells one for a handoff.
+# -- The hosts' conversations --
+# Opens a project's history with what it must know of each host, and books a compaction.
 
-OPENING_LINES = 50  # within these a transcript names its host and its folder
 HOOK_STORE_WAIT_SECONDS = 4.0
-NOT_YET = "Not covered yet"
-ARCHIVES_SHARE = 0.7  # of the cache's cap; beyond it, no older conversation is taken in
-HANDOFF_BYTES = 24 * KB
-RUNNING_BYTES = 10 * KB  # for the list of the work that runs in the background
-LATEST_CONVERSATIONS = 100  # among so many, one that a person had is looked for
-
-
-if TYPE_CHECKING:
-    ArchiveReader = Callable[[Database, Source], list[ArchivedMessage]]
-
-
-def transcripts_in(paths: Iterable[str]) -> list[str]:
-    """The files named, and those in the folders named. A folder that cannot be listed stands for its files."""
-    found: list[str] = []
-    for path in paths:
-        if not os.path.exists(path):
-            raise Problem(f"There is no {path}. Name transcripts (.jsonl), or folders that hold them.")
-        if not os.path.isdir(path):
-            found.append(path)
-            continue
-        errors: list[OSError] = []
-        walked = os.walk(path, onerror=errors.append)
-        inside = [os.path.join(folder, name) for folder, _, names in walked for name in names]
-        found += sorted(item for item in inside if item.endswith(".jsonl"))
-        found += [error.filename for error in errors]
-    return list(dict.fromkeys(found))
-
-
-def hosts_transcripts(hosts: Iterable[Host]) -> list[str]:
-    """The paths of all transcripts that these hosts keep, of any project."""
-    folders = (folder for host in hosts if host.transcripts for folder in host.transcripts.folders())
-    return transcripts_in(filter(os.path.isdir, folders))
-
-
-def transcript_opening(path: str) -> tuple[Host | None, TranscriptOpening]:
-    """The host that wrote a transcript, if it is one that we know, and what its first lines say."""
-    found: tuple[Host | None, TranscriptOpening] = None, TranscriptOpening()
-    for entry in filter(None, islice(transcript_entries(path), OPENING_LINES)):
-        for host in HOSTS:
-            if opening := host.transcripts and host.transcripts.opening_in(entry, path):
-                found = host, opening
-        if found[1].folder:
-            break
-    return found
-
-
-def recording_at(path: str, project: Project) -> Recording | None:
-    """The conversation in a transcript, if that can be read and is of this project."""
-    try:
-        host, opening = transcript_opening(path)
-        if host and opening.folder and project_at(opening.folder).repository == project.repository:
-            return Recording(host.id, opening.session or os.path.basename(path), opening.agent, path)
-    except (OSError, ValueError):
-        return None
-    return None
-
-
-def logged_recording(log: Database, session: str) -> Recording:
-    """The host and the transcript of a conversation, as the session log has them."""
-    host = log.one("SELECT host FROM sessions WHERE id = ?", session) or ""
-    return Recording(host, session, "", mark_owner(log, TRANSCRIBED, session))
-
-
-def modified_time(path: str) -> float:
-    """When a file last changed, or 0 if it is gone."""
-    return int(file_stamp(path).partition(":")[2] or 0) / 1e9
-
-
-def possible_recordings(project: Project) -> list[tuple[float, Callable[[], Recording | None]]]:
-    """When each conversation that may be this project's last changed, and how to find out; the latest first."""
-    with open_sessions(project) as log:
-        logged = [(item.seen, logged_recording(log, item.id)) for item in conversations(log)]
-    known = {recording.path for _, recording in logged}
-    found: list[tuple[float, Callable[[], Recording | None]]] = [(seen, item.but) for seen, item in logged]
-    for path in hosts_transcripts(HOSTS):
-        if path not in known:
-            found.append((modified_time(path), partial(recording_at, path, project)))
-    return sorted(found, key=lambda pair: -pair[0])
-
-
-def find_recording(project: Project, store: Database, label: str) -> Recording | None:
-    """Where the conversation with this archive's label can be read."""
-    session, _, agent = label.removeprefix(ARCHIVE_LABEL).partition("/")
-    if archive := find_archive(store, label):
-        return Recording(state_of(archive).host, archive.session, agent, state_of(archive).path)
-    logged = open_sessions(project).use(lambda log: logged_recording(log, session))
-    if logged.host and not agent:
-        return logged
-    named = (path for path in hosts_transcripts(HOSTS) if (agent or session) in os.path.basename(path))
-    return next((found for path in named if (found := recording_at(path, project)) and found.label == label), None)
-
-
-def update_archive(
-    project: Project, store: Database, recording: Recording, deadline: float = float("inf")
-) -> tuple[Archiver, bool]:
-    """Archives what is new in a conversation. True if the deadline left time for all of it."""
-    times = purge_times(project)
-    archiver = Archiver(store, recording, purged_until(times, recording.session))
-    form = (find_host(recording.host) or UNKNOWN_HOST).transcripts
-    if form and os.path.isfile(recording.path):
-
-        def messages() -> Iterator[Message]:
-            return transcript_messages(recording.path, Transcript(form), recording.agent)
-
-        is_purged = modified_time(recording.path) <= archiver.purged
-        return archiver, is_purged or archiver.update(messages, file_stamp(recording.path), deadline)
-    if recording.agent or archiver.state.read_at:  # its transcript is gone, and the archive is all that there is
-        return archiver, True
-    with open_sessions(project) as log:
-        logged = list(logged_messages(log, recording.session, recording.session in times))
-    has_more = any(message.kind != "gap" for message in logged)
-    return archiver, not has_more or archiver.update(lambda: logged, "", deadline)
-
-
-def archive_all(project: Project, settings: Settings, deadline: float) -> str:
-    """Archives the project's conversations, the latest first. It gives a sentence on those that it did not reach."""
-    possible = possible_recordings(project)
-    labels = set()
-    for done, (changed, find) in enumerate(possible):
-        rest = f"conversations last active up to {dated(changed)} (at most {len(possible) - done:,})"
-        recording = find() if time.monotonic() < deadline else None
-        try:
-            if recording and recording.label not in labels:
-                labels.add(recording.label)
-                if cache_size() > ARCHIVES_SHARE * settings.cache_mb * MB and done:
-                    return f"Not covered, as the cache is nearly full (`cache_mb`): {rest}."
-                open_store(project).use(partial(update_archive, project, recording=recording, deadline=deadline))
-        except ArchiveOvertaken:  # another process is doing the same work
-            pass
-        except OSError as error:  # one transcript costs only itself
-            log_error("archive", error)
-        if time.monotonic() >= deadline:
-            return f"{NOT_YET}: {rest}. Search again shortly."
-    return ""
-
-
-def _earlier_chapter(
-    project: Project, store: Database, pickup: ArchivedMessage, read: ArchiveReader
-) -> list[ArchivedMessage]:
-    """The messages of a conversation that another has picked up, as far as they were retold to it."""
-    label, _, lines = pickup.message.text.rpartition(" ")
-    if not find_archive(store, label) and (recording := find_recording(project, store, label)):
-        update_archive(project, store, recording)
-    archive = find_archive(store, label)
-    if not archive:
-        return [pickup.but(message=Message("gap"))]
-    renew(store, [archive])
-    return without_rewound([item for item in read(store, archive) if item.last <= int(lines)])
-
-
-def _copies_at_start(chapter: Sequence[ArchivedMessage], earlier: Sequence[ArchivedMessage]) -> int:
-    """How many messages at the start of a fork are only copies of its parent's last ones."""
-    if not earlier:
-        return 0
-    told = {(item.when, item.message.call_id, item.message.text) for item in earlier[-RECENT_CALLS:]}
-    for count, item in enumerate(chapter):
-        is_copy = (item.when, item.message.call_id, item.message.text) in told
-        if not is_copy and item.message.kind not in ("compaction", "pickup") and item.message.status != FLEETING:
-            return count
-    return max(0, len(chapter) - 1)
-
-
-def whole_story(
-    project: Project, store: Database, archive: Source, read_own: ArchiveReader = read_archive
-) -> list[ArchivedMessage]:
-    """The messages that stand in a conversation, after those of all that it goes on from.
-
-    `read_own` reads its archive, and those that it was forked from. One that was handed over is read as it is stored.
-    """
-    chapters = [without_rewound(read_own(store, archive))]
-    readers = {archive.label: read_own}
-    for chapter in chapters:
-        for pickup in (item for item in reversed(chapter) if item.message.kind == "pickup"):
-            label = pickup.message.text.rpartition(" ")[0]
-            if label not in readers:
-                readers[label] = readers[pickup.label] if pickup.message.tool == BY_COMPACTION else read_archive
-                chapters.append(_earlier_chapter(project, store, pickup, readers[label]))
-    story: list[ArchivedMessage] = []
-    for chapter in reversed(chapters):
-        story += chapter[_copies_at_start(chapter, story) :]
-    return story
-
-
-def calls_among(project: Project, store: Database, story: Sequence[ArchivedMessage]) -> list[ArchivedCall]:
-    """The story's calls, each as its own host's hook would have had it."""
-    archives = [find_archive(store, label) for label in {item.label for item in story}]
-    hosts = {archive.label: find_host(state_of(archive).host) for archive in archives if archive}
-    calls = []
-    for at, item in enumerate(story):
-        if item.message.kind == "call":
-            folder = dig_text(item.message.args, "workdir") or item.message.folder
-            event = Event("post", "", project, {}, {}, result_of(item.message), cwd=project.path(folder))
-            host = hosts.get(item.label) or UNKNOWN_HOST
-            calls.append(ArchivedCall(at, with_tool(host, event, item.message.tool, item.message.args)))
-    return calls
-
-
-def failure_counts(project: Project, session: str | None) -> dict[str, int]:
-    """How many failed checks are open ("error") and "fixed", in one conversation or with None in all."""
-    query = "SELECT DISTINCT session FROM events WHERE kind = 'error' AND (:1 IS NULL OR session = :1)"
-    with open_sessions(project) as log:
-        recordings = [logged_recording(log, name) for (name,) in log.all(query, session)]
-    counts = {"error": 0, "fixed": 0}
-    for recording in recordings:
-        with open_store(project) as store:
-            if archive := update_archive(project, store, recording)[0].archive:
-                story = without_rewound(read_archive(store, archive))
-                still_open, fixed = failures_among(calls_among(project, store, story)[-RECENT_CALLS:])
-                counts = {"error": counts["error"] + len(still_open), "fixed": counts["fixed"] + fixed}
-    return counts
-
-
-def shell_command() -> str:
-    """How an agent's shell starts this program."""
-    from shlex import join
-
-    if LAUNCHER not in read_text(command_path()):
-        return join([sys.executable, os.path.abspath(__file__)])
-    is_on_path = os.path.dirname(command_path()) in os.get_exec_path()
-    if is_on_path:
-        return NAME
-    return "~/" + path_below(home(), command_path())
-
-
-def retell(
-    project: Project, store: Database, story: Sequence[ArchivedMessage], asked: RecapRequest, recording: Recording
-) -> Recap:
-    """The recap of a story, with what the log and the project say of the present."""
-    calls = calls_among(project, store, story)
-    running = list(asked.running)
-    logged = []
-    if not recording.agent:
-        with open_sessions(project) as log:
-            logged = logged_lines(log, recording.session, SURROUNDINGS if calls else LOGGED_STATE | SURROUNDINGS)
-            running += running_jobs(log, recording.session)
-    jobs = titled_list("Running in the background (do not start again):\n- ", running, RUNNING_BYTES, "\n- ")
-    asked = asked.but(
-        surroundings=[jobs, *asked.surroundings, *logged, *project_lines(project)],
-        read_file=partial(file_as_it_is, project),
-    )
-    try:
-        asked.shows_files = not any(_claude_other_hooks(project, tool) for tool in ("Read", "Bash"))
-    except Problem:  # the settings cannot be read
-        asked.shows_files = False
-    return recap(story, calls, asked)
-
-
-def _is_one_shot(log: Database, session: str) -> bool:
-    """Whether a script started the conversation, for a single request."""
-    path = mark_owner(log, TRANSCRIBED, session)
-    return len(prompts_of(log, session)) == 1 and os.access(path, os.R_OK) and transcript_opening(path)[1].is_scripted
-
-
-def last_conversation(log: Database, other_than: str) -> Conversation | None:
-    """The conversation that "last" means. A script's one-shot run is that only if no other is recent."""
-    latest = conversations(log, LATEST_CONVERSATIONS, other_than)
-    recent = (item for item in latest if time.time() - item.seen < HANDOFF_SECONDS)
-    return next((item for item in recent if not _is_one_shot(log, item.id)), latest[0] if latest else None)
-
-
-def handoff_line(log: Database, session: str) -> str:
-    """The one line that tells a new conversation what the last was about, or "" if that is over a week old."""
-    last = last_conversation(log, session)
-    if not last or time.time() - last.seen >= HANDOFF_SECONDS:
-        return ""
-    start = f"Last conversation here, {dated(last.seen)[:10]}: “"
-    end = '”. To go on with it: ctx_recall conversation="last"'
-    return start + one_line(first_subject(log, last), HANDOFF_LINE_BYTES - byte_size(start + end)) + end
-
-
-def sessions_named(project: Project, store: Database, wanted: str, own: str) -> list[str]:
-    """The conversations that "last", an id, the start of one or an archive's label may mean."""
-    wanted = wanted.strip().removeprefix(ARCHIVE_LABEL)
-    with open_sessions(project) as log:
-        if wanted.lower() == "last":
-            if last := last_conversation(log, own):
-                return [last.id]
-            return []
-        names = {item.id for item in conversations(log)}
-    names |= {archive.session for archive in select_sources(store, "kind = 'conversation'")}
-    if wanted in names:
-        return [wanted]
-    return [name for name in names if name.startswith(wanted)]
-
-
-def handoff(project: Project, wanted: str, own: str, budget: int) -> str:
-    """The recap of "last", or of the conversation whose id starts so."""
-    with open_store(project) as store:
-        found = sessions_named(project, store, wanted, own)
-        recording = archive = None
-        if len(found) == 1:
-            recording = find_recording(project, store, Recording("", found[0]).label)
-        if recording:
-            archive = update_archive(project, store, recording)[0].archive
-        if not recording or not archive:
-            trouble = "No earlier conversation of this project matches"
-            if found[1:]:
-                trouble = "Several conversations match"
-            kept = f"They are kept for {CACHE_DAYS} days; `{NAME} handoff --list` lists them."
-            raise Problem(f'{trouble} "{clip(wanted, 80)}". {kept}')
-        asked = RecapRequest(min(budget, HANDOFF_BYTES), shell_command(), is_handoff=True)
-        return retell(project, store, whole_story(project, store, archive), asked, recording).text
-
-
-# -- Compaction --
-# Archives a conversation as it leaves the context, and makes the recap that replaces or follows the host's summary.
-
-COMPACTED_BYTES = 86 * KB  # for the recap, its results and the newest messages: about 30,000 tokens
-LEAST_RECAP_BYTES = 16 * KB
-MOST_REMAINING_BYTES = 300 * KB  # if more would be left, or over two thirds, a recap does not free enough
-SMALL_REMAINING_BYTES = 32 * KB  # so much may be left of any
 SMALLEST_WINDOW = 100_000  # tokens; Claude Code takes no less
-TRANSCRIPT_LAG_SECONDS = 0.25
 OUR_WINDOW = "its window is"  # starts the note on a conversation whose timing is ours
 CONTEXT_BYTES = 9800  # the most that hosts take from a hook beside their summary
 
 
-def _places_kept(story: Sequence[ArchivedMessage], kept: Iterable[Message], end: int) -> Iterator[int]:
-    """The latest places before `end` that hold these messages, from the last one back."""
-    unmatched = Counter(message_key(message) for message in kept if message.kind != "result")
-    for at in reversed(range(end)):
-        if not unmatched.total():
-            return
-        key = message_key(story[at].message)
-        if key and unmatched[key] > 0:
-            unmatched[key] -= 1
-            yield at
+def _hides_results(host: Host, project: Project) -> bool:
+    """Whether a hook of the user's may change what this host's agent reads, by its tools or through its shell."""
+    return any(host.other_hooks(project, tool) for tool, role in host.tools.items() if role in ("read", "shell"))
 
 
-def _count_in_view(story: Sequence[ArchivedMessage], newest: Sequence[Message]) -> int:
-    """How many of the story's last messages are among the newest ones, which stay."""
-    start = len(story)
-    for at in _places_kept(story, newest, start):
-        if any(item.message.kind in ("call", "agent", "user", "task") for item in story[at + 1 : start]):
-            break
-        start = at
-    return len(story) - start
+@lru_cache(maxsize=1)
+def dialects() -> dict[str, Dialect]:
+    """What a history must know of each host, by its id; and under "", of one that is not known."""
+    return {
+        name: Dialect(
+            partial(role_of, host),
+            partial(with_tool, host),
+            host.transcripts,
+            host.kept_days,
+            partial(_hides_results, host),
+        )
+        for name, host in [*((host.id, host) for host in HOSTS), ("", UNKNOWN_HOST)]
+    }
 
 
-def _has_gap(story: Sequence[ArchivedMessage]) -> bool:
-    """Whether something that no summary covers is missing from the archive."""
-    kinds = [item.message.kind for item in story if item.message.kind in ("gap", "summary")]
-    return kinds[-1:] == ["gap"]
-
-
-def _prompts_still_had(story: Sequence[ArchivedMessage], room: int) -> set[int]:
-    """After the host's summary, the places of the prompts that it has kept, within `room` bytes, or quoted whole."""
-    summary = "".join(item.message.text for item in story[-3:] if item.message.kind == "summary")
-    places = set()
-    for at in reversed(range(len(story))):
-        item = story[at]
-        if item.message.kind == "user":
-            room -= byte_size(item.message.text)
-            is_kept = room >= 0 and item.label == story[-1].label
-            if is_kept or (len(item.message.text) > SHORT_PROMPT_BYTES and item.message.text in summary):
-                places.add(at)
-    return places
+def open_history(project: Project, wait: float = LOCK_WAIT_SECONDS, deadline: float = float("inf")) -> History:
+    """The project's history, for a `with` block. It has first taken in what waits for it, until the deadline."""
+    note_home(project)
+    with History(project, dialects(), project.data_folder, wait) as history:
+        catch_up(history, deadline)
+    return history
 
 
 def recording_of(host: Host, event: Event) -> Recording:
-    return Recording(host.id, event.session, event.agent_id, event.transcript)
-
-
-def _updated_archiver(host: Host, event: Event, store: Database) -> Archiver:
-    """Archives what is new in an agent's conversation."""
-    try:
-        return update_archive(event.project, store, recording_of(host, event))[0]
-    except ArchiveOvertaken:  # by a search, which has done most of the work
-        return update_archive(event.project, store, recording_of(host, event))[0]
-
-
-def _leaving_story(
-    host: Host, event: Event, store: Database, read: ArchiveReader = read_archive
-) -> list[ArchivedMessage]:
-    """Archives an agent's conversation as it leaves the context, and gives it."""
-    archiver = _updated_archiver(host, event, store)
-    archiver.note_leaving()
-    return whole_story(event.project, store, archiver.archive, read) if archiver.archive else []
-
-
-def has_lost_file(host: Host, event: Event) -> bool:
-    """Whether the agent knew the event's file before its last compaction, and has not read or written it since."""
-    project = event.project
-    with open_store(project, HOOK_STORE_WAIT_SECONDS) as store:
-        archive = _updated_archiver(host, event, store).archive
-        story = whole_story(project, store, archive) if archive else []
-        calls = calls_among(project, store, story)
-    path = os.path.realpath(event.absolute(event.path))
-
-    def is_among(paths: Iterable[str]) -> bool:
-        names = (project.path(name) for name in paths if os.path.basename(name) == os.path.basename(event.path))
-        return path in map(os.path.realpath, names)
-
-    notes = (at for at, item in enumerate(story) if item.message.status == FILE_NOTE)
-    known = [at for at in notes if is_among([dig_text(story[at].message.args, "path")])]
-    had = []  # whole, by the host's own tools
-    for call in (call for call in calls if story[call.at].message.status == "ok"):
-        if is_among([call.event.path, *paths_shown_by(call.event, files_printed_by)]):
-            known.append(call.at)
-            had += [call.at] * (call.event.role == "read" or "content" in call.event.args)
-    compacted = max((at for at, item in enumerate(story) if item.message.kind == "compaction"), default=len(story))
-    was_known = not story or _has_gap(story) or any(at < compacted for at in known)
-    return was_known and not any(at > compacted for at in had)
-
-
-def note_after_summary(host: Host, event: Event, budget: int) -> str:
-    """The recap, for an agent whose host has summarised its conversation."""
-    with open_store(event.project, HOOK_STORE_WAIT_SECONDS) as store:
-        story = _leaving_story(host, event, store)
-        if not story:
-            return ""
-        kept_bytes = host.kept_prompt_bytes if event.transcript else 0
-        asked = RecapRequest(budget, shell_command(), still_has=_prompts_still_had(story, kept_bytes), has_summary=True)
-        return retell(event.project, store, story, asked, recording_of(host, event)).text
-
-
-def _read_exactly(event: Event, store: Database, archive: Source) -> list[ArchivedMessage]:
-    """An archive up to the last row that the event's agent has, with the words that the model was really given.
-
-    Only the transcript has a secret or a private part. Words of the user's that cannot be had become a gap.
-    """
-    archived = read_archive(store, archive)
-    state = state_of(archive)
-    form = (find_host(state.host) or UNKNOWN_HOST).transcripts
-    exact: dict[int, Message] = {}  # by their places
-    end = len(archived)
-    if form and os.path.isfile(state.path):
-        transcript = Transcript(form)
-        spoken = {}
-        for message in transcript_messages(state.path, transcript, archive.label.partition("/")[2]):
-            if message.kind in USERS_KINDS or message.status in (IN_FORCE, REASON, MESSAGE, SETTING, NEW_SETTING):
-                spoken[transcript.count] = message
-            if message.identity == state.mark:
-                exact = {end - 1 - (transcript.count - count): message for count, message in spoken.items()}
-                known = [row for row in event.rows if row in transcript.exchanges and state.path == event.transcript]
-                end -= transcript.count - (transcript.exchanges[known[-1]].end if known else transcript.count)
-                break
-    for at, item in enumerate(archived):
-        if not is_redacted(item.message.text):
-            continue
-        if at in exact and stored_form(exact[at]) == item.message.text:
-            item.message.text = exact[at].text
-        elif item.message.kind in USERS_KINDS:
-            item.message = Message("gap")
-    return archived[:end]
-
-
-def _has_news(story: Sequence[ArchivedMessage]) -> bool:
-    """Whether anything was said or done since the last compaction. If not, another would leave just as much."""
-    kinds = [item.message.kind for item in story if item.message.kind in ("compaction", "call", "agent", "user")]
-    return kinds[-1:] != ["compaction"]
-
-
-def _request_beside(host: Host, event: Event, story: Sequence[ArchivedMessage], remainder: Remainder) -> RecapRequest:
-    """What is asked of the recap that is to stand beside this remainder."""
-    room = min(max(COMPACTED_BYTES - remainder.size, COMPACTED_BYTES // 2), remainder.before // 2 - remainder.size)
-    asked = RecapRequest(max(LEAST_RECAP_BYTES, room), shell_command(), host.takes_rows, is_compaction=True)
-    asked.in_view = _count_in_view(story, remainder.newest)
-    asked.still_has = set(_places_kept(story, remainder.older, len(story) - asked.in_view))
-    asked.needs_last_results = not remainder.newest
-    asked.running = event.running
-    asked.surroundings = [titled_list("Subagents that have ended:\n- ", event.ended, 2 * KB, "\n- ")]
-    return asked
-
-
-def compact(host: Host, event: Event, shortened: set[str], read_tool: str) -> Compaction | None:
-    """What is to take the place of the host's summary; or None if there is any doubt, or too little would be freed."""
-    assert host.remainder
-    with open_store(event.project, HOOK_STORE_WAIT_SECONDS) as store:
-        for is_last_look in False, True:
-            story = _leaving_story(host, event, store, partial(_read_exactly, event))
-            noted = {item.message.call_id for item in story if item.message.kind == "note"}
-            remainder = host.remainder(event, story, shortened | noted)
-            if is_last_look or not (remainder and remainder.is_behind):
-                break
-            time.sleep(TRANSCRIPT_LAG_SECONDS)
-        if not (story and remainder) or remainder.is_in_doubt:
-            return None
-        if _has_gap(story) or (event.trigger == "auto" and not _has_news(story)):
-            return None
-        asked = _request_beside(host, event, story, remainder)
-        told = retell(event.project, store, story, asked, recording_of(host, event))
-    compaction = Compaction(told, remainder, read_tool)
-    if event.trigger == "auto":  # after /compact they come with the next prompt
-        kept = {message.text for message in [*remainder.newest, *remainder.older]}
-        compaction.settings = [text for text in settings_in_force(story) if text not in kept]
-    before = max(remainder.before, remainder.tokens * BYTES_PER_TOKEN)
-    most = min(MOST_REMAINING_BYTES, max(before * 2 // 3, SMALL_REMAINING_BYTES))
-    return compaction if size_after(compaction) <= most else None
-
-
-def size_after(compaction: Compaction) -> int:
-    """The bytes of a conversation once it is compacted."""
-    kept = sum(item.size(has_rows=True) for item in compaction.recap.kept)
-    return byte_size("".join([compaction.recap.text, *compaction.settings])) + kept + compaction.remainder.size
+    root, folder = event.project.root, event.project.folder
+    return Recording(
+        host.id, event.session, event.agent_id, event.transcript, root, folder if event.transcript else root
+    )
 
 
 def book_compaction(log: Database, event: Event, compaction: Compaction, settings: Settings) -> None:
@@ -20087,6 +21072,7 @@ def book_compaction(log: Database, event: Event, compaction: Compaction, setting
         whose = "a subagent's conversation"
     change = Change(event.session, event.agent_id, call=f"({whose})", step=step)
     change = change.but(size_before=before, size_after=after, source=Recording("", event.session, event.agent_id).label)
+    change.files = well_formed("\n".join(filter(None, compaction.recap.files)))
     if not PRIVATE_TAG.search(compaction.recap.text):  # where a private part ends cannot be told from the recap
         texts = [compaction.recap.text, *(kept.result for kept in compaction.recap.kept)]
         change = with_texts(change, paragraphs_of(*texts), None, settings)
@@ -20176,9 +21162,20 @@ class Shrinker(Record):
         """Shrinks an output, storing what it withholds and comparing it with the last run. Raises StoreError."""
         command = output.command or output.origin
 
+        files: dict[str, None] = {}
+
+        def watched(blocks: Iterable[str]) -> Iterator[str]:
+            for block in blocks:
+                if output.hint.contents & {"hits", "diff"} and len(files) < QUOTED_FILES:
+                    files.update(dict.fromkeys(files_quoted(block, [recipient.root])))
+                yield block
+
         def save(blocks: Iterable[str]) -> str:
             with open_store(self.project, self.wait) as store:
-                return store_blocks(store, Source(origin=output.origin, session=self.session), blocks).label
+                source = Source(origin=output.origin, session=self.session)
+                return store_blocks(
+                    store, source, watched(blocks), chain(output.files(), chain.from_iterable([files]))
+                ).label
 
         recipient = recipient.but(rerun=lambda: self._in_log(lambda log, agent: last_run(log, agent, command)))
         shrunk = despite_damage(lambda: shrink(output, recipient, save))
@@ -20193,10 +21190,7 @@ class Shrinker(Record):
 
         Of those, `uncounted` are added to the size of all results: a hook counts only the text that reaches it.
         """
-        facts = []
         saved = net_savings(shrunk, unshrunk, byte_size(given))
-        if shrunk.has_status and shrunk.label and "sessions" not in self.settings.disable:
-            facts.append(output_fact(shrunk.label, output))
         change = Change(
             self.session,
             self.agent_id,
@@ -20212,11 +21206,15 @@ class Shrinker(Record):
             original = None
         else:
             original = with_line_numbers("".join(output.blocks()), output.first_line)
+        quoted_files = (
+            files_quoted(original or given, [self.project.folder]) if output.hint.contents & {"hits", "diff"} else []
+        )
+        change.files = well_formed("\n".join([*output.files(), *quoted_files]))
         change = with_texts(change, given, original, self.settings)
         sizes = {STEP_KINDS[step]: size for step, size in saved.items()} | {ALL_RESULTS: uncounted}
-        account(self.project, self.session, self.tool, sizes, facts, change)
+        account(self.project, self.session, self.tool, sizes, change)
         if shrunk.label:
-            trim_cache_briefly(self.settings)
+            trim_cache_briefly(self.settings, dialects())
 
 
 def net_savings(shrunk: ShrunkOutput, unshrunk: int, delivered: int) -> dict[str, int]:
@@ -20286,6 +21284,7 @@ def output_of(event: Event) -> Output:
         origin=event.command or f"{event.tool} {subject}".strip(),
         name=_name_of(event),
         first_line=result.first_line,
+        files=partial(files_behind, event),
     )
     if result.overflow:
         output.blocks = lambda: clean_blocks(file_pieces(result.overflow))
@@ -20369,14 +21368,20 @@ def replacement_of(host: Host, event: Event, recipient: Recipient, shrunk: Shrun
     return f"{_status_of(event)}\n{shrunk.text}".lstrip("\n")
 
 
+def may_be_changed(host: Host, event: Event) -> bool:
+    """Whether another hook may change this result into a text that we do not see.
+
+    Our mod comes after all hooks, but they have not seen a file in which the host has saved a result.
+    """
+    return (not event.is_from_mod or bool(event.result.overflow)) and bool(host.other_hooks(event.project, event.tool))
+
+
 def is_replaceable(host: Host, event: Event) -> bool:
     """Whether the host lets a hook replace this result, and all of it can be had as text."""
     result = event.result
     if result.must_stay or event.role not in host.replaces:
         return False
     path = result.overflow
-    if path and host.other_hooks and host.other_hooks(event.project, event.tool):  # they have not seen what it holds
-        return False
     return not path or (os.path.getsize(path) <= MAX_OUTPUT_BYTES and not binary_kind(next(file_pieces(path), b"")))
 
 
@@ -20553,7 +21558,7 @@ def advance(log: Database, host: Host, event: Event, transition: Transition) -> 
     stage, is_owed = log.all("SELECT greeted, compacted FROM sessions WHERE id = ?", event.session)[0]
     if host.restores == "transcript" and host.is_summary and _has_new_summary(log, event, host.is_summary):
         is_owed = True
-        record_facts(log, event.session, [CUT])
+        forget_given(log, event.session)
     state, due = transition(host, event, ConversationState(stage, bool(is_owed)))
     log.run("UPDATE sessions SET greeted = ?, compacted = ? WHERE id = ?", *state.as_row(), event.session)
     return due
@@ -20566,13 +21571,12 @@ HOOK_INPUT_IDLE_SECONDS = 1.5  # some hosts never close standard input
 HOOK_LOG_WAIT_SECONDS = 1.0
 HOOK_DEADLINE_SECONDS = 1.6  # with Python's start, a hook has then answered within two
 RETELLING_SECONDS = 10  # for one that makes a recap, in place of a summary that takes a minute
-LAST_STEP_SECONDS = 0.2  # after either, to keep the event's facts
+LAST_STEP_SECONDS = 0.2  # after either, to pass the event's messages on
 MOD_VARIABLE = "CONTEXT_MODE_MOD"  # names the conversation whose tool calls our mod passes on
 TWIN_SECONDS = 10  # within this, the same event from another configuration is the same event
 HISTORY_LOOKS, HISTORY_PAUSE_SECONDS = 8, 0.03  # Claude Code writes its transcript every 0.1 s
 PROBE = "context_mode_probe"
 HOST_PROCESS = "context_mode_process"  # added to a payload by the server, which is the host's child
-TWIN = Due()  # stands for an event that was handled already
 LOST_ENDING = "The host dropped the end of this output. ctx_execute runs it with nothing lost."
 SAVE_REMINDER = "Decisions made so far that are not saved yet belong in ctx_remember."
 
@@ -20654,6 +21658,8 @@ def normalise(host: Host, name: str, kind: str, payload: Json) -> Event:
         event.rows = [dig_text(row, "handle", "id") for row in as_list(dig(payload, *fields.rows))]
         event.running = [brief(str(work), 500) for work in as_list(payload.get("running"))]
         event.ended = [brief(str(work), 200) for work in as_list(payload.get("ended"))]
+    elif kind == "precompact":
+        event.trigger = dig_text(payload, *fields.trigger)
     elif kind == "stop":
         event.message = dig_text(payload, *fields.message)
     return event
@@ -20737,7 +21743,7 @@ class Hook:
         self.is_the_mods = os.environ.get(MOD_VARIABLE) == event.session and not event.is_from_mod
         self.given: GivenResults | None = None  # where the host shows what the agent has
         self.is_behind = False
-        self.unrecorded: Callable[[], list[Fact]] = list  # gives the facts that are not in the log yet
+        self.is_passed_on = False  # the history has been told of this event
 
     def _or_else(self, fallback: T, work: Callable[[], T]) -> T:
         """The work's outcome, or the fallback if it fails. The error is kept in `trouble`."""
@@ -20764,34 +21770,26 @@ class Hook:
         recapped = []
 
         def begin(log: Database) -> None:
-            self._end_turn(log)
             recapped.append(take_mark(log, RECAPPED, event.session, event.agent_id))
             if event.start_reason == "clear":
                 restart_figures(log, event.session)
 
-        unrecorded = Due(greeting=True, recap=event.start_reason in ("compact", "resume"))
-        due = self._record([CUT], begin, after_start, unrecorded)
+        due = self._record(begin, after_start, Due(greeting=True, recap=event.start_reason in ("compact", "resume")))
         if due is None:
             return Verdict()
         if any(recapped) and event.start_reason == "compact":  # by our own compaction, just now
             due.recap = False
         context = self._context(due)
-        trim_cache_briefly(self.settings)
+        trim_cache_briefly(self.settings, dialects())
         return Verdict(context=context)
 
     def on_prompt(self) -> Verdict:
-        """The user has said something. Where a rewind cannot be noticed, there may have been one."""
-        facts = [] if self.host.shows_rewinds else [CUT]
-        return self._tell(self._record(facts, self._end_turn, after_prompt))
+        """The user has said something."""
+        return self._tell(self._record(None, after_prompt))
 
     def on_subagent(self) -> Verdict:
         """A subagent starts. It has had neither the server's instructions nor a start event."""
-
-        def begin(log: Database) -> None:
-            self._end_turn(log)
-            book(log, self.event.session, "", SUBAGENT, 0)
-
-        due = self._record([], begin, after_activity)
+        due = self._record(lambda log: book(log, self.event.session, "", SUBAGENT, 0), after_activity)
         if due is None:
             return Verdict()
         return Verdict(context=self._context(due, needs_guidance=self.host.offers_our_tools(self.event)))
@@ -20820,60 +21818,44 @@ class Hook:
         event = self.event
         if self.is_the_mods or (self.host.is_echo and self.host.is_echo(event)):
             return Verdict()
-        due = self._record([], self._end_call, after_activity)
+        due = self._record(self._end_call, after_activity)
         if due is None:
             return Verdict()
         verdict = self._after_tool()
-        if self.keeps_state and not (event.transcript or event.agent_id):
-            self._log_call(verdict.replacement or event.result.text)
+        self.pass_on(verdict.replacement)
         context = self._context(due, touched=lambda: files_touched(event))
         return verdict.but(context=paragraphs_of(context, verdict.context))
 
     def on_stop(self) -> Verdict:
-        """The agent has ended its turn."""
-
-        def end(log: Database) -> None:
-            self._end_turn(log)
-            # No event follows a call that was refused.
-            log.run("DELETE FROM callers WHERE agent = ? AND NOT stays_whole", self.event.agent_key)
-
-        return self._tell(self._record([], end))
+        """The agent has ended its turn. No event follows a call that was refused, so any such is forgotten."""
+        refused = "DELETE FROM callers WHERE agent = ? AND NOT stays_whole"
+        return self._tell(self._record(lambda log: log.run(refused, self.event.agent_key)))
 
     def on_precompact(self) -> Verdict:
-        """The host is about to summarise the conversation."""
-        event, facts = self.event, [CUT]
-        if self.host.greets_at == "every prompt":  # the text is given anew each time, and is to stay the same
-            facts.append(Fact("snapshot", self._recap(CONTEXT_BYTES - STANDING_DECISIONS_BYTES - KB), "snapshot"))
+        """The host is about to summarise the conversation, so it has not taken any recap of ours."""
+        event = self.event
 
         def summarising(log: Database) -> None:
-            self._end_turn(log)
-            take_mark(log, RECAPPED, event.session, event.agent_id)  # the host did not take our recap
+            take_mark(log, RECAPPED, event.session, event.agent_id)
+            log.run("DELETE FROM marks WHERE purpose = ? AND session = ?", SNAPSHOT, event.session)
 
-        return self._tell(self._record(facts, summarising, after_precompact))
+        return self._tell(self._record(summarising, after_precompact))
 
     def on_compact(self) -> Verdict:
         """The host asks what is to take the place of its summary. With no answer it summarises."""
-        host, event = self.host, self.event
+        event = self.event
         if self._compaction_trouble() or event.instructions:
             return Verdict()
         if event.trigger == "precompute":
             return Verdict(skip=f"{NAME} needs no summary")
-        given = self._in_log(lambda log: given_to(log, event.agent_key))
-        shortened = set()
-        if given:
-            shortened = {item.call_id for item in given.deliveries if item.is_short}
-        server = NAME
-        if self.configuration.endswith(" plugin"):
-            server = f"plugin_{NAME}_{NAME}"
-        read_tool = host.tool_prefix.format("ctx_read").replace(NAME, server)
-        compaction = self._or_else(None, lambda: compact(host, event, shortened, read_tool))
+        compaction = self._or_else(None, self._compaction)
         if not compaction:
             return Verdict()
         before = compaction.remainder.before
         after = size_after(compaction)
 
         def note(log: Database) -> bool:
-            record_facts(log, event.session, [CUT])
+            forget_given(log, event.session)
             set_mark(log, RECAPPED, event.session, event.agent_id)
             book_compaction(log, event, compaction, self.settings)
             return True
@@ -20902,14 +21884,45 @@ class Hook:
             outcome = f"{OUR_WINDOW} {tokens:,} tokens"
         self._in_log(lambda log: set_mark(log, TIMED, event.session, "", outcome))
         if not trouble:
-            self._or_else(None, lambda: open_store(event.project, HOOK_STORE_WAIT_SECONDS).use(Database.begin))
+            self._or_else(None, lambda: self._history().db.use(Database.begin))
         if trouble or self.trouble:
             return Verdict()
         return Verdict(window=tokens)
 
     def on_overwrite(self) -> Verdict:
         """Our mod asks whether the agent may write over a file after a compaction. With no answer it may not."""
-        return Verdict(may_overwrite=self._or_else(False, lambda: not has_lost_file(self.host, self.event)))
+        event = self.event
+        with self._history() as history:
+            return Verdict(
+                may_overwrite=not has_lost_file(history, recording_of(self.host, event), event.absolute(event.path))
+            )
+
+    def _history(self, deadline: float = float("inf")) -> History:
+        return open_history(self.event.project, HOOK_STORE_WAIT_SECONDS, deadline)
+
+    def _running(self) -> list[str]:
+        """The work that goes on in the background, by the host or by our tools."""
+        event = self.event
+        return [*event.running, *([] if event.agent_id else running_jobs(event.project, event.session))]
+
+    def _compaction(self) -> Compaction | None:
+        """What is to take the place of the host's summary, if anything can."""
+        host, event = self.host, self.event
+        given = self._in_log(lambda log: given_to(log, event.agent_key))
+        shortened = {item.call_id for item in given.deliveries if item.is_short} if given else set()
+
+        def remainder_of(event: Event, story: Sequence[ArchivedMessage]) -> Remainder | None:
+            assert host.remainder
+            noted = {item.message.call_id for item in story if item.message.kind == "note"}
+            return host.remainder(event, story, shortened | noted)
+
+        self.pass_on()
+        asked = RecapRequest(0, shell_command(), host.takes_rows, running=self._running())
+        asked.surroundings = [titled_list("Subagents that have ended:\n- ", event.ended, 2 * KB, "\n- ")]
+        with self._history() as history:
+            compaction = compact(history, recording_of(host, event), event, asked, remainder_of)
+        server = f"plugin_{NAME}_{NAME}" if self.configuration.endswith(" plugin") else NAME
+        return compaction and compaction.but(read_tool=host.tool_prefix.format("ctx_read").replace(NAME, server))
 
     def _compaction_trouble(self) -> str:
         """Why we are not to compact for this agent, or ""."""
@@ -20925,66 +21938,90 @@ class Hook:
 
     def on_rewind(self) -> Verdict:
         """The user has gone back to an earlier point."""
-        return self._tell(self._record([CUT], self._end_turn, after_activity))
+        return self._tell(self._record(None, after_activity))
 
     # The steps that handlers share.
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the agent's history may have been cut. Where no rewind is shown, any prompt may follow one."""
+        kind = self.event.kind
+        return kind in ("start", "precompact", "rewind") or (kind == "prompt" and not self.host.shows_rewinds)
+
     def _record(
         self,
-        more: Sequence[Fact],
-        work: Callable[[Database], None],
+        work: Callable[[Database], object] | None,
         transition: Transition | None = None,
         unrecorded: Due | None = None,
     ) -> Due | None:
-        """Logs the event's facts and `more`, moves the conversation on, and does `work`, in one transaction.
+        """Moves the conversation on and does `work`, in one transaction of the log. Gives what is then due.
 
-        It gives None if another configuration has already run the hook for this very event. While the log
-        is locked the facts wait in a file, and what is due is `unrecorded`.
+        That is `unrecorded` while the log is locked, and None if another configuration has had this very event.
         """
         event = self.event
-        self.unrecorded = lambda: [*(facts_of(event) if self.keeps_state else ()), *more]
-        facts = self.unrecorded()
 
-        def write(log: Database) -> Due:
-            """Logs it all, and gives what is due; or TWIN, with nothing logged."""
+        def write(log: Database) -> list[Due]:
             if _is_twin(log, event, self.configuration):
-                return TWIN
+                return []
             touch_session(log, event.session, self.host.id)
-            record_facts(log, event.session, facts)
-            if event.transcript and event.kind in ("start", "prompt") and not event.agent_id:
-                set_mark(log, TRANSCRIBED, event.session, "", event.transcript)
-            if transition:
-                due = advance(log, self.host, event, transition)
-            else:
-                due = Due()
-            work(log)
-            return due
+            if event.kind in ("prompt", "post"):
+                log.run("UPDATE sessions SET began = seen WHERE id = ? AND NOT began", event.session)
+            if event.kind != "post":  # the approval of a call ends with its turn
+                log.run("DELETE FROM marks WHERE purpose = ? AND session = ?", APPROVED, event.session)
+            if self.is_cut:
+                forget_given(log, event.session)
+            due = advance(log, self.host, event, transition) if transition else Due()
+            if work:
+                work(log)
+            return [due]
 
-        due = self._in_log(write)
-        if due is None:
-            self._or_else(None, lambda: defer(event.project, event.session, facts))
-        self.unrecorded = list
-        if due is None:
-            return unrecorded or Due()
-        return None if due is TWIN else due
+        written = self._in_log(write)
+        if written == []:
+            self.is_passed_on = True
+            return None
+        if not written and self.is_cut:
+            self._or_else(None, lambda: write_file(event.project.cache(CUT_NOTE), b""))
+        if event.kind != "post":  # that waits for what the model is to get
+            self.pass_on()
+        return written[0] if written else unrecorded or Due()
+
+    def pass_on(self, replacement: str = "") -> None:
+        """Tells the history where the transcript is, or passes the event's messages on if there is none."""
+        if self.keeps_state and not (self.is_passed_on or self.event.agent_id):
+            self._or_else(None, partial(self._leave_messages, replacement))
+        self.is_passed_on = True
+
+    def _leave_messages(self, replacement: str) -> None:
+        host, event = self.host, self.event
+        if event.kind in ("start", "prompt"):
+            note_home(event.project)
+            if event.transcript:
+                leave_for_history(event.project, recording_of(host, event))
+        if event.transcript:
+            return
+        delivered = replacement or with_line_numbers(event.result.text, event.result.first_line)
+        messages = hooked_messages(event, UNSEEN_RESULT if self.is_unseen else delivered)
+        if event.kind == "prompt" and host.blocks_prompts:
+            if event.prompt:
+                hold_prompt(event, messages)
+            return
+        if event.trigger == "manual":  # no turn is under way, so a prompt that waits was never answered
+            hold_prompt(event, [])
+        elif event.kind != "start" or event.start_reason == "compact":
+            messages = [*take_held_prompt(event), *messages]
+        if messages:
+            leave_for_history(event.project, recording_of(host, event), messages)
+
+    @cached_property
+    def is_unseen(self) -> bool:
+        """Whether this is a result that another hook may change without our seeing it."""
+        return self.event.kind == "post" and may_be_changed(self.host, self.event)
 
     def _tell(self, due: Due | None) -> Verdict:
         """A verdict that tells the agent what is due, or an empty one for an event that was handled already."""
         if not due:
             return Verdict()
         return Verdict(context=self._context(due))
-
-    def _end_turn(self, log: Database) -> None:
-        """Withdraws the approval of calls that were put to the user, as that ends with the turn."""
-        log.run("DELETE FROM marks WHERE purpose = ? AND session = ?", APPROVED, self.event.session)
-
-    def _log_call(self, delivered: str) -> None:
-        """Logs the call with its result, for a host with no transcript to archive later."""
-        event = self.event
-        facts = [call_fact(event, delivered)]
-        self._in_log(lambda log: record_facts(log, event.session, facts))
-        if isinstance(self.trouble, StoreError):
-            self._or_else(None, lambda: defer(event.project, event.session, facts))
 
     def _end_call(self, log: Database) -> None:
         """Notes that the call is over, counts its result, and follows what the agent has."""
@@ -21030,20 +22067,30 @@ class Hook:
         note_delivery(given, self.event, shrunk)
         save_given(log, self.event, given)
 
-    def _recap(self, budget: int) -> str:
-        """The note after a host's summary."""
-        if not self.keeps_state:
-            return ""
-        return self._or_else("", lambda: despite_damage(lambda: note_after_summary(self.host, self.event, budget)))
+    def _note_after_summary(self, budget: int) -> str:
+        host, event = self.host, self.event
+        asked = RecapRequest(budget, shell_command(), running=self._running())
+        with self._history() as history:
+            kept_bytes = host.kept_prompt_bytes if event.transcript else 0
+            return note_after_summary(history, recording_of(host, event), asked, kept_bytes)
+
+    def _handoff_line(self) -> str:
+        with self._history(time.monotonic() + within_deadline(HOOK_DEADLINE_SECONDS) / 2) as history:
+            return handoff_line(history, self.event.session)
 
     def _owed_recap(self, budget: int) -> str:
-        """The recap that is owed. A host that gets it at every prompt gets the same text each time."""
-        query = "SELECT text FROM events WHERE session = ? AND kind = 'snapshot'"
+        """The recap that is owed. A host that needs it at every prompt gets the same, until the rules change."""
+        if not self.keeps_state:
+            return ""
+        session = self.event.session
         is_repeated = self.host.greets_at == "every prompt"
-        snapshot = None
+        key = fingerprint(repr(ReadGuard(self.event.project).rules)) if is_repeated else ""
+        if is_repeated and (snapshot := self._in_log(lambda log: mark_owner(log, SNAPSHOT, session, key))):
+            return snapshot
+        text = self._or_else("", lambda: despite_damage(lambda: self._note_after_summary(budget)))
         if is_repeated:
-            snapshot = self._in_log(lambda log: log.one(query, self.event.session))
-        return snapshot or self._recap(budget)
+            self._in_log(lambda log: set_mark(log, SNAPSHOT, session, key, text))
+        return text
 
     def _context(self, due: Due, needs_guidance: bool = False, touched: Callable[[], list[str]] = list) -> str:
         """What to tell the agent. `touched` gives the files that may bring decisions."""
@@ -21057,7 +22104,7 @@ class Hook:
         rest = []
         has_tools = (due.greeting or due.recap) and host.offers_our_tools(event)
         if due.is_new and self.keeps_state and has_tools:
-            rest.append(self._in_log(lambda log: handoff_line(log, event.session)) or "")
+            rest.append(self._or_else("", self._handoff_line))
         remembers = "memory" not in self.settings.disable
         if remembers and due.greeting:
             rest.append(self._or_else("", self._standing_decisions))
@@ -21193,9 +22240,9 @@ class Hook:
         result = self.event.result
         shrunk = ShrunkOutput(result.text, {})
         verdict = Verdict()
-        if is_replaceable(self.host, event):
+        if is_replaceable(self.host, event) and not self.is_unseen:
             shrunk, verdict = self._or_else((shrunk, verdict), self._shrunk)
-        if self.host.may_cut_later and self.host.may_cut_later(event, shrunk.text):
+        if self.is_unseen or (self.host.may_cut_later and self.host.may_cut_later(event, shrunk.text)):
             shrunk = shrunk.but(text="", passages=[])
         if self.given:
             self._in_log(lambda log: self._note_delivery(log, shrunk))
@@ -21279,7 +22326,10 @@ def capture_failure(code: int, script: str) -> None:
         return
     if is_kept_whole(settings, line, "Bash") or not wants_capture(project, settings):
         return
+    if code == 1 and host.other_hooks(project, "Bash"):  # the host may take that as no failure, and run them
+        return
     output = Output(lambda: clean_blocks(file_pieces(path)), describe_exit(code), True, line, hint_from_command(line))
+    output.files = partial(files_in_code, "shell", line, dig_text(live, "cwd") or project.folder)
     # The host takes the status 1 from a search or a diff as no failure, and delivers more of it.
     is_search = output.hint.contents <= {"hits", "listing", "diff"}
     is_short_reading = output.hint.only_reads and size <= host.whole_bytes
@@ -21328,18 +22378,20 @@ def _notice_once(event: Event, error: Exception) -> str:
 
 
 def _verdict_in_time(hook: Hook) -> Verdict:
-    """Runs the event's handler. When the time is up, the event's facts wait in a file for the next hook."""
+    """Runs the event's handler. When the time is up, the history and the log still hear of the event."""
     event = hook.event
     try:
         if event.session and (event.kind != "pre" or event.role == "ours"):
             note_live(hook.host, event)
         return HANDLERS[event.kind](hook)
-    except OSError as error:
+    except (Problem, OSError) as error:
         hook.trouble = error
         return Verdict()
     except TooSlow:
         set_deadline(LAST_STEP_SECONDS)
-        defer(event.project, event.session, hook.unrecorded())
+        if hook.is_cut:
+            write_file(event.project.cache(CUT_NOTE), b"")
+        hook.pass_on()
         raise
 
 
@@ -22162,26 +23214,21 @@ def _status_line_notes(entries: Iterable[ConfigEntry]) -> Iterator[str]:
             yield f"  Your own status line stays. For our figures, have it pass its input to `{NAME} stats --line`."
 
 
-def hook_order_warning(host: Host, setup: Installation) -> str:
-    """Names the user's hooks that get a result beside ours, where the host lets us come after none of them."""
-    tools = [*(name for name, role in host.tools.items() if role in host.replaces), *host.replaces]
-    if not host.replaces:
+def other_hooks_note(host: Host, setup: Installation, project: Project) -> str:
+    """Names the user's hooks that get a result beside ours, and says what we do about them."""
+    tools = [
+        *(name for name, role in host.tools.items() if role in host.replaces),
+        *["mcp__a__b"] * bool(host.replaces),
+    ]
+    found = list(dict.fromkeys(hook for tool in tools for hook in host.other_hooks(project, tool)))
+    if not found or (setup.calls_in_mod and not setup.project):
         return ""
-    found = []
-    for entry in host.entries(setup):
-        if entry.kind != "items" or entry.is_retired:
-            continue
-        event = entry.keys[-1].lower()
-        if host.event_kind(event) == "post" and "failure" not in event:
-            found += other_hooks_in(entry.path, entry.keys, tools)
-    if not found:
-        return ""
-    way_out = 'list those calls in the setting `keep_whole`, or set disable = ["digests", "repeats"]'
+    way_out = "Narrow its matcher to the tools that it is for"
     if host.mod_takes_calls:
-        way_out = f"use version {'.'.join(map(str, CLAUDE_CALLS_SINCE))} or later without --command-hooks; or {way_out}"
+        way_out += f", or use version {'.'.join(map(str, CLAUDE_CALLS_SINCE))} or later without --command-hooks"
     return (
-        f"Another hook gets results beside ours: {some_of(found, 3)}. If it hides anything, our shorter text, "
-        f"which is made from the original, may take the place of its own. To prevent that, {way_out}."
+        f"Another hook gets results beside ours: {some_of(found, 3)}. It may hide something that we cannot see, "
+        f"so the results that it covers are left as they are, and are not stored by our hook. {way_out}."
     )
 
 
@@ -22227,7 +23274,7 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
     if host.window_trouble:
         yield from _compaction_lines(options.project)
     yield from _status_line_notes(entry for entry, adding in entries if adding)
-    if warning := hook_order_warning(host, setup):
+    if warning := other_hooks_note(host, setup, find_project(options.project)):
         yield f"  {warning}"
     if host.next_step:
         yield f"  Next: {host.next_step}"
@@ -22423,7 +23470,7 @@ def _check_host(host: Host, setup: Installation, state: Json) -> Diagnosis:
         return Diagnosis(
             "FAIL", f"{host.title}: the hook does not answer ({one_line(output, 200) or 'no output'}). {again}"
         )
-    if warning := hook_order_warning(host, setup):
+    if warning := other_hooks_note(host, setup, find_project(setup.project)):
         return Diagnosis("WARN", f"{host.title}: {warning}")
     return Diagnosis("OK", f"{host.title}: the server and the hook answer")
 
@@ -22460,8 +23507,8 @@ def _check_compaction(project: Project, is_installed: bool) -> Iterator[Diagnosi
     A plan or a switch that stops the mod shows only in that it has not asked for its window.
     """
     with open_sessions(project) as log:
-        latest = [item.id for item in conversations(log) if item.host == CLAUDE.id][:1]
-        timing = mark_owner(log, TIMED, latest[0]) if latest else ""
+        latest = log.one("SELECT id FROM sessions WHERE host = ? AND began ORDER BY seen DESC LIMIT 1", CLAUDE.id)
+        timing = mark_owner(log, TIMED, latest) if latest else ""
     if not (is_installed or latest):
         return
     obstacle = _mod_obstacle(project, load_settings(project))
@@ -22484,7 +23531,9 @@ def _check_compaction(project: Project, is_installed: bool) -> Iterator[Diagnosi
 
 def _check_data(project: Project) -> Iterator[Diagnosis]:
     """Checks that each of the project's databases is sound and can be written, and reports recent errors."""
+    history = History(project, dialects(), project.data_folder, LOCK_WAIT_SECONDS)
     databases = [open_store(project), open_index(project), open_sessions(project)]
+    databases += [history.db, open_history_index(history)]
     if has_memory(project):
         databases.append(open_memory(project))
     for database in databases:
@@ -22835,7 +23884,7 @@ def read_agents(
     assert host.transcripts
     agents: dict[str, AgentAudit] = {}
     skipped_lines = 0
-    for entry in transcript_entries(path, is_finished=True):
+    for _, entry in transcript_entries(path, is_finished=True):
         if entry is None:
             skipped_lines += 1
             continue
@@ -23078,10 +24127,10 @@ def service_in(opening: TranscriptOpening, overhead: OverheadBytes) -> ServedCon
         )
         rows = [row for (name,) in names for row in bookings(log, name, overhead)]
         changes = select_changes(log, "session = ?", opening.session)
-        first_event = log.one("SELECT min(time) FROM events WHERE session = ?", opening.session) or 0
+        began = log.one("SELECT began FROM sessions WHERE id = ?", opening.session) or 0
         if not rows:
             return None
-        return ServedConversation(rows, changes, first_event)
+        return ServedConversation(rows, changes, began)
 
     try:
         return log.use(look) if exists(log.path) else None
@@ -23105,7 +24154,8 @@ def _audit_file(project: Project | None, settings: Settings, path: str) -> Audit
     try:
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             return AuditedFile(path, trouble="it may not be read, or is no file")
-        host, opening = transcript_opening(path)
+        name, opening = transcript_opening(path, dialects())
+        host = find_host(name)
         if project and not (opening.folder and project_at(opening.folder).repository == project.repository):
             return AuditedFile(path)
         if not host or host.id not in (audited.id for audited in AUDITED_HOSTS):
@@ -23484,11 +24534,15 @@ class CallContext(Record):
             own = f"server-{self.jobs.tag[:8]}"
         return self.session or next(filter(None, named), own)
 
-    def account(self, sizes: Mapping[str, int], facts: Sequence[Fact] = ()) -> None:
-        """Books sizes in the ledger, and logs facts, for this call's conversation and tool."""
-        kept = () if "sessions" in self.settings.disable else facts
-        if sizes or kept:
-            account(self.project, self.conversation(), self.tool, sizes, kept)
+    def account(self, sizes: Mapping[str, int]) -> None:
+        """Books sizes in the ledger, for this call's conversation and tool."""
+        account(self.project, self.conversation(), self.tool, sizes)
+
+    def history(self) -> History:
+        """The project's history, for a `with` block. Raises Problem if the user has switched that off."""
+        if "sessions" in self.settings.disable:
+            raise Problem('Conversations are not archived, as the setting `disable` has "sessions".')
+        return open_history(self.project)
 
     def folder(self, cwd: str) -> str:
         """The folder in which to run code. Raises Problem if there is none such."""
@@ -23785,7 +24839,7 @@ MAX_CONTEXT_LINES = 100
 LISTED_SOURCES = 30
 SEARCH_BYTES = 40 * KB
 ALL_CONVERSATIONS = "conversations"  # as `source`
-ARCHIVING_SECONDS, SCANNING_SECONDS = 2.0, 4.0  # from a search's start; then it answers with what it has
+ARCHIVING_SECONDS, INDEXING_SECONDS = 2.0, 4.0  # from a search's start; then it answers with what it has
 EVENT_KINDS = word_set(
     "tasks changed error branch folder job answer finished rules plan output subagent git environment skill read mcp"
 )
@@ -23825,50 +24879,80 @@ def refresh_background(call: CallContext, store: Database) -> None:
         store_background(job, store)
 
 
-def refresh_archive(call: CallContext, store: Database, label: str, wanted: str = "") -> None:
-    """Makes the archive with this label, or brings it up to date, unless it has the wanted lines already."""
-    if not label.startswith(ARCHIVE_LABEL) or "sessions" in call.settings.disable:
-        return
-    archive = find_archive(store, label)
-    last = re.search(r"\d{1,12}\s*$", wanted)
-    if archive and last and int(last[0]) <= archive.lines:
-        return
-    if store.path == call.project.cache("store.db") and (recording := find_recording(call.project, store, label)):
-        try:
-            update_archive(call.project, store, recording)
-        except ArchiveOvertaken:  # another process is doing it
-            return
-
-
-def current_sources(call: CallContext, store: Database, label: str, lines: str = "") -> list[Source]:
+def current_sources(call: CallContext, store: Database, label: str) -> list[Source]:
     """The sources that a label means, or with "" all, each brought up to date first.
 
-    That covers a background job's output, an archive, a changed file and a folder's new files.
+    That covers a background job's output, a changed file and a folder's new files.
     """
     refresh_background(call, store)
-    refresh_archive(call, store, label, lines)
-    if label.startswith(PROMPTS_LABEL):
-        session = label.removeprefix(PROMPTS_LABEL)
-        prompts = open_sessions(call.project).use(lambda log: prompts_of(log, session))
-        text = "".join(f"{number}. {prompt}\n" for number, prompt in enumerate(prompts, 1))
-        if text:
-            store_text(store, Source(label, "text", session=session), text)
     folders = select_sources(store, "kind = 'folder'")
     for folder in folders:
         add_new_files(store, folder, call.may_read)
-    if label:
-        found = matching_sources(store, label)
-    else:
-        found = ordinary_sources(store)
+    found = matching_sources(store, label) if label else select_sources(store)
     used = (folder for folder in folders if any(source.origin.startswith(folder.origin) for source in found))
     renew(store, [*used, *(source for source in found if label or source.kind == "file")])
-    return refresh_files(store, [source for source in found if source.kind != "folder"], call.may_read)
+    return permitted(call, store, [source for source in found if source.kind != "folder"], label)
+
+
+def permitted(call: CallContext, store: Database, sources: Sequence[Source], label: str) -> list[Source]:
+    """The sources as they are now, less those with a denied file's text. Raises Problem if that is all of a label's."""
+    guard = ReadGuard(call.project)
+    outputs = [source for source in sources if source.kind == "output" and guard.rules]
+    notices = {source.id: guard.notice_on_output(source.files, source.origin) for source in outputs}
+    current = refresh_files(store, [source for source in sources if not notices.get(source.id)], call.may_read)
+    if label and not current and any(notices.values()):
+        raise Problem(max(notices.values()))
+    return current
+
+
+def _history_with(call: CallContext, label: str) -> History:
+    """The history to read an archive from: this project's, or else another's that has it."""
+    with call.history() as own:
+        if find_archive(own, label):
+            return own
+    for folder in list_folder(data_path("projects")):
+        other = History(project_of(folder), dialects(), folder, 1)
+        try:
+            if exists(other.db.path) and other.db.use(lambda _: other.archive(label)):  # noqa: B023 - used at once
+                return other
+        except (StoreError, DatabaseDamaged):
+            continue
+    return own
+
+
+def archives_named(history: History, label: str, lines: str = "") -> list[Archive]:
+    """The archive with this label, or else those whose labels start so. Each is up to date, or has the `lines`."""
+    found = history.archives("label = ?", label) or history.archives("instr(lower(label), lower(?)) = 1", label)
+    last = re.search(r"\d{1,12}\s*$", lines)
+    current = [item if last and int(last[0]) <= item.lines else up_to_date(history, item) for item in found]
+    if not any(archive.count for archive in current):
+        listed = f"`{NAME} handoff --list` lists them."
+        raise Problem(
+            f'No source matches "{clip(label, 200)}". It may be purged. {listed} {skipped_note(history)}'.rstrip()
+        )
+    return [archive for archive in current if archive.count]
+
+
+def with_stored_text(call: CallContext, label: str, lines: str, work: Callable[[StoredText], T]) -> T:
+    """Does work on the one source or archive that a label means."""
+    if not label.startswith(ARCHIVE_LABEL):
+        with _store_for(call, label) as store:
+            return work(text_of_source(store, only_source(store, label, current_sources(call, store, label))))
+    with _history_with(call, label) as history:
+        return work(history.text(_only_archive(history, label, lines)))
+
+
+def _only_archive(history: History, label: str, lines: str) -> Archive:
+    found = archives_named(history, label, lines)
+    if found[1:]:
+        raise Problem(f"{len(found)} sources match; name one: {some_of([item.label for item in found], 15)}")
+    return found[0]
 
 
 def no_such_source(store: Database, label: str) -> Problem:
     """The error for a label that matches nothing. It lists what there is."""
     known = (
-        list_sources(store, select_sources(store, "kind NOT IN ('folder', 'conversation')"), 10)
+        list_sources(store, select_sources(store, "kind != 'folder'"), 10)
         or "Nothing is stored yet; ctx_index and ctx_fetch_and_index add sources."
     )
     return Problem(
@@ -23905,34 +24989,40 @@ def _grep_apart(call: CallContext, size: int, request: Json) -> str:
         jobs.release(job)
 
 
-def grep_source(request: Json) -> str:
-    """The reply to a grep of one or more sources. The request is JSON, so that another process can do this."""
-    with Database(request["store"], STORE) as store:
-        sources = [source for row in request["ids"] for source in select_sources(store, "id = ?", row)]
-        if not sources:
-            raise Problem("The source was replaced just now; try again.")
-        search = partial(
-            grep_lines, store, pattern=request["grep"], context=request["context"], wanted=request["lines"]
-        )
-        if len(sources) == 1:
-            return search(source=sources[0], limit=request["limit"])
-        pattern = re.compile(request["grep"])
-        room = request["limit"] - NOTES_BYTES
-        found = []
-        holders = [item for item in sources if any(pattern.search(piece[2]) for piece in line_pieces(store, item, 1))]
-        for source in holders:
-            if room > KB:
-                found.append(search(source=source, limit=room))
-                room -= byte_size(found[-1]) + 2
-    if rest := [os.path.basename(source.origin) for source in holders[len(found) :]]:
+def _grep_texts(sources: Sequence[StoredText], request: Json) -> str:
+    """The reply to a grep of one or more texts."""
+    search = partial(grep_lines, pattern=request["grep"], context=request["context"], wanted=request["lines"])
+    if not sources:
+        raise Problem("The source was replaced just now; try again.")
+    if len(sources) == 1:
+        return search(sources[0], limit=request["limit"])
+    pattern = re.compile(request["grep"])
+    room = request["limit"] - NOTES_BYTES
+    found = []
+    holders = [item for item in sources if any(pattern.search(piece[2]) for piece in line_pieces(item, 1))]
+    for source in holders:
+        if room > KB:
+            found.append(search(source, limit=room))
+            room -= byte_size(found[-1]) + 2
+    if rest := [os.path.basename(source.label) for source in holders[len(found) :]]:
         found.append(f"The reply is full. Also in: {clip(some_of(rest, 10), NOTES_BYTES - 50)}")
     return "\n\n".join(found) or f"No line matches, in {counted(len(sources), 'file')}."
 
 
+def grep_source(request: Json) -> str:
+    """The reply to a grep of sources or of an archive. The request is JSON, so that another process can do this."""
+    if "history" in request:
+        with History(Project(*request["project"]), dialects(), request["history"], LOCK_WAIT_SECONDS) as history:
+            return _grep_texts(list(map(history.text, history.archives("id = ?", *request["ids"]))), request)
+    with Database(request["store"], STORE) as store:
+        sources = [source for row in request["ids"] for source in select_sources(store, "id = ?", row)]
+        return _grep_texts([text_of_source(store, source) for source in sources], request)
+
+
 def _store_for(call: CallContext, label: str) -> Database:
-    """The store to read a label from. A handle or an archive's label is also looked for in other projects."""
+    """The store to read a label from. A handle is also looked for in other projects."""
     own = open_store(call.project)
-    if not label.startswith(("out-", ARCHIVE_LABEL)):
+    if not label.startswith("out-"):
         return own
     if own.use(lambda store: select_sources(store, "label = ?", label)):
         return own
@@ -23964,41 +25054,49 @@ def ctx_read(
 ) -> ToolReply:
     """Lines of a stored source, by range or regex. With no source, lists them."""
     limit = min(READ_BYTES, call.host.reply_bytes)
+    request: Json = {"grep": grep, "lines": lines, "limit": limit, "context": min(context, MAX_CONTEXT_LINES)}
+
+    def page_of(text: StoredText, place: Json) -> ToolReply:
+        if not text.lines:
+            return ToolReply(f'source="{text.label}" is empty.')
+        is_job = any(job.label == text.label for job in call.jobs.running)  # its last line is its state
+        wanted = f"{max(1, text.lines - is_job - tail + 1)}-" if tail else lines
+        if grep:
+            return _grep(call, text.size, request | place | {"lines": wanted})
+        return _retrieved(call, read_lines(text, wanted, offset, limit))
+
+    if source.startswith(ARCHIVE_LABEL):
+        with _history_with(call, source) as history:
+            archive = _only_archive(history, source, lines)
+            place = {"history": history.folder, "project": history.project.as_row(), "ids": [archive.id]}
+            return page_of(history.text(archive), place)
     with _store_for(call, source) as store:
         if not select_sources(store, "label = ?", source):
             source = source.removeprefix("./")
-        found = current_sources(call, store, source, lines)
+        found = current_sources(call, store, source)
         if named := [item for item in found if item.kind == "file" and item.origin.endswith(os.sep + source)]:
             found = [min(named, key=lambda item: len(item.origin))]
         if not source:
             return ToolReply(list_sources(store, found, LISTED_SOURCES) or "Nothing is stored for this project yet.")
+        found.sort(key=lambda item: item.origin if item.kind == "file" else "")
+        place = {"store": store.path, "ids": [item.id for item in found]}
         are_several_files = len(found) > 1 and all(item.kind == "file" for item in found)
-        if are_several_files and not (lines or tail):
-            found.sort(key=lambda item: item.origin)
-            if not grep:
-                return _retrieved(call, _file_list(found, limit))
-        else:
-            found = [only_source(store, source, found)]
-            if not found[0].lines:
-                return ToolReply(f'source="{found[0].label}" is empty.')
-            is_job = any(job.label == found[0].label for job in call.jobs.running)  # its last line is its state
-            if tail:
-                lines = f"{max(1, found[0].lines - is_job - tail + 1)}-"
-            if not grep:
-                return _retrieved(call, read_lines(store, found[0], lines, offset, limit))
+        if not are_several_files or lines or tail:
+            return page_of(text_of_source(store, only_source(store, source, found)), place)
+    if grep:
+        return _grep(call, sum(item.size for item in found), request | place)
+    return _retrieved(call, _file_list(found, limit))
+
+
+def _grep(call: CallContext, size: int, request: Json) -> ToolReply:
+    """The reply to a grep of so many bytes. One that may be slow is done in another process."""
     try:
-        re.compile(grep)
+        re.compile(request["grep"])
     except (re.error, RecursionError, OverflowError) as error:
         advice = "Escape special characters with a backslash."
         raise Problem(f"`grep` is not a regular expression ({error}). {advice}") from None
-    request = {"store": store.path, "ids": [item.id for item in found], "grep": grep, "lines": lines, "limit": limit}
-    request["context"] = min(context, MAX_CONTEXT_LINES)
-    is_quick = not set(grep) & set("*+?{(")  # with no repeats or groups, matching takes linear time
-    if is_quick:
-        text = grep_source(request)
-    else:
-        text = _grep_apart(call, sum(item.size for item in found), request)
-    return _retrieved(call, text)
+    is_quick = not set(request["grep"]) & set("*+?{(")  # with no repeats or groups, matching takes linear time
+    return _retrieved(call, grep_source(request) if is_quick else _grep_apart(call, size, request))
 
 
 def _retrieved(call: CallContext, text: str) -> ToolReply:
@@ -24037,12 +25135,11 @@ class SearchRequest(Record):
     limit: int = 0  # of hits; with 0 there are USUAL_HITS, and others that come close
     content_type: str = ""
     by_time: bool = False
-    events: str | None = None  # the kind of events to search as well, or "" for all
+    events: Callable[[str, int], list[str]] | None = None  # gives so many events for a query, to search those as well
     throttle: int = 0  # of the throttle
     room: int = SEARCH_BYTES
     titled: bool = False  # even one query gets a heading, as other text comes before it
-    archives: Sequence[Source] = ()  # to search as well, the latest first
-    deadline: float = float("inf")  # for scanning those
+    archives: ArchiveSearcher | None = None  # to search as well
 
 
 def _snippet_rooms(request: SearchRequest) -> list[int]:
@@ -24092,25 +25189,7 @@ def _snippets_for(searcher: Searcher, query: Query, request: SearchRequest, show
     return [f"{dated(hit.source.created)} {text}" for hit, text in timed]
 
 
-def _search_archives_in_time(
-    call: CallContext, store: Database, query: str, request: SearchRequest
-) -> tuple[ArchiveMatches, list[Source]]:
-    """What the question's archives hold, and those of them that there was no time for."""
-    queries_left = len(request.queries) - request.queries.index(query)
-    deadline = time.monotonic() + (request.deadline - time.monotonic()) / queries_left
-    unscanned = list(request.archives)
-
-    def in_time() -> Iterator[Source]:
-        yield unscanned.pop(0)
-        while unscanned and time.monotonic() < deadline:
-            yield unscanned.pop(0)
-
-    return search_archives(
-        store, in_time(), query, _snippet_rooms(request), request.content_type, call.check
-    ), unscanned
-
-
-def _answer_query(call: CallContext, searcher: Searcher, query: str, request: SearchRequest, shown: set[str]) -> str:
+def _answer_query(searcher: Searcher, query: str, request: SearchRequest, shown: set[str]) -> str:
     """The answer to one query: notes on its words, then snippets from sources, archives and events.
 
     What it shows is added to `shown`, so that the next query's answer does not repeat it.
@@ -24119,9 +25198,10 @@ def _answer_query(call: CallContext, searcher: Searcher, query: str, request: Se
     corrections = weighed.corrections
     nowhere = weighed.nowhere
     snippets = _snippets_for(searcher, weighed, request, shown)
-    unscanned: list[Source] = []
+    withheld = ""
     if request.archives:
-        recalled, unscanned = _search_archives_in_time(call, searcher.store, query, request)
+        recalled = request.archives.matches(query, _snippet_rooms(request), request.content_type)
+        withheld = recalled.withheld
         nowhere = [word for word in recalled.nowhere if word in nowhere]
         if recalled.is_exact and corrections:  # it was no typo
             snippets, corrections = [], []
@@ -24134,9 +25214,8 @@ def _answer_query(call: CallContext, searcher: Searcher, query: str, request: Se
         else:
             snippets = snippets + earlier
         shown.update(earlier)
-    if request.events is not None and (not snippets or request.by_time):
-        with open_sessions(call.project) as log:
-            events = search_events(log, query, request.events, len(_snippet_rooms(request)), request.by_time)
+    if request.events and (not snippets or request.by_time):
+        events = request.events(query, len(_snippet_rooms(request)))
         shown.update(events)
         snippets += events
         in_events = "\n".join(events).lower()
@@ -24146,9 +25225,8 @@ def _answer_query(call: CallContext, searcher: Searcher, query: str, request: Se
         top = f"## {one_line(query, 100)}\n"
     if corrections:
         top += f"Corrected: {', '.join(corrections)}\n"
-    if unscanned:
-        oldest = counted(len(unscanned), "oldest conversation")
-        top += f"Not searched, for lack of time: the {oldest}. Ask one query at a time.\n"
+    if withheld:
+        top += f"{withheld}\n"
     if nowhere and (searcher.sources or request.archives):
         typos = ""
         if searcher.index.path == IN_MEMORY:
@@ -24173,13 +25251,13 @@ def _sections(
     if sum(source.size for source in pending) <= QUICK_INDEX_BYTES:
         update_index(store, index, pending, call.check)
         searcher = Searcher(store, index, sources, request.content_type)
-        yield from (_answer_query(call, searcher, query, request, shown) for query in request.queries)
+        yield from (_answer_query(searcher, query, request, shown) for query in request.queries)
         yield ", ".join(searcher.words_to_try())
         return
     for query in request.queries:
         with Database(IN_MEMORY, INDEX) as small:
             scan_into(small, store, sources, needles_of(query), call.check)
-            section = _answer_query(call, Searcher(store, small, sources, request.content_type), query, request, shown)
+            section = _answer_query(Searcher(store, small, sources, request.content_type), query, request, shown)
         is_indexing = any(thread.is_alive() for thread in call.indexers)
         if call.server_started and not is_indexing and query == request.queries[-1]:
             call.indexers[:] = [in_thread(index_behind, store.path, index.path, pending)]
@@ -24246,15 +25324,10 @@ def _search_project(call: CallContext, request: SearchRequest, label: str, store
     index_path = os.path.join(os.path.dirname(store_path), "index.db")
     shown: set[str] = set()
     with Database(store_path, STORE) as store, Database(index_path, INDEX) as index:
-        if label:
-            found = matching_sources(store, label)
-        else:
-            found = ordinary_sources(store)
-        found = [source for source in found if source.kind != "conversation"]
-        found = refresh_files(store, found, call.may_read)
+        found = permitted(call, store, matching_sources(store, label) if label else select_sources(store), "")
         update_index(store, index, found, call.check)
         searcher = Searcher(store, index, found, request.content_type)
-        answers = [_answer_query(call, searcher, query, request, shown) for query in request.queries]
+        answers = [_answer_query(searcher, query, request, shown) for query in request.queries]
     return answers if shown else []
 
 
@@ -24285,19 +25358,14 @@ def _search_everywhere(call: CallContext, request: SearchRequest, label: str) ->
     return "\n\n".join([*(sections or ["No match in any project."]), *notes])
 
 
-def _left_context(call: CallContext, store: Database) -> list[Source]:
+def _left_context(call: CallContext, history: History) -> list[Archive]:
     """This conversation's archives, each as far as it has left its agent's context."""
-    session = call.conversation()
-    label = Recording("", session).label
-    if not find_archive(store, label):  # it may have been compacted before the install, or have expired
-        recording = open_sessions(call.project).use(lambda log: logged_recording(log, session))
-        try:
-            if recording.path:
-                update_archive(call.project, store, recording, time.monotonic() + ARCHIVING_SECONDS)
-        except (ArchiveOvertaken, OSError) as error:
-            log_error("archive", error)
-    archives = select_sources(store, "kind = 'conversation' AND session = ?", session)
-    return [archive.but(lines=state_of(archive).left) for archive in archives if state_of(archive).left]
+    archives = history.archives("session = ?", call.conversation())
+    # It may have been compacted before the install, or by a summary of which no hook was told.
+    unread = [archive for archive in archives if not archive.departed and not archive.agent]
+    archive_all(history, unread, time.monotonic() + ARCHIVING_SECONDS)
+    archives = history.archives("session = ? AND departed", call.conversation())
+    return [archive.but(count=archive.departed) for archive in archives]
 
 
 def _archive_apart(call: CallContext) -> None:
@@ -24314,20 +25382,61 @@ def _archive_apart(call: CallContext) -> None:
         call.jobs.release(job)
 
 
-def _all_archives(call: CallContext, store: Database) -> tuple[list[Source], str]:
-    """The project's archives, the latest first, and a sentence on what they do not cover."""
-    if "sessions" in call.settings.disable:
-        raise Problem('Conversations are not archived, as the setting `disable` has "sessions".')
-    is_under_way = any(thread.is_alive() for thread in call.archivers)
-    seconds = ARCHIVING_SECONDS
-    if is_under_way:
-        seconds = ARCHIVING_SECONDS / 4
-    uncovered = archive_all(call.project, call.settings, time.monotonic() + seconds)
-    if uncovered.startswith(NOT_YET) and call.server_started and not is_under_way:
-        call.archivers[:] = [in_thread(_archive_apart, call)]
-    archives = select_sources(store, "kind = 'conversation'")
-    archives.sort(key=lambda archive: -(modified_time(state_of(archive).path) or archive.created))
-    return archives, uncovered
+class HistorySearch:
+    """Prepares archives for one search, and says what that could not cover."""
+
+    def __init__(self, call: CallContext, history: History, index: Database) -> None:
+        self.call, self.history, self.index = call, history, index
+        self.is_under_way = any(thread.is_alive() for thread in call.archivers)
+        self.started = time.monotonic()
+        self.uncovered = ""
+
+    def _deadline(self, seconds: float) -> float:
+        return self.started + (seconds / 4 if self.is_under_way else seconds)
+
+    def searcher(self, archives: Sequence[Archive]) -> ArchiveSearcher:
+        """Indexes what is new in these archives. What is left at the deadline is done behind the reply."""
+        if behind := index_archives(self.history, self.index, archives, self._deadline(INDEXING_SECONDS)):
+            self.uncovered = not_covered(behind)
+        if self.uncovered and self.call.server_started and not self.is_under_way:
+            self.call.archivers[:] = [in_thread(_archive_apart, self.call)]
+        return ArchiveSearcher(self.history, self.index, archives)
+
+    @cached_property
+    def everything(self) -> ArchiveSearcher:
+        """The searcher of all the project's conversations."""
+        history, deadline = self.history, self._deadline(ARCHIVING_SECONDS)
+        is_complete = discover(history, "", deadline)
+        archives, behind = archive_all(history, latest_first(history.archives()), deadline)
+        if behind or not is_complete:
+            self.uncovered = not_covered(behind if is_complete else [])
+        return self.searcher([archive for archive in archives if archive.count])
+
+    def events(self, kind: str, by_time: bool, query: str, limit: int) -> list[str]:
+        return search_events(self.everything, query, kind, limit, by_time)
+
+
+def _search_with_history(
+    call: CallContext, store: Database, request: SearchRequest, source: str, found: list[Source]
+) -> str:
+    """The reply to a search of conversations, of their events, or of the `found` sources and this conversation."""
+    with _history_with(call, source) if source.startswith(
+        ARCHIVE_LABEL
+    ) else call.history() as history, open_history_index(history) as index:
+        search = HistorySearch(call, history, index)
+        if source.startswith(ARCHIVE_LABEL):
+            request.archives = search.searcher(archives_named(history, source))
+        elif source in EVENT_SOURCES or not source:
+            request.events = partial(search.events, EVENT_SOURCES.get(source, ""), request.by_time)
+            if not source and (left := _left_context(call, history)):
+                request.archives = search.searcher(left)
+        elif search.everything.archives:
+            request.archives = search.everything
+        else:
+            return paragraphs_of(
+                search.uncovered or "No conversation of this project was found.", skipped_note(history)
+            )
+        return paragraphs_of(answer_question(call, store, found, request), search.uncovered, skipped_note(history))
 
 
 def _means_events(source: str, by_time: bool, found: Sequence[Source]) -> bool:
@@ -24378,32 +25487,19 @@ def ctx_search(
     limit = 1 if step else max(0, min(limit, MAX_HITS))
     request = SearchRequest(queries, limit, contentType, sort == "timeline", throttle=step)
     request.room = min(SEARCH_BYTES, call.host.reply_bytes)
-    request.deadline = time.monotonic() + SCANNING_SECONDS
-    uncovered = ""
     with open_store(call.project) as store:
-        found = current_sources(call, store, source)
+        found = [] if source.startswith(ARCHIVE_LABEL) else current_sources(call, store, source)
         is_exact = any(item.label == source or item.label.startswith(source + ":") for item in found)
-        if source.strip().lower() == ALL_CONVERSATIONS and not is_exact:
-            found = []
-            (request.archives, uncovered) = _all_archives(call, store)
-            if not request.archives:
-                return ToolReply(uncovered or "No conversation of this project was found.")
-        elif _means_events(source, request.by_time, found) and not is_exact:
-            found = []
-            request.events = EVENT_SOURCES[source]
-        elif not source:
-            request.events = ""
-            if "sessions" in call.settings.disable:
-                request.archives = []
-            else:
-                request.archives = _left_context(call, store)
-        elif not found:
+        is_archive = source.strip().lower() == ALL_CONVERSATIONS or source.startswith(ARCHIVE_LABEL)
+        if (is_archive or _means_events(source, request.by_time, found)) and not is_exact:
+            text = _search_with_history(call, store, request, source, [])
+        elif not source and "sessions" not in call.settings.disable:
+            text = _search_with_history(call, store, request, source, found)
+        elif source and not found:
             raise no_such_source(store, source)
         else:
-            request.archives = [item for item in found if item.kind == "conversation"]
-            found = [item for item in found if item.kind != "conversation"]
-        text = answer_question(call, store, found, request)
-    return _retrieved(call, paragraphs_of(text, uncovered, advice))
+            text = answer_question(call, store, found, request)
+    return _retrieved(call, paragraphs_of(text, advice))
 
 
 # -- Tools that run code --
@@ -24573,21 +25669,29 @@ def _keep_output(job: Job) -> None:
         log_error("background job", error)
 
 
+def _mark_job(call: CallContext, job: Job, about: str) -> None:
+    """Notes what runs in the background, for a recap; or with "", that it has ended."""
+    try:
+        in_session_log(call.project, lambda log: set_mark(log, JOB, call.conversation(), job.folder, about), 2)
+    except (Problem, OSError) as error:
+        log_error("background job", error)
+
+
 def _follow_in_background(call: CallContext, job: Job) -> None:
     """Collects its output, and stores it now and then: `read` at a terminal has only the store."""
     while not job.wait(max(STORE_OUTPUT_SECONDS, job.size / STORED_BYTES_A_SECOND), lambda: None):
         job.keep_output()
     job.keep_output()
-    call.account({}, [Fact("job", "", job.folder)])
+    _mark_job(call, job, "")
 
 
 def _leave_running(call: CallContext, job: Job, output: Output, waited: str) -> ToolReply:
     """Gives a background job a source for its output, and replies with the way to read it and to stop it."""
     assert job.process
     with open_store(call.project) as store:
-        source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [])
+        source = store_blocks(store, Source(origin=output.origin, session=call.conversation()), [], output.files())
     job.label = source.label
-    call.account({}, [Fact("job", f'`{brief(output.command, 100)}` (source="{job.label}")', job.folder)])
+    _mark_job(call, job, f'`{brief(output.command, 100)}` (source="{job.label}")')
     if sys.platform == "win32":
         stop = f"taskkill -F -T -PID {job.process.pid}"
     else:
@@ -24607,22 +25711,13 @@ def _start_job(
     folder = call.folder(cwd)
     job, script = prepare_script(call.jobs, call.project, language, code, path)
     job.cwd, job.background = folder, background
+    job.files = lambda: [*filter(None, [path]), *files_in_code(language_named(language).name, code, folder)]
     try:
         start_script(call.jobs, job, script, call.settings, call.check)
     except BaseException:
         call.jobs.release(job)
         raise
     return job
-
-
-def _shell_facts(call: CallContext, job: Job, line: str, shown: str) -> list[Fact]:
-    """The facts of shell code that ran through our tools, which fails and changes files like any other."""
-    code = 1 if job.stopped else job.exit_code
-    event = Event("post", "", call.project, {}, {}, ToolResult(shown, code, bool(code)), cwd=job.cwd)
-    try:
-        return list(command_facts(event, line))
-    except Problem:  # it is nested too deeply to be followed
-        return []
 
 
 def _script_output(job: Job, language: str, code: str, intent: str, budget: int) -> Output:
@@ -24634,17 +25729,15 @@ def _script_output(job: Job, language: str, code: str, intent: str, budget: int)
     return output.but(hint=hint_from_command(code))
 
 
-def _reply_for_ended(call: CallContext, job: Job, output: Output, shell_line: str, read_size: int = 0) -> ToolReply:
-    """The reply for a job that has ended. It books what the code read or fetched, and logs its facts."""
+def _reply_for_ended(call: CallContext, job: Job, output: Output, read_size: int = 0) -> ToolReply:
+    """The reply for a job that has ended. It books what the code read or fetched."""
     text, _ = present_output(call, output)
     counts = os.path.join(job.folder, FETCHED_FILE)
     processed = read_size
     if exists(counts):
         processed += sum(map(int, read_bytes(counts).split()))
-    facts = []
-    if shell_line:
-        facts = _shell_facts(call, job, shell_line, text)
-    call.account({"processed": processed} if processed else {}, facts)
+    if processed:
+        call.account({"processed": processed})
     return ToolReply(text + environment_advice(job, output.command, text), output.failed)
 
 
@@ -24674,10 +25767,7 @@ def ctx_execute(
             follow_job(call, job, output, timeout or call.settings.timeout_ms)
         elif job.exit_code is None or job.has_children():
             return _leave_running(call, job, output, waited)
-        shell_line = ""
-        if language_named(language).name == "shell":
-            shell_line = code
-        return _reply_for_ended(call, job, output, shell_line)
+        return _reply_for_ended(call, job, output)
     finally:
         if not job.label:
             call.jobs.release(job)
@@ -24685,14 +25775,15 @@ def ctx_execute(
 
 def _copy_of_source(call: CallContext, label: str, folder: str) -> str:
     """Writes a stored source to a file in this folder, for code to read, and gives its path."""
-    with open_store(call.project) as store:
-        sources = [source for source in current_sources(call, store, label) if source.label == label]
-        if not sources:
-            start = f"A relative path starts at {call.project.folder}."
-            raise Problem(f"There is no file {call.project.path(label)}, and no such source. {start}")
-        path = os.path.join(folder, "stored")
-        with open_private(path, "wb") as file:
-            file.writelines(text.encode() for _, _, text in stored_blocks(store, sources[0]))
+    is_stored = _store_for(call, label).use(lambda store: select_sources(store, "label = ?", label))
+    if not (is_stored or label.startswith(ARCHIVE_LABEL)):
+        start = f"A relative path starts at {call.project.folder}."
+        raise Problem(f"There is no file {call.project.path(label)}, and no such source. {start}")
+    path = os.path.join(folder, "stored")
+    with open_private(path, "wb") as file:
+        with_stored_text(
+            call, label, "", lambda text: file.writelines(map(str.encode, exact_lines(text, 1, text.lines)))
+        )
     return path
 
 
@@ -24719,7 +25810,7 @@ def ctx_execute_file(
         made.append(job := _start_job(call, language, code, call.cwd, file))
         output = _script_output(job, language, code, intent, budget).but(origin=f"file:{path}", command="")
         follow_job(call, job, output, timeout or call.settings.timeout_ms)
-        return _reply_for_ended(call, job, output, "", size)
+        return _reply_for_ended(call, job, output, size)
     finally:
         for job in made:
             call.jobs.release(job)
@@ -24778,7 +25869,6 @@ def ctx_batch_execute(
             if job:
                 output = job.output().but(origin=f"batch:{label} {command}", hint=hint_from_command(command), cap=share)
                 text, stored = present_output(call, output, share)
-                call.account({}, _shell_facts(call, job, command, text))
                 if not stored and job.size:
                     _keep_quietly(call, output)
             parts.append(f"## {label}: {text}")
@@ -24801,6 +25891,7 @@ def _keep_quietly(call: CallContext, output: Output) -> None:
                 store,
                 Source(origin=output.origin, session=call.conversation()),
                 mask_blocks(output.blocks()),
+                output.files(),
             )
     except Problem as error:
         log_error("batch", error)
@@ -24876,7 +25967,7 @@ def ctx_index(
             text = f'Indexed {stored.extent} · source="{stored.label}"'
             size = stored.size
     call.account({"processed": size} if path else {})
-    trim_cache(call.settings)
+    trim_cache(call.settings, dialects())
     return ToolReply(text)
 
 
@@ -24950,7 +26041,7 @@ def ctx_fetch_and_index(
             parts.append(text)
     if labels and queries:
         parts.append(answer_after(call, queries, labels, call.host.reply_bytes - byte_size("\n".join(parts))))
-    trim_cache(call.settings)
+    trim_cache(call.settings, dialects())
     return ToolReply("\n".join(parts), not labels)
 
 
@@ -25017,6 +26108,11 @@ def ctx_remember(
     return ToolReply(text)
 
 
+def handoff_of(call: CallContext, wanted: str, own: str) -> str:
+    with call.history() as history:
+        return handoff(history, wanted, own, call.host.reply_bytes - NOTES_BYTES, partial(running_jobs, call.project))
+
+
 @tool(READS_ONLY, feature="memory")
 def ctx_recall(
     call: CallContext,
@@ -25029,9 +26125,7 @@ def ctx_recall(
 ) -> ToolReply:
     """Look up saved decisions; with no arguments, the latest."""
     if conversation:
-        text = handoff(call.project, conversation, call.conversation(), call.host.reply_bytes - NOTES_BYTES)
-        call.account({}, list(pickup_facts(text)))
-        return _retrieved(call, text)
+        return _retrieved(call, handoff_of(call, conversation, call.conversation()))
     look = partial(recall, query=query[:MAX_QUERY_CHARS], kind=type, limit=limit)
     ours = ""
     if scope != "user":
@@ -25065,9 +26159,9 @@ def _in_repository(call: CallContext, path: str) -> CallContext:
 
 @tool(listed=False)
 def capture_context(call: CallContext, *, description: str, repo_path: str = "") -> ToolReply:
-    session = call.conversation()
-    fact = Fact("prompt", description)
-    in_session_log(_in_repository(call, repo_path).project, lambda log: record_facts(log, session, [fact]))
+    task = Message("user", description, time=time.time())
+    if "sessions" not in call.settings.disable:
+        leave_for_history(_in_repository(call, repo_path).project, Recording(call.host.id, call.conversation()), [task])
     return ToolReply("Kept as this conversation's task.")
 
 
@@ -25117,6 +26211,17 @@ def check_up(project: Project) -> ToolReply:
     )
 
 
+def _events_counted(call: CallContext, session: str | None) -> dict[str, int]:
+    """How many events of each kind one conversation has, or with None all that were active in the cache's time."""
+    if "sessions" in call.settings.disable:
+        return {}
+    with call.history() as history:
+        own = history.archives(":1 IS NULL OR session = :1", session)
+        recent = [archive for archive in own if session or time.time() - archive.last_active < CACHE_DAYS * DAY]
+        counts = (event_counts(history, archive) for archive in archive_all(history, recent, float("inf"))[0])
+        return dict(sum(counts, Counter[str]()).most_common())
+
+
 @tool(READS_ONLY)
 def ctx_stats(
     call: CallContext,
@@ -25131,16 +26236,13 @@ def ctx_stats(
     def gather(log: Database) -> list[Json]:
         if reset:
             restart_figures(log, session)
-        return [
-            figures(bookings(log, name, overhead)) | {"events": event_counts(log, name)} for name in (session, None)
-        ]
+        return [figures(bookings(log, name, overhead)) for name in (session, None)]
 
     mine, total = in_session_log(call.project, gather)
     if format == "line":
         return ToolReply(status_line(mine, None))
-    for numbers, name in [(mine, session), (total, None)][: 1 + (format == "json")]:
-        counts = numbers["events"] | failure_counts(call.project, name)
-        numbers["events"] = {kind: count for kind, count in counts.items() if count}
+    mine["events"] = _events_counted(call, session)
+    total["events"] = _events_counted(call, None) if format == "json" else {}
     if format == "json":
         return ToolReply(json.dumps({"conversation": {"id": session, **mine}, "project": total}, indent=2))
     report = stats_report("This conversation", mine, format == "chart")
@@ -25183,18 +26285,15 @@ def ctx_purge(
             )
         return ToolReply("Deleted all decisions of this project.")
     session = call.conversation() if scope == "session" else None
-    if sessionId:
-        with open_store(call.project) as store:
-            found = sessions_named(call.project, store, sessionId, call.conversation())
-        if found[1:]:
+    with open_history(call.project) as history:
+        found = sessions_named(history, sessionId or session or "", call.conversation()) if sessionId or session else []
+        if sessionId and found[1:]:
             raise Problem(
                 f'Nothing was deleted: several conversations match "{clip(sessionId, 80)}". Give all of its id.'
             )
-        if found:
-            session = found[0]
-        else:
-            session = sessionId.removeprefix(ARCHIVE_LABEL)
-    return ToolReply(f"{purge(call.project, session)} Decisions were kept.")
+        if sessionId:
+            session = found[0] if found else sessionId.removeprefix(ARCHIVE_LABEL)
+        return ToolReply(f"{purge(history, session)} Decisions were kept.")
 
 
 # -- MCP --
@@ -25620,7 +26719,7 @@ class Server:
             call = self._context(as_dict(params.get("_meta")), request)
             notices = self._notices(call, tool)
             if tool.reads_store:
-                trim_cache(call.settings)
+                trim_cache(call.settings, dialects())
             reply = use_tool(call, tool, given or {})
             notices += ended_jobs(call)
             # The first line has the status in any case; the flag must not cost the rest.
@@ -25903,6 +27002,7 @@ def command_run(options: argparse.Namespace) -> int:
             output, code = _take_input(job), 0
         output = output.but(origin=" ".join(argv), intent=options.intent or "", budget=options.budget or 0)
         output.hint = hint_from_command(join(argv))
+        output.files = partial(files_in_code, "shell", join(argv), os.getcwd())
         text, _ = present_output(call, output, UNKNOWN_HOST.whole_bytes)
         say_with_notices(text)
         return code
@@ -25950,17 +27050,12 @@ def command_read(options: argparse.Namespace) -> int:
         raise Problem(f"--raw takes a source, and lines at most, as in: {NAME} read out-1 --raw | grep ERROR")
     call = _terminal_call(options)
     call.rules = load_rules(call.project)
-    with _store_for(call, options.source) as store:
-        source = only_source(store, options.source, current_sources(call, store, options.source))
-        if source.lines:
-            first, last = line_range(wanted or "", source.lines)
-        else:
-            first, last = 1, 0
-        for _, number, text in stored_blocks(store, source):
-            if wanted:
-                lines = LINE_WITH_END.findall(text)
-                text = "".join(lines[max(0, first - number) : max(0, last + 1 - number)])
-            write_out(text.encode())
+
+    def write_lines(text: StoredText) -> None:
+        for block in exact_lines(text, *line_range(wanted or "", text.lines)) if text.lines else ():
+            write_out(block.encode())
+
+    with_stored_text(call, options.source, wanted or "", write_lines)
     return 0
 
 
@@ -26076,13 +27171,17 @@ def command_memory(options: argparse.Namespace) -> int:
 
 
 def command_handoff(options: argparse.Namespace) -> int:
-    project = _terminal_call(options).project
+    call = _terminal_call(options)
     if not options.list:
-        say(despite_damage(lambda: handoff(project, options.id, "", HANDOFF_BYTES)))
+        say(despite_damage(lambda: handoff_of(call, options.id, "")))
         return 0
-    found = open_sessions(project).use(conversations)
-    lines = (f"{item.id}  {dated(item.seen)}  {item.host}  {one_line(item.subject, 80)}" for item in found)
-    say("\n".join(lines) or "No conversation of this project is on record.")
+    with call.history() as history:
+        discover(history)
+        found = conversations(history)
+        lines = [
+            f"{item.session}  {dated(item.last_active)}  {item.host}  {one_line(about, 80)}" for item, about in found
+        ]
+    say(paragraphs_of("\n".join(lines) or "No conversation of this project is on record.", skipped_note(history)))
     return 0
 
 
@@ -26157,7 +27256,8 @@ def command_log(options: argparse.Namespace) -> int:
 
     A text goes to standard output alone, so that it can be piped, and its heading to standard error.
     """
-    project = _terminal_call(options).project
+    call = _terminal_call(options)
+    project = call.project
     if options.number is None:
         if options.original:
             raise Problem(f"--original needs a number from the list, as in: {NAME} log 3 --original")
@@ -26170,16 +27270,30 @@ def command_log(options: argparse.Namespace) -> int:
     change = found[0]
     if change.given is None and not options.original:
         raise Problem(f"The text of {change.id} has left the cache, or was not kept as `sessions` is disabled.")
+    is_stored = options.original and change.original is None
+    if not is_stored and (notice := ReadGuard(project).notice_on_output(change.files, change.call)):
+        raise Problem(notice)
+    if is_stored and not change.source:
+        raise Problem(f"The original of {change.id} was not kept, or has left the cache.")
     sys.stderr.buffer.write(_change_heading(change, options.original).encode() + b"\n")
     sys.stderr.flush()
-    texts: Iterable[str] = [change.given or ""]
-    if options.original:
-        texts = original_of(project, change)
-    text = ""
-    for text in filter(None, texts):
-        write_out(text.encode())
-    if not text.endswith("\n"):
-        write_out(b"\n")
+
+    def write_all(texts: Iterable[str]) -> None:
+        text = ""
+        for text in filter(None, texts):
+            write_out(text.encode())
+        write_out(b"" if text.endswith("\n") else b"\n")
+
+    if is_stored:  # for a compaction, that is the archive up to then
+        retold = RECAP_OPENING.search(change.given or "") if change.step in (COMPACTION, RECAP) else None
+        with_stored_text(
+            call,
+            change.source,
+            "",
+            lambda text: write_all(exact_lines(text, 1, int(group_of(retold, 2) or text.lines))),
+        )
+    else:
+        write_all([(change.original if options.original else change.given) or ""])
     return 0
 
 
@@ -26192,7 +27306,7 @@ def command_audit(options: argparse.Namespace) -> int:
     if options.files:
         paths = transcripts_in(options.files)
     else:
-        paths = hosts_transcripts(AUDITED_HOSTS)
+        paths = hosts_transcripts(host.transcripts for host in AUDITED_HOSTS)
     try:
         report = audit(paths, project, call.settings, overhead_by_host(call.settings), show_progress)
     finally:
@@ -26521,11 +27635,14 @@ def _dispatch(arguments: list[str]) -> int:
         capture_in_time(int(arguments[1]), arguments[2])
         return 0
     if arguments[:1] == ["archive-all"]:
-        project = find_project(arguments[1])
-        archive_all(project, load_settings(project), float("inf"))
+        with open_history(find_project(arguments[1])) as history, open_history_index(history) as index:
+            discover(history)
+            index_archives(
+                history, index, archive_all(history, latest_first(history.archives()), float("inf"))[0], float("inf")
+            )
         return 0
     if arguments == ["trim-cache"]:
-        trim_cache(load_settings())
+        trim_cache(load_settings(), dialects())
         return 0
     if arguments[:1] == ["match-lines"]:
         match_lines()

@@ -41,6 +41,11 @@ export default {
       const { deny } = await forward("pretooluse", event, ctx);
       if (deny) return { block: true, blockReason: deny };
     });
+    api.on("agent_end", async ({ messages }, ctx) => {
+      const last = messages?.at(-1);
+      const message = last?.content?.map?.((part) => part.text ?? "").join("");
+      if (last?.role === "assistant") await forward("stop", { message }, ctx);
+    });
     api.on("after_compaction", async (_, ctx) => void (await forward("precompact", {}, ctx)));
     api.registerAgentToolResultMiddleware(async (event, ctx) => {
       const { update } = await forward("posttooluse", event, ctx);

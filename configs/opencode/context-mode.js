@@ -67,6 +67,9 @@ export default {
         const id = `${output.parts.at(-1)?.id ?? "prt_" + messageID}c`;
         if (text) output.parts.push({ id, sessionID, messageID, type: "text", text, synthetic: true });
       },
+      async "experimental.text.complete"({ sessionID }, { text }) {
+        await hook("stop", { sessionID, cwd, last_assistant_message: text });
+      },
       "experimental.session.compacting": ({ sessionID }) => compacting(sessionID, cwd),
       async "experimental.chat.system.transform"({ sessionID }, { system }) {
         turns.set(sessionID, crypto.randomUUID());

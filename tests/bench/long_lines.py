@@ -54,7 +54,8 @@ def digest(text):
 def prompt(text):
     cm.fitted_prompts({0: cm.real_prompt(text)}, cm.CONTEXT_BYTES)
     list(cm.user_messages(text))
-    cm.parse_archive(cm.archive_text(cm.Message("call", text, args={"command": text})), "")
+    cm.parse_message(cm.archive_text(cm.Message("call", text, args={"command": text})), "", 1)
+    cm.files_quoted(text, ["/work"])
     cm.without_repeat_notes(text + cm.ASK_AGAIN)
     cm.names_in(text)
     cm.files_named_in(text)

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import time
 from datetime import UTC, datetime
 
 
@@ -56,6 +58,9 @@ class Agent:
             print(json.dumps(entry), file=file)
         if content and kind in ("user", "assistant") and not more.get("isMeta"):
             self.rows.append(row_of(entry))
+
+    def last_wrote(self, days_ago):
+        os.utime(self.path, (time.time() - days_ago * 86400,) * 2)
 
     def say(self, text):
         self.reply += 1

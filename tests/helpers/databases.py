@@ -9,6 +9,8 @@ SCHEMAS = {
     "store": context_mode.STORE,
     "index": context_mode.INDEX,
     "sessions": context_mode.SESSIONS,
+    "history": context_mode.HISTORY,
+    "history-index": context_mode.HISTORY_INDEX,
     "decisions": context_mode.MEMORY,
 }
 SOME_OUTPUT = "seq 2000"  # a command that prints just enough to be stored

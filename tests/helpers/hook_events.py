@@ -15,9 +15,10 @@ def recorded(host, name):
 
 
 def say(user, *prompts, session="s1"):
-    """The user types these prompts into Claude Code."""
+    """The user types these prompts into Claude Code, and the model ends its turn after each."""
     for prompt in prompts:
         user.claude("UserPromptSubmit", session, prompt=prompt)
+        user.claude("Stop", session)
 
 
 def use(user, tool, response=None, session="s1", **arguments):

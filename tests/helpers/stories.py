@@ -18,7 +18,9 @@ def called(tool, result="Done.", status="ok", **arguments):
 def recap_of(messages, budget=20_000, disk=None, **asked):
     """The recap of these messages, once they have been through the archive's text. `disk` has files by their paths."""
     asked["read_file"] = lambda path: (disk or {}).get(path, "")
-    story = cm.parse_archive("".join(map(cm.archive_text, messages)), "conversation:s1")
+    story = []
+    for text in map(cm.archive_text, messages):
+        story.append(cm.parse_message(text, "conversation:s1", story[-1].last + 1 if story else 1))
     calls = []
     for at, message in enumerate(item.message for item in story):
         if message.kind == "call":

@@ -67,6 +67,7 @@ def test_a_prompt_that_two_configurations_report_is_logged_once(user):
     prompt = json.dumps({"session_id": "s1", "prompt": "Add a cache"})
     for scope in [], ["project"], [], ["plugin"]:  # typed twice, and each time reported twice
         user.cli("hook", "claude", "userpromptsubmit", *scope, stdin=prompt)
+        user.cli("hook", "claude", "stop", *scope, stdin='{"session_id": "s1"}')
     assert stats(user)["conversation"]["events"]["prompt"] == 2
 
 

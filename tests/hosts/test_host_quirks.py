@@ -33,6 +33,7 @@ def test_a_result_that_goes_to_a_script_of_codexs_stays_whole(codex_result):
 
 def test_codex_gets_the_state_once_when_a_resume_compacts(user):
     user.hook("userpromptsubmit", {"session_id": "s", "prompt": "Add a cache"}, "codex")
+    user.hook("stop", {"session_id": "s"}, "codex")
     resumed = user.hook("sessionstart", {"session_id": "s", "source": "resume"}, "codex")
     assert "Add a cache" in json.dumps(resumed)
     assert user.hook("sessionstart", {"session_id": "s", "source": "compact"}, "codex") == ""
@@ -43,6 +44,7 @@ def test_a_resume_in_qwen_brings_the_recap_only_after_a_summary(subtype, user):
     transcript = user.write("chat.jsonl", f'{{"type":"system","subtype":"{subtype}"}}\n')
     payload = {"session_id": "q", "cwd": str(user.project), "transcript_path": str(transcript)}
     user.hook("userpromptsubmit", {**payload, "prompt": "Work on apples"}, host="qwen-code")
+    user.hook("stop", payload, host="qwen-code")
     answer = user.hook("sessionstart", {**payload, "source": "resume"}, host="qwen-code")
     assert ("Work on apples" in str(answer)) == (subtype == "chat_compression")
 

@@ -19,6 +19,7 @@ def mark_as_newer(user, name):
 def test_a_database_from_a_newer_release_is_left_alone(name, user, server):
     server.call("ctx_remember", content="Keep the ledger exact")
     server.search("1", source=handle(server.shell(SOME_OUTPUT)))
+    server.search("1")
     mark_as_newer(user, name)
     before = database(user, name).read_bytes()
     assert server.shell(SOME_OUTPUT).startswith("exit 0 · 2,000 lines")
@@ -55,7 +56,7 @@ def restore(project, folder, *names):
 @pytest.mark.parametrize("folder", sorted(FORMATS.iterdir()), ids=lambda path: path.name)
 def test_every_released_format_opens_whole(folder, user, project):
     """A new migration needs a new folder of small databases with the same content."""
-    restore(project, folder, *(f"{name}.db" for name in SCHEMAS))
+    restore(project, folder, *(path.name for path in folder.glob("*.db")))
     assert "replaced by #2] Use CSV" in user.cli("memory", "list")
     assert "constraint: Use Parquet" in user.started("startup", "new")
     assert "3: Uploads are tried three times." in user.cli("read", "guide")
@@ -77,7 +78,7 @@ def test_a_released_archive_opens_whole(user, project):
     failed_run = re.search(r"exit 1 \[(.*)\]", recap)[1]
     assert "FAILED test_totals" in user.cli("read", "conversation:sample", failed_run)
     assert "· the agent]" in user.cli("search", "snappy", "--source", "conversations")
-    assert context_mode.purged_until(context_mode.purge_times(project), "gone") > 0
+    assert context_mode.purge_times(project.data_folder)["gone"] > 0
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
@@ -85,3 +86,10 @@ def test_every_format_has_its_sample(name):
     headers = (path.read_bytes() for path in FORMATS.glob(f"*/{name}.db"))
     versions = {int.from_bytes(header[60:64]) for header in headers}  # where SQLite keeps `user_version`
     assert versions == set(range(1, len(SCHEMAS[name].migrations) + 1))
+
+
+def test_a_released_history_opens_whole(user, project):
+    restore(project, FORMATS / "4", "history.db", "history-index.db")
+    assert "> Snappy, or zstd?" in user.cli("handoff", "sample")
+    assert "12 walruses" in user.cli("read", "conversation:followed")
+    assert "· the agent]" in user.cli("search", "twelve", "--source", "conversations")

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from databases import SOME_OUTPUT
+from hook_events import say
 from sample_guide import GUIDE
 from support import handle, noisy_log
 
@@ -42,11 +43,11 @@ def test_a_handle_names_one_output_in_all_projects(user, server):
 
 def test_each_purge_takes_only_what_it_names_and_only_when_confirmed(user, guide):
     guide.call("ctx_remember", content="Keep this for good")
-    user.claude("UserPromptSubmit", "other", prompt="A request of another conversation")
+    say(user, "A request of another conversation", session="other")
     assert "Nothing was deleted" in guide.call("ctx_purge", confirm=False)
     assert "only one" in guide.call("ctx_purge", confirm=True, scope="project", sessionId="x", error=True)
 
-    assert "0 sources and 1 event" in guide.call("ctx_purge", confirm="TRUE", sessionId="other")
+    assert "1 source and 1 event" in guide.call("ctx_purge", confirm="TRUE", sessionId="other")
     assert "three times" in guide.search("upload")
 
     assert "--yes" in user.cli("purge", code=1)

@@ -27,11 +27,12 @@ def agent(user):
 def test_any_text_reads_back_and_none_can_pose_as_a_heading(parts):
     messages = [cm.Message("call", text, "id", "Bash", args, "exit 1") for text, args in parts]
     messages += [cm.Message("user", text) for text, _ in parts]
-    whole = "".join(map(cm.archive_text, messages))
-    parsed = cm.parse_archive(whole, "")
-    assert [item.message for item in parsed] == messages
-    for item in parsed:
-        assert "\n".join(whole.split("\n")[item.first - 1 : item.last]) + "\n" == cm.archive_text(item.message)
+    for message in messages:
+        text = cm.archive_text(message)
+        item = cm.parse_message(text, "", 1)
+        assert item.message == message
+        assert item.last == text.count("\n") == cm.emptied(text, "Gone", 5).count("\n")
+        assert "\n#== " not in text
 
 
 def test_lines_keep_their_numbers_as_it_grows_and_when_it_is_made_again(user, agent):

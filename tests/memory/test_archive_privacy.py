@@ -18,7 +18,7 @@ def test_secrets_and_private_text_are_never_stored(user, agent):
     agent.prompt(f"Use {KEY} here. <private>My salary\nis 9000</private> Thanks.")
     agent.did("Bash", f"token={KEY}\n<private>her address</private>", command=f"echo <private>a plan</private> {KEY}")
     use(user, "Bash", {"stdout": f"<private>her address</private> {KEY}"}, session="logged", command="ls")
-    assert "Use [masked] here. [private] Thanks." in archive(user)
+    assert "Use [masked] here. [private]\n Thanks." in archive(user)
     assert [text for text in (KEY, "salary", "her address", "a plan") if text.encode() in user.stored_bytes()] == []
 
 
@@ -77,5 +77,5 @@ def test_it_can_be_turned_off(user, agent):
     agent.compact()
     assert agent.ask_to_compact() == {}
     assert "`disable`" in user.cli("search", "exporter", "--source", "conversations", code=1)
-    assert "No source" in user.cli("read", "conversation:s1", code=1)
+    assert "`disable`" in user.cli("read", "conversation:s1", code=1)
     assert b"exporter" not in user.stored_bytes()

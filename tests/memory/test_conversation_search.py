@@ -1,4 +1,4 @@
-"""Searching conversations: their archives, and the events that the hooks have logged."""
+"""Searching conversations: their archives, and the events that are read from those."""
 
 import re
 
@@ -59,7 +59,7 @@ def test_a_search_says_what_it_has_not_covered_and_the_server_goes_on(user, agen
     """With no time at all for archiving, only the server's other process can do it."""
     start = f"import sys; sys.path.append({str(ROOT)!r}); import context_mode as c; c.ARCHIVING_SECONDS = 0; c.main()"
     server = user.serve(command=[*user.command[:-1], start, "serve"], **UNTHROTTLED)
-    assert server.search("parquet", source="conversations").startswith("Not covered yet: conversations last active")
+    assert server.search("parquet", source="conversations").startswith("Not covered yet: ")
     eventually(lambda: "Port the exporter" in server.search("parquet", source="conversations"))
 
 

@@ -1,7 +1,6 @@
 """The handoff: the recap of one conversation, from which another goes on."""
 
 import re
-import sqlite3
 
 import pytest
 from agents import Agent, agent_with_a_request
@@ -35,11 +34,12 @@ def test_the_command_takes_the_latest_conversation_and_lists_the_others(monday, 
     assert "--list" in user.cli("handoff", "sunday", code=1)
 
 
-def test_it_is_not_offered_after_eight_days(monday, user):
-    with sqlite3.connect(next(user.data.glob("projects/*/sessions.db"))) as log:
-        log.execute("UPDATE sessions SET seen = seen - 8 * 86400")
-    log.close()
-    assert "Last conversation" not in user.started("startup", "later")
+def test_it_is_not_offered_after_eight_days(user):
+    agent = Agent(user)
+    agent.prompt("Port the exporter")
+    assert "Last conversation" in user.started("startup", "later")
+    agent.last_wrote(days_ago=8)
+    assert "Last conversation" not in user.started("startup", "later still")
 
 
 @pytest.fixture
@@ -71,12 +71,14 @@ def test_a_recap_that_was_picked_up_is_not_quoted_as_a_result(user):
     assert user.cli("handoff", "day1").count("Use pyarrow") == 1
 
 
-def test_a_recap_that_was_only_looked_at_stays_a_result(user):
+def test_a_recap_that_was_only_looked_at_is_named_and_not_copied(user):
     Agent(user, session="day0").prompt("Use pyarrow")
     later = Agent(user, session="day1")
     later.prompt("What is in my notes?")
     later.did("Bash", user.cli("handoff", "day0"), command="./print-notes")
-    assert "\n> Use pyarrow" in user.cli("handoff", "day1")
+    recap = user.cli("handoff", "day1")
+    assert '\n> [A recap of source="conversation:day0" came with this.]' in recap
+    assert "pyarrow" not in recap
 
 
 def test_a_pasted_handoff_is_not_the_users_words(user, agent):

@@ -1,4 +1,4 @@
-"""The note that follows a host's own summary, where the hooks' log stands in for a transcript."""
+"""The note that follows a host's own summary, where the hooks stand in for a transcript."""
 
 import re
 
@@ -43,8 +43,8 @@ def test_it_has_the_users_words_and_no_notification(note):
         "No, use pyarrow, not pandas.",
         "Now fix the totals",
         "ok, go on",
-        "Which codec? → zstd",
     ]
+    assert "## The user, asked “Which codec?”\nzstd" in note
     assert "notification" not in note
 
 
@@ -94,16 +94,16 @@ def test_indented_rules_are_not_taken_for_a_paste(user):
     assert rules in user.started("compact")
 
 
-def record(user, facts):
-    """Puts facts straight into the log of conversation s1, as there are too many to start a hook for each."""
-    project = context_mode.project_at(str(user.project))
-    context_mode.in_session_log(project, lambda log: context_mode.record_facts(log, "s1", facts))
+def record(user, messages):
+    """Passes messages on as hooks do, without a process for each."""
+    recording = context_mode.Recording("claude", "s1")
+    context_mode.leave_for_history(context_mode.project_at(str(user.project)), recording, messages)
 
 
 def test_of_too_many_prompts_the_first_the_latest_and_the_short_stay(user, same_data):
     prompts = [f"Request {n}: " + "look into it with care " * 30 for n in range(60)]
     prompts[20] = "we use pnpm here"
-    record(user, [context_mode.Fact("prompt", text.strip()) for text in prompts])
+    record(user, [context_mode.Message("user", text.strip()) for text in prompts])
     note = user.started("compact")
     assert len(note.encode()) < 10_000
     for at in 0, 20, 59:
@@ -112,13 +112,13 @@ def test_of_too_many_prompts_the_first_the_latest_and_the_short_stay(user, same_
     assert "Request 30" not in note
     assert re.search(r"- … \d+ prompts \[\d+-\d+\]", note)
     assert "Request 30" in user.cli("read", handle(note), "62")
-    assert "Request 30" in user.cli("read", "prompts:s1", "31")
 
 
 def test_five_thousand_events_of_an_earlier_release_keep_the_budget(user, same_data):
     say(user, "Build the importer " + "with care " * 900, "Never touch the vendor folder.")
     kinds = ["changed", "read", "error", "mcp", "git", "tasks", "prompt", "subagent"]
-    record(user, [context_mode.Fact(kinds[n % 8], f"{kinds[n % 8]} número {n} " * 9, f"key {n}") for n in range(5000)])
+    events = [(kinds[n % 8], f"{kinds[n % 8]} número {n} " * 9) for n in range(5000)]
+    record(user, [context_mode.Message("note", text, tool=kind, status=context_mode.LOGGED) for kind, text in events])
     say(user, "Finish the last step")
     note = user.started("compact")
     assert len(note.encode()) < 10_000

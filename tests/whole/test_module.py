@@ -57,7 +57,7 @@ def test_every_name_is_defined_once_and_used():
 
 def test_the_docstring_maps_the_sections():
     assert re.findall(r"(?m)^    (\S.*?)  ", context_mode.__doc__) == list(BANNERS.values())
-    assert len(BANNERS) == 8
+    assert len(BANNERS) == 10
 
 
 def account_under(number):
@@ -84,7 +84,9 @@ def test_a_payload_is_read_only_by_the_hosts_own_code():
 def test_only_the_standard_library_is_imported():
     plain = {alias.name for node in ast.walk(TREE) if isinstance(node, ast.Import) for alias in node.names}
     others = {node.module for node in ast.walk(TREE) if isinstance(node, ast.ImportFrom)}
-    assert {name.partition(".")[0] for name in plain | others} <= sys.stdlib_module_names
+    assert {name.partition(".")[0] for name in plain | others} <= sys.stdlib_module_names | {
+        "compression"
+    }  # from 3.14 on
 
 
 def test_a_hook_imports_nothing_heavy(user):

@@ -10,7 +10,7 @@ from support import ROOT, User, handle, noisy_log
 
 import context_mode
 
-RELEASES = ("6ab2813", "c01cb9f")
+RELEASES = ("6ab2813", "c01cb9f", "e04f7e0")
 
 
 @pytest.fixture(scope="session", params=RELEASES)
