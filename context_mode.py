@@ -7847,6 +7847,10 @@ class StoreError(Problem):
     """A database cannot be used just now: it is locked, full, read-only or from a newer release."""
 
 
+class DamageElsewhere(StoreError):
+    """SQLite has met damage, but in another of the databases that are open. That one's `with` block takes it up."""
+
+
 class Schema(Record):
     """One kind of database, with the migrations that build its format."""
 
@@ -7889,19 +7893,32 @@ class Database:
             self._connection.close()  # rolls back what was not committed
             self._connection = None
 
+    def _is_sound(self) -> bool:
+        """Whether this file passes SQLite's own check, and that of any index in it."""
+        import sqlite3
+
+        try:
+            for (table,) in self.all("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL%'"):
+                self.run(f"INSERT INTO {table} ({table}) VALUES ('integrity-check')")
+            return bool(self.one("PRAGMA quick_check") == "ok")
+        except sqlite3.Error as error:
+            return error.sqlite_errorcode & 0xFF not in (SQLITE_CORRUPT, SQLITE_NOTADB)
+
     def _failure(self, error: BaseException) -> BaseException:
         """Closes the connection, and gives the exception to raise for an error. SQLite's become a Problem."""
         import sqlite3
 
-        was_open = self._connection is not None and not isinstance(error, OSError)
         is_opening = self._connection is None
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        is_damage = not is_opening and (code in (SQLITE_CORRUPT, SQLITE_NOTADB) or isinstance(error, DamageElsewhere))
+        is_sound = is_damage and self._is_sound()
         self._close()
-        is_about_the_file = is_opening and isinstance(error, OSError)
-        if not (isinstance(error, sqlite3.Error) or is_about_the_file):
-            return error
-        is_damaged = was_open and getattr(error, "sqlite_errorcode", 0) & 0xFF in (SQLITE_CORRUPT, SQLITE_NOTADB)
-        if is_damaged and not self.is_read_only:
+        if is_sound:
+            return DamageElsewhere(str(error))
+        if is_damage and not self.is_read_only:
             return self._set_aside()
+        if not (isinstance(error, sqlite3.Error) or (is_opening and isinstance(error, OSError))):
+            return error
         lacks_fts5 = "fts5" in str(error) and "no such module" in str(error)
         if lacks_fts5 or "no such tokenizer" in str(error):
             return StoreError(NEEDS_FTS5)
@@ -10375,8 +10392,11 @@ def refusal(rule: PermissionRule) -> Problem:
 # The way out of the store and the history: what a Read rule denies now is withheld, whenever it was stored.
 
 WITHHELD = regex(r"\[Withheld: the user's rule .*")
-# A file's name where a search's hits or a diff have it: "a.py:12:", "a.py" above "12:", and "+++ b/a.py".
-QUOTED_FILE = regex(r"(?m)^(?:(?:\+\+\+|---) [ab]/(.{1,300})$|([^\n:]{1,300}?)(?=:|-\d{1,9}-|\n *\d{1,9}[:-]))")
+# A file's name where a search's hits or a diff have it: "a.py:12:", "a.py" above "12:", and "+++ b/a.py". A digest
+# puts a line's number before it.
+QUOTED_FILE = regex(
+    r"(?m)^(?:\d{1,9}: )?(?:(?:\+\+\+|---) [ab]/(.{1,300})$|([^\n:]{1,300}?)(?=:|-\d{1,9}-|\n *\d{1,9}[:-]))"
+)
 QUOTED_FILES = 5000  # of one output
 
 
@@ -11894,7 +11914,7 @@ ENDED = "ended"  # and of a command whose exit status the host did not give
 RETRIEVAL_TOOLS = ("ctx_read", "ctx_search", "ctx_recall")  # what they give is a copy of something stored
 # And so is what a command line gives that runs only this program, and perhaps a pipe.
 RETRIEVAL_COMMAND = regex(
-    r"(?:cd \S+ && )?[^;&\n|]{0,500}context.mode\S{0,5} (?:read|search|handoff|log)\b(?:[^;&\n]|>&)*+\s*+\Z"
+    r"(?:cd \S+ && )?[^;&\n|]{0,500}context.mode\S{0,5} (?:read|search|handoff|log)\b(?:>&|[^;&\n])*+\s*+\Z"
 )
 PACKED = ".zst"  # ends the name of a transcript that its host has packed
 HANDOFF_COMMAND = regex(r"context.mode\S{0,5} handoff")
@@ -12474,7 +12494,10 @@ HISTORY = Schema(
 ARCHIVE_LABEL = "conversation:"  # then its id, and after a slash a subagent's
 ID_BITS = 32  # a message's id is its archive's, shifted by so many bits, plus its place in that archive
 WAITING_PER_COMMIT = 200
+CALL_LINE_BYTES = 300  # of each argument of a call whose result has gone
 STORED_OUTPUT = regex(r'source="(out-\d{1,9})"')
+# The title of lines that a search or a read has given of a conversation.
+QUOTED_ARCHIVE = regex(r'source="conversation:([^"/\n]{1,200})[^"\n]{0,200}" (?:lines|·) |· conversation (\S{1,40}) · ')
 
 
 class Dialect(Record):
@@ -12628,11 +12651,18 @@ class History:
             return found
         return self.archives("label = ?", new.label)[0]
 
+    def without_purged_quotes(self, text: str, when: float) -> str:
+        """A message's text, which loses its result if that quotes a conversation that has been purged since."""
+        named = QUOTED_ARCHIVE.findall(text) if self.purged and text.startswith(f"{MESSAGE_MARK}call") else []
+        if any(when <= self.purged.get("".join(names), -1) for names in named):
+            return emptied(text, "[This quoted a conversation that has been purged.]", CALL_LINE_BYTES)
+        return text
+
     def append(self, archive: Archive, entries: Iterable[NewMessage]) -> None:
         """Adds messages to an archive, and brings its record up to date, inside the caller's transaction."""
         purged = self.purged_until(archive.session)
         for entry in entries:
-            text = entry.text
+            text = self.without_purged_quotes(entry.text, entry.time)
             was_purged = entry.identity and self.db.one("SELECT 1 FROM purged WHERE identity = ?", entry.identity)
             if (was_purged or (purged and entry.time <= purged)) and not text.startswith(f"{MESSAGE_MARK}rewind"):
                 text = purged_text(text)
@@ -14681,8 +14711,8 @@ def facts_of(history: History, archive: Archive, message: Message) -> Iterator[F
     elif message.kind == "call" and message.status not in (NO_RESULT, REFUSED):
         event = history.event(archive, message)
         yield from (fact for fact in EXTRACTORS.get(event.role, lambda _: ())(event) if fact.text)
-        title = message.text[:300].partition("\n")[0]
-        if STORED_OUTPUT.search(title) and not message.is_retrieval:
+        title = next(filter(STORED_OUTPUT.search, message.text[:300].split("\n")[:2]), "")
+        if title and not message.is_retrieval:
             subject = one_line(event.script or event.tool, 500)
             yield Fact("job" if "running in the background" in title else "output", f"{title}: {subject}", subject)
 
@@ -15759,7 +15789,6 @@ TRIM_SECONDS = 3600
 QUICK_TRIM_BYTES = 50 * MB
 CHANGES_SHARE = 0.05  # of the cache's cap, for the texts in one project's log of changes
 CACHE_FILES = ("store.db", "index.db", "sessions.db")
-CALL_LINE_BYTES = 300  # of each argument of a call whose result has gone
 RESULT_GONE = "[This has left the cache, as the host no longer has the conversation.]"
 
 
@@ -15808,31 +15837,31 @@ def _forget(history: History, session: str | None) -> tuple[int, int]:
 
 
 def _purge_copies(history: History, session: str) -> None:
-    """Empties the copies of a conversation's messages in its forks, and keeps them out of those not archived yet."""
+    """Empties the copies of a conversation's messages in its forks, and the results elsewhere that quote it.
+
+    The identities of its messages stay, to keep them out of forks that are not archived yet.
+    """
     db = history.db
-    archive_all(history, history.archives("session = ?", session), float("inf"))
-    own = "SELECT id FROM archives WHERE session = ?"
+    own = "archive IN (SELECT id FROM archives WHERE session = :1)"
     db.begin()
-    db.run(
-        f"INSERT OR IGNORE INTO purged SELECT identity FROM messages WHERE identity != '' AND archive IN ({own})",
-        session,
-    )
-    copies = "SELECT id, text FROM messages WHERE identity IN purged AND kind NOT IN ('gap', 'rewind')"
-    for row, text in db.all(f"{copies} AND archive NOT IN ({own})", session):
-        db.run(
-            "UPDATE messages SET kind = 'gap', tool = '', status = '', text = ? WHERE id = ?", purged_text(text), row
-        )
-        db.run("UPDATE archives SET uid = ? WHERE id = ?", os.urandom(8).hex(), row >> ID_BITS)
+    db.run(f"INSERT OR IGNORE INTO purged SELECT identity FROM messages WHERE identity != '' AND {own}", session)
+    copies = "SELECT id, identity IN purged AS is_copy, text FROM messages WHERE (is_copy OR instr(text, :1))"
+    for row, is_copy, text in db.all(f"{copies} AND kind NOT IN ('gap', 'rewind') AND NOT {own}", session):
+        left = purged_text(text) if is_copy else history.without_purged_quotes(text, 0)
+        if left != text:
+            db.run("UPDATE messages SET kind = iif(?, 'gap', kind), text = ? WHERE id = ?", is_copy, left, row)
+            db.run("UPDATE archives SET uid = ? WHERE id = ?", os.urandom(8).hex(), row >> ID_BITS)
     db.commit()
 
 
 def purge(history: History, session: str | None) -> str:
     """Deletes one conversation, or with None the project's history and cache, leaving no copy."""
     known = [archive.session for archive in history.archives()]
+    archive_all(history, history.archives("session = ?", session), float("inf"))
+    history.purged |= dict.fromkeys([session] if session else ["", *known], time.time())
+    write_file(os.path.join(history.folder, "purged.json"), to_json(history.purged).encode(), durable=True)
     if session:
         _purge_copies(history, session)
-    times = history.purged | dict.fromkeys([session] if session else ["", *known], time.time())
-    write_file(os.path.join(history.folder, "purged.json"), to_json(times).encode(), durable=True)
     for path in held_prompts(history.project, session):
         remove_file(path)
     sources, messages = _forget(history, session)
@@ -17908,7 +17937,11 @@ def _files_like(pattern: str) -> list[str]:
         return [pattern] if os.path.isfile(pattern) else []
     top = os.path.dirname(pattern.partition("*")[0] + "*")
     name, gap, rest = pattern[len(top) + 1 :].partition(os.sep)
-    matching = (path for path in list_folder(top) if wildcard_match(name, os.path.basename(path)))
+    matching = (
+        path
+        for path in (list_folder(top) if os.path.isdir(top) else ())
+        if wildcard_match(name, os.path.basename(path))
+    )
     return [found for path in matching if "*" not in path for found in _files_like(path + gap + rest)]
 
 
@@ -18994,14 +19027,14 @@ def _context_rows(event: Event) -> list[ContextRow]:
     return [row if row.is_transcribed else row.but(own=_row_messages(row.given)) for row in rows]
 
 
-def _newest_rows_start(rows: Sequence[ContextRow], room: int) -> int:
+def _newest_rows_start(rows: Sequence[ContextRow], room: int, is_asked: bool) -> int:
     """Where the rows start that stay as they were: whole replies with their results, as far as there is room.
 
     What the model has yet to answer stays whatever its size: a prompt, the results of its last reply, or a hook's
-    reason for going on.
+    reason for going on. Where the model `is_asked` again at once, one of those is there, if not yet in the transcript.
     """
     start, size = len(rows), 0
-    unanswered = bool(rows) and (rows[-1].role == "user" or any(map(_is_said, rows[-1].hanging)))
+    unanswered = bool(rows) and (is_asked or rows[-1].role == "user" or any(map(_is_said, rows[-1].hanging)))
     open_calls: set[str] = set()
     for at in reversed(range(len(rows))):
         size += rows[at].size()
@@ -19125,7 +19158,7 @@ def _claude_remainder(event: Event, archived: Sequence[ArchivedMessage], shorten
     if claude_age_trouble(dig_text(event.payload, "version")) or all(row.is_ours or row.is_blank for row in rows):
         return None
     before = sum(row.size() for row in rows)
-    start = _newest_rows_start(rows, min(NEWEST_BYTES, before // 2))
+    start = _newest_rows_start(rows, min(NEWEST_BYTES, before // 2), event.trigger == "auto")
     older, newest = rows[:start], rows[start:]
     unarchived = _rows_unarchived(older, archived)
     pictures = _rows_with_pictures(older, archived)

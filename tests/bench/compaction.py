@@ -1,4 +1,4 @@
-"""What a compaction costs in time and memory, and a first search over a great many transcripts."""
+"""What a compaction and a handoff cost in time and memory, and a first search over a great many transcripts."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ SOURCE = MODULE.read_text().split("\n")
 PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:]); print(r.getrusage(r.RUSAGE_CHILDREN)[2])"
 
 
-def work_through(agent, size):
+def work_through(agent, size, turns_a_prompt=1):
     """Turns of reading real source, editing it and running tests, until the context holds so many bytes."""
     turn = 0
     while size > 0:
@@ -26,7 +26,8 @@ def work_through(agent, size):
         read = "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, 1))
         run = "".join(f"tests/test_{turn}.py::test_case_{n} PASSED\n" for n in range(30))
         old = "\n".join(lines[70:75])
-        agent.write("user", f"Now tidy part {turn}, and keep its interface")
+        if (turn - 1) % turns_a_prompt == 0:
+            agent.write("user", f"Now tidy part {turn}, and keep its interface")
         agent.did("Read", read, file_path=path)
         agent.say(f"Part {turn} needs one change. " * 10)
         agent.did("Edit", file_path=path, old_string=old, new_string=f"{old}\n# step {turn}")
@@ -35,18 +36,49 @@ def work_through(agent, size):
         size -= len(read + run + old * 2) + 400
 
 
+def measured(user, *arguments, stdin=""):
+    """The seconds and the peak bytes of a command of ours, and what it printed."""
+    done = []
+    command = [sys.executable, "-c", PEAK, user.home / ".local/bin/context-mode", *arguments]
+    seconds = timed(lambda: done.append(user.run(command, stdin)))
+    answer, _, peak = done[0].stdout.rstrip().rpartition("\n")
+    return seconds, int(peak) * 1024, answer
+
+
+def compaction(agent):
+    payload = {"session_id": agent.session, "cwd": str(agent.user.project), "messages": agent.rows, **agent.fields}
+    return measured(agent.user, "hook", "claude", "compact", stdin=json.dumps(payload))
+
+
 def first_compaction(folder, tokens):
     """Seconds, peak bytes and rows, with nothing archived before."""
-    user = Ours(folder).user
-    agent = Agent(user)
+    agent = Agent(Ours(folder).user)
     work_through(agent, tokens * BYTES_PER_TOKEN)
-    payload = {"session_id": agent.session, "cwd": str(user.project), "messages": agent.rows, **agent.fields}
-    command = [sys.executable, "-c", PEAK, user.home / ".local/bin/context-mode", "hook", "claude", "compact"]
-    stdin, done = json.dumps(payload), []
-    seconds = timed(lambda: done.append(user.run(command, stdin)))
-    answer, peak = done[0].stdout.splitlines()
+    seconds, peak, answer = compaction(agent)
     assert "Now tidy part 1," in json.loads(answer)["messages"][0]["text"]
-    return seconds, int(peak) * 1024, len(agent.rows)
+    return seconds, peak, len(agent.rows)
+
+
+def very_long(folder, size):
+    """A conversation of so many bytes of transcript, in which the context holds only the last 200,000 tokens."""
+    agent = Agent(Ours(folder).user)
+    while agent.path.stat().st_size < size:
+        agent.rows = []
+        agent.write("system", subtype="compact_boundary")
+        work_through(agent, 200_000 * BYTES_PER_TOKEN, turns_a_prompt=40)
+    tries = []
+    while not tries or not tries[-1][2]:
+        tries.append(compaction(agent))
+    took = ", ".join(f"{seconds:.1f} s" for seconds, _, _ in tries)
+    print(f"With {size / 1e6:.0f} MB of transcript and none of it archived, a compaction's tries take {took}")
+    for name, work in {"compaction": compaction, "handoff": lambda _: measured(agent.user, "handoff")}.items():
+        runs = []
+        for _ in range(5):
+            work_through(agent, 20_000)
+            runs.append(work(agent))
+            assert "Now tidy part 1," in runs[-1][2]
+        seconds, peak = (statistics.median(run[at] for run in runs) for at in (0, 1))
+        print(f"  and then a {name}: {seconds:.2f} s, {peak / 1e6:.0f} MB")
 
 
 def first_search(user, size):
@@ -71,4 +103,5 @@ def run(user, _):
         seconds, peak, rows = figures[-1]
         print(f"A compaction of {tokens:>9,} tokens in {rows:>5,} rows: {seconds:.2f} s, {peak / 1e6:.0f} MB")
     print(f"Ten times the rows take {figures[1][0] / figures[0][0]:.1f} times as long")
+    very_long(user.folder / "very long", 300_000_000)
     first_search(user, 500_000_000)

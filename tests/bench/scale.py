@@ -10,12 +10,14 @@ from .speed import Ours, make_log, turn_about
 
 def filled(folder, events, decisions):
     side = Ours(folder)
-    kinds = ["prompt", "changed", "read", "error", "git", "mcp", "said", "output"]
-    facts = [context_mode.Fact(kinds[n % 8], f"event {n} about module m{n % 700}", f"key {n}") for n in range(events)]
+    Message = context_mode.Message
+    kinds = ["call"] * 14 + ["agent", "user"]
+    messages = [Message(kinds[n % 16], f"event {n} about module m{n % 700}", tool="Read") for n in range(events)]
     with mock.patch.dict(os.environ, CONTEXT_MODE_DIR=str(side.user.data)):
         context_mode.data_path.cache_clear()
         project = context_mode.project_at(str(side.user.project))
-        context_mode.in_session_log(project, lambda log: context_mode.record_facts(log, "s1", facts))
+        context_mode.leave_for_history(project, context_mode.Recording("claude", "s1"), messages)
+    side.user.cli("handoff")
     rules = "".join(
         f"## {context_mode.DECISION_TYPES[n % 4]}\n- Module m{n} keeps its own queue\n" for n in range(decisions)
     )

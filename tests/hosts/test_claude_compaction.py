@@ -152,7 +152,7 @@ def summarises_no_sooner(claude, *first):
 
 BREAKS = {
     "file gone": "rm -r ~/.context-mode/app",
-    "store unwritable": "cd ~/.context-mode/projects/*/ && rm -f store.db* && mkdir store.db",
+    "history unwritable": "cd ~/.context-mode/projects/*/ && rm -f history.db* && mkdir history.db",
 }
 
 

@@ -62,14 +62,6 @@ def test_what_the_users_hook_hides_stays_hidden(user, claude):
     assert b"order 7731" not in user.stored_bytes()
 
 
-def test_where_hooks_have_no_order_the_other_one_is_named(user, claude):
-    add_redactor(user, claude)
-    for report in user.cli("install", "claude", "--command-hooks"), user.cli("doctor"):
-        assert "Another hook gets results beside ours" in report
-        assert "redact.py" in report
-        assert "keep_whole" in report
-
-
 def test_the_settings_hold_only_hooks_that_any_version_knows(user, claude):
     passed = {"type": "mcp_tool", "server": "context-mode", "tool": "context_mode_hook"}  # as release c01cb9f wrote
     merge_json(claude.settings, hooks={event: [{"hooks": [passed]}] for event in ("PreToolUse", "PostToolUse")})

@@ -142,6 +142,7 @@ def test_in_codex_a_fact_from_before_the_summary_is_found_by_one_search(user, mo
 @pytest.mark.needs("claude")
 def test_a_one_shot_run_is_known_as_one(user, model):
     user.claude("UserPromptSubmit", "typed", prompt="Port the exporter to parquet")
+    user.claude("Stop", "typed")
     claude = Claude(user, model)
     user.cli("install", "claude")
     claude.ask("Write a commit message for this diff")

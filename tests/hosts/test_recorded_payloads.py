@@ -43,5 +43,6 @@ def test_every_recorded_payload_is_understood(folder, user):
     for line in user.errors().splitlines():
         assert "FileNotFoundError" in line  # the overflow files that some recordings name do not exist here
     if folder != "pi":  # whose shim adds the conversation's id
-        kind = "changed" if folder in ("claude", "codex") else "error"
-        assert stats(user)["project"]["events"][kind]
+        assert stats(user)["project"]["result_bytes"]
+    if not host.transcripts:
+        assert stats(user)["project"]["events"]["error"]

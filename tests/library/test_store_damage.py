@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from agents import agent_with_a_request
 from databases import SCHEMAS, database
 from support import handle, noisy_log
 
@@ -19,11 +20,14 @@ DAMAGES = {
 def test_a_damaged_database_is_set_aside_and_the_agent_told_once(name, damage, user, server):
     def work():
         replies = [server.shell("seq 9000"), server.search("4321"), server.call("ctx_recall"), server.call("ctx_stats")]
+        replies.append(server.search("exporter", source="conversations"))
+        assert "Port the exporter" in replies[-1]
         assert "source=" in replies[0]
         assert "4321: 4321" in replies[1]
         assert "Keep the ledger exact" in replies[2]
         return "\n".join(replies)
 
+    agent_with_a_request(user)
     server.call("ctx_remember", content="Keep the ledger exact")
     work()
     path = database(user, name)
