@@ -1129,7 +1129,7 @@ def without_private(text: str) -> str:
     """The text with "[private]" in place of all that stands between <private> tags. It keeps the number of lines."""
     parts: list[str] = []
     done, opened = 0, None
-    for tag in PRIVATE_TAG.finditer(text):
+    for tag in PRIVATE_TAG.finditer(text) if "</" in text else ():
         if not tag[1]:
             opened = opened or tag
         elif opened:
@@ -1140,7 +1140,8 @@ def without_private(text: str) -> str:
 
 def with_private_closed(prompt: str) -> str:
     """Closes a <private> tag that the user has left open, unless it is quoted as code."""
-    tags = [tag[1] for tag in PRIVATE_TAG.finditer(prompt) if prompt[tag.start() - 1 : tag.start()] != "`"]
+    found = PRIVATE_TAG.finditer(prompt) if "<" in prompt else ()
+    tags = [tag[1] for tag in found if prompt[tag.start() - 1 : tag.start()] != "`"]
     if tags[-1:] != [""]:
         return prompt
     return prompt + "</private>"
@@ -11628,7 +11629,7 @@ def real_prompt(text: str) -> str:
     if text.lstrip().startswith("<command-") and (name := COMMAND_NAME.search(text)):
         arguments = text.partition("<command-args>")[2].rpartition("</command-args>")[0]
         text = f"{name[1]} {arguments}"
-    while tag := HOST_TAG.match(text):
+    while tag := "<" in text and HOST_TAG.match(text):
         split = text.partition
         if TAGS_ROUND_OUTPUT.match(tag[1]):
             split = text.rpartition
@@ -11642,7 +11643,7 @@ def real_prompt(text: str) -> str:
 
 def without_recap(text: str) -> str:
     """A user's message, less a recap of ours that stands in it."""
-    found = RECAP_OPENING.search(text)
+    found = RECAP_END in text and RECAP_OPENING.search(text)
     if not found or RECAP_END not in text[found.end() :]:
         return text
     return paragraphs_of(text[: found.start()].strip(), text.rpartition(RECAP_END)[2].strip())
@@ -12038,14 +12039,15 @@ class TranscriptFormat(Record):
 
 def pickups_in(text: str) -> list[Message]:
     """The message that a conversation goes on from another, if this text has that other's recap."""
-    found = RECAP_OPENING.search(text)
+    found = NAME in text and RECAP_OPENING.search(text)
     return [Message("pickup", f"{found[1]} {found[2]}")] if found else []
 
 
 def following_from(form: TranscriptFormat | None, call: Message) -> list[Message]:
     """The messages within a call's result: the user's answers and the like, and a handoff that it picks up."""
     following = list(form.answers_in(call)) if form and form.answers_in else []
-    if call.tool.endswith("ctx_recall") or HANDOFF_COMMAND.search(dig_text(call.args, "command", "cmd", "text")):
+    command = dig_text(call.args, "command", "cmd", "text")
+    if call.tool.endswith("ctx_recall") or ("handoff" in command and HANDOFF_COMMAND.search(command)):
         following += pickups_in(call.text)
     return following
 
@@ -12352,7 +12354,7 @@ def _unescaped_marks(text: str) -> str:
 
 def _argument_line(name: str, value: Any) -> str:
     """One argument of a call as the archive holds it: "name: text", or "name = JSON"."""
-    name = re.sub(r"\W", "_", name)
+    name = name if name.isidentifier() else re.sub(r"\W", "_", name)
     if not isinstance(value, str):
         return f"{FIELD_MARK}{name} = {without_private(to_json(value))}"
     text = _escaped(value)
@@ -17585,6 +17587,15 @@ WINDOWS_LINES: dict[str, Callable[[Sequence[str], Sequence[str]], str]] = {
 }
 
 
+def expanded(path: str, variables: Mapping[str, str]) -> str:
+    """The path for one that may start with "~", or with a variable and its default: "${CODEX_HOME:-~/.codex}/a"."""
+    if path.startswith("${"):
+        name, _, rest = path[2:].partition(":-")
+        default, _, rest = rest.partition("}")
+        path = (variables.get(name) or default) + rest
+    return os.path.normpath(os.path.expanduser(path))
+
+
 class Installation(Record):
     """One installation for a host: how it is to start us, and what the user chose."""
 
@@ -17602,14 +17613,10 @@ class Installation(Record):
     windows: bool = sys.platform == "win32"
 
     def place(self, user: str, project: str = "") -> str:
-        """The full path of a file of settings: the `user`'s, or if this is for a project the one in it.
-
-        The user's may have a variable with its default, as "${CODEX_HOME:-~/.codex}/config.toml" has.
-        """
+        """The full path of a file of settings: the `user`'s, or if this is for a project the one in it."""
         if self.project:
             return os.path.normpath(os.path.join(self.project, project))
-        path = re.sub(r"\$\{(\w+):-([^{}]*)\}", lambda found: self.folder(found[1], found[2]), user)
-        return os.path.normpath(os.path.expanduser(path))
+        return expanded(user, dict(self.variables))
 
     def folder(self, variable: str, default: str) -> str:
         """The value that a variable had at `install`, or the default."""
@@ -17979,12 +17986,10 @@ def hooks_beside(event: str, *patterns: str) -> Callable[[Project, str], list[st
     """
 
     def find(project: Project, tool: str) -> list[str]:
-        setup = Installation(
-            (),
-            variables=tuple((name, os.environ.get(name, "")) for name in re.findall(r"\w+(?=:-)", " ".join(patterns))),
-        )
         places = {
-            os.path.join(top, setup.place(pattern)) for pattern in patterns for top in (project.root, project.folder)
+            os.path.join(top, expanded(pattern, os.environ))
+            for pattern in patterns
+            for top in (project.root, project.folder)
         }
         return [
             hook
@@ -27392,7 +27397,7 @@ def command_upgrade(options: argparse.Namespace) -> int:
 
 
 def command_purge(options: argparse.Namespace) -> int:
-    cache = "outputs, index and events"
+    cache = "outputs, index and conversations"
     if options.sessionId:
         cache = f"conversation {options.sessionId}"
     what = "decisions" if options.decisions else cache
@@ -27591,7 +27596,7 @@ COMMANDS = (
     Subcommand(
         "purge",
         command_purge,
-        "delete the project's stored outputs, index and events",
+        "delete the project's stored outputs, index and conversations",
         (
             option("--session", "only this conversation's", dest="sessionId", metavar="ID"),
             flag("--decisions", "delete the project's decisions instead"),
