@@ -1635,7 +1635,8 @@ def _remote_of(repository: str) -> str:
 
 def _identity_of(repository: str) -> Json:
     """What a repository can be known by after a move: its remote, its inode and the stamps of some files."""
-    files = [os.path.basename(path) for path in list_folder(repository) if os.path.isfile(path)][:LANDMARKS]
+    is_landmark = os.path.isfile if exists(os.path.join(repository, ".git")) else exists
+    files = [os.path.basename(path) for path in list_folder(repository) if is_landmark(path)][:LANDMARKS]
     stamps = {
         name: file_stamp(os.path.join(repository, name)) for name in [".git/description", ".git/logs/HEAD", *files]
     }
@@ -1670,19 +1671,26 @@ def _is_another(known: Json, repository: str) -> bool:
     return not known.get("remote") or known["remote"] != _remote_of(repository)
 
 
-def _take_over_moved(repository: str, own: str) -> None:
-    """Renames the data folder of the project that has moved to this path, if there is one."""
+def _data_folder_after_a_move(repository: str, own: str) -> str:
+    """The data folder of a project that has none yet: `own`, to which that of one that has moved here is renamed.
+
+    A clone whose folder was taken over while it was away shares that from then on.
+    """
     remote = _remote_of(repository)
     for folder in list_folder(data_path("projects")):
         known = embedded_json(read_text(os.path.join(folder, HOME_NOTE)))
         place = dig_text(known, "path")
+        is_clone = bool(remote) and remote == known.get("remote")
+        if is_clone and repository in as_list(known.get("roots")):
+            return folder
         is_gone = place and (not os.path.isdir(place) or _is_another(known, place))
-        if is_gone and ((remote and remote == known.get("remote")) or _has_moved_to(known, repository)):
+        if is_gone and (is_clone or _has_moved_to(known, repository)):
             try:
-                return os.rename(folder, own)
+                os.rename(folder, own)
             except OSError:  # another process was quicker
-                return None
-    return None
+                continue
+            break
+    return own
 
 
 # -- Projects and settings --
@@ -1785,9 +1793,9 @@ class Project(Record):
     def data_folder(self) -> str:
         """Its folder among our data. That of a repository which has moved here is taken over."""
         own = data_path("projects", self.key)
-        if not exists(own) and os.path.isdir(self.repository):
-            _take_over_moved(self.repository, own)
-        return own
+        if exists(own) or not os.path.isdir(self.repository):
+            return own
+        return _data_folder_after_a_move(self.repository, own)
 
     def cache(self, *parts: str) -> str:
         """A path in its folder among our data."""
@@ -1856,14 +1864,20 @@ def former_roots(project: Project) -> list[str]:
 
 
 def note_home(project: Project) -> None:
-    """Writes the note by which a project's data is found again."""
+    """Writes the note by which a project's data is found again. An earlier repository's at its path is set aside."""
     path = project.cache(HOME_NOTE)
     try:
         known = embedded_json(read_text(path))
-        roots = sorted({*as_list(known.get("roots")), project.repository, project.root})
-        if (note := _identity_of(project.repository) | {"roots": roots}) != known:
+        if _is_another(known, project.repository):
+            os.rename(project.data_folder, f"{project.data_folder}.{os.urandom(2).hex()}")
+            known = {}
+        note = {"path": project.repository, **known}
+        if os.path.isdir(project.repository):
+            note = _identity_of(project.repository)
+        note["roots"] = sorted({*as_list(known.get("roots")), project.repository, project.root})
+        if note != known:
             write_file(path, json.dumps(note).encode())
-    except OSError:  # the project is gone, or the folder cannot be written, which its databases will say
+    except OSError:  # the folder cannot be written, which its databases will say
         return
 
 
@@ -10399,10 +10413,12 @@ QUOTED_FILE = regex(
     r"(?m)^(?:\d{1,9}: )?(?:(?:\+\+\+|---) [ab]/(.{1,300})$|([^\n:]{1,300}?)(?=:|-\d{1,9}-|\n *\d{1,9}[:-]))"
 )
 QUOTED_FILES = 5000  # of one output
+PATH_WORD = regex(r"(?<![\w.~*/-])[\w.~*-]{0,200}+/[\w.*/-]{0,300}")
 
 
 def files_in_code(language: str, code: str, cwd: str) -> Iterator[str]:
-    """The full paths of the files that code names, to read or to write them."""
+    """The full paths of the files that code names: to read or to write them, or as any word with a slash."""
+    yield from (path_from(cwd, word) for word in PATH_WORD.findall(code[: 4 * KB])) if "/" in code else ()
     try:
         for script in [code] if language in (*SHELLS, "shell") else embedded_shell(language, code):
             for command, folder in in_folders(shell_commands(script[: 100 * KB]), cwd):
@@ -10438,9 +10454,9 @@ class ReadGuard:
     def _look_up(self, path: str) -> PermissionRule | None:
         path = self.project.path(path.replace("\0", ""))
         spellings = f"{path}\n{os.path.realpath(path)}".lower()
-        return rule_for_path(
-            [rule for rule, part in zip(self.rules, self.parts) if part in spellings], path, self.project
-        )
+        rules = [rule for rule, part in zip(self.rules, self.parts) if part in spellings]
+        inside = os.path.join(path, ANY_FILE)  # a folder stands for its files
+        return rule_for_path(rules, path, self.project) or rule_for_path(rules, inside, self.project)
 
     def notice(self, paths: Iterable[str]) -> str:
         """What to give in place of a text that came from these files, or "" if it may be given."""
@@ -11741,9 +11757,9 @@ def files_printed(event: Event) -> list[str]:
 
 def files_behind(event: Event) -> Iterator[str]:
     """The full paths of the files whose text a call or its result may hold, as far as the call names them."""
-    yield from map(
-        event.absolute, filter(None, [event.path, dig_text(event.args, "path"), *PATCHED_FILE.findall(event.patch)])
-    )
+    named = [event.path, *PATCHED_FILE.findall(event.patch)]
+    named += texts_within([value for name, value in event.args.items() if "path" in name.lower() or "file" in name])
+    yield from map(event.absolute, filter(None, named))
     yield from files_in_code(dig_text(event.args, "language") or "shell", event.script, event.cwd)
     for item in as_items(event.args.get("commands")) if event.role == "ours" else ():
         yield from files_in_code("shell", item_text(item, "command"), event.cwd)
@@ -11915,7 +11931,8 @@ ENDED = "ended"  # and of a command whose exit status the host did not give
 RETRIEVAL_TOOLS = ("ctx_read", "ctx_search", "ctx_recall")  # what they give is a copy of something stored
 # And so is what a command line gives that runs only this program, and perhaps a pipe.
 RETRIEVAL_COMMAND = regex(
-    r"(?:cd \S+ && )?[^;&\n|]{0,500}context.mode\S{0,5} (?:read|search|handoff|log)\b(?:>&|[^;&\n])*+\s*+\Z"
+    r"(?:cd \S+ && )?(?:\S*python\S* )?\S{0,500}context.mode(?:\.py)?'? (?:read|search|handoff|history|log)\b"
+    r"(?:>&|[^;&\n])*+\s*+\Z"
 )
 PACKED = ".zst"  # ends the name of a transcript that its host has packed
 HANDOFF_COMMAND = regex(r"context.mode\S{0,5} handoff")
@@ -12498,8 +12515,10 @@ ID_BITS = 32  # a message's id is its archive's, shifted by so many bits, plus i
 WAITING_PER_COMMIT = 200
 CALL_LINE_BYTES = 300  # of each argument of a call whose result has gone
 STORED_OUTPUT = regex(r'source="(out-\d{1,9})"')
-# The title of lines that a search or a read has given of a conversation.
-QUOTED_ARCHIVE = regex(r'source="conversation:([^"/\n]{1,200})[^"\n]{0,200}" (?:lines|·) |· conversation (\S{1,40}) · ')
+# What names the conversation whose text a result has: a read's command or title, a search's title, a row of a list.
+QUOTED_ARCHIVE = regex(
+    r'(?m)(?:read |source=")conversation:([^"/\s]{1,200}+)(?!" came)|· conversation (\S{1,40}) · |^(\S{1,99})  20\d\d-'
+)
 
 
 class Dialect(Record):
@@ -12649,6 +12668,8 @@ class History:
             self.db.run(f"INSERT OR IGNORE INTO archives VALUES ({', '.join('?' * len(values))})", *values)
         elif path and path != found.path and modified_time(path) >= modified_time(found.path):
             self.db.run("UPDATE archives SET host = ?, path = ? WHERE id = ?", new.host, path, found.id)
+        elif root and not found.root:
+            self.db.run("UPDATE archives SET root = ?, folder = ? WHERE id = ?", root, folder, found.id)
         else:
             return found
         return self.archives("label = ?", new.label)[0]
@@ -12656,12 +12677,14 @@ class History:
     def without_purged_quotes(self, text: str, when: float) -> str:
         """A message's text, which loses its result if that quotes a conversation that has been purged since."""
         named = QUOTED_ARCHIVE.findall(text) if self.purged and text.startswith(f"{MESSAGE_MARK}call") else []
-        if any(when <= self.purged.get("".join(names), -1) for names in named):
+        since = [session for session, purged in self.purged.items() if when <= purged] if named else []
+        if any(session.startswith("".join(names)) for names in named for session in since):
             return emptied(text, "[This quoted a conversation that has been purged.]", CALL_LINE_BYTES)
         return text
 
     def append(self, archive: Archive, entries: Iterable[NewMessage]) -> None:
         """Adds messages to an archive, and brings its record up to date, inside the caller's transaction."""
+        self.purged = purge_times(self.folder)  # there may have been a purge since it was opened
         purged = self.purged_until(archive.session)
         for entry in entries:
             text = self.without_purged_quotes(entry.text, entry.time)
@@ -12765,6 +12788,7 @@ class History:
 FIRST_BATCH_BYTES, BATCH_READ_BYTES = 128 * KB, 4 * MB  # of a transcript; a first prompt is mostly in the first
 ENDING_BYTES = 200  # before the place where a file was left; if they change, the file has been rewritten
 FOLLOWER = "follower"  # the key of the note that holds its state
+BEGUN_AFRESH = "afresh"  # and of the one that says after how many messages the transcript was read from its start
 
 
 def _ending_at(path: str, offset: int) -> str:
@@ -12856,7 +12880,8 @@ class Archiver:
         is_first = present is not None and history.note(present, FOLLOWER) == self.found
         if present and is_first:
             if self.is_afresh:
-                db.run("DELETE FROM notes WHERE archive = ? AND key NOT GLOB 'out-*'", present.id)
+                db.run("DELETE FROM notes WHERE archive = ? AND key NOT GLOB 'out-*' AND key != 'moved'", present.id)
+                notes[BEGUN_AFRESH] = present.count
             present.read_at = stamp
             history.append(present, entries)
             history.set_notes(present, notes)
@@ -13337,7 +13362,9 @@ class ArchiveSearcher:
         index.commit()
 
     def _undone(self, archive: int) -> list[range]:
-        return self.history.undone(self.archives[archive], (1 << ID_BITS) - 1)
+        own = self.archives[archive]
+        start = own.message_id(self.history.note(own, BEGUN_AFRESH) or 0)  # those before were only read again
+        return [gap for gap in self.history.undone(own, (1 << ID_BITS) - 1) if gap.start >= start]
 
     def is_undone(self, row: int) -> bool:
         """Whether the user has taken back the message with this id."""
@@ -14758,7 +14785,7 @@ def search_events(searcher: ArchiveSearcher, query: str, kind: str, limit: int, 
             if kind in ("", fact.kind) and any(word in lowered for word in stems):
                 title = f"{item.when} · conversation {archive.session[:40]} · {fact.kind}"
                 title += " · undone" * searcher.is_undone(row)
-                found[archive.id, fact.kind, fact.key or row] = when, title, fact.text
+                found[archive.id, fact.kind, fact.key or (item.when, fact.text)] = when, title, fact.text
     events = list(found.values())[::-1]
     scores = relevance(query, [text for _, _, text in events])
     best = [events[at] for at in sorted(range(len(events)), key=lambda at: -scores[at])[:limit]]
@@ -15714,7 +15741,7 @@ def _entries_of_archive(text: str) -> Iterator[NewMessage]:
     for part in filter(None, re.split(f"(?m)^(?={MESSAGE_MARK})", text)):
         item = parse_message(part, "", 0)
         if item.message.kind in ("call", "note") and (own := _own_text(item.message)) != item.message.text:
-            part = emptied(part, own.rpartition("\n")[2], KEPT_ARGUMENT_BYTES)
+            part = emptied(part, _escaped(own), len(part) * 4)
         yield NewMessage(part, seconds_of(item.when))
 
 
@@ -15733,8 +15760,11 @@ def _entries_of_events(events: Iterable[Any], archived: str) -> Iterator[NewMess
             yield entry
 
 
-def _move_conversation(history: History, store: Database, log: Database, label: str) -> None:
-    """Moves one conversation into the history. Where its transcript is still there, that stands for its events."""
+def _move_conversation(history: History, store: Database, log: Database, label: str, deadline: float) -> bool:
+    """Moves one conversation into the history. Where its transcript is still there, that stands for its events.
+
+    False if the deadline came first.
+    """
     session, _, agent = label.removeprefix(ARCHIVE_LABEL).partition("/")
     rows = store.all("SELECT id, stamp, session FROM sources WHERE kind = 'conversation' AND origin = ?", label)
     source, stamp, session = rows[0] if rows else (0, "", session)
@@ -15747,13 +15777,17 @@ def _move_conversation(history: History, store: Database, log: Database, label: 
     archive = history.register(Recording(host, session, agent, path))
     if not history.note(archive, "moved") and not archive.read_at:
         history.append(archive, _entries_of_archive(text))
-        history.append(archive, () if agent or os.path.isfile(path) else _entries_of_events(events, text))
+        history.append(archive, () if agent or os.path.isfile(archive.path) else _entries_of_events(events, text))
         gone = "SELECT count(*) FROM messages WHERE archive = :1 AND line <= :2"
         history.db.run(f"UPDATE archives SET departed = ({gone}) WHERE id = :1", archive.id, state.get("left", 0))
         history.set_notes(archive, {"moved": 1})
     history.db.commit()
     store.transact(lambda _: delete_sources(store, "id = ?", source))
-    log.run("DELETE FROM earlier_events WHERE session = ? AND NOT ?", session, bool(agent))
+    if events and not agent:
+        if archive_all(history, [archive], deadline)[1]:
+            return False
+        log.run("DELETE FROM earlier_events WHERE session = ?", session)
+    return True
 
 
 def _move_earlier_formats(history: History, deadline: float) -> None:
@@ -15773,10 +15807,12 @@ def _move_earlier_formats(history: History, deadline: float) -> None:
         named = "SELECT session FROM earlier_events UNION SELECT session FROM marks WHERE purpose = 'transcribed'"
         sizes = {Recording("", session).label: 0 for (session,) in log.all(named)}
         sizes |= dict(store.all("SELECT origin, size FROM sources WHERE kind = 'conversation'"))
+        if sizes and not discover(history, "", deadline):  # the first releases did not note where a transcript is
+            return
         for label, size in sizes.items():
-            if time.monotonic() + size / MOVED_BYTES_A_SECOND > deadline:
+            has_time = time.monotonic() + size / MOVED_BYTES_A_SECOND < deadline
+            if not (has_time and _move_conversation(history, store, log, label, deadline)):
                 return
-            _move_conversation(history, store, log, label)
         log.run("DELETE FROM marks WHERE purpose = 'transcribed'")
         for database in store, log:
             database.run("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -15847,7 +15883,9 @@ def _purge_copies(history: History, session: str) -> None:
     own = "archive IN (SELECT id FROM archives WHERE session = :1)"
     db.begin()
     db.run(f"INSERT OR IGNORE INTO purged SELECT identity FROM messages WHERE identity != '' AND {own}", session)
-    copies = "SELECT id, identity IN purged AS is_copy, text FROM messages WHERE (is_copy OR instr(text, :1))"
+    copies = (
+        "SELECT id, identity IN purged AS is_copy, text FROM messages WHERE (is_copy OR instr(text, substr(:1, 1, 8)))"
+    )
     for row, is_copy, text in db.all(f"{copies} AND kind NOT IN ('gap', 'rewind') AND NOT {own}", session):
         left = purged_text(text) if is_copy else history.without_purged_quotes(text, 0)
         if left != text:
@@ -15916,6 +15954,8 @@ def _drop_results(history: History, archive: Archive) -> None:
     )
     db.commit()
     db.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    with open_history_index(history) as index:
+        prune_history_index(history, index)
 
 
 def _expire_changed_texts(log: Database, oldest: float, cap: float) -> None:
@@ -16033,7 +16073,10 @@ def trim_cache(settings: Settings, dialects: Mapping[str, Dialect]) -> None:
         for folder in filter(os.path.isdir, list_folder(data_path("projects"))):
             try:
                 with history_in(folder) as history:
-                    catch_up(history, time.monotonic() + within_deadline(DAY) / 2)
+                    deadline = time.monotonic() + within_deadline(DAY) / 4
+                    catch_up(history, deadline)
+                    if "sessions" not in load_settings(history.project).disable:  # before its host deletes them
+                        archive_all(history, latest_first(history.archives())[::-1], deadline)
                     found += _trim_project(history, oldest, cap)
             except Problem as error:  # one project must neither stop the others' clean-up nor take their room
                 log_error("tidy", error)

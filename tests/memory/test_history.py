@@ -10,6 +10,8 @@ from databases import change_database
 from real_hosts import merge_json
 from support import handle, noisy_log
 
+import context_mode
+
 
 @pytest.fixture
 def agent(user):
@@ -91,6 +93,47 @@ def test_a_renamed_folder_keeps_its_history_and_a_purge_finds_it(is_archived, us
     assert "Port the exporter" in user.cli("handoff")
     assert "Purged 2 sources" in user.cli("purge", "--yes")
     assert [text for text in (b"exporter", b"order 7731") if text in user.stored_bytes()] == []
+
+
+def test_a_plain_folder_with_only_folders_in_it_is_known_again(user):
+    user.write("src/a.py", "")
+    agent_with_some_work(user).prompt()
+    user.project = user.project.rename(user.folder / "renamed")
+    assert "Port the exporter" in user.cli("handoff")
+
+
+def test_another_repository_at_the_old_path_gets_none_of_it(user, agent):
+    archive(user)
+    agent.path.unlink()
+    moved = user.project.rename(user.folder / "renamed")
+    user.project.mkdir()
+    user.make_repository()
+    assert "exporter" not in user.started("startup", "new")
+    assert "Port the exporter" in user.cli("handoff", cwd=moved)
+
+
+def test_a_clone_that_was_away_for_a_while_still_has_its_history(user, agent):
+    user.git("remote", "add", "origin", "https://example.com/shop.git")
+    archive(user)
+    agent.path.unlink()
+    away = user.project.rename(user.folder / "away")
+    shutil.copytree(away, clone := user.folder / "clone", copy_function=shutil.copy)
+    assert "Port the exporter" in user.cli("handoff", cwd=clone)
+    away.rename(user.project)
+    assert "Port the exporter" in user.cli("handoff")
+
+
+def test_a_purge_during_an_intake_holds(user, agent, same_data):
+    with context_mode.open_history(context_mode.project_at(str(user.project))) as history:
+        user.cli("purge", "--yes")
+        context_mode.up_to_date(history, history.register(context_mode.Recording("claude", "s1", "", str(agent.path))))
+    assert b"exporter" not in user.stored_bytes()
+
+
+@pytest.mark.parametrize("command", ["git -C ~/context-mode log", 'grep -rn "context-mode search" .'])
+def test_a_command_that_only_names_us_is_archived_whole(command, user, agent):
+    agent.did("Bash", "a line to keep", command=command)
+    assert "a line to keep" in archive(user)
 
 
 def test_a_deleted_worktree_loses_nothing(user):

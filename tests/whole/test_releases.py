@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from agents import Agent, searched
 from support import ROOT, User, handle, noisy_log
 
 import context_mode
@@ -80,6 +81,18 @@ def test_its_data_opens_whole(user, old):
     assert "exporter" in server.search("exporter", source="conversations")
     assert "Imported 2" in User(user.folder, "other").cli("memory", "import", "old.md")
     assert user.errors() == ""
+
+
+def test_its_conversations_are_taken_from_their_transcripts_at_once(user, old):
+    agent = Agent(old)
+    agent.prompt("Port the exporter to parquet")
+    agent.event("UserPromptSubmit", prompt="A prompt that a hook has blocked")
+    old.run([*old.command, "read", "conversation:s1"])
+    user.cli("stats")
+    agent.path.unlink()
+    assert user.cli("search", "exporter", "--source", "session").endswith("· prompt] Port the exporter to parquet\n")
+    assert "undone" not in searched(user, "exporter")
+    assert "has blocked" not in searched(user, "hook")
 
 
 def commands_in(value):
