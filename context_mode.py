@@ -452,6 +452,40 @@ def dated(when: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
 
 
+def _time_span(text: str, name: str) -> tuple[float, float]:
+    """The start and the end of a time as people give it, such as "2026-03", "yesterday" or "2 weeks ago"."""
+    from datetime import datetime, timedelta
+
+    words = {"today": "0 days", "yesterday": "1 day"}.get(text.strip().lower(), text.strip())
+    try:
+        if ago := re.fullmatch(
+            r"(?i)(\d{1,5}) ?(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?|mo(?:nths?)?|y(?:ears?)?)(?: ago)?", words
+        ):
+            start = datetime.now() - timedelta(
+                int(ago[1]) * {"h": 1 / 24, "d": 1, "w": 7, "m": 30, "y": 365}[ago[2][0].lower()]
+            )
+            if ago[2][0] in "hH":
+                return start.timestamp(), start.timestamp()
+            words = start.date().isoformat()
+        if not (parts := re.fullmatch(r"(\d{4})(?:[-/](\d\d?)(?:[-/](\d\d?))?)?", words)):
+            return datetime.fromisoformat(words).timestamp(), datetime.fromisoformat(words).timestamp() + 60
+        start = datetime(*(int(part or 1) for part in parts.groups()))  # type: ignore[arg-type]
+        end = start + timedelta(1 if parts[3] else 32 if parts[2] else 366)
+        return start.timestamp(), (end if parts[3] else end.replace(day=1)).timestamp()
+    except (ValueError, OverflowError, OSError):
+        examples = 'Give one such as 2026-03-01, 2026-03, "2026-03-01 14:00", yesterday or "2 weeks ago".'
+        raise Problem(f'`{name}` is "{clip(text, 40)}", which is no date. {examples}') from None
+
+
+def times_between(since: str, until: str) -> tuple[float, float]:
+    """The time from the start of one date to the end of another. "" leaves that side open."""
+    start = _time_span(since, "since")[0] if since else float("-inf")
+    end = _time_span(until, "until")[1] if until else float("inf")
+    if start >= end:
+        raise Problem(f"`since` ({since}) is after `until` ({until}); swap them.")
+    return start, end
+
+
 # -- Checksums and words --
 # Names a text by a number, and takes it apart into the words that searches and comparisons go by.
 
@@ -1707,6 +1741,7 @@ class Settings(Record):
     timeout_ms: int = 120_000
     fetch_timeout_ms: int = 30_000
     cache_mb: int = 1000
+    keep_days: int = 0
     compact_at: int = 200_000
     sandbox: str = "auto"
     sandbox_paths: tuple[str, ...] = ()
@@ -11947,6 +11982,7 @@ SETTING = "setting"  # such as a mode or a list of tools: the host gives it agai
 NEW_SETTING = "new setting"  # one that ends all earlier ones of its name
 FILE_NOTE = "file"  # it showed a file, which may have changed since, so it is only named
 FLEETING = "fleeting"  # a reminder, or something that the host gives again at once: it is only archived
+TITLE = "title"  # the name that the user has given the conversation
 LOGGED = "logged"  # an event in the log of an earlier format; `tool` is its kind
 BY_COMPACTION = "a compaction"  # the tool of a pickup by which a fork goes on from its parent
 # What a model pays for these, in bytes of text: about 1,600 and 2,500 tokens.
@@ -12304,7 +12340,7 @@ def transcript_entries(path: str, start: int = 0, is_finished: bool = False) -> 
     with open_transcript(path) as file:
         file.seek(start)
         for line in message_lines(file):
-            entry = embedded_json(decode(line or b""))
+            entry = embedded_json((line or b"").decode("utf-8-sig", "replace"))
             if entry:
                 yield file.tell(), entry
             elif line is None or (line.strip(b"\0\r\n\t {}") and (is_finished or line.endswith(b"\n"))):
@@ -12512,6 +12548,7 @@ HISTORY = Schema(
 )
 ARCHIVE_LABEL = "conversation:"  # then its id, and after a slash a subagent's
 ID_BITS = 32  # a message's id is its archive's, shifted by so many bits, plus its place in that archive
+LABEL_STARTS = "instr(lower(label), lower(:1)) = 1 AND (agent = '' OR instr(:1, '/'))"  # a condition on archives
 WAITING_PER_COMMIT = 200
 CALL_LINE_BYTES = 300  # of each argument of a call whose result has gone
 STORED_OUTPUT = regex(r'source="(out-\d{1,9})"')
@@ -12528,6 +12565,7 @@ class Dialect(Record):
     with_tool: Callable[[Event, str, Json], Event]  # fills in a call's tool and arguments
     transcripts: TranscriptFormat | None
     kept_days: Callable[[Project], int]  # how long the user has told it to keep a conversation, or 0
+    resume_command: str  # goes on with a conversation, with {session} or {path} for it; "" if we know none
     hides_results: Callable[[Project], bool]  # whether a hook of the user's may hide parts of what its agent reads
 
 
@@ -12629,13 +12667,17 @@ class History:
 
     @cached_property
     def limits(self) -> dict[str, float]:
-        """For each host that the user has told to delete old conversations, the time before which it does."""
-        days = {host: dialect.kept_days(self.project) for host, dialect in self.dialects.items()}
+        """By each host for which the user has set a limit, here or there, the time before which conversations go."""
+        ours = load_settings(self.project).keep_days
+        days = {
+            host: min(filter(None, [ours, dialect.kept_days(self.project)]), default=0)
+            for host, dialect in self.dialects.items()
+        }
         return {host: time.time() - count * DAY for host, count in days.items() if count > 0}
 
     def is_overdue(self, host: str, last_active: float) -> bool:
-        """Whether the user has told a host to delete a conversation as old as this."""
-        return last_active < self.limits.get(host, 0)
+        """Whether the user wants no conversation of this host kept that is as old as this."""
+        return last_active < self.limits.get(host if host in self.dialects else "", 0)
 
     def purged_until(self, session: str) -> float:
         """The time up to which a conversation has been purged, or 0."""
@@ -12912,6 +12954,7 @@ def is_current(history: History, archive: Archive) -> bool:
 # A hook names the transcript of each conversation that it serves. The others are found among the hosts' own.
 
 OPENING_LINES = 50  # within these a transcript names its host and its folder
+OPENINGS_NOTE = "transcripts.json"
 
 
 def transcripts_in(paths: Iterable[str]) -> list[str]:
@@ -12948,35 +12991,80 @@ def transcript_opening(path: str, dialects: Mapping[str, Dialect]) -> tuple[str,
     return found
 
 
-def _root_in(project: Project, folder: str) -> str:
+class FoundTranscript(Record):
+    """One of the hosts' transcripts, of any project."""
+
+    path: str
+    host: str
+    session: str
+    agent: str
+    folder: str
+
+
+def _found_transcripts(history: History, name: str, deadline: float) -> tuple[list[FoundTranscript], bool]:
+    """The transcripts that have `name` in theirs and are not in this history, the latest first; and if those are all.
+
+    What each one's first lines say is noted in a file, so that none is opened twice.
+    """
+    known = {path for (path,) in history.db.all("SELECT path FROM archives")}
+    paths = hosts_transcripts(dialect.transcripts for dialect in history.dialects.values())
+    unknown = [path for path in paths if path not in known and name in os.path.basename(path)]
+    noted = embedded_json(read_text(data_path(OPENINGS_NOTE))) if unknown else {}
+    openings = {path: noted[path] for path in paths if path in noted}
+    is_complete = True
+    for _, path in sorted(((modified_time(path), path) for path in unknown if path not in noted), reverse=True):
+        if not (is_complete := time.monotonic() < deadline):
+            break
+        try:
+            host, opening = transcript_opening(path, history.dialects)
+        except CannotUnpack as error:
+            history.skipped[os.path.basename(path)] = str(error)
+        except (OSError, ValueError):  # one transcript costs only itself
+            continue
+        else:
+            if opening.folder or modified_time(path) < time.time() - DAY:  # a new one may have more lines soon
+                openings[path] = [host, opening.session or os.path.basename(path), opening.agent, opening.folder]
+    if unknown and openings != noted:
+        write_file(data_path(OPENINGS_NOTE), json.dumps(openings).encode())
+    return [FoundTranscript(path, *openings[path]) for path in unknown if dig(openings.get(path), "3")], is_complete
+
+
+def _root_in(project: Project, former: Sequence[str], folder: str) -> str:
     """The top of the project's worktree that a folder lies in, or once lay in; "" if it is another project's."""
     there = project_at(folder)
     if there.repository == project.repository:
         return there.root
-    return next((root for root in former_roots(project) if is_inside(folder, root)), "")
+    return next((root for root in former if is_inside(folder, root)), "")
 
 
 def discover(history: History, name: str = "", deadline: float = float("inf")) -> bool:
-    """Registers the project's transcripts that have `name` in theirs, the latest first. True if there was time."""
-    known = {archive.path for archive in history.archives()}
-    paths = hosts_transcripts(dialect.transcripts for dialect in history.dialects.values())
-    root_of = lru_cache(maxsize=None)(partial(_root_in, history.project))
-    unknown = (path for path in paths if path not in known and name in os.path.basename(path))
-    for changed, path in sorted(((modified_time(path), path) for path in unknown), reverse=True):
-        if time.monotonic() > deadline:
-            return False
-        try:
-            host, opening = transcript_opening(path, history.dialects)
-            root = opening.folder and root_of(opening.folder)
-        except CannotUnpack as error:
-            history.skipped[os.path.basename(path)] = str(error)
-            continue
-        except (OSError, ValueError):  # one transcript costs only itself
-            continue
-        session = opening.session or os.path.basename(path)
-        if root and changed > history.purged_until(session) and not history.is_overdue(host, changed):
-            history.register(Recording(host, session, opening.agent, path, root, opening.folder))
-    return True
+    """Registers the project's transcripts that have `name` in theirs. True if there was time to look at all."""
+    transcripts, is_complete = _found_transcripts(history, name, deadline)
+    root_of = lru_cache(maxsize=None)(partial(_root_in, history.project, former_roots(history.project)))
+    for found in transcripts:
+        if root := root_of(found.folder):
+            changed = modified_time(found.path)
+            if changed > history.purged_until(found.session) and not history.is_overdue(found.host, changed):
+                history.register(Recording(found.host, found.session, found.agent, found.path, root, found.folder))
+    return is_complete
+
+
+def all_projects(history: History, deadline: float) -> tuple[dict[str, Project], bool]:
+    """By its data folder, each project that has a history or a transcript, and is not switched off; and if that is all.
+
+    A project's own folder may be gone. It has been one of another's worktrees then, or is one of its own.
+    """
+    projects = {folder: project_of(folder) for folder in list_folder(data_path("projects")) if os.path.isdir(folder)}
+    former = [root for project in projects.values() for root in former_roots(project)]
+    transcripts, is_complete = _found_transcripts(history, "", deadline)
+    for folder in sorted({found.folder for found in transcripts}):
+        if os.path.isabs(folder) and not any(is_inside(folder, root) for root in former):
+            project = project_at(folder)
+            projects[project.data_folder] = project
+    projects[history.folder] = history.project
+    return {
+        folder: item for folder, item in projects.items() if "sessions" not in load_settings(item).disable
+    }, is_complete
 
 
 def skipped_note(history: History) -> str:
@@ -12997,7 +13085,7 @@ def latest_first(archives: Iterable[Archive]) -> list[Archive]:
     return sorted(archives, key=lambda archive: -archive.last_active)
 
 
-def archive_all(history: History, archives: Sequence[Archive], deadline: float) -> tuple[list[Archive], list[Archive]]:
+def archive_all(history: History, archives: Iterable[Archive], deadline: float) -> tuple[list[Archive], list[Archive]]:
     """Brings archives up to date in their order. Gives them all, and those that the deadline left unfinished."""
     current = []
     for archive in archives:
@@ -13244,32 +13332,31 @@ def hooked_messages(event: Event, delivered: str) -> list[Message]:
     return [message.but(time=time.time()) for message in messages]
 
 
-# -- Searching archives --
+# -- Indexing archives --
 # The index is a database of its own, which grows with the archives and has one row for each message. It keeps no text
 # and cannot forget a row, so it is emptied whenever text has been taken out of the history, and made again on demand.
+#
+# `done` has calls and notes by their ids. `said` has the words of user and agent, numbered one after another within
+# each archive, so that the number of a message's neighbour is next to its own; `turns` says which message each is.
 
 HISTORY_INDEX = Schema(
     "index of the history",
     (
         """CREATE TABLE progress (archive INTEGER PRIMARY KEY, uid TEXT NOT NULL, reached INTEGER NOT NULL);
-        CREATE VIRTUAL TABLE said USING fts5(text, content='', tokenize='porter unicode61');
+        CREATE TABLE turns (
+            id INTEGER PRIMARY KEY, message INTEGER NOT NULL, time REAL NOT NULL, size INTEGER NOT NULL);
+        CREATE VIRTUAL TABLE said USING fts5(text, content='', columnsize=0, tokenize='porter unicode61');
         CREATE VIRTUAL TABLE done USING fts5(text, content='', tokenize='porter unicode61')""",
     ),
 )
-INDEXED_TABLES = ("said", "done")  # the words of user and agent; and calls and notes
-READ_MATCHES = 30  # of each table, and as many that have the query's words in a row
-PASSAGES_OF_A_MESSAGE = 3
-EXACT_BONUS = 2.0  # for a passage that holds the query just as it was written
-SPEAKER_BONUS = 0.15  # for words of the user or the agent, beside a tool's text
 SPEAKERS = {
     "user": "the user",
     "answer": "the user",
     "task": "the agent, to a subagent",
     "agent": "the agent",
-    "note": "the host",
     "summary": "the host's summary",
 }
-LINES_ROUND_MATCH = 3
+INDEXED_PER_COMMIT = 2 * MB
 
 
 def open_history_index(history: History) -> Database:
@@ -13281,85 +13368,180 @@ def prune_history_index(history: History, index: Database) -> None:
     if set(index.all("SELECT archive, uid FROM progress")) - set(history.db.all("SELECT id, uid FROM archives")):
         index.run("PRAGMA secure_delete = ON")
         index.begin()
-        for table in INDEXED_TABLES:
+        for table in "said", "done":
             index.run(f"INSERT INTO {table} ({table}) VALUES ('delete-all')")
-        index.run("DELETE FROM progress")
+        for table in "progress", "turns":
+            index.run(f"DELETE FROM {table}")
         index.commit()
         index.scrub()
 
 
 def _index_messages(history: History, index: Database, archive: Archive) -> int:
-    """Indexes an archive's next messages in one transaction, and gives how many of them are then in."""
-    index.begin()
+    """Indexes an archive's next messages, inside the caller's transaction. Gives how many of them are then in."""
     reached: int = index.one("SELECT reached FROM progress WHERE archive = ?", archive.id) or 0
-    query = "SELECT id, kind, status, text FROM messages WHERE id >= ? AND id < ? ORDER BY id"
-    room = BATCH_READ_BYTES // 4
-    rows: dict[str, list[tuple[int, str]]] = {table: [] for table in INDEXED_TABLES}
-    for row, kind, status, text in history.db.run(
-        query, archive.message_id(reached), archive.message_id(archive.count)
-    ):
-        is_worded = (kind in SPEAKERS or kind == "call") and status not in (SETTING, NEW_SETTING, FLEETING)
-        if is_worded and not text.endswith(f"\n{ONLY_A_COPY}\n"):
-            rows["done" if kind in ("call", "note") else "said"].append((row, _index_forms(text.partition("\n")[2])[0]))
-        reached, room = reached + 1, room - len(text)
-        if room < 0:
-            break
-    else:
-        reached = max(reached, archive.count)  # it may have been purged meanwhile
-    for table, texts in rows.items():
-        index.run_many(f"INSERT INTO {table} (rowid, text) VALUES (?, ?)", texts)
-    index.run("INSERT OR IGNORE INTO progress VALUES (?, ?, 0)", archive.id, archive.uid)
-    index.run("UPDATE progress SET reached = ? WHERE archive = ?", reached, archive.id)
-    index.commit()
-    return reached
+    start, end = archive.message_id(0), archive.message_id(archive.count)
+    turn = index.one("SELECT max(id) FROM turns WHERE id BETWEEN ? AND ?", start, end) or start
+    query = "SELECT id, time, kind, status, text FROM messages WHERE id >= ? AND id < ? ORDER BY id"
+    room = INDEXED_PER_COMMIT
+    for row, when, kind, status, text in history.db.run(query, start + reached, end):
+        if (room := room - len(text)) < 0 and room + len(text) < INDEXED_PER_COMMIT:
+            return int(row - start)
+        body = text.partition("\n")[2]
+        if kind in SPEAKERS or status == TITLE:
+            turn += 1
+            index.run("INSERT INTO turns VALUES (?, ?, ?, ?)", turn, row, when, len(body))
+            index.run("INSERT INTO said (rowid, text) VALUES (?, ?)", turn, _with_name_parts(body))
+        elif (
+            kind in ("call", "note")
+            and status not in (SETTING, NEW_SETTING, FLEETING)
+            and ONLY_A_COPY not in body[-99:]
+        ):
+            index.run("INSERT INTO done (rowid, text) VALUES (?, ?)", row, _with_name_parts(body))
+    return max(reached, archive.count)
 
 
-def index_archives(history: History, index: Database, archives: Sequence[Archive], deadline: float) -> list[Archive]:
-    """Indexes what is new in these archives, in their order. Gives those that the deadline left unfinished."""
+def _with_name_parts(text: str) -> str:
+    """A text for the index, which also has the parts of each name such as "maxPool"."""
+    text = searchable(text)
+    names = set(text.encode().translate(NAME_CHARACTERS).split())
+    return "\n".join([text, *(_name_forms(name)[1] for name in names if not (name.islower() or name.isdigit()))])
+
+
+def unindexed_archives(history: History, index: Database, archives: Sequence[Archive]) -> list[Archive]:
     prune_history_index(history, index)
     reached = dict(index.all("SELECT archive, reached FROM progress"))
-    pending = [archive for archive in archives if reached.get(archive.id, 0) < archive.count]
-    while pending and time.monotonic() < deadline:
-        if _index_messages(history, index, pending[0]) >= pending[0].count:
-            del pending[0]
-    return pending
+    return [archive for archive in archives if reached.get(archive.id, 0) < archive.count]
 
 
-def _exact_snippet(hit: Hit, query: str) -> str:
-    """A snippet of the lines round the query's own text."""
-    at = hit.text.find(query)
-    number = hit.line + hit.text.count("\n", 0, at)
-    lines = dict(enumerate(hit.text.rstrip("\n").split("\n"), hit.line))
-    near = {other: clip(lines[other], LINE_UNIT_CHARS) for other in lines if abs(other - number) <= LINES_ROUND_MATCH}
-    column = at - hit.text.rfind("\n", 0, at) - 1
-    lead = "…" if column > MATCH_LEAD_CHARS else ""
-    near[number] = lead + clip(lines[number][max(0, column - MATCH_LEAD_CHARS) :], MATCH_CHARS + byte_size(query))
-    return f'[source="{hit.source.label}" lines {min(near)}-{max(near)} · {hit.chunk.title}]\n{_with_gaps_marked(near)}'
+def index_archive(history: History, index: Database, archive: Archive, deadline: float) -> bool:
+    """Indexes what is new in an archive, in transactions that another process can carry on. True when all is in."""
+    while time.monotonic() < deadline:
+        index.begin()
+        reached = _index_messages(history, index, archive)
+        index.run("INSERT OR IGNORE INTO progress VALUES (?, ?, 0)", archive.id, archive.uid)
+        index.run("UPDATE progress SET reached = ? WHERE archive = ?", reached, archive.id)
+        index.commit()
+        if reached >= archive.count:
+            return True
+    return False
+
+
+# -- Searching archives --
+# An answer often lacks the question's words. So a word in what was said also counts for the messages beside it, and for
+# the whole conversation. A result counts for less than that, unless it holds the query just as it was written.
+
+NEIGHBOUR_SHARES = {0: 1, 1: 0.8, -1: 0.5, 2: 0.4, -2: 0.4}  # of a word's weight, for the message so many later
+NAME_TERMS = 1  # a query of so many terms is no question
+CONVERSATION_SHARE = 0.3  # of a hit's score, for the words that its conversation has anywhere
+DATE_BONUS = 0.3  # for a message of the month or the day that the query names
+RESULT_WORTH = 0.5  # of a passage in a call or a note
+UNDONE_WORTH = 0.8
+LONG_TURN_CHARS = 1000  # a word in a message of this size counts for 0.7
+OPENING_WORTH = 1.2  # of the first request, which says what a conversation is about
+COMMON_HOLDERS = 4000  # only so many messages with one word are looked at
+READ_MATCHES = 24  # of each sort
+PASSAGES_OF_A_MESSAGE = 3
+LEADING_PASSAGES = 7
+FURTHER_SHARE = 0.4  # of the best passage's score, that one needs in order to come unasked
+LINES_ROUND_MATCH = 3
+MONTHS = "january february march april may june july august september october november december"
+NAMED_DATE = regex(
+    rf"(?i)\b(?:(\d\d?)(?:st|nd|rd|th)? (?:of )?)?({MONTHS.replace(' ', '|')})\b"
+    r"(?: (\d\d?)\b(?:st|nd|rd|th)?)?(?:,? (\d{4}))?"
+)
+
+
+class FoundPassage(Record):
+    """A part of an archived message that a search has found."""
+
+    hit: Hit  # its chunk's title says who spoke
+    history: History
+    archive: Archive
+    time: float
+    when: str
+    query: str
+    terms: Sequence[Term]
+    project_name: str = ""  # in a search of all projects
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it has the query just as it was written."""
+        return self.query in self.hit.text
+
+    @property
+    def rank(self) -> tuple[bool, float, float]:
+        """What passages are sorted by: exact ones come first, then the best, then the latest."""
+        return not self.is_exact, -self.hit.score, -self.time
 
 
 class ArchiveMatches(Record):
     """What archives hold for one query."""
 
-    snippets: list[str]
+    passages: list[FoundPassage]  # the best first
     nowhere: list[str]  # the query's words that are in none of them
-    is_exact: bool = False  # the first snippet has the query just as it was written
     withheld: str = ""  # the notice for a match that is in a denied file's text
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the best passage has the query just as it was written."""
+        return any(passage.is_exact for passage in self.passages[:1])
+
+
+def merged_matches(each: Sequence[ArchiveMatches]) -> ArchiveMatches:
+    """What several histories hold for one query, together."""
+    passages = sorted((passage for found in each for passage in found.passages), key=lambda item: item.rank)
+    nowhere = [word for word in each[0].nowhere if all(word in found.nowhere for found in each)]
+    return ArchiveMatches(passages, nowhere, max(found.withheld for found in each))
+
+
+def _nearness_in_time(query: str) -> Callable[[float], float]:
+    """A function that gives 1 for a time on a day that the query names, half of that in its month, and else 0."""
+    named = [found for found in NAMED_DATE.findall(query) if found[1] != "may" or found[0] or found[2] or found[3]]
+    dates = [(year, MONTHS.split().index(month.lower()) + 1, day or other) for day, month, other, year in named]
+    dates += [(year, int(month), day) for year, month, day in re.findall(r"\b(\d{4})-(\d\d)(?:-(\d\d))?\b", query)]
+
+    def nearness(when: float) -> float:
+        then = time.localtime(when)
+        days = [day for year, month, day in dates if month == then.tm_mon and int(year or then.tm_year) == then.tm_year]
+        return max((1 if not day or abs(int(day) - then.tm_mday) <= 1 else 0.5 for day in days), default=0)
+
+    return nearness if dates else lambda _: 0
+
+
+def _rarity(count: int, total: int) -> float:
+    from math import log
+
+    return log(1 + (max(count, total) - count + 0.5) / (count + 0.5))
 
 
 class ArchiveSearcher:
-    """Ranks the messages of some archives, each as far as its `count`. They must be in the index."""
+    """Ranks the messages of some archives, each as far as its `count`, between two times. They must be in the index."""
 
-    def __init__(self, history: History, index: Database, archives: Sequence[Archive]) -> None:
+    def __init__(
+        self, history: History, index: Database, archives: Sequence[Archive], since: float, until: float
+    ) -> None:
         self.history, self.index = history, index
         self.archives = {archive.id: archive for archive in archives}
-        self.total = sum(archive.count for archive in archives)
+        self.project_name = ""
         self.undone = lru_cache(maxsize=None)(self._undone)
+        self.scope = {archive.id: self._ids_between(archive, since, until) for archive in archives}
         index.run("PRAGMA temp_store = MEMORY")
-        index.run("CREATE TEMP TABLE IF NOT EXISTS scope (archive INTEGER PRIMARY KEY, until INTEGER)")
-        index.begin()
+        index.run("CREATE TEMP TABLE IF NOT EXISTS scope (archive INTEGER PRIMARY KEY, start INTEGER, stop INTEGER)")
+        index.run("BEGIN")
         index.run("DELETE FROM scope")
-        index.run_many("INSERT INTO scope VALUES (?, ?)", ((a.id, a.message_id(a.count)) for a in archives))
+        index.run_many(
+            "INSERT INTO scope VALUES (?, ?, ?)", ((key, ids.start, ids.stop) for key, ids in self.scope.items())
+        )
         index.commit()
+
+    def _ids_between(self, archive: Archive, since: float, until: float) -> range:
+        """The ids of an archive's messages from one time to another."""
+        ids = range(archive.message_id(0), archive.message_id(archive.count))
+        if since <= 0 and until > archive.seen:
+            return ids
+        query = "SELECT min(id), max(id) FROM messages WHERE id >= ? AND id < ? AND time >= ? AND time < ?"
+        first, last = self.history.db.all(query, ids.start, ids.stop if since <= archive.seen else 0, since, until)[0]
+        return range(first, last + 1) if first else range(0)
 
     def _undone(self, archive: int) -> list[range]:
         own = self.archives[archive]
@@ -13370,77 +13552,217 @@ class ArchiveSearcher:
         """Whether the user has taken back the message with this id."""
         return any(row in gap for gap in self.undone(row >> ID_BITS))
 
-    def _matching(self, table: str, columns: str, match: str, order: str = "") -> list[Any]:
-        in_scope = f"+rowid < (SELECT until FROM scope WHERE archive = {table}.rowid >> {ID_BITS})"
-        return self.index.all(f"SELECT {columns} FROM {table} WHERE {table} MATCH ? AND {in_scope} {order}", match)
+    def _turns(self, match: str, most: int) -> list[Any]:
+        """The number and the size of messages in what was said that match."""
+        joined = f"said CROSS JOIN turns ON turns.id = said.rowid CROSS JOIN scope ON archive = turns.id >> {ID_BITS}"
+        query = f"SELECT turns.id, size FROM {joined} WHERE said MATCH ? AND message BETWEEN start AND stop - 1"
+        return self.index.all(f"{query} ORDER BY said.rowid DESC LIMIT ?", match, most)
 
-    def weigh(self, query: str) -> tuple[list[Term], list[str]]:
-        """A query's terms, each weighed by its rarity, and its words that are nowhere."""
-        from math import log
+    def _results(self, match: str, most: int, order: str = "done.rowid DESC") -> list[int]:
+        """The ids of calls and notes that match."""
+        joined = f"done CROSS JOIN scope ON archive = done.rowid >> {ID_BITS}"
+        query = f"SELECT done.rowid FROM {joined} WHERE done MATCH ? AND +done.rowid BETWEEN start AND stop - 1"
+        return [row for (row,) in self.index.all(f"{query} ORDER BY {order} LIMIT ?", match, most)]
 
-        terms, absent = [], set()
-        for term in query_terms(query)[:SCANNED_TERMS]:
-            tables = () if term.is_symbol else INDEXED_TABLES
-            count = sum(self._matching(table, "count(*)", fts_match(term))[0][0] for table in tables)
-            terms.append(term.but(weight=log(1 + (self.total + 1 - count) / (count + 0.5)) if count else 0))
-            if not (count or term.is_symbol or CJK_RUN.match(term.parts[0])):
-                absent.add(term.parts)
-        return terms, [word for word in dict.fromkeys(re.findall(r"\w+", query)) if tuple(words_of(word)) in absent]
+    def _turn_scores(self, holders: Sequence[list[Any]]) -> dict[int, float]:
+        """By their numbers, the scores of turns, from those that hold each word. One with all the words has about 1."""
+        total = self.index.one("SELECT count(*) FROM turns")
+        usual_count = sum(archive.count for archive in self.archives.values()) / (len(self.archives) or 1)
+        scores: dict[int, float] = {}
+        wholes: dict[int, float] = {}  # of conversations
+        weights = []
+        steps = NEIGHBOUR_SHARES if len(holders) > NAME_TERMS else (0, 1)  # beside a name, only its answer is wanted
+        shares = sorted(((step, NEIGHBOUR_SHARES[step]) for step in steps), key=lambda pair: pair[1])
+        for turns in holders:
+            weights.append(weight := _rarity(len(turns), total if len(turns) < COMMON_HOLDERS else 4 * len(turns)))
+            own = [(turn, weight / (1 + size / LONG_TURN_CHARS) ** 0.5) for turn, size in turns]
+            credit: dict[int, float] = {}
+            for step, share in shares:
+                credit |= {turn + step: share * worth for turn, worth in own}
+            for turn, worth in credit.items():
+                scores[turn] = scores.get(turn, 0) + worth
+            counts = Counter(turn >> ID_BITS for turn, _ in turns)
+            for archive, count in counts.items():
+                often = count / (count + 0.25 + 0.75 * self.archives[archive].count / usual_count)
+                wholes[archive] = wholes.get(archive, 0) + _rarity(len(counts), len(self.archives)) * often
+        lift = CONVERSATION_SHARE * max(scores.values(), default=0) / (max(wholes.values(), default=0) or 1)
+        scale = sum(weights) * (1 + CONVERSATION_SHARE)
+        return {turn: (score + lift * wholes.get(turn >> ID_BITS, 0)) / scale for turn, score in scores.items()}
 
-    def best(self, table: str, query: str, terms: Sequence[Term], most: int) -> dict[int, float]:
-        """The ids of the messages in one table that match best, each with its share of the best one's score."""
-        order = f"ORDER BY rank, rowid DESC LIMIT {most}"
-        match = " OR ".join(fts_match(term) for term in terms if term.weight)
-        ranked = self._matching(table, "rowid, rank", match, order) if match else []
-        in_a_row = self._matching(table, "rowid, 0", quote_fts([searchable(query)]) + "*", order)
-        return dict(in_a_row) | {row: score / ranked[0][1] for row, score in ranked}
+    def _best_said(self, query: str, holders: Sequence[list[Any]], most: int) -> dict[int, float]:
+        """By their ids, the scores of the best messages in what was said, and of those with the words in a row."""
+        scores = self._turn_scores(holders)
+        in_a_row = {turn for turn, _ in self._turns(quote_fts([searchable(query)]) + "*", most)}
+        turns = [*sorted(scores, key=scores.__getitem__, reverse=True)[: 20 * most], *in_a_row]
+        listed = "SELECT id, message, time FROM turns WHERE id IN (SELECT value FROM json_each(?))"
+        rows = [
+            found for found in self.index.all(listed, to_json(turns)) if found[1] in self.scope[found[1] >> ID_BITS]
+        ]
+        nearness = _nearness_in_time(query)
+        found = {}
+        for turn, row, when in rows:
+            is_opening = turn % (1 << ID_BITS) == 1
+            found[row] = scores.get(turn, 0) * (OPENING_WORTH if is_opening else 1) + DATE_BONUS * nearness(when)
+        best = sorted(found, key=lambda row: (-found[row], -row))[:most]
+        return {row: found[row] for row in [*best, *(row for turn, row, _ in rows if turn in in_a_row)]}
+
+    def _best_results(self, query: str, terms: Sequence[Term], counts: Sequence[int], most: int) -> list[int]:
+        """The ids of the calls and notes that are worth reading: with the query's words in a row, or its rarer ones."""
+        in_a_row = self._results(quote_fts([searchable(query)]) + "*", most)
+        rare = [fts_match(term) for term, count in zip(terms, counts) if 0 < count < COMMON_HOLDERS]
+        common = [fts_match(term) for term, count in zip(terms, counts) if count]
+        if rare:
+            return [*in_a_row, *self._results(" OR ".join(rare), most, "rank")]
+        return [*in_a_row, *(self._results(" AND ".join(common), most) if common else ())]
+
+    def _ranked(self, query: str, most: int) -> tuple[dict[int, float], list[int], list[Term], list[str]]:
+        """The best of what was said, with scores; results worth reading; the weighed terms; words that are nowhere."""
+        terms = query_terms(query)[:SCANNED_TERMS]
+        matches = ["" if term.is_symbol else fts_match(term) for term in terms]
+        holders = [self._turns(match, COMMON_HOLDERS) if match else [] for match in matches]
+        counts = [len(self._results(match, COMMON_HOLDERS)) if match else 0 for match in matches]
+        total = sum(map(len, self.scope.values()))
+        terms = [
+            term.but(weight=_rarity(count + len(turns), total)) for term, count, turns in zip(terms, counts, holders)
+        ]
+        absent = {
+            term.parts for term, count, turns in zip(terms, counts, holders) if not (count or turns or term.is_symbol)
+        }
+        words = (
+            word for word in dict.fromkeys(re.findall(r"\w+", NAMED_DATE.sub("", query))) if not CJK_RUN.match(word)
+        )
+        nowhere = [word for word in words if tuple(words_of(word)) in absent]
+        return self._best_said(query, holders, most), self._best_results(query, terms, counts, most), terms, nowhere
+
+    def candidates(self, query: str, most: int) -> list[int]:
+        """The ids of the messages that match a query best, so many of each sort."""
+        said, results, _, _ = self._ranked(query, most)
+        return list(dict.fromkeys([*said, *results]))
 
     def message(self, row: int) -> tuple[Archive, int, str]:
         """The archive, the first line and the text of the message with this id. A purged one has no text."""
         archive = self.archives[row >> ID_BITS]
         return archive, *next(self.history.read(archive, "id = ?", row), (0, ""))
 
-    def _passages(self, row: int, score: float, query: str, terms: Sequence[Term]) -> list[Hit]:
-        """The best passages of one message. The title of each says when it was, and who spoke."""
+    def _passages(self, row: int, score: float | None, query: str, terms: Sequence[Term]) -> list[FoundPassage]:
+        """The best passages of one message. One in what was said has a `score`, and a result earns its own."""
         archive, line, text = self.message(row)
         heading = text.partition("\n")[0]
         item = parse_message(heading, "", 0)
-        is_call = item.message.kind == "call"
-        title = f"{item.when} · {SPEAKERS.get(item.message.kind) or f'a call of {item.message.tool}'}"
-        title += " · undone" * self.is_undone(row)
+        kind = item.message.kind
+        speaker = f"a call of {item.message.tool}" if kind == "call" else SPEAKERS.get(kind, "the host")
+        speaker += " · undone" * self.is_undone(row)
         needles = list(zip(needles_of(query), terms))
         whole = sum(term.weight for term in terms) or 1
         hits = []
         for start, end in cut_ranges(text, len(heading) + 1, len(text), CHUNK_CHARS):
             lowered = searchable(text[start:end]).lower()
-            worth = sum(term.weight for needle, term in needles if needle.search(lowered)) / whole
-            if worth := worth + EXACT_BONUS * (query in text[start:end]):
-                worth += score / 2 + SPEAKER_BONUS * (not is_call and not self.is_undone(row))
-                hits.append(Hit(Source(archive.label), Chunk(start, end, title, is_call), 0, worth, text[start:end]))
-        best = sorted(hits, key=lambda hit: -hit.score)[:PASSAGES_OF_A_MESSAGE]
-        return [hit.but(line=line + text.count("\n", 0, hit.chunk.start)) for hit in best]
+            held = sum(term.weight for needle, term in needles if needle.search(lowered)) / whole
+            hits.append(
+                Hit(Source(archive.label), Chunk(start, end, speaker, kind == "call"), 0, held, text[start:end])
+            )
+        most_held = max((hit.score for hit in hits), default=0)
+        for at, hit in enumerate(hits):
+            if score is None:
+                hit.score *= RESULT_WORTH * hit.score
+            else:
+                hit.score = score * (hit.score / most_held if most_held else not at)
+            hit.score *= UNDONE_WORTH if self.is_undone(row) else 1
+        hits = [hit for hit in hits if hit.score or query in hit.text]
+        best = sorted(hits, key=lambda hit: (query not in hit.text, -hit.score))[:PASSAGES_OF_A_MESSAGE]
+        when = seconds_of(item.when)
+        for hit in best:
+            hit.line = line + text.count("\n", 0, hit.chunk.start)
+        return [
+            FoundPassage(hit, self.history, archive, when, item.when, query, terms, self.project_name) for hit in best
+        ]
 
-    def matches(self, query: str, rooms: Sequence[int], content_type: str) -> ArchiveMatches:
-        """A snippet for each of the `rooms`."""
+    def matches(self, query: str, content_type: str, limit: int) -> ArchiveMatches:
+        """The passages that match a query: at least `limit` of them, if there are so many."""
         query = query.strip()
-        terms, nowhere = self.weigh(query)
-        tables = {"prose": INDEXED_TABLES[:1], "code": INDEXED_TABLES[1:]}.get(content_type, INDEXED_TABLES)
-        most = max(READ_MATCHES, len(rooms))
-        scores = {row: score for table in tables for row, score in self.best(table, query, terms, most).items()}
-        rows = sorted(scores, key=lambda row: (self.is_undone(row), -row))
-        notices = {row: group_of(WITHHELD.search(self.message(row)[2]), 0) for row in rows if self.history.guard.rules}
-        hits = [hit for row in rows if not notices.get(row) for hit in self._passages(row, scores[row], query, terms)]
-        hits.sort(key=lambda hit: -hit.score)
-        snippets: dict[str, str] = {}  # by their text without its numbers: a file is often read twice
-        for hit in hits:
-            if len(snippets) == len(rooms):
-                break
-            text = snippet(hit, terms, rooms[len(snippets)])
-            if query in hit.text and query not in text.partition("\n")[2]:
-                text = _exact_snippet(hit, query)
-            snippets.setdefault(text.partition("\n")[2].translate(WITHOUT_DIGITS), text)
-        is_exact = bool(hits) and query in hits[0].text
-        return ArchiveMatches(list(snippets.values()), nowhere, is_exact, max(notices.values(), default=""))
+        said, results, terms, nowhere = self._ranked(query, max(READ_MATCHES, limit))
+        scores: dict[int, float | None] = dict.fromkeys(results if content_type != "prose" else ())
+        scores |= said if content_type != "code" else {}
+        passages = [item for row, score in scores.items() for item in self._passages(row, score, query, terms)]
+        passages.sort(key=lambda item: item.rank)
+        denied = [row for row in results if WITHHELD.search(self.message(row)[2])] if self.history.guard.rules else []
+        withheld = group_of(WITHHELD.search(self.message(denied[0])[2]), 0) if denied else ""
+        return ArchiveMatches([item for item in passages if not WITHHELD.search(item.hit.text)], nowhere, withheld)
+
+
+def _lines_round(hit: Hit, query: str) -> dict[int, str]:
+    """By their numbers, the lines round the query's own text."""
+    at = hit.text.find(query)
+    number = hit.line + hit.text.count("\n", 0, at)
+    lines = dict(enumerate(hit.text.rstrip("\n").split("\n"), hit.line))
+    near = {other: clip(lines[other], LINE_UNIT_CHARS) for other in lines if abs(other - number) <= LINES_ROUND_MATCH}
+    column = at - hit.text.rfind("\n", 0, at) - 1
+    lead = "…" if column > MATCH_LEAD_CHARS else ""
+    near[number] = lead + clip(lines[number][max(0, column - MATCH_LEAD_CHARS) :], MATCH_CHARS + byte_size(query))
+    return near
+
+
+def _lines_shown(passage: FoundPassage, room: int) -> dict[int, str]:
+    """By their numbers, the lines of a passage that fit in a room. With no room, only its best line."""
+    hit = passage.hit
+    is_short = not hit.chunk.is_code and byte_size(hit.text) <= WHOLE_SECTION_SHARE * room
+    ranges = [] if is_short else _best_units(hit, passage.terms, room)
+    lines = _numbered_lines(hit, ranges or [(0, len(hit.text))])
+    if not room:
+        number = max(lines, key=lambda number: share_held(haystack(lines[number]), passage.terms))
+        return {number: clip(lines[number], 240)}
+    if passage.query in hit.text and passage.query not in "\n".join(lines.values()):
+        return _lines_round(hit, passage.query)
+    return lines
+
+
+def shown_passages(
+    passages: Sequence[FoundPassage], rooms: Sequence[int], spare: int
+) -> list[tuple[FoundPassage, dict[int, str]]]:
+    """The best passages with their lines: one for each of the `rooms`, and close ones until `spare` bytes are used."""
+    shown: dict[str, tuple[FoundPassage, dict[int, str]]] = {}  # by their words: a file is often read twice
+    for passage in passages:
+        is_further = len(shown) >= len(rooms)
+        if is_further and (spare <= 0 or passage.hit.score < FURTHER_SHARE * passages[0].hit.score):
+            break
+        lines = _lines_shown(passage, FURTHER_BYTES if is_further else rooms[len(shown)])
+        text = _with_gaps_marked(lines)
+        if (key := text.translate(WITHOUT_DIGITS)) not in shown:
+            is_first = all(other.archive is not passage.archive for other, _ in shown.values())
+            spare -= byte_size(text) + len(passage.hit.chunk.title) + 4 + is_first * (len(passage.archive.label) + 50)
+            if spare >= 0 or not is_further:
+                shown[key] = passage, lines
+    return list(shown.values())
+
+
+def by_conversation(
+    shown: Sequence[tuple[FoundPassage, dict[int, str]]], by_time: bool = False
+) -> list[list[tuple[FoundPassage, dict[int, str]]]]:
+    """The shown passages of each conversation together. The best come first, or `by_time` the earliest."""
+    groups: dict[str, list[tuple[FoundPassage, dict[int, str]]]] = {}
+    for passage, lines in sorted(shown, key=lambda item: (item[0].time, item[0].hit.line)) if by_time else shown:
+        groups.setdefault(passage.archive.label, []).append((passage, lines))
+    return list(groups.values())
+
+
+def grouped_snippets(shown: Sequence[tuple[FoundPassage, dict[int, str]]], by_time: bool) -> list[str]:
+    """A text for each conversation's passages. The first has a whole heading, and the others say only what differs.
+
+    The best few passages are grouped apart from the rest, so that no weak one comes before them.
+    """
+    tiers = [shown] if by_time else [shown[:LEADING_PASSAGES], shown[LEADING_PASSAGES:]]
+    texts = []
+    for group in (group for tier in tiers for group in by_conversation(tier, by_time)):
+        first, lines = group[0]
+        about = filter(None, [first.when, first.hit.chunk.title, first.project_name and f"in {first.project_name}"])
+        parts = [f'[source="{first.archive.label}" lines {min(lines)}-{max(lines)} · {" · ".join(about)}]']
+        parts.append(_with_gaps_marked(lines))
+        for (before, _), (passage, lines) in zip(group, group[1:]):
+            day = "" if passage.when[:10] == before.when[:10] else f"{passage.when[:10]} · "
+            is_alike = not day and passage.hit.chunk.title == before.hit.chunk.title
+            parts += ["…" if is_alike else f"[{day}{passage.hit.chunk.title}]", _with_gaps_marked(lines)]
+        texts.append("\n".join(parts))
+    return texts
 
 
 # -- What a conversation has left open --
@@ -13859,7 +14181,9 @@ def note_name(note: Message) -> str:
 def _has_a_line(message: Message) -> bool:
     """Whether a message is a note that belongs to the story."""
     return (
-        message.kind == "note" and bool(message.text) and message.status not in (SETTING, NEW_SETTING, FLEETING, LOGGED)
+        message.kind == "note"
+        and bool(message.text)
+        and message.status not in (SETTING, NEW_SETTING, FLEETING, LOGGED, TITLE)
     )
 
 
@@ -14635,7 +14959,7 @@ def recap(story: Sequence[ArchivedMessage], calls: Sequence[ArchivedCall], asked
 # What `stats` counts as events, and what a search of `session` finds. Each is read from an archived message.
 
 FACT_BYTES = 4000
-SEARCHED_EVENTS = 300  # of each table of the index, so many messages that match best are looked at
+SEARCHED_EVENTS = 300  # so many messages of each sort that match best are looked at
 SAID_KINDS = {"user": "prompt", "answer": "answer", "agent": "said", "pickup": "pickup"}  # the kind of each one's fact
 INSTALL_WORDS = word_set("install add use activate get")
 
@@ -14771,8 +15095,7 @@ def _part_with(text: str, stems: Sequence[str]) -> str:
 def search_events(searcher: ArchiveSearcher, query: str, kind: str, limit: int, by_time: bool) -> list[str]:
     """The facts of this kind, or with "" of any, that best match a query, as dated lines."""
     stems = list(dict.fromkeys(key_words(query) or words_of(query)))[:40]
-    terms, _ = searcher.weigh(query)
-    rows = [row for table in INDEXED_TABLES for row in searcher.best(table, query, terms, SEARCHED_EVENTS)]
+    rows = searcher.candidates(query, SEARCHED_EVENTS)
     times = searcher.history.db.all(
         "SELECT time, id FROM messages WHERE id IN (SELECT value FROM json_each(?))", to_json(rows)
     )
@@ -14961,6 +15284,103 @@ def handoff(history: History, wanted: str, own: str, budget: int, jobs_of: Calla
         raise Problem(f'{trouble} "{clip(wanted, 80)}". {listed} {skipped_note(history)}'.rstrip())
     asked = RecapRequest(min(budget, HANDOFF_BYTES), shell_command(), is_handoff=True, running=jobs_of(archive.session))
     return retell(history, archive, story, asked).text
+
+
+# -- History for people --
+# What the command `history` says of a conversation: its row in a list, and all of it as Markdown.
+
+TITLE_BYTES = 200
+
+
+def project_name(history: History) -> str:
+    """What a project is called in a list: the name of its folder."""
+    if history.project.root == history.folder:  # it has left no note
+        return os.path.basename(history.folder).rpartition("-")[0]
+    return os.path.basename(history.project.repository) or history.project.repository
+
+
+def resume_command(history: History, archive: Archive) -> str:
+    """The command line that goes on with a conversation in its host, or "" if the host no longer can."""
+    from shlex import quote
+
+    command = history.dialect(archive).resume_command
+    if not (command and archive.path and archive.can_be_resumed and os.path.isdir(archive.folder)) or archive.agent:
+        return ""
+    return f"cd {quote(archive.folder)} && " + command.format(session=quote(archive.session), path=quote(archive.path))
+
+
+def about_conversation(history: History, archive: Archive) -> Json:
+    """A conversation as `history --json` gives it. Its title is the user's name for it, or else its subject."""
+    named = history.messages(
+        archive, "archive = ? AND kind = 'note' AND status = ? ORDER BY id DESC", archive.id, TITLE
+    )
+    title = next((item.message.text for item in named), "") or subject_of(history, archive)
+    times = "SELECT min(time), count(*) FROM messages WHERE archive = ? AND kind IN ('user', 'task')"
+    began, prompts = history.db.all(times, archive.id)[0]
+    return {
+        "id": archive.label.removeprefix(ARCHIVE_LABEL),
+        "title": one_line(title or next(_standing_texts(history, archive, "task"), ""), TITLE_BYTES),
+        "host": archive.host,
+        "project": project_name(history),
+        "folder": archive.folder,
+        "started": dated(began or archive.seen),
+        "last_active": dated(archive.seen),
+        "prompts": prompts,
+        "bytes": archive.size,
+        "resume": resume_command(history, archive),
+    }
+
+
+def told_messages(history: History, archive: Archive) -> Iterator[Json]:
+    """What was said in a conversation, with a line for each call, as `history --show --json` gives it."""
+    for row, _, _, kind, _, _ in reversed(_standing_rows(history, archive, archive.count)):
+        is_told = kind in (*USERS_KINDS, "agent", "call", "compaction", "pickup", "gap")
+        for item in history.messages(archive, "id = ?", row) if is_told else ():
+            message = item.message
+            text = message.text
+            if kind == "call":
+                event = history.event(archive, message)
+                tool = "" if event.command else message.tool.rpartition("__")[2] + " "
+                text = dig_text(event.args, "plan") if event.role == "plan" else ""
+                kind = "plan" if text else kind
+                text = text or tool + call_subject(event) + f" → {message.status}" * message.failed
+            elif question := dig_text(message.args, "question"):
+                text = f"{quoted(question)}\n\n{text}"
+            yield {"kind": kind, "time": item.when, "lines": f"{item.first}-{item.last}", "text": text}
+
+
+def _as_paragraphs(text: str) -> str:
+    """A message for a page of Markdown. Its headings stand below the page's, and an open fence is closed."""
+    lines, is_code = [], False
+    for line in text.strip().split("\n"):
+        is_code ^= line.lstrip().startswith("```") and line.count("```") == 1
+        lines.append(line if is_code else re.sub(r"^(#{1,4}) ", r"##\1 ", line))
+    return "\n".join(lines + ["```"] * is_code)
+
+
+def conversation_page(about: Json, messages: Iterable[Json]) -> Iterator[str]:
+    """A conversation as Markdown, a paragraph at a time."""
+    until = about["last_active"].removeprefix(about["started"][:11])
+    yield f"# {about['title'] or 'A conversation'}"
+    when = f"{about['started']} to {until}, {counted(about['prompts'], 'prompt')}"
+    yield f"{about['host']} in {about['project']}, {when}. Its id is `{about['id']}`."
+    if about["resume"]:
+        yield f"To resume it:\n\n```sh\n{about['resume']}\n```"
+    asides = {"compaction": "*The conversation was compacted here.*", "gap": "*Something is missing here.*"}
+    speaker = ""
+    for kind, group in groupby(messages, lambda message: message["kind"]):
+        run = list(group)
+        if kind in asides or kind == "pickup":
+            yield asides.get(kind) or f"*It goes on from `{run[0]['text'].rpartition(' ')[0]}`.*"
+            continue
+        now = {"user": "User", "answer": "User", "task": "The agent that started it"}.get(kind, "Agent")
+        if now != speaker:
+            yield f"## {now}" + f" · {run[0]['time']}" * (now != "Agent")
+        speaker = now
+        if kind == "call":
+            yield "\n".join(f"- {call['text']} [{call['lines']}]" for call in run)
+        else:
+            yield from (_as_paragraphs(message["text"]) for message in run)
 
 
 # -- Compaction --
@@ -15821,7 +16241,7 @@ def _move_earlier_formats(history: History, deadline: float) -> None:
 
 # -- Retention --
 # What a conversation has lasts while its host can resume it. The rest is a cache, which is kept within CACHE_DAYS and
-# the setting `cache_mb`. What was said goes only by a purge, or at the age that the user has set in the host.
+# the setting `cache_mb`. What was said goes only by a purge, or at an age that the user has set.
 
 TRIM_SECONDS = 3600
 QUICK_TRIM_BYTES = 50 * MB
@@ -15918,12 +16338,13 @@ def purge(history: History, session: str | None) -> str:
 
 
 def catch_up(history: History, deadline: float = float("inf")) -> None:
-    """Takes in all that waits for a history that has just been opened, and deletes what its hosts have been told to."""
+    """Takes in all that waits for a history that has just been opened, and deletes what is over the user's limit."""
     _move_earlier_formats(history, deadline)
     history.take_waiting(deadline)
-    for archive in history.archives("agent = ''") if history.limits else ():
+    latest = {archive.session: archive for archive in latest_first(history.archives() if history.limits else ())[::-1]}
+    for session, archive in latest.items():  # each conversation goes by the last of its agents
         if history.is_overdue(archive.host, archive.last_active) and time.monotonic() < deadline:
-            _forget(history, archive.session)
+            _forget(history, session)
 
 
 def _drop_sources(folder: str, ids: Sequence[int]) -> None:
@@ -17870,6 +18291,7 @@ class Host(Record):
 
     # Its own summaries.
     transcripts: TranscriptFormat | None = None  # without it, the hooks pass the conversation on
+    resume_command: str = ""  # as a Dialect has it
     blocks_prompts: bool = True  # another hook can; then a prompt that a hook passes on must first be answered
     kept_days: Callable[[Project], int] = staticmethod(lambda project: 0)  # that the user has set for conversations
     restores: str = "flag"  # what shows that it has summarised: a start event, a flag of ours, or its transcript
@@ -18822,6 +19244,8 @@ def _claude_messages(entry: Json) -> Iterator[Message]:
         yield Message("compaction")
     elif entry.get("rewound") or subtype == "microcompact_boundary":
         yield Message("cleared")
+    elif kind == "custom-title":
+        yield Message("note", dig_text(entry, "customTitle"), status=TITLE)
     elif kind == "attachment":
         yield from _claude_attachment_messages(entry)
     elif kind == "assistant":
@@ -19428,8 +19852,34 @@ def _mod_entries(folder: str, setup: Installation) -> list[ConfigEntry]:
     ]
 
 
+# By its name, each one's description and its prompt.
+SLASH_COMMANDS = {
+    "ctx-search": (
+        "Search stored outputs, docs and past conversations",
+        'Call ctx_search for this, and again with source "conversations". Answer from the hits: $ARGUMENTS',
+    ),
+    "ctx-index": (
+        "Index a file or a folder for searching",
+        "Call ctx_index with this path, or else the project's: $ARGUMENTS",
+    ),
+    "ctx-stats": ("Show the bytes kept out of context", "Call ctx_stats and show its reply as it is."),
+    "ctx-doctor": ("Check the installation", "Call ctx_doctor and show its reply as it is."),
+    "ctx-upgrade": ("Upgrade context-mode", "Call ctx_upgrade and show its reply as it is."),
+    "ctx-purge": (
+        "Delete this project's stored outputs and conversations",
+        "Ask whether to purge this conversation or the whole project, then call ctx_purge with that scope.",
+    ),
+}
+
+
+def slash_command_file(name: str) -> str:
+    """The file of one slash command. The model is not told of it, so it costs no context until the user types it."""
+    description, prompt = SLASH_COMMANDS[name]
+    return f"---\n# From context_mode.py\ndescription: {description}\ndisable-model-invocation: true\n---\n{prompt}\n"
+
+
 def _claude_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
-    """Our hooks and our mod, any rules and status line that were asked for, and what release 0.1 left."""
+    """Our hooks, mod and commands, any rules and status line that were asked for, and what release 0.1 left."""
     settings = setup.place("${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json", ".claude/settings.json")
     entries = []
     hooks = _hook_commands(host, setup)
@@ -19444,6 +19894,10 @@ def _claude_entries(host: Host, setup: Installation) -> list[ConfigEntry]:
     for entry in _hook_groups(settings, hooks, PreToolUse=before):
         entries.append(entry.but(is_retired=is_left_to_mod and entry.keys[1].startswith("PostToolUse")))
     entries += _mod_entries(os.path.join(os.path.dirname(settings), "skills", MOD_NAME), setup)
+    for name in SLASH_COMMANDS:
+        path = os.path.join(os.path.dirname(settings), "commands", f"{name}.md")
+        if not exists(path) or owner_of(read_text(path)) == "us":  # the user's own of that name stays
+            entries.append(ConfigEntry("file", path, value=slash_command_file(name)))
     if setup.allow:
         rules = [host.tool_prefix.format(name) for name in READING_TOOLS]
         entries.append(ConfigEntry("members", settings, ("permissions", "allow"), rules))
@@ -19504,6 +19958,7 @@ CLAUDE = Host(
     actual_host=_claude_actual_host,
     mod_takes_calls=_claude_mod_takes_calls,
     transcripts=CLAUDE_TRANSCRIPTS,
+    resume_command="claude --resume {session}",
     remainder=_claude_remainder,
     takes_rows=True,
     window_trouble=_claude_window_trouble,
@@ -19950,6 +20405,7 @@ CODEX = Host(
     fields=PayloadFields(command=("command", "cmd")),
     folder_variables=("CODEX_HOME",),
     transcripts=CODEX_TRANSCRIPTS,
+    resume_command="codex resume {session}",
     kept_prompt_bytes=CODEX_KEPT_PROMPT_BYTES,
 )
 
@@ -20334,6 +20790,7 @@ PI = Host(
     history=_shim_history,
     other_hooks=_pi_others("${PI_CODING_AGENT_DIR:-~/.pi/agent}", ".pi"),
     transcripts=PI_TRANSCRIPTS,
+    resume_command="pi --session {path}",
     remainder=_pi_remainder,
     shows_rewinds=True,
     hears_instructions=False,
@@ -21116,16 +21573,23 @@ def dialects() -> dict[str, Dialect]:
             partial(with_tool, host),
             host.transcripts,
             host.kept_days,
+            host.resume_command,
             partial(_hides_results, host),
         )
         for name, host in [*((host.id, host) for host in HOSTS), ("", UNKNOWN_HOST)]
     }
 
 
-def open_history(project: Project, wait: float = LOCK_WAIT_SECONDS, deadline: float = float("inf")) -> History:
-    """The project's history, for a `with` block. It has first taken in what waits for it, until the deadline."""
-    note_home(project)
-    with History(project, dialects(), project.data_folder, wait) as history:
+def open_history(
+    project: Project, wait: float = LOCK_WAIT_SECONDS, deadline: float = float("inf"), folder: str = ""
+) -> History:
+    """The project's history, for a `with` block. It has first taken in what waits for it, until the deadline.
+
+    `folder` is its data folder, for a project that may be gone.
+    """
+    if folder in ("", project.data_folder):
+        note_home(project)
+    with History(project, dialects(), folder or project.data_folder, wait) as history:
         catch_up(history, deadline)
     return history
 
@@ -23071,15 +23535,6 @@ SAVED_CHOICES = (
     "command_hooks",
     "statusline",
 )
-PLUGIN_COMMANDS = {
-    "ctx-stats": ("Show the bytes kept out of context", "Call ctx_stats and show its reply as it is."),
-    "ctx-doctor": ("Check the installation", "Call ctx_doctor and show its reply as it is."),
-    "ctx-upgrade": ("Upgrade context-mode", "Call ctx_upgrade and show its reply as it is."),
-    "ctx-purge": (
-        "Delete this project's stored outputs",
-        "Ask whether to purge this conversation or the whole project, then call ctx_purge with that scope.",
-    ),
-}
 
 
 class InstallOptions(Record):
@@ -23354,6 +23809,8 @@ def _install_host(host: Host, state: Json, options: InstallOptions, confirm: Cal
         yield f"{host.title}: already installed"
     if host.window_trouble:
         yield from _compaction_lines(options.project)
+    if host.events or host.replaces:
+        yield f"  What is said in conversations is kept for `{NAME} history` until you purge it, or set `keep_days`."
     yield from _status_line_notes(entry for entry, adding in entries if adding)
     if warning := other_hooks_note(host, setup, find_project(options.project)):
         yield f"  {warning}"
@@ -23475,7 +23932,7 @@ def plugin_files() -> dict[str, str]:
             {entry.keys[1]: entry.value for entry in groups},
             "./.claude-plugin/hooks.json",
         ],
-        "commands": [f"./.claude-plugin/commands/{name}.md" for name in PLUGIN_COMMANDS],
+        "commands": [f"./.claude-plugin/commands/{name}.md" for name in SLASH_COMMANDS],
     }
     marketplace = {**about, "owner": author, "plugins": [{**about, "version": __version__, "source": "./"}]}
     files = {"plugin.json": _own_json("", plugin).value, "marketplace.json": _own_json("", marketplace).value}
@@ -23483,8 +23940,7 @@ def plugin_files() -> dict[str, str]:
     files["hooks.json"] = _own_json("", {"hooks": {}, "modules": ["./compaction.js"]}).value
     starter = json.dumps(["python3", "-I", "-S", "-c", PLUGIN_STARTER])
     files["compaction.js"] = claude_mod(f"[...{starter}, $.plugin.root]", ["plugin"])  # $ is the mod's view of its host
-    for name, (description, body) in PLUGIN_COMMANDS.items():
-        files[f"commands/{name}.md"] = f"---\ndescription: {description}\ndisable-model-invocation: true\n---\n{body}\n"
+    files |= {f"commands/{name}.md": slash_command_file(name) for name in SLASH_COMMANDS}
     return {f".claude-plugin/{name}": text for name, text in files.items()}
 
 
@@ -24920,6 +25376,8 @@ MAX_CONTEXT_LINES = 100
 LISTED_SOURCES = 30
 SEARCH_BYTES = 40 * KB
 ALL_CONVERSATIONS = "conversations"  # as `source`
+ABOUT_SINCE = 'only from this time on, such as 2026-03-01, 2026-03 or "2 weeks ago"'
+ABOUT_UNTIL = "only up to the end of this time"
 ARCHIVING_SECONDS, INDEXING_SECONDS = 2.0, 4.0  # from a search's start; then it answers with what it has
 EVENT_KINDS = word_set(
     "tasks changed error branch folder job answer finished rules plan output subagent git environment skill read mcp"
@@ -24987,15 +25445,20 @@ def permitted(call: CallContext, store: Database, sources: Sequence[Source], lab
 
 
 def _history_with(call: CallContext, label: str) -> History:
-    """The history to read an archive from: this project's, or else another's that has it."""
+    """The history to read an archive from: this project's, or else another's that has one whose label starts so."""
+
+    def has_it(history: History) -> bool:
+        return bool(history.archives(LABEL_STARTS, label))
+
     with call.history() as own:
-        if find_archive(own, label):
+        if find_archive(own, label) or has_it(own):
             return own
-    for folder in list_folder(data_path("projects")):
-        other = History(project_of(folder), dialects(), folder, 1)
+    for folder in list_folder(data_path("projects")) if label != ARCHIVE_LABEL else ():
         try:
-            if exists(other.db.path) and other.db.use(lambda _: other.archive(label)):  # noqa: B023 - used at once
-                return other
+            if exists(os.path.join(folder, "history.db")):
+                with History(project_of(folder), dialects(), folder, 1) as other:
+                    if has_it(other):
+                        return other
         except (StoreError, DatabaseDamaged):
             continue
     return own
@@ -25003,7 +25466,7 @@ def _history_with(call: CallContext, label: str) -> History:
 
 def archives_named(history: History, label: str, lines: str = "") -> list[Archive]:
     """The archive with this label, or else those whose labels start so. Each is up to date, or has the `lines`."""
-    found = history.archives("label = ?", label) or history.archives("instr(lower(label), lower(?)) = 1", label)
+    found = history.archives("label = ?", label) or history.archives(LABEL_STARTS, label)
     last = re.search(r"\d{1,12}\s*$", lines)
     current = [item if last and int(last[0]) <= item.lines else up_to_date(history, item) for item in found]
     if not any(archive.count for archive in current):
@@ -25220,7 +25683,9 @@ class SearchRequest(Record):
     throttle: int = 0  # of the throttle
     room: int = SEARCH_BYTES
     titled: bool = False  # even one query gets a heading, as other text comes before it
-    archives: ArchiveSearcher | None = None  # to search as well
+    archives: Callable[[str], ArchiveMatches] | None = None  # gives what conversations hold for a query
+    since: float = float("-inf")  # only what was said or stored in this time is searched
+    until: float = float("inf")
 
 
 def _snippet_rooms(request: SearchRequest) -> list[int]:
@@ -25281,14 +25746,13 @@ def _answer_query(searcher: Searcher, query: str, request: SearchRequest, shown:
     snippets = _snippets_for(searcher, weighed, request, shown)
     withheld = ""
     if request.archives:
-        recalled = request.archives.matches(query, _snippet_rooms(request), request.content_type)
+        recalled = request.archives(query)
         withheld = recalled.withheld
         nowhere = [word for word in recalled.nowhere if word in nowhere]
         if recalled.is_exact and corrections:  # it was no typo
             snippets, corrections = [], []
-        earlier = recalled.snippets
-        if request.by_time:
-            earlier = sorted(earlier, key=lambda text: text.split(" · ")[1])
+        spare = 0 if request.limit or snippets else QUERY_REPLY_BYTES
+        earlier = grouped_snippets(shown_passages(recalled.passages, _snippet_rooms(request), spare), request.by_time)
         is_first = recalled.is_exact and not any(query in text for text in snippets)
         if is_first:
             snippets = earlier + snippets
@@ -25405,23 +25869,181 @@ def _search_project(call: CallContext, request: SearchRequest, label: str, store
     index_path = os.path.join(os.path.dirname(store_path), "index.db")
     shown: set[str] = set()
     with Database(store_path, STORE) as store, Database(index_path, INDEX) as index:
-        found = permitted(call, store, matching_sources(store, label) if label else select_sources(store), "")
+        found = matching_sources(store, label) if label else select_sources(store)
+        found = permitted(call, store, [item for item in found if request.since <= item.created < request.until], "")
         update_index(store, index, found, call.check)
         searcher = Searcher(store, index, found, request.content_type)
         answers = [_answer_query(searcher, query, request, shown) for query in request.queries]
     return answers if shown else []
 
 
+def _left_context(call: CallContext, history: History) -> list[Archive]:
+    """This conversation's archives, each as far as it has left its agent's context."""
+    archives = history.archives("session = ?", call.conversation())
+    # It may have been compacted before the install, or by a summary of which no hook was told.
+    unread = [archive for archive in archives if not archive.departed and not archive.agent]
+    archive_all(history, unread, time.monotonic() + ARCHIVING_SECONDS)
+    archives = history.archives("session = ? AND departed", call.conversation())
+    return [archive.but(count=archive.departed) for archive in archives]
+
+
+def archive_apart(call: CallContext, *scope: str) -> None:
+    """Has another process take in the project's conversations, unless one is at it. With "all", every project's."""
+
+    def run() -> None:
+        try:
+            job = call.jobs.create(call.project, {})
+        except (Problem, Cancelled):
+            return
+        try:
+            job.cwd = call.project.folder
+            call.jobs.start(job, [*own_command(), "archive-all", call.project.folder, *scope], Settings(), os.devnull)
+            job.wait(float("inf"), lambda: None)
+        except (Problem, OSError, Cancelled) as error:
+            log_error("archive", error)
+        finally:
+            call.jobs.release(job)
+
+    if not any(thread.is_alive() for thread in call.archivers):
+        call.archivers[:] = [in_thread(run)]
+
+
+class Intake:
+    """Takes conversations in and indexes them, for one search or one list. It says what the time left uncovered."""
+
+    def __init__(self, call: CallContext, is_patient: bool = False) -> None:
+        self.call = call
+        share = 0.25 if any(thread.is_alive() for thread in call.archivers) else 1
+        start = float("inf") if is_patient else time.monotonic()
+        self.archiving_ends, self.indexing_ends = start + share * ARCHIVING_SECONDS, start + share * INDEXING_SECONDS
+        self.notes: dict[str, str] = {}
+        self.scope: list[str] = []
+
+    @property
+    def note(self) -> str:
+        return paragraphs_of(*self.notes.values())
+
+    def _ran_out(self, archives: Sequence[Archive]) -> None:
+        """Notes what there was no time for, which a server then does behind its reply."""
+        self.notes.setdefault("time", not_covered(archives))
+        if self.call.server_started:
+            archive_apart(self.call, *self.scope)
+
+    def _shown(self, archives: Sequence[Archive], doing: str) -> Iterator[Archive]:
+        """The archives one by one, with a word on the progress where there are many."""
+        for done, archive in enumerate(archives):
+            if len(archives) > 1 and not self.call.server_started:
+                self.call.progress(f"{doing} conversation {done + 1:,} of {len(archives):,}")
+            yield archive
+
+    def archives(self, history: History) -> list[Archive]:
+        """All of a history's archives, up to date as far as there is time; the latest first."""
+        if not discover(history, "", self.archiving_ends):
+            self._ran_out([])
+        known = latest_first(history.archives())
+        behind = [archive for archive in known if not is_current(history, archive)]
+        current, unfinished = archive_all(history, self._shown(behind, "Reading"), self.archiving_ends)
+        if unfinished:
+            self._ran_out(unfinished)
+        if history.skipped:
+            self.notes["skipped"] = skipped_note(history)
+        updated = {archive.id: archive for archive in current}
+        return [archive for archive in (updated.get(item.id, item) for item in known) if archive.count]
+
+    def searcher(
+        self, history: History, index: Database, archives: Sequence[Archive], request: SearchRequest
+    ) -> ArchiveSearcher:
+        """Indexes what is new in these archives, as far as there is time, and gives their searcher."""
+        pending = self._shown(unindexed_archives(history, index, archives), "Indexing")
+        if unfinished := [item for item in pending if not index_archive(history, index, item, self.indexing_ends)]:
+            self._ran_out(unfinished)
+        return ArchiveSearcher(history, index, archives, request.since, request.until)
+
+    def histories(self, is_global: bool) -> Iterator[History]:
+        """The project's history, or every project's, each for a `with` block."""
+        call = self.call
+        if not is_global:
+            yield call.history()
+            return
+        self.scope = ["all"]
+        is_off = "sessions" in call.settings.disable
+        with History(call.project, dialects(), call.project.data_folder, LOCK_WAIT_SECONDS) as own:
+            projects, is_complete = all_projects(own, self.archiving_ends)
+        if not is_complete:
+            self._ran_out([])
+        for folder, project in sorted(projects.items(), key=lambda item: is_off or item[0] != own.folder):
+            try:
+                yield open_history(project, folder=folder)
+            except StoreError as error:  # one project costs only itself
+                self.notes["unread"] = f"Not all were searched. {error}"
+
+    def matches(self, is_global: bool, request: SearchRequest) -> dict[str, ArchiveMatches]:
+        """By each query, what the conversations of the project hold for it, or those of all projects."""
+        found: dict[str, list[ArchiveMatches]] = {query: [] for query in request.queries}
+        for history in self.histories(is_global):
+            with history, open_history_index(history) as index:
+                if archives := self.archives(history):
+                    searcher = self.searcher(history, index, archives, request)
+                    searcher.project_name = project_name(history) if is_global else ""
+                    for query, each in found.items():
+                        each.append(searcher.matches(query, request.content_type, request.limit))
+        return {query: merged_matches(each) for query, each in found.items() if each}
+
+
+def _search_conversations(call: CallContext, store: Database, request: SearchRequest) -> str:
+    """The reply to a search of all the project's conversations."""
+    intake = Intake(call)
+    matches = intake.matches(False, request)
+    if not matches:
+        return paragraphs_of(
+            "" if "time" in intake.notes else "No conversation of this project was found.", intake.note
+        )
+    return paragraphs_of(answer_question(call, store, [], request.but(archives=matches.get)), intake.note)
+
+
+def _search_beside(call: CallContext, store: Database, request: SearchRequest, source: str, found: list[Source]) -> str:
+    """The reply to a search of one conversation, of events, or of the `found` sources and this conversation."""
+    intake = Intake(call)
+    history = _history_with(call, source) if source.startswith(ARCHIVE_LABEL) else call.history()
+
+    def events(query: str, limit: int) -> list[str]:
+        searcher = intake.searcher(history, index, intake.archives(history), request)
+        return search_events(searcher, query, EVENT_SOURCES.get(source, ""), limit, request.by_time)
+
+    def matches(query: str) -> ArchiveMatches:
+        return intake.searcher(history, index, archives, request).matches(query, request.content_type, request.limit)
+
+    with history, open_history_index(history) as index:
+        if source.startswith(ARCHIVE_LABEL):
+            archives = archives_named(history, source)
+        else:
+            archives = [] if source else _left_context(call, history)
+            request = request.but(events=events)
+        text = answer_question(call, store, found, request.but(archives=matches if archives else None))
+    return paragraphs_of(text, intake.note)
+
+
 def _search_everywhere(call: CallContext, request: SearchRequest, label: str) -> str:
-    """The reply to a search of all projects: those with a match, the latest used first."""
+    """The reply to a search of all projects: their conversations, and then the sources of those with a match."""
     sections: list[str] = []
     notes: list[str] = []
     room = min(SEARCH_BYTES, call.host.reply_bytes)
-    for path in sorted(all_stores(), key=os.path.getmtime, reverse=True):
+    is_for_conversations = label.strip().lower() == ALL_CONVERSATIONS
+    if is_for_conversations or not label:
+        intake = Intake(call)
+        matches = intake.matches(True, request)
+        if any(item.passages or item.withheld for item in matches.values()):
+            with Database(IN_MEMORY, STORE) as store, Database(IN_MEMORY, INDEX) as index:
+                searcher, asked = Searcher(store, index, [], ""), request.but(archives=matches.get, room=room // 2)
+                answers = [_answer_query(searcher, query, asked, set()) for query in request.queries]
+            sections.append(clip("\n\n".join(["# In conversations", *answers]), room - NOTES_BYTES))
+            room -= byte_size(sections[0])
+        notes += intake.notes.values()
+    for path in [] if is_for_conversations else sorted(all_stores(), key=os.path.getmtime, reverse=True):
         try:
             answers = _search_project(call, request, label, path)
         except StoreError as error:
-            notes = [f"Not all were searched. {error}"]
+            notes.append(f"Not all were searched. {error}")
             continue
         if not answers:
             continue
@@ -25436,88 +26058,7 @@ def _search_everywhere(call: CallContext, request: SearchRequest, label: str) ->
             break
         sections.append(clip(section, room))
         room -= byte_size(section) + PAGE_TITLE_BYTES
-    return "\n\n".join([*(sections or ["No match in any project."]), *notes])
-
-
-def _left_context(call: CallContext, history: History) -> list[Archive]:
-    """This conversation's archives, each as far as it has left its agent's context."""
-    archives = history.archives("session = ?", call.conversation())
-    # It may have been compacted before the install, or by a summary of which no hook was told.
-    unread = [archive for archive in archives if not archive.departed and not archive.agent]
-    archive_all(history, unread, time.monotonic() + ARCHIVING_SECONDS)
-    archives = history.archives("session = ? AND departed", call.conversation())
-    return [archive.but(count=archive.departed) for archive in archives]
-
-
-def _archive_apart(call: CallContext) -> None:
-    """Archives all conversations in another process, so that no call waits for it. It is for its own thread."""
-    job = call.jobs.create(call.project, {})
-    try:
-        job.cwd = call.project.folder
-        command = [sys.executable, "-I", "-S", os.path.abspath(__file__), "archive-all", call.project.folder]
-        call.jobs.start(job, command, Settings(), os.devnull)
-        job.wait(float("inf"), lambda: None)
-    except (Problem, OSError) as error:
-        log_error("archive", error)
-    finally:
-        call.jobs.release(job)
-
-
-class HistorySearch:
-    """Prepares archives for one search, and says what that could not cover."""
-
-    def __init__(self, call: CallContext, history: History, index: Database) -> None:
-        self.call, self.history, self.index = call, history, index
-        self.is_under_way = any(thread.is_alive() for thread in call.archivers)
-        self.started = time.monotonic()
-        self.uncovered = ""
-
-    def _deadline(self, seconds: float) -> float:
-        return self.started + (seconds / 4 if self.is_under_way else seconds)
-
-    def searcher(self, archives: Sequence[Archive]) -> ArchiveSearcher:
-        """Indexes what is new in these archives. What is left at the deadline is done behind the reply."""
-        if behind := index_archives(self.history, self.index, archives, self._deadline(INDEXING_SECONDS)):
-            self.uncovered = not_covered(behind)
-        if self.uncovered and self.call.server_started and not self.is_under_way:
-            self.call.archivers[:] = [in_thread(_archive_apart, self.call)]
-        return ArchiveSearcher(self.history, self.index, archives)
-
-    @cached_property
-    def everything(self) -> ArchiveSearcher:
-        """The searcher of all the project's conversations."""
-        history, deadline = self.history, self._deadline(ARCHIVING_SECONDS)
-        is_complete = discover(history, "", deadline)
-        archives, behind = archive_all(history, latest_first(history.archives()), deadline)
-        if behind or not is_complete:
-            self.uncovered = not_covered(behind if is_complete else [])
-        return self.searcher([archive for archive in archives if archive.count])
-
-    def events(self, kind: str, by_time: bool, query: str, limit: int) -> list[str]:
-        return search_events(self.everything, query, kind, limit, by_time)
-
-
-def _search_with_history(
-    call: CallContext, store: Database, request: SearchRequest, source: str, found: list[Source]
-) -> str:
-    """The reply to a search of conversations, of their events, or of the `found` sources and this conversation."""
-    with _history_with(call, source) if source.startswith(
-        ARCHIVE_LABEL
-    ) else call.history() as history, open_history_index(history) as index:
-        search = HistorySearch(call, history, index)
-        if source.startswith(ARCHIVE_LABEL):
-            request.archives = search.searcher(archives_named(history, source))
-        elif source in EVENT_SOURCES or not source:
-            request.events = partial(search.events, EVENT_SOURCES.get(source, ""), request.by_time)
-            if not source and (left := _left_context(call, history)):
-                request.archives = search.searcher(left)
-        elif search.everything.archives:
-            request.archives = search.everything
-        else:
-            return paragraphs_of(
-                search.uncovered or "No conversation of this project was found.", skipped_note(history)
-            )
-        return paragraphs_of(answer_question(call, store, found, request), search.uncovered, skipped_note(history))
+    return "\n\n".join([*(sections or ["No match in any project."]), *dict.fromkeys(notes)])
 
 
 def _means_events(source: str, by_time: bool, found: Sequence[Source]) -> bool:
@@ -25550,36 +26091,39 @@ def ctx_search(
     sort: Annotated[
         Literal["relevance", "timeline"], Details(flags=("--sort",), help="the order of hits")
     ] = "relevance",
+    since: Annotated[str, Details("such as 2026-03-01", flags=("--since",), help=ABOUT_SINCE)] = "",
+    until: Annotated[str, Details(flags=("--until",), help=ABOUT_UNTIL)] = "",
     query: Annotated[Sequence[str], UNLISTED] = (),
-    project: Annotated[str, UNLISTED] = "",
+    project: Annotated[str, Details('"global" for all')] = "",
 ) -> ToolReply:
     """Search stored outputs, docs, pages and what has left this conversation; source "conversations" searches
     all earlier ones. Put all questions in one call."""
     queries = checked_queries([*queries, *query])
     if not queries:
         raise Problem('Give `queries`, such as ["retry policy", "timeout"].')
+    request = SearchRequest(queries, max(0, min(limit, MAX_HITS)), contentType, sort == "timeline")
+    request.since, request.until = times_between(since, until)
     if project.strip().lower() == "global":
-        return _retrieved(
-            call, _search_everywhere(call, SearchRequest(queries, max(0, min(limit, MAX_HITS)), contentType), source)
-        )
+        return _retrieved(call, _search_everywhere(call, request, source))
     if os.path.isabs(project):
-        call = call.but(project=project_at(project))
+        call = call.but(project=project_at(project), settings=load_settings(project_at(project)))
     step, advice = _throttle(call)
-    limit = 1 if step else max(0, min(limit, MAX_HITS))
-    request = SearchRequest(queries, limit, contentType, sort == "timeline", throttle=step)
+    request = request.but(limit=1 if step else request.limit, throttle=step)
     request.room = min(SEARCH_BYTES, call.host.reply_bytes)
     with open_store(call.project) as store:
         found = [] if source.startswith(ARCHIVE_LABEL) else current_sources(call, store, source)
+        in_time = [item for item in found if request.since <= item.created < request.until]
         is_exact = any(item.label == source or item.label.startswith(source + ":") for item in found)
-        is_archive = source.strip().lower() == ALL_CONVERSATIONS or source.startswith(ARCHIVE_LABEL)
-        if (is_archive or _means_events(source, request.by_time, found)) and not is_exact:
-            text = _search_with_history(call, store, request, source, [])
+        if source.strip().lower() == ALL_CONVERSATIONS and not is_exact:
+            text = _search_conversations(call, store, request)
+        elif (source.startswith(ARCHIVE_LABEL) or _means_events(source, request.by_time, found)) and not is_exact:
+            text = _search_beside(call, store, request, source, [])
         elif not source and "sessions" not in call.settings.disable:
-            text = _search_with_history(call, store, request, source, found)
+            text = _search_beside(call, store, request, source, in_time)
         elif source and not found:
             raise no_such_source(store, source)
         else:
-            text = answer_question(call, store, found, request)
+            text = answer_question(call, store, in_time, request)
     return _retrieved(call, paragraphs_of(text, advice))
 
 
@@ -26390,6 +26934,8 @@ UNSUPPORTED_VERSION = -32022
 LIST_TTL_MS = 3_600_000
 GRACE_SECONDS = 1.2  # at the end of input, for calls to reply
 WATCH_SECONDS = 0.2
+FIRST_INTAKE_SECONDS, INTAKE_SECONDS = 5, 120  # from the server's start to taking conversations in, and between times
+LAST_INTAKE_SECONDS = 0.3  # at its end
 PROGRESS_SECONDS = 2
 MAX_CALLS = 64  # at once; more wait their turn
 ROOTS_SECONDS = 2  # the first call waits this long for the host to name its workspace
@@ -26490,11 +27036,43 @@ class Server:
         reader = in_thread(self._read)
         try:
             remove_leftovers(self.base.project)
+            in_thread(self._keep_history)
             while reader.is_alive() and not must_end():
                 reader.join(WATCH_SECONDS)
                 self._report_progress()
+            self.base.jobs.close()
+            in_thread(self._take_in, False).join(LAST_INTAKE_SECONDS)
         finally:
             self._exit()
+
+    def _keep_history(self) -> None:
+        """Takes the project's conversations in, now and then, so that we have them before their host deletes them."""
+        time.sleep(FIRST_INTAKE_SECONDS)
+        self._take_in(is_first=True)
+        while True:
+            time.sleep(INTAKE_SECONDS)
+            self._take_in(is_first=False)
+
+    def _take_in(self, is_first: bool) -> None:
+        """Takes in what is new, by another process. Once the server is ending, it does a little of that itself."""
+        try:
+            project = self._current_project()[0]
+            call = self.base.but(project=project, settings=load_settings(project))
+            if self.silent or not project.known or "sessions" in call.settings.disable:
+                return
+            if is_first:
+                archive_apart(call)
+                return
+            if not (exists(project.cache("history.db")) or list_folder(project.cache("waiting"))):
+                return
+            with call.history() as history:
+                behind = [archive for archive in latest_first(history.archives()) if not is_current(history, archive)]
+                if call.jobs.closed:
+                    archive_all(history, behind, float("inf"))
+                elif behind:
+                    archive_apart(call)
+        except (Problem, OSError) as error:
+            log_error("archive", error)
 
     def _read(self) -> None:
         """Takes each line of input. At its end, calls that are under way get a moment to reply."""
@@ -27266,6 +27844,137 @@ def command_handoff(options: argparse.Namespace) -> int:
     return 0
 
 
+SHORT_ID_CHARS = 8
+LISTED_TITLE_BYTES = 80
+HISTORY_REPLY_BYTES = 6 * KB
+# What could move a terminal's cursor or change its state, and what turns text round.
+CONTROL_CHARACTER = regex("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def _say_to_a_person(text: str, marked: Sequence[re.Pattern[str]] = ()) -> None:
+    """Prints stored text, which can send no control code. On a terminal, the `marked` words stand out."""
+    text = CONTROL_CHARACTER.sub("", text)
+    if marked and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        words = "|".join(f"(?:{needle.pattern})" for needle in marked)
+        text = re.sub(rf"(?i)(?<![^\W_])(?:{words})[a-z]{{0,9}}", "\x1b[1;33m\\g<0>\x1b[m", text)
+    say(text)
+
+
+def _short_ids(ids: Iterable[str]) -> dict[str, str]:
+    """For each id, a start of it that no other of these has."""
+    ordered = ["", *sorted(set(ids)), ""]
+    shared = [len(os.path.commonprefix(pair)) for pair in zip(ordered, ordered[1:])]
+    return {name: name[: max(SHORT_ID_CHARS, 1 + max(pair))] for name, *pair in zip(ordered[1:-1], shared, shared[1:])}
+
+
+def _conversation_row(about: Json, short_id: str, is_global: bool) -> str:
+    """A conversation's line in a list, or above its hits."""
+    project = [_in_columns(about["project"], 16)] * is_global
+    size = f"{counted(about['prompts'], 'prompt'):11}"
+    start = "  ".join([short_id.ljust(SHORT_ID_CHARS), about["last_active"], f"{about['host']:6}", *project, size, ""])
+    return start + one_line(about["title"], LISTED_TITLE_BYTES)
+
+
+def _listed_conversations(intake: Intake, is_global: bool, since: float, until: float) -> list[Json]:
+    """The conversations in which something was said between two times, the latest first."""
+    found = []
+    for history in intake.histories(is_global):
+        with history:
+            said = "SELECT 1 FROM messages WHERE archive = ? AND kind IN ('user', 'agent') AND time >= ? AND time < ?"
+            for archive in (archive for archive in intake.archives(history) if not archive.agent):
+                if history.db.one(f"{said} LIMIT 1", archive.id, since, until):
+                    found.append(about_conversation(history, archive))
+    return sorted((about for about in found if about["title"]), key=lambda about: about["last_active"], reverse=True)
+
+
+def _found_conversations(intake: Intake, is_global: bool, request: SearchRequest) -> tuple[list[Json], ArchiveMatches]:
+    """The conversations that a search finds, the best first, each with its hits."""
+    matches = intake.matches(is_global, request).get(request.queries[0]) or ArchiveMatches([], [])
+    rooms = [SNIPPET_BYTES[1]] * (request.limit or USUAL_HITS)
+    groups = by_conversation(shown_passages(matches.passages, rooms, 0 if request.limit else HISTORY_REPLY_BYTES))
+    found = []
+    for group in groups:
+        first = group[0][0]
+        with first.history as history:
+            about = about_conversation(history, first.archive)
+        about["hits"] = [
+            {
+                "time": hit.when,
+                "who": hit.hit.chunk.title,
+                "lines": f"{min(lines)}-{max(lines)}",
+                "text": _with_gaps_marked(lines),
+            }
+            for hit, lines in sorted(group, key=lambda item: item[0].hit.line)
+        ]
+        found.append(about)
+    return found, matches
+
+
+def _show_conversation(intake: Intake, wanted: str, as_json: bool) -> None:
+    """`history --show`: prints the conversation whose id starts so, from this project or else from any."""
+    wanted = wanted.strip().removeprefix(ARCHIVE_LABEL)
+    found: list[tuple[History, Archive]] = []
+    for is_global in False, True:
+        for history in intake.histories(is_global) if wanted and not found else ():
+            with history:
+                discover(history, wanted.rpartition("/")[2])
+                found += [(history, item) for item in history.archives(LABEL_STARTS, ARCHIVE_LABEL + wanted)]
+    found = [pair for pair in found if pair[1].label == ARCHIVE_LABEL + wanted][:1] or found
+    if not found:
+        raise Problem(
+            f'No conversation has an id that starts with "{clip(wanted, 80)}". `{NAME} history --all` lists them.'
+        )
+    if found[1:]:
+        ids = some_of([archive.label.removeprefix(ARCHIVE_LABEL) for _, archive in found], 5)
+        raise Problem(f'{len(found)} conversations have an id that starts with "{wanted}": {ids}. Give more of it.')
+    with found[0][0] as history:
+        archive = up_to_date(history, found[0][1])
+        about, messages = about_conversation(history, archive), told_messages(history, archive)
+        if as_json:
+            say(json.dumps(about | {"messages": list(messages)}, indent=2))
+        else:
+            _say_to_a_person("\n\n".join(conversation_page(about, messages)))
+
+
+def command_history(options: argparse.Namespace) -> int:
+    """`history`: lists conversations, searches them, or shows one."""
+    intake = Intake(_terminal_call(options), is_patient=True)
+    since, until = times_between(options.since, options.until)
+    if options.show is not None:
+        if options.words:
+            raise Problem("--show prints a whole conversation, and takes no words. To search, leave it out.")
+        _show_conversation(intake, options.show, options.json)
+        return 0
+    query, notes = " ".join(options.words).strip(), []
+    limit = max(0, options.limit)
+    if query:
+        request = SearchRequest(checked_queries([query]), min(limit, MAX_HITS), since=since, until=until)
+        found, matches = despite_damage(lambda: _found_conversations(intake, options.all, request))
+        notes += [matches.withheld, f"Nowhere in them: {some_of(matches.nowhere, 8)}" * bool(matches.nowhere and found)]
+    else:
+        found = despite_damage(lambda: _listed_conversations(intake, options.all, since, until))[: limit or None]
+    show_progress("")
+    if not found:
+        wider = "" if options.all else " in this project; --all covers every project"
+        notes.append(f"No conversation {'matches' if query else 'was found'}{wider}.")
+    elif query:
+        notes.append(
+            f"`{NAME} history --show ID` prints a conversation, and `{NAME} read conversation:ID 12-20` some lines."
+        )
+    if options.json:
+        say(json.dumps(found, indent=2))
+    short_ids = _short_ids(about["id"] for about in found)
+    for about in () if options.json else found:
+        _say_to_a_person(_conversation_row(about, short_ids[about["id"]], options.all))
+        for hit in about.get("hits", ()):
+            _say_to_a_person(f"  {hit['who']}, {hit['time']}")
+            _say_to_a_person("    " + hit["text"].replace("\n", "\n    "), needles_of(query))
+        write_out(b"\n" * bool(query))
+    if note := paragraphs_of(*notes[: 2 if options.json else None], intake.note):
+        sys.stderr.buffer.write(CONTROL_CHARACTER.sub("", note).encode(errors="replace") + b"\n")
+    return 0
+
+
 def _latest_session(log: Database) -> str:
     return log.one("SELECT id FROM sessions WHERE NOT instr(id, ?) ORDER BY seen DESC LIMIT 1", BEFORE_RESET) or ""
 
@@ -27538,6 +28247,21 @@ COMMANDS = (
         ),
     ),
     Subcommand(
+        "history",
+        command_history,
+        "list, search and read past conversations",
+        (
+            option("words", "what to search for (default: list the conversations)", nargs="*"),
+            flag("--all", "cover every project"),
+            option("--since", ABOUT_SINCE, metavar="DATE", default=""),
+            option("--until", ABOUT_UNTIL, metavar="DATE", default=""),
+            option("--show", "print one conversation as Markdown; the start of its id is enough", metavar="ID"),
+            option("--limit", "so many conversations, or in a search so many hits", type=int, metavar="N", default=0),
+            flag("--json", "for programs"),
+            PROJECT_OPTION,
+        ),
+    ),
+    Subcommand(
         "handoff",
         command_handoff,
         "print a conversation's state, to go on with it elsewhere",
@@ -27701,6 +28425,16 @@ def parse_command_line(arguments: list[str]) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
+def take_in_all(folder: str, is_global: bool) -> None:
+    """For a process of its own, beside the user's work: archives and indexes all that is new."""
+    if sys.platform != "win32":
+        os.nice(10)
+    project = find_project(folder)
+    Intake(first_call(project, UNKNOWN_HOST, load_settings(project)), is_patient=True).matches(
+        is_global, SearchRequest([])
+    )
+
+
 def _dispatch(arguments: list[str]) -> int:
     """Runs the command that the arguments name, and gives its exit code.
 
@@ -27716,11 +28450,7 @@ def _dispatch(arguments: list[str]) -> int:
         capture_in_time(int(arguments[1]), arguments[2])
         return 0
     if arguments[:1] == ["archive-all"]:
-        with open_history(find_project(arguments[1])) as history, open_history_index(history) as index:
-            discover(history)
-            index_archives(
-                history, index, archive_all(history, latest_first(history.archives()), float("inf"))[0], float("inf")
-            )
+        take_in_all(arguments[1], is_global=arguments[2:] == ["all"])
         return 0
     if arguments == ["trim-cache"]:
         trim_cache(load_settings(), dialects())

@@ -10,6 +10,7 @@ BENCHMARKS = (
     *NEED_CORPUS,
     "conversations",
     "compaction",
+    "history",
     "code_search",
     "fresh",
     "decisions",
@@ -27,6 +28,7 @@ parser.add_argument("--corpus", type=lambda path: Path(path).resolve(), help="se
 parser.add_argument("--transcripts", type=lambda path: str(Path(path).resolve()), help="a folder of real ones")
 parser.add_argument("--repositories", type=lambda path: Path(path).resolve(), help="holds clones of flask and pflag")
 parser.add_argument("--fresh", type=lambda path: Path(path).resolve(), help="see docs/benchmarks.md for its layout")
+parser.add_argument("--sizes", type=int, nargs="*", default=[300, 3000], help="MB of transcripts, for `history`")
 parser.add_argument("--aside", action="store_true", help="score the third of it that is never tuned on")
 parser.add_argument("--picture", type=Path, help="where `conversations` is to draw the largest one, as SVG")
 options = parser.parse_args()

@@ -78,3 +78,9 @@ def test_the_plugin(also_installed, user, claude):
         "read": 1,
     }
     assert "Call ctx_doctor" in text_of(claude.ask("/context-mode:ctx-doctor")[0])
+
+
+def test_the_slash_commands_work_and_cost_no_context(user, claude):
+    user.cli("install", "claude")
+    assert "ctx-search" not in text_of(claude.ask("Hello")[0])
+    assert "Answer from the hits: rounding of prices" in text_of(claude.ask("/ctx-search rounding of prices")[0])

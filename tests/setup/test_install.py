@@ -110,7 +110,16 @@ def test_no_trust_is_granted(user):
     for word in '"trust"', "approv", "Approve", '"allow', "AGENTS":
         assert word not in written
     assert "trust the new hooks" in said
-    assert not list(user.home.rglob("*.md"))
+    assert {path.parent.name for path in user.home.rglob("*.md")} == {"commands"}
+
+
+def test_a_slash_command_of_the_users_own_stays(user):
+    own = user.write(user.home / ".claude/commands/ctx-stats.md", "Mine")
+    quick_install(user, "claude")
+    assert own.with_stem("ctx-search").exists()
+    assert "[FAIL]" not in user.cli("doctor")
+    user.cli("uninstall")
+    assert [path.read_text() for path in own.parent.iterdir()] == ["Mine"]
 
 
 @pytest.mark.slow
