@@ -13679,11 +13679,13 @@ class ArchiveSearcher:
 
     def matches(self, query: str, content_type: str, limit: int) -> ArchiveMatches:
         """The passages that match a query: at least `limit` of them, if there are so many."""
-        query = query.strip()
+        is_phrase = bool(re.fullmatch(r'\s*"[^"]+"\s*', query))  # then only those with its words in a row count
+        query = query.strip().strip('"' * is_phrase)
         said, results, terms, nowhere = self._ranked(query, max(READ_MATCHES, limit))
         scores: dict[int, float | None] = dict.fromkeys(results if content_type != "prose" else ())
         scores |= said if content_type != "code" else {}
         passages = [item for row, score in scores.items() for item in self._passages(row, score, query, terms)]
+        passages = [item for item in passages if not is_phrase or query.lower() in item.hit.text.lower()]
         passages.sort(key=lambda item: item.rank)
         denied = [row for row in results if WITHHELD.search(self.message(row)[2])] if self.history.guard.rules else []
         withheld = group_of(WITHHELD.search(self.message(denied[0])[2]), 0) if denied else ""
@@ -15343,18 +15345,26 @@ def told_messages(history: History, archive: Archive) -> Iterator[Json]:
                 tool = "" if event.command else message.tool.rpartition("__")[2] + " "
                 text = dig_text(event.args, "plan") if event.role == "plan" else ""
                 kind = "plan" if text else kind
-                text = text or tool + call_subject(event) + f" → {message.status}" * message.failed
+                text = (
+                    text
+                    or tool
+                    + call_subject(event).replace(home() + os.sep, "~" + os.sep)
+                    + f" → {message.status}" * message.failed
+                )
             elif question := dig_text(message.args, "question"):
                 text = f"{quoted(question)}\n\n{text}"
             yield {"kind": kind, "time": item.when, "lines": f"{item.first}-{item.last}", "text": text}
 
 
-def _as_paragraphs(text: str) -> str:
-    """A message for a page of Markdown. Its headings stand below the page's, and an open fence is closed."""
+def _as_paragraphs(text: str, is_users: bool) -> str:
+    """A message for a page of Markdown, with any open fence closed.
+
+    The agent's headings stand below the page's. The user's "#" mostly starts a pasted line, and stays as it is.
+    """
     lines, is_code = [], False
     for line in text.strip().split("\n"):
         is_code ^= line.lstrip().startswith("```") and line.count("```") == 1
-        lines.append(line if is_code else re.sub(r"^(#{1,4}) ", r"##\1 ", line))
+        lines.append(line if is_code else re.sub(r"^(#{1,4}) ", r"\\\1 " if is_users else r"##\1 ", line))
     return "\n".join(lines + ["```"] * is_code)
 
 
@@ -15366,6 +15376,7 @@ def conversation_page(about: Json, messages: Iterable[Json]) -> Iterator[str]:
     yield f"{about['host']} in {about['project']}, {when}. Its id is `{about['id']}`."
     if about["resume"]:
         yield f"To resume it:\n\n```sh\n{about['resume']}\n```"
+    yield f"Numbers in brackets are lines of its archive, as in `{NAME} read {ARCHIVE_LABEL}{about['id']} 1-20`."
     asides = {"compaction": "*The conversation was compacted here.*", "gap": "*Something is missing here.*"}
     speaker = ""
     for kind, group in groupby(messages, lambda message: message["kind"]):
@@ -15380,7 +15391,7 @@ def conversation_page(about: Json, messages: Iterable[Json]) -> Iterator[str]:
         if kind == "call":
             yield "\n".join(f"- {call['text']} [{call['lines']}]" for call in run)
         else:
-            yield from (_as_paragraphs(message["text"]) for message in run)
+            yield from (_as_paragraphs(message["text"], now == "User") for message in run)
 
 
 # -- Compaction --
@@ -25918,6 +25929,7 @@ class Intake:
         self.archiving_ends, self.indexing_ends = start + share * ARCHIVING_SECONDS, start + share * INDEXING_SECONDS
         self.notes: dict[str, str] = {}
         self.scope: list[str] = []
+        self.only = ""  # the start of a conversation's id, to leave the others out
 
     @property
     def note(self) -> str:
@@ -25940,7 +25952,7 @@ class Intake:
         """All of a history's archives, up to date as far as there is time; the latest first."""
         if not discover(history, "", self.archiving_ends):
             self._ran_out([])
-        known = latest_first(history.archives())
+        known = latest_first(history.archives("instr(session, ?) = 1", self.only))
         behind = [archive for archive in known if not is_current(history, archive)]
         current, unfinished = archive_all(history, self._shown(behind, "Reading"), self.archiving_ends)
         if unfinished:
@@ -27846,7 +27858,8 @@ def command_handoff(options: argparse.Namespace) -> int:
 
 SHORT_ID_CHARS = 8
 LISTED_TITLE_BYTES = 80
-HISTORY_REPLY_BYTES = 6 * KB
+FOUND_CONVERSATIONS = 8
+SPEAKER_TITLES = {"": "", "user": "the user", "agent": "the agent", "tools": "a call"}  # by what --who takes
 # What could move a terminal's cursor or change its state, and what turns text round.
 CONTROL_CHARACTER = regex("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -27887,27 +27900,42 @@ def _listed_conversations(intake: Intake, is_global: bool, since: float, until: 
     return sorted((about for about in found if about["title"]), key=lambda about: about["last_active"], reverse=True)
 
 
-def _found_conversations(intake: Intake, is_global: bool, request: SearchRequest) -> tuple[list[Json], ArchiveMatches]:
-    """The conversations that a search finds, the best first, each with its hits."""
-    matches = intake.matches(is_global, request).get(request.queries[0]) or ArchiveMatches([], [])
-    rooms = [SNIPPET_BYTES[1]] * (request.limit or USUAL_HITS)
-    groups = by_conversation(shown_passages(matches.passages, rooms, 0 if request.limit else HISTORY_REPLY_BYTES))
+def _found_conversations(
+    intake: Intake, options: argparse.Namespace, request: SearchRequest
+) -> tuple[list[Json], ArchiveMatches]:
+    """The conversations that a search finds, the best first, each with its best hits and the words that those lack."""
+    query = request.queries[0]
+    matches = intake.matches(options.all, request).get(query) or ArchiveMatches([], [])
+    passages = [item for item in matches.passages if item.hit.chunk.title.startswith(SPEAKER_TITLES[options.who])]
+    groups = by_conversation(shown_passages(passages, [SNIPPET_BYTES[1]] * USUAL_HITS, MAX_REPLY_BYTES))
     found = []
-    for group in groups:
-        first = group[0][0]
-        with first.history as history:
-            about = about_conversation(history, first.archive)
+    for group in groups[: max(0, options.limit) or FOUND_CONVERSATIONS]:
+        with group[0][0].history as history:
+            about = about_conversation(history, group[0][0].archive)
+        best = sorted(group[: None if intake.only else USUAL_HITS], key=lambda item: item[0].hit.line)
         about["hits"] = [
             {
-                "time": hit.when,
-                "who": hit.hit.chunk.title,
+                "time": item.when,
+                "who": item.hit.chunk.title,
                 "lines": f"{min(lines)}-{max(lines)}",
                 "text": _with_gaps_marked(lines),
             }
-            for hit, lines in sorted(group, key=lambda item: item[0].hit.line)
+            for item, lines in best
         ]
-        found.append(about)
+        words = haystack("\n".join(item.hit.text for item, _ in group))
+        about["lacks"] = [" ".join(term.parts) for term in group[0][0].terms if term.needle not in words]
+        found.append(about | {"more_hits": len(group) - len(best)})
     return found, matches
+
+
+def _say_hits(about: Json, short_id: str, query: str) -> None:
+    """Prints what a search has found in one conversation."""
+    for hit in about["hits"]:
+        _say_to_a_person(f"  {hit['who']}, {hit['time']}")
+        _say_to_a_person("    " + hit["text"].replace("\n", "\n    "), needles_of(query))
+    lacks = f"These hits lack: {some_of(about['lacks'], 8)}. " * bool(about["lacks"])
+    more = f"--in {short_id} shows {about['more_hits']} more." * bool(about["more_hits"])
+    _say_to_a_person(f"  {lacks}{more}".rstrip() + "\n" * bool(lacks or more))
 
 
 def _show_conversation(intake: Intake, wanted: str, as_json: bool) -> None:
@@ -27947,9 +27975,10 @@ def command_history(options: argparse.Namespace) -> int:
         return 0
     query, notes = " ".join(options.words).strip(), []
     limit = max(0, options.limit)
+    intake.only = options.within.removeprefix(ARCHIVE_LABEL)
     if query:
-        request = SearchRequest(checked_queries([query]), min(limit, MAX_HITS), since=since, until=until)
-        found, matches = despite_damage(lambda: _found_conversations(intake, options.all, request))
+        request = SearchRequest(checked_queries([query]), MAX_HITS, since=since, until=until)
+        found, matches = despite_damage(lambda: _found_conversations(intake, options, request))
         notes += [matches.withheld, f"Nowhere in them: {some_of(matches.nowhere, 8)}" * bool(matches.nowhere and found)]
     else:
         found = despite_damage(lambda: _listed_conversations(intake, options.all, since, until))[: limit or None]
@@ -27959,17 +27988,15 @@ def command_history(options: argparse.Namespace) -> int:
         notes.append(f"No conversation {'matches' if query else 'was found'}{wider}.")
     elif query:
         notes.append(
-            f"`{NAME} history --show ID` prints a conversation, and `{NAME} read conversation:ID 12-20` some lines."
+            f"`{NAME} history --show ID` prints one with the way to resume it, and `{NAME} read conversation:ID 12-20` some lines."
         )
     if options.json:
         say(json.dumps(found, indent=2))
     short_ids = _short_ids(about["id"] for about in found)
     for about in () if options.json else found:
         _say_to_a_person(_conversation_row(about, short_ids[about["id"]], options.all))
-        for hit in about.get("hits", ()):
-            _say_to_a_person(f"  {hit['who']}, {hit['time']}")
-            _say_to_a_person("    " + hit["text"].replace("\n", "\n    "), needles_of(query))
-        write_out(b"\n" * bool(query))
+        if query:
+            _say_hits(about, short_ids[about["id"]], query)
     if note := paragraphs_of(*notes[: 2 if options.json else None], intake.note):
         sys.stderr.buffer.write(CONTROL_CHARACTER.sub("", note).encode(errors="replace") + b"\n")
     return 0
@@ -28251,12 +28278,14 @@ COMMANDS = (
         command_history,
         "list, search and read past conversations",
         (
-            option("words", "what to search for (default: list the conversations)", nargs="*"),
+            option("words", "what to search for; '\"in quotes\"' for a phrase (default: list them)", nargs="*"),
             flag("--all", "cover every project"),
             option("--since", ABOUT_SINCE, metavar="DATE", default=""),
             option("--until", ABOUT_UNTIL, metavar="DATE", default=""),
-            option("--show", "print one conversation as Markdown; the start of its id is enough", metavar="ID"),
-            option("--limit", "so many conversations, or in a search so many hits", type=int, metavar="N", default=0),
+            option("--show", "print one as Markdown, with the way to resume it", metavar="ID"),
+            option("--in", "search only the one whose id starts so", metavar="ID", dest="within", default=""),
+            option("--who", "only hits from them", choices=list(SPEAKER_TITLES)[1:], default=""),
+            option("--limit", "so many conversations", type=int, metavar="N", default=0),
             flag("--json", "for programs"),
             PROJECT_OPTION,
         ),

@@ -79,6 +79,19 @@ def test_a_search_groups_its_hits_under_their_conversations(past, user):
     assert "--all covers every project" in user.cli("history", "pond")
 
 
+def test_no_conversation_takes_all_the_room_and_a_search_can_be_narrowed(past, user):
+    agent = conversation(user, "cccc", "2026-11-01", "Round the taxes")
+    for name in "abcdef":
+        agent.say(f"Now I round the part {name}.")
+    found = user.cli("history", "round", "taxes")
+    assert "--in cccc shows 5 more." in found
+    assert "These hits lack: taxes." in found
+    assert user.cli("history", "round", "--in", "cc").count("Now I round") == 6
+    assert "Now I round" not in user.cli("history", "round", "--who", "user")
+    assert len(ids(user, "round", "--limit", "2")) == 2
+    assert ids(user, '"Round Nothing"') == ["aaaa2222-autumn"]
+
+
 def test_it_shows_a_conversation_as_markdown_with_the_way_to_resume_it(user):
     agent = conversation(user, "s1", "2026-04-02", "# Rounding\nHow shall we round?", "Like this:\n```py\n# half up")
     agent.did("Bash", "Exit code 1\nsecret detail", failed=True, command="make test")
@@ -89,7 +102,7 @@ def test_it_shows_a_conversation_as_markdown_with_the_way_to_resume_it(user):
     agent.write("user", "Use cents")
     page = user.cli("history", "--show", "s")
     assert f"```sh\ncd {user.project} && claude --resume s1\n```" in page
-    assert "## User · 2026-04-02 10:00\n\n### Rounding\nHow shall we round?\n\n## Agent\n" in page
+    assert "## User · 2026-04-02 10:00\n\n\\# Rounding\nHow shall we round?\n\n## Agent\n" in page
     assert "```py\n# half up\n```\n\n- `make test` → exit 1 [8-12]\n- Read prices.py [13-16]\n" in page
     assert "Use floats" not in page
     assert json.loads(user.cli("history", "--show", "s1", "--json"))["messages"][-1]["text"] == "Use cents"
