@@ -12609,8 +12609,13 @@ class Archive(Record):
         return (self.id << ID_BITS) + place
 
     @cached_property
+    def stamp(self) -> str:
+        """Its transcript's, when that was first looked at; "" if there is none."""
+        return file_stamp(self.path)
+
+    @property
     def last_active(self) -> float:
-        return modified_time(self.path) or self.seen
+        return int(self.stamp.partition(":")[2] or 0) / 1e9 or self.seen
 
     @property
     def can_be_resumed(self) -> bool:
@@ -12946,8 +12951,7 @@ def up_to_date(history: History, archive: Archive, deadline: float = float("inf"
 
 def is_current(history: History, archive: Archive) -> bool:
     """Whether there is nothing to add to an archive: it has all of its transcript, or that is gone or purged."""
-    is_unchanged = file_stamp(archive.path) in ("", archive.read_at)
-    return is_unchanged or modified_time(archive.path) <= history.purged_until(archive.session)
+    return archive.stamp in ("", archive.read_at) or archive.last_active <= history.purged_until(archive.session)
 
 
 # -- Finding conversations --
@@ -12968,8 +12972,8 @@ def transcripts_in(paths: Iterable[str]) -> list[str]:
             continue
         errors: list[OSError] = []
         walked = os.walk(path, onerror=errors.append)
-        inside = [os.path.join(folder, name) for folder, _, names in walked for name in names]
-        found += sorted(item for item in inside if item.removesuffix(PACKED).endswith(".jsonl"))
+        inside = [start + name for folder, _, names in walked for start in [os.path.join(folder, "")] for name in names]
+        found += sorted(item for item in inside if item.endswith((".jsonl", ".jsonl" + PACKED)))
         found += [error.filename for error in errors]
     return list(dict.fromkeys(found))
 
@@ -13040,7 +13044,8 @@ def _root_in(project: Project, former: Sequence[str], folder: str) -> str:
 def discover(history: History, name: str = "", deadline: float = float("inf")) -> bool:
     """Registers the project's transcripts that have `name` in theirs. True if there was time to look at all."""
     transcripts, is_complete = _found_transcripts(history, name, deadline)
-    root_of = lru_cache(maxsize=None)(partial(_root_in, history.project, former_roots(history.project)))
+    former = former_roots(history.project) if transcripts else []
+    root_of = lru_cache(maxsize=None)(partial(_root_in, history.project, former))
     for found in transcripts:
         if root := root_of(found.folder):
             changed = modified_time(found.path)
@@ -13444,6 +13449,8 @@ PASSAGES_OF_A_MESSAGE = 3
 LEADING_PASSAGES = 7
 FURTHER_SHARE = 0.4  # of the best passage's score, that one needs in order to come unasked
 LINES_ROUND_MATCH = 3
+MATCHING_RESULTS = f"""SELECT done.rowid FROM done CROSS JOIN scope ON archive = done.rowid >> {ID_BITS}
+    WHERE done MATCH ? AND +done.rowid BETWEEN start AND stop - 1"""
 MONTHS = "january february march april may june july august september october november december"
 NAMED_DATE = regex(
     rf"(?i)\b(?:(\d\d?)(?:st|nd|rd|th)? (?:of )?)?({MONTHS.replace(' ', '|')})\b"
@@ -13560,9 +13567,10 @@ class ArchiveSearcher:
 
     def _results(self, match: str, most: int, order: str = "done.rowid DESC") -> list[int]:
         """The ids of calls and notes that match."""
-        joined = f"done CROSS JOIN scope ON archive = done.rowid >> {ID_BITS}"
-        query = f"SELECT done.rowid FROM {joined} WHERE done MATCH ? AND +done.rowid BETWEEN start AND stop - 1"
-        return [row for (row,) in self.index.all(f"{query} ORDER BY {order} LIMIT ?", match, most)]
+        return [row for (row,) in self.index.all(f"{MATCHING_RESULTS} ORDER BY {order} LIMIT ?", match, most)]
+
+    def _count_results(self, match: str) -> int:
+        return int(self.index.one(f"SELECT count(*) FROM ({MATCHING_RESULTS} LIMIT ?)", match, COMMON_HOLDERS))
 
     def _turn_scores(self, holders: Sequence[list[Any]]) -> dict[int, float]:
         """By their numbers, the scores of turns, from those that hold each word. One with all the words has about 1."""
@@ -13620,7 +13628,7 @@ class ArchiveSearcher:
         terms = query_terms(query)[:SCANNED_TERMS]
         matches = ["" if term.is_symbol else fts_match(term) for term in terms]
         holders = [self._turns(match, COMMON_HOLDERS) if match else [] for match in matches]
-        counts = [len(self._results(match, COMMON_HOLDERS)) if match else 0 for match in matches]
+        counts = [self._count_results(match) if match else 0 for match in matches]
         total = sum(map(len, self.scope.values()))
         terms = [
             term.but(weight=_rarity(count + len(turns), total)) for term, count, turns in zip(terms, counts, holders)
@@ -27987,9 +27995,7 @@ def command_history(options: argparse.Namespace) -> int:
         wider = "" if options.all else " in this project; --all covers every project"
         notes.append(f"No conversation {'matches' if query else 'was found'}{wider}.")
     elif query:
-        notes.append(
-            f"`{NAME} history --show ID` prints one with the way to resume it, and `{NAME} read conversation:ID 12-20` some lines."
-        )
+        notes.append(f"`{NAME} history --show ID` prints one, with the way to resume it.")
     if options.json:
         say(json.dumps(found, indent=2))
     short_ids = _short_ids(about["id"] for about in found)
