@@ -13443,7 +13443,7 @@ RESULT_WORTH = 0.5  # of a passage in a call or a note
 UNDONE_WORTH = 0.8
 LONG_TURN_CHARS = 1000  # a word in a message of this size counts for 0.7
 OPENING_WORTH = 1.2  # of the first request, which says what a conversation is about
-COMMON_HOLDERS = 4000  # only so many messages with one word are looked at
+COMMON_HOLDERS = 3000  # only so many messages with one word are looked at, and it counts for no neighbour then
 READ_MATCHES = 24  # of each sort
 PASSAGES_OF_A_MESSAGE = 3
 LEADING_PASSAGES = 7
@@ -13531,6 +13531,7 @@ class ArchiveSearcher:
         self.archives = {archive.id: archive for archive in archives}
         self.project_name = ""
         self.undone = lru_cache(maxsize=None)(self._undone)
+        self.needles_of = lru_cache(maxsize=1)(needles_of)
         self.scope = {archive.id: self._ids_between(archive, since, until) for archive in archives}
         index.run("PRAGMA temp_store = MEMORY")
         index.run("CREATE TEMP TABLE IF NOT EXISTS scope (archive INTEGER PRIMARY KEY, start INTEGER, stop INTEGER)")
@@ -13585,7 +13586,7 @@ class ArchiveSearcher:
             weights.append(weight := _rarity(len(turns), total if len(turns) < COMMON_HOLDERS else 4 * len(turns)))
             own = [(turn, weight / (1 + size / LONG_TURN_CHARS) ** 0.5) for turn, size in turns]
             credit: dict[int, float] = {}
-            for step, share in shares:
+            for step, share in shares if len(turns) < COMMON_HOLDERS else shares[-1:]:
                 credit |= {turn + step: share * worth for turn, worth in own}
             for turn, worth in credit.items():
                 scores[turn] = scores.get(turn, 0) + worth
@@ -13660,7 +13661,7 @@ class ArchiveSearcher:
         kind = item.message.kind
         speaker = f"a call of {item.message.tool}" if kind == "call" else SPEAKERS.get(kind, "the host")
         speaker += " · undone" * self.is_undone(row)
-        needles = list(zip(needles_of(query), terms))
+        needles = list(zip(self.needles_of(query), terms))
         whole = sum(term.weight for term in terms) or 1
         hits = []
         for start, end in cut_ranges(text, len(heading) + 1, len(text), CHUNK_CHARS):
@@ -27942,7 +27943,7 @@ def _say_hits(about: Json, short_id: str, query: str) -> None:
         _say_to_a_person(f"  {hit['who']}, {hit['time']}")
         _say_to_a_person("    " + hit["text"].replace("\n", "\n    "), needles_of(query))
     lacks = f"These hits lack: {some_of(about['lacks'], 8)}. " * bool(about["lacks"])
-    more = f"--in {short_id} shows {about['more_hits']} more." * bool(about["more_hits"])
+    more = f"--in {short_id} shows more." * bool(about["more_hits"])
     _say_to_a_person(f"  {lacks}{more}".rstrip() + "\n" * bool(lacks or more))
 
 

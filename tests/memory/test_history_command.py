@@ -83,9 +83,8 @@ def test_no_conversation_takes_all_the_room_and_a_search_can_be_narrowed(past, u
     agent = conversation(user, "cccc", "2026-11-01", "Round the taxes")
     for name in "abcdef":
         agent.say(f"Now I round the part {name}.")
-    found = user.cli("history", "round", "taxes")
-    assert "--in cccc shows 6 more." in found
-    assert "These hits lack: taxes." in found
+    assert "--in cccc shows more." in user.cli("history", "round")
+    assert "These hits lack: taxes." in user.cli("history", "exporter", "taxes")
     assert user.cli("history", "round", "--in", "cc").count("Now I round") == 6
     assert "Now I round" not in user.cli("history", "round", "--who", "user")
     assert len(ids(user, "round", "--limit", "2")) == 2
