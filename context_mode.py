@@ -457,6 +457,7 @@ def _time_span(text: str, name: str) -> tuple[float, float]:
     from datetime import datetime, timedelta
 
     words = {"today": "0 days", "yesterday": "1 day"}.get(text.strip().lower(), text.strip())
+    words = re.sub(r"(?i)^(?:last|an?) ", "1 ", words)
     try:
         if ago := re.fullmatch(
             r"(?i)(\d{1,5}) ?(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?|mo(?:nths?)?|y(?:ears?)?)(?: ago)?", words
@@ -10448,6 +10449,7 @@ QUOTED_FILE = regex(
     r"(?m)^(?:\d{1,9}: )?(?:(?:\+\+\+|---) [ab]/(.{1,300})$|([^\n:]{1,300}?)(?=:|-\d{1,9}-|\n *\d{1,9}[:-]))"
 )
 QUOTED_FILES = 5000  # of one output
+NO_PLAIN_PART = r"\[.*\]|\{.*\}|\.\.|[*?/~\\]"  # of a rule's pattern
 PATH_WORD = regex(r"(?<![\w.~*/-])[\w.~*-]{0,200}+/[\w.*/-]{0,300}")
 
 
@@ -10474,24 +10476,29 @@ def files_quoted(text: str, folders: Iterable[str]) -> list[str]:
 class ReadGuard:
     """The user's rules that deny the reading of files. Where they cannot be read themselves, they deny all."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, reader: Project | None = None) -> None:
+        """`reader` is the project that asks, where that is another."""
         self.project = project
-        try:
-            self.rules = [rule for rule in load_rules(project) if (rule.tool, rule.effect) == ("Read", "deny")]
-        except Problem:
-            self.rules = [PermissionRule("deny", "Read", "", "a file of settings that cannot be read", "")]
+        self.rules: list[tuple[PermissionRule, Project]] = []
+        for place in [project] if reader in (None, project) else [project, reader or project]:
+            try:
+                self.rules += [
+                    (rule, place) for rule in load_rules(place) if (rule.tool, rule.effect) == ("Read", "deny")
+                ]
+            except Problem:
+                self.rules.append(
+                    (PermissionRule("deny", "Read", "", "a file of settings that cannot be read", ""), place)
+                )
         # Each rule's longest plain part. Most paths lack them all, which is much quicker to see.
-        self.parts = [
-            max(re.split(r"\[.*\]|\{.*\}|\.\.|[*?/~\\]", rule.pattern.lower()), key=len) for rule in self.rules
-        ]
+        self.parts = [max(re.split(NO_PLAIN_PART, rule.pattern.lower()), key=len) for rule, _ in self.rules]
         self._rule_for = lru_cache(maxsize=None)(self._look_up)
 
     def _look_up(self, path: str) -> PermissionRule | None:
         path = self.project.path(path.replace("\0", ""))
         spellings = f"{path}\n{os.path.realpath(path)}".lower()
-        rules = [rule for rule, part in zip(self.rules, self.parts) if part in spellings]
-        inside = os.path.join(path, ANY_FILE)  # a folder stands for its files
-        return rule_for_path(rules, path, self.project) or rule_for_path(rules, inside, self.project)
+        likely = (pair for pair, part in zip(self.rules, self.parts) if part in spellings)
+        paths = path, os.path.join(path, ANY_FILE)  # a folder stands for its files
+        return next((rule for rule, place in likely if any(rule_for_path([rule], item, place) for item in paths)), None)
 
     def notice(self, paths: Iterable[str]) -> str:
         """What to give in place of a text that came from these files, or "" if it may be given."""
@@ -12547,6 +12554,7 @@ HISTORY = Schema(
     sync="NORMAL",
 )
 ARCHIVE_LABEL = "conversation:"  # then its id, and after a slash a subagent's
+SHORT_ID_CHARS = 8  # of an id, that stand for it
 ID_BITS = 32  # a message's id is its archive's, shifted by so many bits, plus its place in that archive
 LABEL_STARTS = "instr(lower(label), lower(:1)) = 1 AND (agent = '' OR instr(:1, '/'))"  # a condition on archives
 WAITING_PER_COMMIT = 200
@@ -12657,6 +12665,8 @@ class History:
         self.project, self.dialects, self.folder = project, dialects, folder
         self.db = Database(os.path.join(folder, "history.db"), HISTORY, wait)
         self.purged = purge_times(folder)
+        self.reader = project  # whose rules hold too
+        self.terms_for = lru_cache(maxsize=None)(self._terms_for)
         self.skipped: dict[str, str] = {}  # by its name, why a transcript could not be read
 
     def __enter__(self) -> History:
@@ -12668,21 +12678,15 @@ class History:
 
     @cached_property
     def guard(self) -> ReadGuard:
-        return ReadGuard(self.project)
+        return ReadGuard(self.project, self.reader)
 
-    @cached_property
-    def limits(self) -> dict[str, float]:
-        """By each host for which the user has set a limit, here or there, the time before which conversations go."""
-        ours = load_settings(self.project).keep_days
-        days = {
-            host: min(filter(None, [ours, dialect.kept_days(self.project)]), default=0)
-            for host, dialect in self.dialects.items()
-        }
-        return {host: time.time() - count * DAY for host, count in days.items() if count > 0}
-
-    def is_overdue(self, host: str, last_active: float) -> bool:
-        """Whether the user wants no conversation of this host kept that is as old as this."""
-        return last_active < self.limits.get(host if host in self.dialects else "", 0)
+    def _terms_for(self, host: str, folder: str) -> tuple[bool, float]:
+        """Whether conversations of this host in this folder are taken in, and the time before which they go."""
+        there = self.project.but(folder=folder or self.project.folder)
+        settings = load_settings(there)
+        limits = settings.keep_days, (self.dialects.get(host) or self.dialects[""]).kept_days(there)
+        days = min(filter(None, limits), default=0)
+        return "sessions" not in settings.disable, time.time() - days * DAY if days else 0
 
     def purged_until(self, session: str) -> float:
         """The time up to which a conversation has been purged, or 0."""
@@ -12739,14 +12743,14 @@ class History:
             if (was_purged or (purged and entry.time <= purged)) and not text.startswith(f"{MESSAGE_MARK}rewind"):
                 text = purged_text(text)
             message = parse_message(text[: text.index("\n")], "", 0).message
-            size = byte_size(text)
-            row: list[object] = [archive.message_id(archive.count), archive.id, archive.lines + 1, size, entry.time]
+            size, when = byte_size(text), entry.time or archive.last_active
+            row: list[object] = [archive.message_id(archive.count), archive.id, archive.lines + 1, size, when]
             row += [message.kind, message.tool, message.status, entry.identity, entry.offset, text]
             self.db.run("INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
             archive.count += 1
             archive.lines += text.count("\n")
             archive.size += size
-            archive.seen = entry.time or archive.seen
+            archive.seen = when
             if message.kind == "compaction":
                 archive.departed = archive.count
             elif message.kind in ("call", "note"):
@@ -13049,7 +13053,8 @@ def discover(history: History, name: str = "", deadline: float = float("inf")) -
     for found in transcripts:
         if root := root_of(found.folder):
             changed = modified_time(found.path)
-            if changed > history.purged_until(found.session) and not history.is_overdue(found.host, changed):
+            is_taken_in, oldest = history.terms_for(found.host, found.folder)
+            if is_taken_in and changed > max(oldest, history.purged_until(found.session)):
                 history.register(Recording(found.host, found.session, found.agent, found.path, root, found.folder))
     return is_complete
 
@@ -13057,8 +13062,9 @@ def discover(history: History, name: str = "", deadline: float = float("inf")) -
 def all_projects(history: History, deadline: float) -> tuple[dict[str, Project], bool]:
     """By its data folder, each project that has a history or a transcript, and is not switched off; and if that is all.
 
-    A project's own folder may be gone. It has been one of another's worktrees then, or is one of its own.
+    A folder that is gone was one of a known project's, or else stands for a project of its own.
     """
+    note_home(history.project)
     projects = {folder: project_of(folder) for folder in list_folder(data_path("projects")) if os.path.isdir(folder)}
     former = [root for project in projects.values() for root in former_roots(project)]
     transcripts, is_complete = _found_transcripts(history, "", deadline)
@@ -13066,10 +13072,10 @@ def all_projects(history: History, deadline: float) -> tuple[dict[str, Project],
         if os.path.isabs(folder) and not any(is_inside(folder, root) for root in former):
             project = project_at(folder)
             projects[project.data_folder] = project
+            former += [] if os.path.isdir(project.root) else [project.root]
     projects[history.folder] = history.project
-    return {
-        folder: item for folder, item in projects.items() if "sessions" not in load_settings(item).disable
-    }, is_complete
+    is_on = {folder: "sessions" not in load_settings(project).disable for folder, project in projects.items()}
+    return {folder: project for folder, project in projects.items() if is_on[folder]}, is_complete
 
 
 def skipped_note(history: History) -> str:
@@ -13453,7 +13459,7 @@ MATCHING_RESULTS = f"""SELECT done.rowid FROM done CROSS JOIN scope ON archive =
     WHERE done MATCH ? AND +done.rowid BETWEEN start AND stop - 1"""
 MONTHS = "january february march april may june july august september october november december"
 NAMED_DATE = regex(
-    rf"(?i)\b(?:(\d\d?)(?:st|nd|rd|th)? (?:of )?)?({MONTHS.replace(' ', '|')})\b"
+    rf"(?ai)\b(?:(\d\d?)(?:st|nd|rd|th)? (?:of )?)?({MONTHS.replace(' ', '|')})\b"
     r"(?: (\d\d?)\b(?:st|nd|rd|th)?)?(?:,? (\d{4}))?"
 )
 
@@ -13530,6 +13536,7 @@ class ArchiveSearcher:
         self.history, self.index = history, index
         self.archives = {archive.id: archive for archive in archives}
         self.project_name = ""
+        self.speaker = ""  # starts the title of the only one whose words are wanted
         self.undone = lru_cache(maxsize=None)(self._undone)
         self.needles_of = lru_cache(maxsize=1)(needles_of)
         self.scope = {archive.id: self._ids_between(archive, since, until) for archive in archives}
@@ -13607,12 +13614,21 @@ class ArchiveSearcher:
         rows = [
             found for found in self.index.all(listed, to_json(turns)) if found[1] in self.scope[found[1] >> ID_BITS]
         ]
+        if self.speaker:
+            kinds = to_json([kind for kind, title in SPEAKERS.items() if title.startswith(self.speaker)])
+            spoken = "SELECT 1 FROM messages WHERE id = ? AND kind IN (SELECT value FROM json_each(?))"
+            rows = [found for found in rows if self.history.db.one(spoken, found[1], kinds)]
         nearness = _nearness_in_time(query)
         found = {}
         for turn, row, when in rows:
             is_opening = turn % (1 << ID_BITS) == 1
             found[row] = scores.get(turn, 0) * (OPENING_WORTH if is_opening else 1) + DATE_BONUS * nearness(when)
-        best = sorted(found, key=lambda row: (-found[row], -row))[:most]
+        taken: Counter[int] = Counter()
+        best: list[int] = []
+        for row in sorted(found, key=lambda row: (-found[row], -row)):
+            taken[row >> ID_BITS] += 1
+            if len(best) < most and taken[row >> ID_BITS] <= max(READ_MATCHES // 2, most // len(self.archives)):
+                best.append(row)  # no conversation crowds the others out
         return {row: found[row] for row in [*best, *(row for turn, row, _ in rows if turn in in_a_row)]}
 
     def _best_results(self, query: str, terms: Sequence[Term], counts: Sequence[int], most: int) -> list[int]:
@@ -13641,7 +13657,18 @@ class ArchiveSearcher:
             word for word in dict.fromkeys(re.findall(r"\w+", NAMED_DATE.sub("", query))) if not CJK_RUN.match(word)
         )
         nowhere = [word for word in words if tuple(words_of(word)) in absent]
-        return self._best_said(query, holders, most), self._best_results(query, terms, counts, most), terms, nowhere
+        said, results = self._best_said(query, holders, most), self._best_results(query, terms, counts, most)
+        if not all(matches) or not terms:  # the index has no symbols, so the text itself is looked through
+            scan = "SELECT id, kind FROM messages WHERE id >= ? AND id < ? AND instr(text, ?) > instr(text, char(10))"
+            held = (
+                self.history.db.all(f"{scan} LIMIT {most}", ids.start, ids.stop, query) for ids in self.scope.values()
+            )
+            for row, kind in islice(chain.from_iterable(held), 4 * most):
+                if kind in SPEAKERS:
+                    said.setdefault(row, 1)
+                elif kind == "call":
+                    results.append(row)
+        return said, results, terms, nowhere
 
     def candidates(self, query: str, most: int) -> list[int]:
         """The ids of the messages that match a query best, so many of each sort."""
@@ -15326,17 +15353,18 @@ def about_conversation(history: History, archive: Archive) -> Json:
         archive, "archive = ? AND kind = 'note' AND status = ? ORDER BY id DESC", archive.id, TITLE
     )
     title = next((item.message.text for item in named), "") or subject_of(history, archive)
-    times = "SELECT min(time), count(*) FROM messages WHERE archive = ? AND kind IN ('user', 'task')"
-    began, prompts = history.db.all(times, archive.id)[0]
+    undone = history.undone(archive, archive.count)
+    prompts = history.db.all("SELECT id, time FROM messages WHERE archive = ? AND kind IN ('user', 'task')", archive.id)
+    times = [when for row, when in prompts if not any(row in gap for gap in undone)]
     return {
         "id": archive.label.removeprefix(ARCHIVE_LABEL),
         "title": one_line(title or next(_standing_texts(history, archive, "task"), ""), TITLE_BYTES),
         "host": archive.host,
         "project": project_name(history),
         "folder": archive.folder,
-        "started": dated(began or archive.seen),
+        "started": dated(min(times, default=archive.seen)),
         "last_active": dated(archive.seen),
-        "prompts": prompts,
+        "prompts": len(times),
         "bytes": archive.size,
         "resume": resume_command(history, archive),
     }
@@ -16268,6 +16296,7 @@ QUICK_TRIM_BYTES = 50 * MB
 CHANGES_SHARE = 0.05  # of the cache's cap, for the texts in one project's log of changes
 CACHE_FILES = ("store.db", "index.db", "sessions.db")
 RESULT_GONE = "[This has left the cache, as the host no longer has the conversation.]"
+SALVAGED = ".salvaged"  # ends the name of a file which says that a damaged history has been gone through
 
 
 def _size_of(paths: Iterable[str]) -> int:
@@ -16311,6 +16340,8 @@ def _forget(history: History, session: str | None) -> tuple[int, int]:
     db.run("PRAGMA wal_checkpoint(TRUNCATE)")
     with open_history_index(history) as index:
         prune_history_index(history, index)
+    for path in _damaged_histories(history.folder):  # they have its words too
+        remove_file(path)
     return sources + sum(archive.count > 0 for archive in archives), sum(archive.count for archive in archives)
 
 
@@ -16346,8 +16377,9 @@ def purge(history: History, session: str | None) -> str:
         remove_file(path)
     sources, messages = _forget(history, session)
     history.db.scrub()
-    open_store(history.project).use(Database.scrub)
-    with open_sessions(history.project) as log:  # a fork's recap has the words, and need not name their conversation
+    Database(os.path.join(history.folder, "store.db"), STORE).use(Database.scrub)
+    with Database(os.path.join(history.folder, "sessions.db"), SESSIONS) as log:
+        # A fork's recap has the words, and need not name their conversation.
         log.run("UPDATE changes SET given = NULL WHERE step IN (?, ?)", COMPACTION, RECAP)
         log.scrub()
     if session is None:
@@ -16357,13 +16389,46 @@ def purge(history: History, session: str | None) -> str:
     return f"Purged {counted(sources, 'source')} and {counted(messages, 'event')}."
 
 
+def _damaged_histories(folder: str) -> list[str]:
+    """The files that were set aside when a project's history was found damaged, with those that go with them."""
+    return [path for path in list_folder(folder) if os.path.basename(path).startswith("history.db.damaged-")]
+
+
+def _salvage(history: History, path: str) -> None:
+    """Takes from a damaged history all that can still be read of the conversations that no transcript has."""
+    import sqlite3
+
+    def rows(query: str, *values: object) -> list[Any]:
+        try:
+            return damaged.execute(query, values).fetchall()
+        except sqlite3.DatabaseError:
+            return []
+
+    damaged = sqlite3.connect(path)
+    for old in (Archive(*row) for row in rows("SELECT * FROM archives")):
+        history.db.begin()
+        archive = history.register(Recording(old.host, old.session, old.agent, old.path, old.root, old.folder))
+        if not (archive.count or old.stamp):
+            query = "SELECT text, time, identity FROM messages WHERE id = ?"
+            found = (rows(query, old.message_id(at)) for at in range(old.count))
+            lost = NewMessage(archive_text(Message("gap", "This message was damaged.")), old.seen)
+            history.append(archive, (NewMessage(*row[0]) if row else lost for row in found))
+        history.db.commit()
+    damaged.close()
+    write_file(path + SALVAGED, b"")
+
+
 def catch_up(history: History, deadline: float = float("inf")) -> None:
     """Takes in all that waits for a history that has just been opened, and deletes what is over the user's limit."""
     _move_earlier_formats(history, deadline)
+    for path in _damaged_histories(history.folder):
+        if not (path.endswith(("-wal", "-shm", "-journal", SALVAGED)) or exists(path + SALVAGED)):
+            _salvage(history, path)
     history.take_waiting(deadline)
-    latest = {archive.session: archive for archive in latest_first(history.archives() if history.limits else ())[::-1]}
-    for session, archive in latest.items():  # each conversation goes by the last of its agents
-        if history.is_overdue(archive.host, archive.last_active) and time.monotonic() < deadline:
+    places = history.db.all("SELECT DISTINCT host, folder FROM archives")
+    limited = history.archives() if any(history.terms_for(*place)[1] for place in places) else []
+    for session, archive in {item.session: item for item in latest_first(limited)[::-1]}.items():  # its latest agent's
+        if archive.last_active < history.terms_for(archive.host, archive.folder)[1] and time.monotonic() < deadline:
             _forget(history, session)
 
 
@@ -25465,19 +25530,17 @@ def permitted(call: CallContext, store: Database, sources: Sequence[Source], lab
 
 
 def _history_with(call: CallContext, label: str) -> History:
-    """The history to read an archive from: this project's, or else another's that has one whose label starts so."""
-
-    def has_it(history: History) -> bool:
-        return bool(history.archives(LABEL_STARTS, label))
-
+    """The history to read an archive from: this project's, or else another's, for a label that is long enough."""
     with call.history() as own:
-        if find_archive(own, label) or has_it(own):
+        if find_archive(own, label) or own.archives(LABEL_STARTS, label):
             return own
-    for folder in list_folder(data_path("projects")) if label != ARCHIVE_LABEL else ():
+    condition = LABEL_STARTS if len(label) >= len(ARCHIVE_LABEL) + SHORT_ID_CHARS else "label = ?"
+    for folder in list_folder(data_path("projects")):
         try:
             if exists(os.path.join(folder, "history.db")):
-                with History(project_of(folder), dialects(), folder, 1) as other:
-                    if has_it(other):
+                with open_history(project_of(folder), 1, folder=folder) as other:
+                    other.reader = call.project
+                    if other.archives(condition, label):
                         return other
         except (StoreError, DatabaseDamaged):
             continue
@@ -25577,6 +25640,7 @@ def grep_source(request: Json) -> str:
     """The reply to a grep of sources or of an archive. The request is JSON, so that another process can do this."""
     if "history" in request:
         with History(Project(*request["project"]), dialects(), request["history"], LOCK_WAIT_SECONDS) as history:
+            history.reader = Project(*request["reader"])
             return _grep_texts(list(map(history.text, history.archives("id = ?", *request["ids"]))), request)
     with Database(request["store"], STORE) as store:
         sources = [source for row in request["ids"] for source in select_sources(store, "id = ?", row)]
@@ -25633,6 +25697,7 @@ def ctx_read(
         with _history_with(call, source) as history:
             archive = _only_archive(history, source, lines)
             place = {"history": history.folder, "project": history.project.as_row(), "ids": [archive.id]}
+            place["reader"] = call.project.as_row()
             return page_of(history.text(archive), place)
     with _store_for(call, source) as store:
         if not select_sources(store, "label = ?", source):
@@ -25938,6 +26003,7 @@ class Intake:
         self.archiving_ends, self.indexing_ends = start + share * ARCHIVING_SECONDS, start + share * INDEXING_SECONDS
         self.notes: dict[str, str] = {}
         self.scope: list[str] = []
+        self.speaker = ""  # as a searcher has it
         self.only = ""  # the start of a conversation's id, to leave the others out
 
     @property
@@ -25961,7 +26027,7 @@ class Intake:
         """All of a history's archives, up to date as far as there is time; the latest first."""
         if not discover(history, "", self.archiving_ends):
             self._ran_out([])
-        known = latest_first(history.archives("instr(session, ?) = 1", self.only))
+        known = latest_first(history.archives("instr(lower(session), lower(?)) = 1", self.only))
         behind = [archive for archive in known if not is_current(history, archive)]
         current, unfinished = archive_all(history, self._shown(behind, "Reading"), self.archiving_ends)
         if unfinished:
@@ -25994,7 +26060,9 @@ class Intake:
             self._ran_out([])
         for folder, project in sorted(projects.items(), key=lambda item: is_off or item[0] != own.folder):
             try:
-                yield open_history(project, folder=folder)
+                history = open_history(project, folder=folder)
+                history.reader = call.project
+                yield history
             except StoreError as error:  # one project costs only itself
                 self.notes["unread"] = f"Not all were searched. {error}"
 
@@ -26005,6 +26073,7 @@ class Intake:
             with history, open_history_index(history) as index:
                 if archives := self.archives(history):
                     searcher = self.searcher(history, index, archives, request)
+                    searcher.speaker = self.speaker
                     searcher.project_name = project_name(history) if is_global else ""
                     for query, each in found.items():
                         each.append(searcher.matches(query, request.content_type, request.limit))
@@ -26931,8 +27000,12 @@ def ctx_purge(
             )
         return ToolReply("Deleted all decisions of this project.")
     session = call.conversation() if scope == "session" else None
-    with open_history(call.project) as history:
-        found = sessions_named(history, sessionId or session or "", call.conversation()) if sessionId or session else []
+    history = open_history(call.project)
+    if sessionId and "sessions" not in call.settings.disable:  # it may be another project's
+        history = _history_with(call, ARCHIVE_LABEL + sessionId.removeprefix(ARCHIVE_LABEL))
+    with history:
+        named = sessionId or session
+        found = sessions_named(history, named, call.conversation()) if named else []
         if sessionId and found[1:]:
             raise Problem(
                 f'Nothing was deleted: several conversations match "{clip(sessionId, 80)}". Give all of its id.'
@@ -27087,6 +27160,7 @@ class Server:
             if not (exists(project.cache("history.db")) or list_folder(project.cache("waiting"))):
                 return
             with call.history() as history:
+                discover(history, "", time.monotonic() + LAST_INTAKE_SECONDS / 3)
                 behind = [archive for archive in latest_first(history.archives()) if not is_current(history, archive)]
                 if call.jobs.closed:
                     archive_all(history, behind, float("inf"))
@@ -27617,9 +27691,11 @@ def confirm(request: str) -> bool:
 def _terminal_call(options: argparse.Namespace) -> CallContext:
     """The context for a command that the user has typed."""
     given = getattr(options, "project", None) or ""
-    if given and not os.path.isdir(given):
-        raise Problem(f"--project names {given}, which is not a folder.")
     project = find_project(given)
+    if given and not os.path.isdir(given):
+        project = project_at(given)  # one that is gone may have left its history
+        if project.root != project.folder or not exists(project.data_folder):
+            raise Problem(f"--project names {given}, which is not a folder.")
     if complaint := settings_complaint():
         sys.stderr.write(f"{NAME}: {complaint}\n")
     return first_call(project, UNKNOWN_HOST, load_settings(project)).but(progress=show_progress)
@@ -27865,7 +27941,6 @@ def command_handoff(options: argparse.Namespace) -> int:
     return 0
 
 
-SHORT_ID_CHARS = 8
 LISTED_TITLE_BYTES = 80
 FOUND_CONVERSATIONS = 8
 SPEAKER_TITLES = {"": "", "user": "the user", "agent": "the agent", "tools": "a call"}  # by what --who takes
@@ -27915,7 +27990,7 @@ def _found_conversations(
     """The conversations that a search finds, the best first, each with its best hits and the words that those lack."""
     query = request.queries[0]
     matches = intake.matches(options.all, request).get(query) or ArchiveMatches([], [])
-    passages = [item for item in matches.passages if item.hit.chunk.title.startswith(SPEAKER_TITLES[options.who])]
+    passages = [item for item in matches.passages if item.hit.chunk.title.startswith(intake.speaker)]
     groups = by_conversation(shown_passages(passages, [SNIPPET_BYTES[1]] * USUAL_HITS, MAX_REPLY_BYTES))
     found = []
     for group in groups[: max(0, options.limit) or FOUND_CONVERSATIONS]:
@@ -27984,7 +28059,7 @@ def command_history(options: argparse.Namespace) -> int:
         return 0
     query, notes = " ".join(options.words).strip(), []
     limit = max(0, options.limit)
-    intake.only = options.within.removeprefix(ARCHIVE_LABEL)
+    intake.only, intake.speaker = options.within.removeprefix(ARCHIVE_LABEL), SPEAKER_TITLES[options.who]
     if query:
         request = SearchRequest(checked_queries([query]), MAX_HITS, since=since, until=until)
         found, matches = despite_damage(lambda: _found_conversations(intake, options, request))

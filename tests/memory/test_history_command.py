@@ -91,6 +91,15 @@ def test_no_conversation_takes_all_the_room_and_a_search_can_be_narrowed(past, u
     assert ids(user, '"Round Nothing"') == ["aaaa2222-autumn"]
 
 
+def test_a_busy_conversation_hides_no_other(user):
+    conversation(user, "quiet", "2026-04-02", "Hello there").write("user", "Is that a zebra?")
+    busy = Agent(user, session="busy")
+    for n in range(150):
+        busy.say(f"A zebra {'z' * (n % 9)} {chr(97 + n % 26)}")
+    assert "quiet" in ids(user, "zebra")
+    assert ids(user, "zebra", "--who", "user") == ["quiet"]
+
+
 def test_it_shows_a_conversation_as_markdown_with_the_way_to_resume_it(user):
     agent = conversation(user, "s1", "2026-04-02", "# Rounding\nHow shall we round?", "Like this:\n```py\n# half up")
     agent.did("Bash", "Exit code 1\nsecret detail", failed=True, command="make test")
@@ -128,7 +137,7 @@ def test_a_conversation_of_a_project_that_is_gone_is_shown_from_anywhere(past, u
     assert "Make the pond round" in user.cli("history", "--show", "bb")
     shutil.rmtree(user.home / ".claude")
     assert "garden" in user.cli("history", "--all", "pond")
-    assert "Make the pond round" in user.cli("read", "conversation:bb")
+    assert "Make the pond round" in user.cli("read", "conversation:bbbb")
 
 
 def on_a_terminal(user, *arguments):

@@ -85,6 +85,23 @@ def test_a_damaged_index_costs_no_word(user, agent):
     assert "rounds half to even" in user.cli("history", "ledger")
 
 
+def test_a_damaged_page_of_the_history_costs_only_what_was_on_it(user, agent):
+    for n in range(60):
+        agent.say(f"Remark {n}. " + "It goes on. " * 50)
+    user.cli("history")
+    agent.path.unlink()
+    path = next(user.data.glob("projects/*/history.db"))
+    data = path.read_bytes()
+    start = data.index(b"Remark 30.") // 4096 * 4096
+    path.write_bytes(data[:start] + b"\xff" * 4096 + data[start + 4096 :])
+    assert "Remark 59." in user.cli("history", "Remark", "59")
+    page = user.cli("history", "--show", "s1")
+    assert "rounds half to even" in page
+    assert "*Something is missing here.*" in page
+    user.cli("purge", "--yes", "--session", "s1")
+    assert b"Remark" not in user.stored_bytes()
+
+
 @pytest.fixture
 def elsewhere(user):
     other = User(user.folder)
@@ -111,6 +128,57 @@ def test_a_project_that_is_switched_off_is_never_taken_in(switch, elsewhere, use
     assert "penguins" not in user.cli("history", "--all")
     assert "`disable`" in user.serve().search("penguins", source="conversations", project=str(elsewhere), error=True)
     assert b"penguins" not in user.stored_bytes()
+
+
+def test_a_folders_settings_hold_for_its_own_conversations_only(user, agent):
+    user.make_repository()
+    for name in "scratch", "off":
+        other = Agent(user, session=name)
+        other.folder = user.write(f"{name}/a", "").parent
+        other.write("user", f"A request in {name}")
+        other.last_wrote(days_ago=3)
+    agent.last_wrote(days_ago=40)
+    tables = {"scratch": "keep_days = 7", "off": "enabled = false"}
+    user.write(user.data / "config.toml", "".join(f"[projects.'{user.project / k}']\n{v}\n" for k, v in tables.items()))
+    user.cli("history")
+    agent.path.unlink()
+    listed = user.cli("history", cwd=user.project / "scratch")
+    assert "Port the exporter" in listed
+    assert "in scratch" in listed
+    assert b"in off" not in user.stored_bytes()
+
+
+def test_what_was_purged_stays_so_after_a_rename(user, agent):
+    user.make_repository()
+    user.cli("history")
+    user.cli("purge", "--yes")
+    user.project = user.project.rename(user.folder / "renamed")
+    assert "exporter" not in user.cli("history", "--all")
+
+
+@pytest.mark.parametrize("option", ["--project", "--session"])
+def test_a_project_that_is_gone_can_be_purged(option, elsewhere, user):
+    elsewhere.rmdir()
+    assert "penguins" in user.cli("history", "--all")
+    user.cli("purge", "--yes", option, elsewhere if option == "--project" else "s2")
+    assert "penguins" not in user.cli("history", "--all")
+    assert b"penguins" not in user.stored_bytes()
+
+
+def test_another_projects_history_is_under_this_ones_rules_too_and_needs_its_id(elsewhere, user, server):
+    other = Agent(user, session="s3")
+    other.folder = elsewhere
+    other.did("Read", "the quokka code is 7731", file_path=str(user.home / "keys.txt"))
+    assert "7731" in server.search("quokka", project="global")
+    user.write(".claude/settings.json", {"permissions": {"deny": [f"Read(/{user.home}/keys.txt)"]}})
+    assert "7731" not in server.search("quokka", project="global")
+    assert "7731" not in server.call("ctx_read", source="conversation:s3", grep="code.*")
+    assert "No source" in server.call("ctx_read", source="conversation:s", error=True)
+
+
+def test_symbols_are_found(user, agent):
+    agent.write("user", "What does a ==> b mean?")
+    assert "a ==> b" in searched(user, "==>")
 
 
 def test_what_was_said_comes_before_a_read_and_an_exact_error_before_both(user, agent):
