@@ -16296,7 +16296,7 @@ QUICK_TRIM_BYTES = 50 * MB
 CHANGES_SHARE = 0.05  # of the cache's cap, for the texts in one project's log of changes
 CACHE_FILES = ("store.db", "index.db", "sessions.db")
 RESULT_GONE = "[This has left the cache, as the host no longer has the conversation.]"
-SALVAGED = ".salvaged"  # ends the name of a file which says that a damaged history has been gone through
+SALVAGED = ".taken-in"  # ends the name of a file which says that a damaged history has been gone through
 
 
 def _size_of(paths: Iterable[str]) -> int:

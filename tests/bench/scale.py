@@ -51,4 +51,4 @@ def run(user, _):
         "a prompt that asks why": lambda side: side.hook("UserPromptSubmit", prompt="Why does m77 keep a queue?"),
     }
     for name, measure in hooks.items():
-        show(f"5,000 events: {name} (ms)", *turn_about(sides, 20, measure))
+        show(f"5,000 messages: {name} (ms)", *turn_about(sides, 20, measure))
