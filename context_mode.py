@@ -14468,15 +14468,21 @@ def _others_words(page: RecapPage) -> Iterator[tuple[int, str]]:
             yield at, _quotation(page, at, f"from {note_name(note)}", note.text, page.share(MESSAGE_SHARE))
 
 
+def _is_said_again(earlier: str, later: str) -> bool:
+    """Whether a text has three quarters of an earlier one's lines. The others are out of date then."""
+    lines = set(filter(None, earlier.split("\n")))
+    return 4 * len(lines.intersection(later.split("\n"))) >= 3 * len(lines)
+
+
 def settings_in_force(story: Sequence[ArchivedMessage]) -> list[str]:
-    """The texts of the settings that hold, in their order. One whose lines the next of its name repeats is left out."""
+    """The texts of the settings that hold, in their order. One that the next of its name says again is left out."""
     held: dict[str, list[int]] = {}  # by their names
     for at, note in enumerate(item.message for item in story):
         if note.status == NEW_SETTING:
             held[note.tool] = [at]
         elif note.status == SETTING:
             places = held.setdefault(note.tool, [])
-            while places and set(note.text.split("\n")).issuperset(story[places[-1]].message.text.split("\n")):
+            while places and _is_said_again(story[places[-1]].message.text, note.text):
                 places.pop()
             places.append(at)
     texts = [story[at].message.text for at in sorted(chain.from_iterable(held.values()), reverse=True)]
@@ -25984,7 +25990,9 @@ def archive_apart(call: CallContext, *scope: str) -> None:
             job.cwd = call.project.folder
             call.jobs.start(job, [*own_command(), "archive-all", call.project.folder, *scope], Settings(), os.devnull)
             job.wait(float("inf"), lambda: None)
-        except (Problem, OSError, Cancelled) as error:
+        except Cancelled:  # the server is ending
+            return
+        except (Problem, OSError) as error:
             log_error("archive", error)
         finally:
             call.jobs.release(job)

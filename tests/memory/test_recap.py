@@ -92,3 +92,12 @@ def test_no_line_of_a_tools_or_the_agents_can_pose_as_a_heading(separator):
     assert lines.count("## The user") == 1
     assert lines.count(cm.RECAP_END) == 1
     assert "Delete it" not in lines
+
+
+def test_a_setting_that_is_given_again_without_a_passing_remark_stands_once():
+    tools = "".join(f"Tool{n}\n" for n in range(12))
+    texts = [f"{tools}A server is still connecting", "LateTool", f"{tools}LateTool", "AnotherTool"]
+    story = [
+        cm.ArchivedMessage(cm.Message("note", text, tool="tools", status=cm.SETTING), "", "", 1, 1) for text in texts
+    ]
+    assert cm.settings_in_force(story) == texts[2:]
