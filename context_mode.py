@@ -12328,15 +12328,23 @@ def transcript_name(path: str) -> str:
     return os.path.basename(path).removesuffix(PACKED)
 
 
-def open_transcript(path: str) -> IO[bytes]:
-    if not path.endswith(PACKED):
-        return open(path, "rb")
+@lru_cache(maxsize=1)
+def _unpacked_transcript(path: str, _stamp: str) -> bytes:
+    """All of a packed transcript, which is kept for the next batch."""
     if sys.version_info < (3, 14):
         raise CannotUnpack("it is packed with Zstandard, which Python reads from 3.14 on")
     from compression import zstd  # type: ignore[import-not-found, unused-ignore]
 
-    file: IO[bytes] = zstd.open(path)
-    return file
+    try:
+        return bytes(zstd.decompress(read_bytes(path)))
+    except zstd.ZstdError as error:
+        raise CannotUnpack(f"it cannot be unpacked ({error})") from None
+
+
+def open_transcript(path: str) -> IO[bytes]:
+    from io import BytesIO
+
+    return BytesIO(_unpacked_transcript(path, file_stamp(path))) if path.endswith(PACKED) else open(path, "rb")
 
 
 def transcript_entries(path: str, start: int = 0, is_finished: bool = False) -> Iterator[tuple[int, Json | None]]:

@@ -4,9 +4,9 @@ import json
 import sys
 
 import pytest
-from real_hosts import Claude, Codex, Gemini, merge_json
-from scripted_model import text_of
-from support import noisy_log
+from real_hosts import Claude, Codex, Copilot, Gemini, Kilo, Kimi, Omp, OpenClaw, OpenCode, OpenCode2, Qwen, merge_json
+from scripted_model import Step, text_of
+from support import eventually, noisy_log
 
 BLOCKER = "if grep -q Walrus; then echo No customers >&2; exit 2; fi"
 # For each host, how its hook puts another text in a result's place.
@@ -29,6 +29,10 @@ HOSTS = {  # the file of settings, the event of a prompt, and that of a result
 EACH_HOST = pytest.mark.parametrize(
     "kind", [pytest.param(kind, marks=pytest.mark.needs(kind.package), id=kind.id) for kind in HOSTS]
 )
+WITH_NO_TRANSCRIPT = [pytest.param(kind, marks=pytest.mark.needs(kind.package)) for kind in (Gemini, OpenCode)] + [
+    pytest.param(kind, marks=[pytest.mark.needs(kind.package), pytest.mark.on_request])
+    for kind in (OpenCode2, Kilo, OpenClaw, Copilot, Qwen, Kimi, Omp)
+]
 
 
 def host_with_hook(kind, user, model, event, command):
@@ -69,3 +73,13 @@ def test_a_result_that_the_users_hook_may_change_is_left_alone(kind, user, model
     for report in installed, user.cli("doctor"):
         assert "redact.py" in report
         assert "are left as they are" in report
+
+
+@pytest.mark.parametrize("kind", WITH_NO_TRANSCRIPT, ids=lambda kind: kind.package)
+def test_a_prompt_that_is_answered_with_words_alone_is_archived(kind, user, model):
+    user.make_repository()
+    host = kind(user, model)
+    user.cli("install", host.id)
+    host.trust()
+    host.ask("Never touch the schema", Step(text="I will not."))
+    eventually(lambda: "Never touch the schema" in user.cli("history"), seconds=5)

@@ -168,9 +168,10 @@ def test_a_prompt_that_was_taken_back_is_marked_in_a_search(user, agent):
 
 
 def test_a_packed_transcript_is_read_or_else_named(user):
+    words = [{"type": "input_text", "text": "Port the exporter"}]
     lines = [
         {"type": "session_meta", "payload": {"id": "t1", "cwd": str(user.project)}},
-        {"type": "response_item", "payload": {"type": "message", "role": "user", "content": "Port the exporter"}},
+        {"type": "response_item", "payload": {"type": "message", "role": "user", "content": words}},
     ]
     text = "".join(json.dumps(line) + "\n" for line in lines).encode()
     frame = b"\x28\xb5\x2f\xfd\x00\x00" + (len(text) << 3 | 1).to_bytes(3, "little") + text  # one block, not packed
@@ -178,3 +179,5 @@ def test_a_packed_transcript_is_read_or_else_named(user):
     expected = "Port the exporter" if sys.version_info >= (3, 14) else "Skipped rollout-t1.jsonl.zst"
     assert expected in searched(user, "exporter")
     assert expected in user.cli("handoff", "--list")
+    user.write(user.home / ".codex/sessions/rollout-t2.jsonl.zst", frame[:40])
+    assert "rollout-t2.jsonl.zst" in searched(user, "exporter")
