@@ -7,6 +7,7 @@ in ours, and no more often.
 import re
 import sys
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,7 @@ from scripted_model import ScriptedModel, Step, text_of
 from support import User, eventually
 
 pytestmark = pytest.mark.needs("claude")
+CONNECTING_SECONDS = 5  # the host sends a first request without the servers that have not connected by then
 MARKERS = r"MARK[A-Z]+|Primary working directory|You are powered by|Plan mode is active|ExitWorktree\n"
 # A server whose instructions and whose one tool each have a marker.
 SERVER = """
@@ -73,9 +75,11 @@ class Conversation:
         self.model.other_agents["The slow agent."] = [lambda _: over.wait() and Step()]
         try:
             with Terminal(self.claude) as terminal:
+                time.sleep(CONNECTING_SECONDS)
                 self.first_day(terminal)
             self.claude.mode = "plan"
             with Terminal(self.claude, "--continue", name="again") as terminal:
+                time.sleep(CONNECTING_SECONDS)
                 self.second_day(terminal)
         finally:
             over.set()
